@@ -1,0 +1,1 @@
+"""Watch a stream of scores for bias and drift."""

@@ -1,0 +1,1 @@
+"""Audit a model, search for a fairer one, and report on both."""

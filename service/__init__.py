@@ -1,0 +1,1 @@
+"""Score requests over HTTP and Kafka."""

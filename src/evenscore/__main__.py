@@ -1,0 +1,3 @@
+from evenscore.cli import main
+
+main(prog_name="evenscore")

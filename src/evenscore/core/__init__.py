@@ -1,0 +1,1 @@
+"""What fitting, serving and monitoring share: schemas, models, policies, W1 and the stored formats."""

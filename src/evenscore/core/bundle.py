@@ -1,0 +1,90 @@
+"""A bundle: a model, its policy and the evidence for it, kept as one checksummed folder."""
+
+import hashlib
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from evenscore.core.atomic import replacing
+from evenscore.core.errors import InputError
+from evenscore.core.manifest import (
+    BUNDLE_FORMAT,
+    CHECKSUMS_FILE,
+    MANIFEST_FILE,
+    Checksums,
+    Manifest,
+    file_hash,
+    read_checksums,
+    read_manifest,
+)
+from evenscore.core.model import Model, StoredModel
+from evenscore.core.models import restore_model
+from evenscore.core.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A fitted, fairer model. ``evidence`` holds the report and the saved search, by file name."""
+
+    manifest: Manifest
+    model: Model = field(repr=False)
+    evidence: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        manifest = self.manifest
+        return Scorer(self.model, manifest.policy, manifest.schema.favorable, manifest.threshold)
+
+    @classmethod
+    def load(cls, folder: str | Path, *, allow_pickle: bool = False, upstream: str | None = None) -> "Bundle":
+        """Open a bundle, after checking every file against its checksum.
+
+        ``allow_pickle`` permits a model that could only be stored as a pickle, which runs code as it loads.
+        ``upstream`` is the URL of a model server to call in place of the stored model.
+        """
+        folder = Path(folder)
+        manifest = read_manifest(folder)
+        model = restore_model(
+            manifest.model, manifest.schema.features, folder, allow_pickle=allow_pickle, upstream=upstream
+        )
+        names = [
+            name for name in read_checksums(folder).sha256 if Path(name).stem not in ("manifest", "model")
+        ]
+        return cls(manifest, model, {name: (folder / name).read_bytes() for name in names})
+
+    def save(self, folder: str | Path) -> None:
+        """Write the bundle. A bundle that is there already is replaced only once this one is whole."""
+        folder = Path(folder)
+        check_destination(folder)
+        with replacing(folder) as draft:
+            draft.mkdir()
+            self.model.save(draft)
+            (draft / MANIFEST_FILE).write_bytes(msgspec.json.encode(self.manifest))
+            for name, content in self.evidence.items():
+                (draft / name).write_bytes(content)
+            checksums = Checksums(
+                BUNDLE_FORMAT, {path.name: file_hash(path) for path in sorted(draft.iterdir())}
+            )
+            (draft / CHECKSUMS_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(checksums)))
+
+
+def describe_model(model: Model) -> tuple[StoredModel, str]:
+    """Return a model's entry for a manifest, and the SHA-256 of its native file and that entry."""
+    with tempfile.TemporaryDirectory() as folder:
+        stored = model.save(Path(folder))
+        contents = [path.read_bytes() for path in sorted(Path(folder).iterdir())]
+    return stored, hashlib.sha256(b"".join(contents) or msgspec.json.encode(stored)).hexdigest()
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse to put a bundle in the place of anything but another bundle or an empty folder."""
+    if folder.is_file() or (
+        folder.is_dir() and any(folder.iterdir()) and not (folder / CHECKSUMS_FILE).exists()
+    ):
+        raise InputError(
+            f"{folder} exists and is not a bundle, so it is left as it is. Choose another --out."
+        )

@@ -1,0 +1,52 @@
+"""What evenscore needs from a trained model."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.links import Link
+from evenscore.core.schema import Feature
+
+
+class StoredModel(Struct, frozen=True):
+    """How to bring back a model from a bundle: its adapter's name, and that adapter's settings."""
+
+    kind: str
+    link: Link
+    settings: dict[str, Any] = {}
+
+
+class Model(Protocol):
+    """Encoded rows in, margins out. Adapters subclass this to inherit the general methods."""
+
+    features: tuple[Feature, ...]
+    link: Link
+
+    def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        """Predict in link space, for the two fields of a ``Rows``. Safe to call from several threads."""
+
+    def save(self, folder: Path) -> StoredModel:
+        """Write the model's native file, if it has one, into a bundle's folder."""
+
+    def varying(self, values: Matrix, columns: Sequence[int]) -> Callable[[Matrix], Vector]:
+        """Prepare to predict these rows many times, with new values, shape (rows, columns), each time."""
+
+        def margins(replacements: Matrix) -> Vector:
+            changed = values.copy()
+            changed[:, list(columns)] = replacements
+            return self.margins(changed)
+
+        return margins
+
+    def sweep(self, background: Matrix, column: int, grid: Vector) -> Matrix:
+        """Predict every background row with one column set to each grid value. Shape (grid, rows)."""
+        rows = background[None].repeat(len(grid), axis=0)
+        rows[:, :, column] = grid[:, None]
+        return self.margins(rows.reshape(-1, background.shape[1])).reshape(len(grid), len(background))
+
+    def thresholds(self, column: int) -> Vector | None:
+        """For trees, return the ascending edges of a numeric column's steps, ``low < value ≤ high``."""
+        return None

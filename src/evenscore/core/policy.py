@@ -1,0 +1,31 @@
+"""One post-processing of a model: ``score(x) = C(g(T(x)) + effects(x))``."""
+
+from msgspec import Struct
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.calibration import Calibrator, LinearCalibrator
+from evenscore.core.effects import Effect
+from evenscore.core.links import Link
+from evenscore.core.transforms import Transform
+
+
+class Policy(Struct, frozen=True):
+    """The transforms ``T``, the effects and the calibrator ``C``. ``Policy()`` changes nothing."""
+
+    transforms: tuple[Transform, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    calibrator: Calibrator = LinearCalibrator()
+
+    def transform(self, values: Matrix) -> Matrix:
+        """Return ``T(x)``: the rows that the model is to see."""
+        if self.transforms:
+            values = values.copy()
+        for transform in self.transforms:
+            values[:, transform.column] = transform(values[:, transform.column])
+        return values
+
+    def finish(self, margins: Vector, values: Matrix, link: Link) -> Vector:
+        """Turn the margins ``g(T(x))`` into scores, given the untransformed rows ``x``."""
+        for effect in self.effects:
+            margins = margins + effect(values[:, effect.column])
+        return self.calibrator(margins, link)

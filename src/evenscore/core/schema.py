@@ -1,0 +1,80 @@
+"""What a model takes, and rows in that form."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from evenscore.core.arrays import Indices, Mask, Matrix
+from evenscore.core.errors import InputError
+
+Favorable: TypeAlias = Literal["high", "low"]
+
+
+def favorable_sign(favorable: str) -> float:
+    """Return 1 when a high score is good for the person, and −1 when a low one is."""
+    if favorable not in ("high", "low"):
+        raise InputError(
+            f"--favorable is {favorable!r}. Say which scores are good for a person: high or low."
+        )
+    return 1.0 if favorable == "high" else -1.0
+
+
+class Feature(Struct, frozen=True, dict=True):
+    """One model input.
+
+    A numeric feature has no ``categories``. Categories are kept as text, and ``category_type`` says
+    what they were when the model was trained.
+    """
+
+    name: str
+    categories: tuple[str, ...] | None = None
+    category_type: Literal["text", "number", "boolean"] = "text"
+
+    @cached_property
+    def _codes(self) -> dict[str | float, int]:
+        return {self._key(category): code for code, category in enumerate(self.categories or ())}
+
+    def _key(self, text: str) -> str | float:
+        if self.category_type == "text":
+            return text
+        try:
+            return float(text)
+        except ValueError:
+            return {"true": 1.0, "false": 0.0}.get(text.lower(), text)
+
+    def code(self, text: str) -> int | None:
+        """Return a category's position, or None for one that the model has not seen."""
+        code = self._codes.get(self._key(text))
+        return self._codes.get(self._key(text.strip())) if code is None else code
+
+
+class Schema(Struct, frozen=True):
+    """A model's features in order, and which end of its score is good for the person."""
+
+    features: tuple[Feature, ...]
+    favorable: Favorable
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.features)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows encoded for a model.
+
+    ``values`` has shape (rows, features) and is C-contiguous. NaN is a missing value. A category is
+    its position in ``Feature.categories``, and ``unseen[k]`` is the text behind the code ``−1 − k``,
+    kept for models that know more categories than the schema does.
+    """
+
+    values: Matrix
+    unseen: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, which: Indices | Mask | slice) -> "Rows":
+        return Rows(self.values[which], self.unseen)

@@ -1,0 +1,1 @@
+"""Fixtures' building blocks: data, bundles and real servers."""
