@@ -93,19 +93,14 @@ def _locally_biased(group: Vector, random: np.random.Generator) -> Matrix:
     """Draw M4's features.
 
     As printed, M4 multiplies two indicators that exclude each other, and its X1 and X3 ignore the group.
-    It is read here as: in group 1, a value inside the band 5 ± 1.6 is replaced by a skew-normal draw
-    from the same band, so that the groups differ there and nowhere else.
+    It is read here as: in group 1, a value inside the band 5 ± 1.6 is replaced by the skew-normal draw.
     """
-    rows, band = len(group), np.array([_MEAN - 1.6, _MEAN + 1.6])
+    rows = len(group)
 
     def banded(variance: float, skew: float, location: float) -> Vector:
         values = random.normal(_MEAN, np.sqrt(variance), rows)
-        replaced = (group == 1) & (band[0] < values) & (values < band[1])
-        skewed = skewnorm(skew, location, 2.4)
-        grid = np.linspace(band[0], band[1], 1001)
-        levels = skewed.cdf(grid)
-        values[replaced] = np.interp(random.uniform(levels[0], levels[-1], replaced.sum()), levels, grid)
-        return values
+        skewed = skewnorm.rvs(skew, location, 2.4, size=rows, random_state=random)
+        return np.where((group == 1) & (np.abs(values - _MEAN) < 1.6), skewed, values)
 
     return np.column_stack(
         [
