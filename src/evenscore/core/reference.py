@@ -1,7 +1,145 @@
-"""What the monitor compares live traffic with."""
+"""What the monitor compares live traffic with: the held-out rows' bias, scores and drivers."""
 
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.groups import Groups
+from evenscore.core.schema import Rows
+from evenscore.core.scorer import Scorer
+from evenscore.core.wasserstein import score_bias
+
+MAX_DRIVERS = 16
+DRIVER_BINS = 32
+MISSING, UNSEEN, FIRST_VALUE = 0, 1, 2
+"""A driver's first two bins are for missing values and unseen categories. Its values follow."""
+
+_DECILES = np.linspace(0.1, 0.9, 9)
+_MIDPOINTS = (np.arange(100) + 0.5) / 100
+_BACKGROUND_ROWS = 200
+
+
+class NumericBins(Struct, frozen=True, tag="numeric"):
+    """Intervals between ``edges``, each closed above."""
+
+    edges: tuple[float, ...]
+
+    def __call__(self, values: Vector) -> NDArray[np.uint8]:
+        bins = FIRST_VALUE + np.searchsorted(self.edges, values)
+        return np.where(np.isnan(values), MISSING, bins).astype(np.uint8)
+
+
+class CategoryBins(Struct, frozen=True, dict=True, tag="category"):
+    """The bin of each category's code. The rarest categories may share one."""
+
+    bins: tuple[int, ...]
+
+    @cached_property
+    def _lookup(self) -> NDArray[np.uint8]:
+        return np.array([*self.bins, MISSING, UNSEEN], dtype=np.uint8)
+
+    def __call__(self, values: Vector) -> NDArray[np.uint8]:
+        return self._lookup[np.where(np.isnan(values), -2, np.maximum(values, -1)).astype(np.intp)]
+
+
+class Driver(Struct, frozen=True):
+    """For each bin of a bias driver, its share of the rows and the served score's partial dependence."""
+
+    name: str
+    column: int
+    bins: NumericBins | CategoryBins
+    shares: tuple[float, ...]
+    dependence: tuple[float, ...]
+
+
+class Baseline(Struct, frozen=True):
+    """A group's W1 on held-out rows, and the W1 above which it should raise an alert."""
+
+    attribute: str
+    group: str
+    w1: float
+    limit: float
 
 
 class Reference(Struct, frozen=True):
-    pass
+    """``score_range`` is what the monitor's histograms span. ``percentiles`` summarise the scores."""
+
+    score_range: tuple[float, float]
+    percentiles: tuple[float, ...]
+    baselines: tuple[Baseline, ...]
+    drivers: tuple[Driver, ...]
+
+
+def measure_reference(
+    scorer: Scorer, rows: Rows, groups: Groups, *, drivers: Sequence[int], seed: int = 0
+) -> Reference:
+    """Describe held-out rows as the scorer serves them. ``drivers`` are columns, most important first.
+
+    A group's limit is its baseline plus a quarter of that, or plus a tenth of the scores' standard
+    deviation if that is more, so that a baseline near zero still leaves room.
+    """
+    scores = scorer.score(rows)
+    baselines = []
+    for comparison in groups.comparisons:
+        reference_weights, group_weights = groups.weights(comparison)
+        if reference_weights.any() and group_weights.any():
+            w1 = score_bias(scores.score, reference_weights, group_weights, scorer.favorable).w1
+            limit = w1 + max(w1 / 4, float(scores.score.std()) / 10)
+            baselines.append(Baseline(comparison.attribute, comparison.group, w1, limit))
+
+    low, high = 0.0, 1.0
+    if scorer.model.link != "logit":
+        both = np.concatenate([scores.score, scores.original_score])
+        room = float(np.ptp(both)) / 2 or 1.0
+        low, high = float(both.min()) - room, float(both.max()) + room
+
+    random = np.random.default_rng(seed)
+    background = rows.take(random.permutation(len(rows))[:_BACKGROUND_ROWS])
+    return Reference(
+        score_range=(low, high),
+        percentiles=tuple(np.quantile(scores.score, _MIDPOINTS, method="inverted_cdf").tolist()),
+        baselines=tuple(baselines),
+        drivers=tuple(
+            _measure_driver(scorer, rows.values, int(column), background) for column in drivers[:MAX_DRIVERS]
+        ),
+    )
+
+
+def _measure_driver(scorer: Scorer, values: Matrix, column: int, background: Rows) -> Driver:
+    feature, observed = scorer.model.features[column], values[:, column]
+    bins = (
+        _numeric_bins(observed)
+        if feature.categories is None
+        else _category_bins(observed, len(feature.categories))
+    )
+    binned = bins(observed)
+    counts = np.bincount(binned, minlength=DRIVER_BINS)
+
+    # A bin that no row fell in has no values to try, and is taken to have the average effect.
+    dependence = np.full(DRIVER_BINS, scorer.mitigated(background).mean())
+    for index in np.flatnonzero(counts):
+        changed = background.values.copy()
+        changed[:, column] = np.resize(observed[binned == index], len(background))
+        dependence[index] = scorer.mitigated(Rows(changed, background.unseen)).mean()
+    return Driver(
+        feature.name, column, bins, tuple((counts / counts.sum()).tolist()), tuple(dependence.tolist())
+    )
+
+
+def _numeric_bins(values: Vector) -> NumericBins:
+    """Cut at the deciles of the rows and of the distinct values, which resolve a mostly constant column."""
+    known = values[np.isfinite(values)]
+    if not len(known):
+        return NumericBins(())
+    edges = [np.quantile(sample, _DECILES, method="lower") for sample in (known, np.unique(known))]
+    return NumericBins(tuple(np.unique(edges).tolist()))
+
+
+def _category_bins(codes: Vector, categories: int) -> CategoryBins:
+    counts = np.bincount(codes[codes >= 0].astype(np.intp), minlength=categories)
+    ranks = np.argsort(np.argsort(-counts, kind="stable"))
+    return CategoryBins(tuple(np.minimum(FIRST_VALUE + ranks, DRIVER_BINS - 1).tolist()))

@@ -1,0 +1,41 @@
+"""Which partition an id belongs to: the one that Kafka's Java client picks for a message with that key."""
+
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from evenscore.core.arrays import Indices
+
+_SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
+
+
+def partition_of(ids: Sequence[str], partitions: int) -> Indices:
+    """Route ids, so that a row's score meets the group and the label that were sent with its id as key."""
+    keys = [text.encode(errors="replace") for text in ids]
+    ends = np.cumsum([len(key) for key in keys], dtype=np.intp)
+    hashes: Indices = _murmur2(np.frombuffer(b"".join(keys), dtype=np.uint8), ends)
+    return (hashes & 0x7FFFFFFF) % partitions
+
+
+@numba.njit(cache=True, nogil=True)
+def _murmur2(data: NDArray[np.uint8], ends: Indices) -> Indices:
+    """Hash keys that lie end to end. Kafka's own Python version would cost more than scoring the row."""
+    hashes = np.empty_like(ends)
+    start = 0
+    for index, end in enumerate(ends):
+        state = _SEED ^ (end - start)
+        for offset in range(start, end, 4):
+            word = 0
+            for byte in range(min(4, end - offset)):
+                word |= int(data[offset + byte]) << (8 * byte)
+            if offset + 4 <= end:
+                word = word * _MIX & _WORD
+                state = (state * _MIX ^ (word ^ word >> 24) * _MIX) & _WORD
+            else:
+                state = (state ^ word) * _MIX & _WORD
+        state = (state ^ state >> 13) * _MIX & _WORD
+        hashes[index] = state ^ state >> 15
+        start = end
+    return hashes
