@@ -7,15 +7,66 @@ from typing import Any
 
 import click
 
+from evenscore.cli.options import names_option, stacked
+
+_READING = ("separator", "decimal", "encoding", "skip_rows", "sheet", "missing", "categorical")
+
+_reading_options = stacked(
+    click.option(
+        "--separator",
+        metavar="CHAR",
+        callback=lambda _context, _option, value: "\t" if value in ("tab", "\\t") else value,
+        help="What separates DATA's fields, if it is not clear from the file: a character, or 'tab'.",
+    ),
+    click.option(
+        "--decimal",
+        type=click.Choice([".", ","]),
+        help="DATA's decimal mark, if it is not clear from the file. The other mark separates thousands.",
+    ),
+    click.option("--encoding", metavar="NAME", default="utf-8", help="DATA's text encoding, such as cp1252."),
+    click.option(
+        "--skip-rows",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Lines above DATA's header, if that is not clear from the file.",
+    ),
+    click.option("--sheet", metavar="NAME", help="The worksheet to read, if there are several."),
+    click.option(
+        "--missing",
+        metavar="WORD",
+        multiple=True,
+        help="A word or number that means a missing value. Repeatable.",
+    ),
+    names_option("--categorical", help="Columns that hold categories, though they look like numbers."),
+)
+
+spark_option = click.option(
+    "--spark",
+    metavar="MASTER",
+    help="Run on this Spark master, such as local[*] or yarn. DATA is then Parquet, at any path that Spark reads.",
+)
+
 
 def data_argument(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command ``data``, a ``TableFile``."""
+    """Give a command ``data``: a ``TableFile``, or a Spark DataFrame if the command was given ``--spark``."""
 
-    @click.argument("data", type=click.Path(exists=True, path_type=Path))
+    @click.argument("data")
+    @_reading_options
     @functools.wraps(command)
-    def with_table_file(data: Path, **options: Any) -> Any:
+    def with_data(data: str, **options: Any) -> Any:
+        reading = {name: options.pop(name) for name in _READING}
+        if master := options.pop("spark", None):
+            from evenscore.offline.spark.session import read_parquet
+
+            if reading["missing"]:
+                raise click.UsageError(
+                    "--missing does not apply with --spark. Store missing values as nulls."
+                )
+            with read_parquet(data, master) as frame:
+                return command(data=frame, **options)
+
         from evenscore.core.tables import TableFile
 
-        return command(data=TableFile(data), **options)
+        return command(data=TableFile(Path(data), **reading), **options)
 
-    return with_table_file
+    return with_data

@@ -1,0 +1,61 @@
+"""Matching the names and values that people type: headers, groups and labels."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from evenscore.core.errors import InputError, listing
+
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "\\n"})
+"""How databases, spreadsheets, R and pandas spell a missing value, as ``fold_value`` gives it."""
+
+TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+def tidy(text: str) -> str:
+    """Remove the spaces around a text, and join accents to their letters."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def fold_value(text: str) -> str:
+    """Reduce a value to what is left when case, stray spaces and the encoding of accents are ignored."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def fold_name(name: str) -> str:
+    """Reduce a header likewise. LightGBM stores ``loan amount`` as ``loan_amount``, so these are alike."""
+    return fold_value(name).replace(" ", "_")
+
+
+def find_name(name: str, headers: Iterable[str]) -> str | None:
+    """Return the header that a name refers to, if there is one.
+
+    Case settles a tie, but an underscore does not: a model's ``a_b`` may have been trained as ``a b``.
+    """
+    folded = fold_name(name)
+    matches = [header for header in headers if fold_name(header) == folded]
+    if len(matches) > 1:
+        matches = [
+            header for header in matches if header.replace(" ", "_") == name.replace(" ", "_")
+        ] or matches
+    if len(matches) > 1:
+        raise InputError(f"{name!r} is ambiguous: it could be any of {listing(matches)}. Rename all but one.")
+    return matches[0] if matches else None
+
+
+def meaning(text: str) -> str | float:
+    """Reduce a label or a group's value so that ``1``, ``1.0``, ``TRUE`` and ``yes`` are equal."""
+    folded = fold_value(text)
+    if re.fullmatch(r"[+-]?(0|[1-9]\d{0,14})(,0|\.\d+)?", folded):
+        return float(folded.replace(",", "."))
+    return TRUTH_WORDS.get(folded, folded)
+
+
+def find_value(wanted: object, values: Iterable[str]) -> str | None:
+    """Return the value in the data that an option such as ``--reference`` means, if there is one."""
+    values = list(values)
+    for key in (str, fold_value, meaning):
+        for value in values:
+            if key(value) == key(str(wanted)):
+                return value
+    return None

@@ -1,0 +1,132 @@
+"""CSV and TSV files."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+
+from evenscore.core.errors import InputError
+from evenscore.core.tables.grids import TOP_ROWS, column_names, find_header, text_table
+from evenscore.core.tables.notation import Notation
+from evenscore.core.tables.table import Table
+
+_SEPARATORS = ",;\t|"
+_BLOCK_BYTES = 2 << 20
+
+
+def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
+    """Open a text file, which its suffix may say is compressed, past any byte-order mark."""
+    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    return io.TextIOWrapper(pa.input_stream(path), encoding, newline="")
+
+
+def read_delimited(
+    path: Path, *, encoding: str, separator: str | None, decimal: str | None, skip_rows: int | None
+) -> Iterator[Table]:
+    with open_text(path, encoding) as file:
+        lines = io.StringIO(file.read(_BLOCK_BYTES), newline="").readlines()[:TOP_ROWS]
+    start = skip_rows or 0
+    separator = separator or max(_SEPARATORS, key=lambda mark: _shape(_split(lines[start:], mark)))
+    if skip_rows is None:
+        start = find_header([next(iter(_split([line], separator))) for line in lines[:50]])
+    top = _split(lines[start:], separator)
+    if len(top) < 2:
+        return
+    header, body = top[0], top[1:]
+    names = column_names(_fit_to_rows(header, body))
+    header_line = start + 1 + sum(cell.count("\n") for cell in header)
+    notation = Notation(decimal, thousands=True) if decimal else _notation(body, separator)
+
+    blank_rows: list[int] = []
+
+    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.replace(separator, "").strip():
+            return "error"
+        blank_rows.append(row.number - header_line)
+        return "skip"
+
+    last = 0
+    try:
+        with pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(
+                column_names=names,
+                skip_rows=header_line,
+                encoding=encoding,
+                block_size=_BLOCK_BYTES,
+                use_threads=False,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=skip_if_blank,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        ) as batches:
+            for batch in filter(len, batches):
+                numbers = np.arange(last + 1, last + 1 + len(batch) + len(blank_rows))
+                rows = np.setdiff1d(numbers, blank_rows, assume_unique=True)[: len(batch)]
+                last = rows[-1]
+                table = text_table(pl.DataFrame(batch), notation, rows, header_line)
+                _refuse_open_quote(table, separator)
+                yield table
+    except pa.ArrowInvalid as error:
+        if "invalid UTF8" in str(error):
+            raise UnicodeError(str(error)) from error
+        if ragged := re.search(r"Row #(\d+): Expected (\d+) columns, got (\d+)", str(error)):
+            raise InputError(
+                f"Line {ragged[1]} of {path} has {ragged[3]} fields, and the header has {ragged[2]}. Correct "
+                "the line, and put quotes around any value that holds the separator. If the header was not "
+                f"line {header_line}, split at {separator!r}, give --skip-rows or --separator."
+            ) from error
+        raise
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    return list(csv.reader(lines, delimiter=separator))
+
+
+def _shape(rows: list[list[str]]) -> tuple[int, int]:
+    """Return how many rows have the commonest number of fields, other than one, and that number."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+
+
+def _fit_to_rows(header: list[str], body: list[list[str]]) -> list[str]:
+    """Allow for a separator at the end of the header alone, or of every row but the header."""
+    width = _shape(body)[1]
+    longer = [row[min(width, len(header)) :] for row in (header, *body)]
+    if any(cell.strip() for rest in longer for cell in rest):
+        return header
+    return (header + [""] * width)[:width]
+
+
+def _notation(body: list[list[str]], separator: str) -> Notation:
+    cells = pl.Series([cell.strip() for row in body for cell in row], dtype=pl.String)
+    if separator != ",":
+        return Notation.shown_by(cells, otherwise=Notation(None))
+    shown = Notation.shown_by(cells, otherwise=Notation())
+    return shown if shown.decimal == "." or not cells.str.contains(r"^[+-]?\d+\.\d+$").any() else Notation()
+
+
+def _refuse_open_quote(table: Table, separator: str) -> None:
+    """Refuse a last cell that holds whole rows. In any other column, the count of fields shows this."""
+    if (width := len(table.columns)) > 2:
+        mark = pl.escape_regex(separator)
+        swallowed = table.frame.to_series(-1).str.contains(
+            rf"[\r\n]([^{mark}\r\n]*{mark}){{{min(width - 1, 20)}}}"
+        )
+        if swallowed.any():
+            raise InputError(
+                f"A quote that opens in {table.place(swallowed.arg_true()[0])} takes in the rows below it. "
+                "Close it, or remove it."
+            )

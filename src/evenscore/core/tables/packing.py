@@ -1,0 +1,49 @@
+"""Holding a whole text file in no more memory than its numbers take."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from evenscore.core.tables.notation import CODE
+from evenscore.core.tables.table import Table
+
+_FEW_VALUES = 1_000
+
+
+def gather(read_chunks: Callable[[], Iterator[Table]], *, as_text: frozenset[str] = frozenset()) -> Table:
+    """Join a file's chunks, packing each as it arrives.
+
+    A column with few values is held as categories, which keeps its spelling, and one of varied numbers
+    as numbers. If such a column later turns out to hold text, the file is read again to keep that text.
+    """
+    chunks = read_chunks()
+    first = next(chunks)
+    repetitive = numeric = set[str]()
+    if first.notation:
+        few = min(_FEW_VALUES, len(first) // 2)
+        repetitive = {column.name for column in first.frame if column.n_unique() <= few}
+        varied = set(first.columns) - repetitive - as_text - set(first.categorical)
+        numeric = {name for name in varied if _numbers(first, name) is not None}
+    second = next(chunks, None)
+    if second is None:
+        return first
+
+    frames, rows = [], []
+    for chunk in chain([first, second], chunks):
+        numbers = {name: _numbers(chunk, name) for name in numeric}
+        if texts := {name for name, column in numbers.items() if column is None}:
+            frames.clear()
+            return gather(read_chunks, as_text=as_text | texts)
+        packed = chunk.frame.with_columns(column for column in numbers.values() if column is not None)
+        frames.append(packed.cast(dict.fromkeys(repetitive, pl.Categorical)))
+        rows.append(np.asarray(chunk.rows))
+    return replace(first, frame=pl.concat(frames, rechunk=False), rows=np.concatenate(rows))
+
+
+def _numbers(chunk: Table, name: str) -> pl.Series | None:
+    assert chunk.notation
+    numbers = chunk.notation.parse(chunk.frame[name])
+    return None if numbers.has_nulls() or chunk.frame[name].str.contains(CODE).any() else numbers

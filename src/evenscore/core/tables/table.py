@@ -1,0 +1,252 @@
+"""Users' rows, read column by column as whatever the caller needs them to be."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from evenscore.core.arrays import Indices, Vector
+from evenscore.core.errors import InputError, listing
+from evenscore.core.names import MISSING_WORDS, find_name, find_value, fold_name, fold_value, meaning, tidy
+from evenscore.core.schema import Feature, Rows
+from evenscore.core.tables.notation import AMOUNT, CODE, QUANTITY, Notation
+
+MAX_COLUMNS = 5_000
+MAX_CATEGORIES = 10_000
+
+_INDEX_HEADER = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|")
+_MOST_BANDS = 20  # "36 months" is a category among this many values, and a number with its unit among more.
+
+
+@dataclass(frozen=True)
+class Table:
+    """A frame, and what is known of where it came from.
+
+    ``notation`` is None for a source that has types of its own. From any other, a column is text until
+    a caller asks for numbers. ``rows`` holds each row's number in its file, counted from the line after
+    ``header_line``. A ``positional`` table had no headers, so its columns bind to features in order.
+    """
+
+    frame: pl.DataFrame
+    notation: Notation | None = None
+    categorical: Collection[str] = ()
+    rows: Indices | None = field(default=None, repr=False)
+    header_line: int = 0
+    positional: bool = False
+
+    def __post_init__(self) -> None:
+        check_width(self.frame.width)
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @property
+    def columns(self) -> list[str]:
+        return self.frame.columns
+
+    @cached_property
+    def _headers(self) -> dict[str, list[str]]:
+        headers = defaultdict(list)
+        for header in self.columns:
+            headers[fold_name(header)].append(header)
+        return dict(headers)
+
+    def has(self, name: str) -> bool:
+        return fold_name(name) in self._headers
+
+    def find(self, name: str, *, role: str = "the model") -> str:
+        """Return the header that a name refers to. ``role`` is who asks, such as ``--label``."""
+        header = find_name(name, self._headers.get(fold_name(name), ()))
+        if header is None:
+            remedy = (
+                " If that is not the header, give --skip-rows or --separator." if self.header_line else ""
+            )
+            raise InputError(
+                f"There is no column {name!r} for {role}. The columns are {listing(self.columns)}.{remedy}"
+            )
+        return header
+
+    def row_number(self, position: int) -> int:
+        return position + 1 if self.rows is None else int(self.rows[position])
+
+    def place(self, position: int) -> str:
+        """Name a row for a message."""
+        row = self.row_number(position)
+        return f"row {row} (line {row + self.header_line})" if self.header_line else f"row {row}"
+
+    def take(self, which: Indices) -> "Table":
+        rows = np.arange(1, len(self) + 1) if self.rows is None else self.rows
+        return replace(self, frame=self.frame[which], rows=rows[which])
+
+    def numbers(self, name: str, *, role: str = "the model") -> Vector:
+        """Read a column as finite numbers, with NaN where one is missing."""
+        column = self._column(name, role)
+        if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+            numbers = column.cast(pl.Float64).fill_null(np.nan)
+        else:
+            numbers = (self.notation or Notation()).parse(_as_text(column))
+        if (unreadable := numbers.is_infinite().fill_null(True)).any():
+            raise self._not_a_number(column, unreadable.arg_true(), role)
+        return numbers.to_numpy(writable=True)
+
+    def texts(self, name: str, *, role: str = "the model") -> pl.Series:
+        """Read a column as text without stray spaces, with null where a cell is empty."""
+        return _as_text(self._column(name, role)).str.strip_chars().replace("", None)
+
+    def classes(self, name: str, *, role: str = "the model") -> pl.Series:
+        """Read a column of groups or labels, in which all spellings of a value become its commonest one.
+
+        Words such as ``null`` and ``n/a`` are missing. ``NA`` is not, since it may name a group.
+        """
+        texts = self.texts(name, role=role)
+        spellings = {
+            text: usual if text == "NA" or fold_value(text) not in MISSING_WORDS else None
+            for text, usual in _usual_spellings(texts, meaning).items()
+        }
+        return texts.replace_strict(spellings, default=None, return_dtype=pl.String)
+
+    def labels(self, name: str, positive: object) -> Vector:
+        """Read ``--label`` as 1 for ``positive``, 0 for the other class, and NaN where it is missing."""
+        labels = self.classes(name, role="--label").replace("NA", None)
+        values = labels.drop_nulls().unique().sort().to_list()
+        if len(values) < 2:
+            holds = f"is always {values[0]!r}" if values else "is empty"
+            raise InputError(f"The label {name!r} {holds}. Give rows with both outcomes.")
+        if len(values) > 2:
+            rarest = labels.drop_nulls().alias("value").value_counts(sort=True)["value"][-1]
+            raise InputError(
+                f"The label {name!r} has {len(values):,} values, and --positive needs two: {listing(values)}. "
+                f"The rarest, {rarest!r}, is in {self.place((labels == rarest).arg_true()[0])}. "
+                "Correct the extra values, or name those that mean 'unknown' with --missing."
+            )
+        found = find_value(positive, values)
+        if found is None:
+            raise InputError(
+                f"--positive is {positive!r}, which is not in the column {name!r}. Choose from {listing(values)}."
+            )
+        return (labels == found).cast(pl.Float64).to_numpy(writable=True)
+
+    def infer_features(self, *, without: Collection[str] = ()) -> tuple[Feature, ...]:
+        """Describe as a feature every column but the named ones, and an index that was saved with them."""
+        left_out = {self.find(name) for name in without if self.has(name)}
+        return tuple(
+            self.infer_feature(header)
+            for header in self.columns
+            if header not in left_out and not _INDEX_HEADER.fullmatch(header)
+        )
+
+    def infer_feature(self, name: str) -> Feature:
+        """Describe one column as a number or as a category."""
+        column = self._column(name, "the model")
+        declared = fold_name(name) in map(fold_name, self.categorical)
+        if column.dtype.is_numeric() and not declared:
+            return Feature(name)
+        texts = _as_text(column).drop_nulls()
+        if self.notation and not declared and _mostly_numbers(texts, self.notation):
+            return Feature(name)
+        if (count := texts.n_unique()) > MAX_CATEGORIES:
+            raise InputError(
+                f"The column {name!r} has {count:,} different values, and a feature may have "
+                f"{MAX_CATEGORIES:,} categories. If it is an identifier or a date, leave it out with --drop."
+            )
+        categories = {usual for usual in _usual_spellings(texts, tidy).values() if usual.strip()}
+        if column.dtype.is_numeric():
+            return Feature(name, tuple(sorted(categories, key=float)), "number")
+        words = {fold_value(category) for category in categories} - MISSING_WORDS
+        if column.dtype == pl.Boolean or (self.notation and words and words <= {"false", "true"}):
+            return Feature(name, ("false", "true"), "boolean")
+        return Feature(name, tuple(sorted(categories))) if categories else Feature(name)
+
+    def encode(self, features: Sequence[Feature]) -> Rows:
+        """Bind the table's columns to a model's features, by name."""
+        values = np.empty((len(self), len(features)))
+        unseen: dict[str, int] = {}
+        for column, (feature, header) in enumerate(zip(features, self._bind(features), strict=True)):
+            numeric = feature.categories is None
+            values[:, column] = self.numbers(header) if numeric else self._codes(header, feature, unseen)
+        return Rows(values, tuple(unseen))
+
+    def _bind(self, features: Sequence[Feature]) -> list[str]:
+        if not self.positional or all(self.has(feature.name) for feature in features):
+            return [self.find(feature.name) for feature in features]
+        if len(features) != len(self.columns):
+            raise InputError(
+                f"The array has {len(self.columns)} columns, and the model takes {len(features)}: "
+                f"{listing(feature.name for feature in features)}. Give these in order, or use a data frame."
+            )
+        return self.columns
+
+    def _codes(self, header: str, feature: Feature, unseen: dict[str, int]) -> Vector:
+        def code(text: str) -> float:
+            known = feature.code(text.replace(",", ".") if feature.category_type == "number" else text)
+            if known is not None:
+                return known
+            return np.nan if fold_value(text) in MISSING_WORDS else -1 - unseen.setdefault(text, len(unseen))
+
+        texts = _as_text(self._column(header, "the model"))
+        codes = {text: float(code(text)) for text in texts.drop_nulls().unique(maintain_order=True)}
+        return texts.replace_strict(codes, default=None, return_dtype=pl.Float64).to_numpy()
+
+    def _column(self, name: str, role: str) -> pl.Series:
+        column = self.frame[self.find(name, role=role)]
+        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+            raise InputError(
+                f"The column {column.name!r} holds values of the type {column.dtype}, and {role} needs one "
+                "number or text in each row. Convert the column, or leave it out."
+            )
+        return column
+
+    def _not_a_number(self, column: pl.Series, positions: pl.Series, role: str) -> InputError:
+        text = str(column[positions[0]])
+        if re.fullmatch(r"[+-]?\d[\d\s']*[.,\s][\d.,\s]+", text):
+            remedy = "Say which mark starts the decimals, with --decimal , or --decimal ."
+        elif "inf" in text.lower():
+            remedy = "Replace it with a finite number, or leave the cell empty."
+        else:
+            remedy = f"Correct it, or pass --missing {text[:40]!r} if it means a missing value."
+            if role == "the model" and self.notation:
+                remedy += f" If the column holds categories, pass --categorical {column.name!r}."
+        more = f", and the like in {len(positions) - 1:,} more" if len(positions) > 1 else ""
+        return InputError(
+            f"The column {column.name!r} has {text[:40]!r} in {self.place(positions[0])}{more}, "
+            f"where {role} needs a number. {remedy}"
+        )
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer."
+        )
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return column.cast(pl.String)
+
+
+def _usual_spellings(texts: pl.Series, key: Callable[[str], Hashable]) -> dict[str, str]:
+    """Map each text to the commonest one with the same key."""
+    counts = texts.drop_nulls().alias("text").value_counts().sort("count", "text", descending=[True, False])
+    usual: dict[Hashable, str] = {}
+    return {text: usual.setdefault(key(text), text) for text in counts["text"]}
+
+
+def _mostly_numbers(texts: pl.Series, notation: Notation) -> bool:
+    """Say whether a column is meant as numbers, so that any other cell in it is a mistake to report."""
+    numbers = notation.parse(texts)
+    present = numbers.is_not_nan().fill_null(True)
+    if not present.any():
+        return True
+    texts, numbers = texts.filter(present), numbers.filter(present)
+    if texts.str.contains(CODE).any():
+        return False
+    meant = (numbers.is_not_null() & texts.str.contains(r"\d")) | texts.str.contains(AMOUNT)
+    if not meant.all() and texts.n_unique() > _MOST_BANDS:
+        meant |= texts.str.contains(QUANTITY)
+    return 2 * meant.sum() > len(texts)
