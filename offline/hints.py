@@ -1,0 +1,174 @@
+"""Warnings about the mistakes that people make in choosing features and rows."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.errors import EvenscoreWarning, listing
+from evenscore.core.names import fold_name, fold_value
+from evenscore.core.schema import Feature
+from evenscore.core.tables import Table
+
+_SAMPLE_ROWS = 20_000
+_FEWEST_ROWS = 100
+_GIVEAWAY = 0.9  # The share of a column's variance that one feature must explain to give it away.
+_PROTECTED_NAME = re.compile(r"(^|_)(sex|gender|race|ethnicity|religion|disability|national_origin)($|_)")
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[_ ])(id|uuid|key|index|no|number|ssn)$)|[a-z]I[dD]$")
+
+
+def warn_about(
+    table: Table,
+    *,
+    features: Sequence[Feature],
+    values: Matrix,
+    labels: Vector | None = None,
+    scores: Vector | None = None,
+    group_columns: Collection[str] = (),
+) -> None:
+    """Warn of what looks like a mistake.
+
+    ``values`` are the table's encoded rows. ``scores`` are those of a model that the user trained.
+    """
+    hints = list(_protected(features, group_columns))
+    count = min(len(values), _SAMPLE_ROWS)
+    sample = np.sort(np.random.default_rng(0).choice(len(values), count, replace=False))
+    protected = {fold_name(name) for name in group_columns}
+    secrets = {name: _largest_class(table.take(sample).texts(name)) for name in group_columns}
+    for feature, column in zip(features, values[sample].T, strict=True):
+        hints += _doubtful_categories(feature, column)
+        if count >= _FEWEST_ROWS and fold_name(feature.name) not in protected:
+            hints += _giveaways(feature, column, None if labels is None else labels[sample], secrets)
+    if count >= _FEWEST_ROWS:
+        hints += _repeated_rows(values, values[sample])
+        if labels is not None and scores is not None:
+            hints += _training_rows(scores[sample], labels[sample])
+    for hint in hints:
+        warnings.warn(hint, EvenscoreWarning, stacklevel=3)
+
+
+def _protected(features: Sequence[Feature], group_columns: Collection[str]) -> Iterator[str]:
+    protected = {fold_name(name) for name in group_columns}
+    for feature in features:
+        if fold_name(feature.name) in protected:
+            yield (
+                f"The protected column {feature.name!r} is one of the model's features, so every request must "
+                "carry it. Train the model without it, unless you may use it when scoring."
+            )
+        elif _PROTECTED_NAME.search(fold_name(feature.name)):
+            yield (
+                f"The feature {feature.name!r} is named like a protected attribute. If you may not use it when "
+                "scoring, leave it out with --drop, or train the model without it."
+            )
+
+
+def _doubtful_categories(feature: Feature, column: Vector) -> Iterator[str]:
+    if feature.categories is None:
+        return
+    if (unseen := float(np.mean(column < 0))) > 0.01:
+        yield (
+            f"In {unseen:.0%} of rows, {feature.name!r} has a category that the model has not seen. "
+            f"It knows {listing(feature.categories, most=8)}. Check the spelling."
+        )
+    spellings = Counter(map(fold_value, feature.categories))
+    if alike := [category for category in feature.categories if spellings[fold_value(category)] > 1]:
+        yield (
+            f"The categories {listing(alike, most=6)} of {feature.name!r} differ only in case or spaces, "
+            "and are kept apart. If they mean the same, spell them alike."
+        )
+
+
+def _giveaways(
+    feature: Feature, column: Vector, labels: Vector | None, groups: dict[str, Vector]
+) -> Iterator[str]:
+    remedy = "leave it out with --drop, or train the model without it."
+    if _is_identifier(feature, column):
+        yield f"The feature {feature.name!r} looks like an identifier: its values hardly repeat. If so, {remedy}"
+        return
+    bins = _bins(feature, column)
+    if labels is not None and _variance_explained(bins, labels) > _GIVEAWAY:
+        yield (
+            f"The feature {feature.name!r} all but gives away the label, which looks like a leak. "
+            f"If it is not known when a person is scored, {remedy}"
+        )
+    for name, membership in groups.items():
+        if _variance_explained(bins, membership) > _GIVEAWAY:
+            yield (
+                f"The feature {feature.name!r} all but gives away the protected column {name!r}. "
+                f"If you may not use that when scoring, {remedy}"
+            )
+
+
+def _is_identifier(feature: Feature, column: Vector) -> bool:
+    present = column[~np.isnan(column)]
+    distinct = len(np.unique(present))
+    if feature.categories is not None:
+        return distinct > len(column) / 2
+    if distinct < 0.95 * len(column) or (present % 1).any():
+        return False
+    counts_rows = bool((np.diff(present) > 0).all()) or np.ptp(present) < 1.05 * len(present)
+    return bool(counts_rows or _IDENTIFIER_NAME.search(feature.name))
+
+
+def _largest_class(texts: pl.Series) -> Vector:
+    commonest = texts.drop_nulls().mode().min()
+    return texts.eq_missing(commonest).cast(pl.Float64).to_numpy()
+
+
+def _bins(feature: Feature, column: Vector) -> Vector:
+    """Keep categories and few values as they are, and cut other numbers at their quantiles."""
+    present = column[~np.isnan(column)]
+    count = min(64, len(column) // 8)
+    if feature.categories is not None or len(np.unique(present)) <= count:
+        return column
+    edges = np.quantile(present, np.linspace(0, 1, count))
+    return np.where(np.isnan(column), np.nan, np.searchsorted(edges, column))
+
+
+def _variance_explained(bins: Vector, target: Vector) -> float:
+    """Predict each row's target by the mean of the other rows in its bin, and return R²."""
+    known = ~np.isnan(target)
+    target = target[known]
+    if len(target) < _FEWEST_ROWS or not np.ptp(target):
+        return 0.0
+    codes = np.unique(bins[known], return_inverse=True)[1]
+    others = np.bincount(codes)[codes] - 1
+    means = (np.bincount(codes, target)[codes] - target) / np.maximum(others, 1)
+    return float(1 - np.mean((target - np.where(others, means, target.mean())) ** 2) / target.var())
+
+
+def _repeated_rows(values: Matrix, sample: Matrix) -> Iterator[str]:
+    """Find copies of rows. Where no feature is finely measured, different people may well look the same."""
+    sample = np.unique(np.nan_to_num(sample), axis=0)
+    if len(sample) < _FEWEST_ROWS or not any(2 * len(np.unique(column)) > len(sample) for column in sample.T):
+        return
+    mix = np.random.default_rng(0).random(values.shape[1])
+    blocks = np.array_split(values, len(values) // _SAMPLE_ROWS + 1)
+    fingerprints = np.concatenate([(np.nan_to_num(block) * mix).sum(axis=1) for block in blocks])
+    if (share := 1 - len(np.unique(fingerprints)) / len(values)) > 0.1:
+        yield (
+            f"{share:.0%} of the rows repeat another row, so held-out rows will look like training rows and "
+            "intervals will be too narrow. Remove the copies, or count them in a --weight column."
+        )
+
+
+def _training_rows(scores: Vector, labels: Vector) -> Iterator[str]:
+    """Notice a classifier that does far better than its own probabilities expect, as it does on rows it knows."""
+    known = ~np.isnan(labels)
+    scores, labels = scores[known], labels[known]
+    if set(np.unique(labels)) != {0, 1} or scores.min() < 0 or scores.max() > 1:
+        return
+    errors = np.sum((labels - scores) ** 2)
+    expected = np.sum(scores * (1 - scores))
+    noise = np.sqrt(np.sum(scores * (1 - scores) * (1 - 2 * scores) ** 2))
+    guessing = len(labels) * labels.var()
+    if errors < 0.02 * guessing or errors < min(0.75 * expected, expected - 4 * noise, 0.6 * guessing):
+        yield (
+            "These look like the model's training rows: it predicts their labels better than its own "
+            "probabilities expect, or almost perfectly. Use holdout rows that it has not seen, since bias and "
+            "accuracy on training rows mislead."
+        )

@@ -1,0 +1,63 @@
+"""``evenscore score``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from evenscore.cli.data_options import data_argument, spark_option
+from evenscore.cli.options import allow_pickle_option, bundle_argument, names_option
+
+
+@click.command()
+@bundle_argument
+@click.option(
+    "--out",
+    metavar="FILE",
+    required=True,
+    help="Where to write: a .csv, .tsv, .parquet or .jsonl file. With --spark, a new folder of Parquet files.",
+)
+@names_option("--keep", help="Columns to copy to the output, such as an id.")
+@click.option(
+    "--reasons",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="Name the N features that count most against each row. This is much slower than scoring.",
+)
+@click.option("--upstream", metavar="URL", help="Call this model server in place of the bundle's model.")
+@allow_pickle_option
+@spark_option
+@data_argument
+def score(
+    bundle: Path,
+    data: Any,
+    out: str,
+    keep: tuple[str, ...],
+    reasons: int,
+    upstream: str | None,
+    allow_pickle: bool,
+) -> None:
+    """Score a file with a bundle.
+
+    Writes one row for each row of DATA, in order, with score, original_score and, if the bundle has a
+    threshold, decision (1 is favourable).
+    """
+    from rich.console import Console
+
+    from evenscore.core.bundle import Bundle
+    from evenscore.offline.score_file import score_file
+    from evenscore.offline.scoring import TableScoring
+    from evenscore.offline.spark import is_spark_frame
+
+    scoring = TableScoring(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), keep, reasons)
+    if is_spark_frame(data):
+        from evenscore.offline.spark.scoring import write_scores
+
+        count = write_scores(scoring, data, out)
+    else:
+        with Console(stderr=True).status("Scoring") as status:
+            count = score_file(
+                scoring, data, Path(out), on_progress=lambda done: status.update(f"Scored {done:,} rows")
+            )
+    click.echo(f"Wrote {count:,} scores to {out}.", err=True)
