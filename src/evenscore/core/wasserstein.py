@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenscore.core.arrays import Vector
+from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.schema import Favorable, favorable_sign
 
 
@@ -31,9 +31,20 @@ def bias_on_support(
 
     The points may be sorted rows or a histogram's grid. The masses need not sum to one.
     """
-    gap = np.cumsum(group_mass / group_mass.sum() - reference_mass / reference_mass.sum())[:-1]
-    areas = favorable_sign(favorable) * gap * np.diff(support)
-    return Bias(float(np.maximum(areas, 0).sum()), float(np.maximum(-areas, 0).sum()))
+    positive, negative = bias_parts(support, reference_mass, group_mass, favorable)
+    return Bias(float(positive), float(negative))
+
+
+def bias_parts(
+    support: Matrix, reference_mass: Matrix, group_mass: Matrix, favorable: Favorable
+) -> tuple[Vector, Vector]:
+    """Do as ``bias_on_support`` does along the last axis, and return the positive and the negative parts."""
+    gap = group_mass / group_mass.sum(axis=-1, keepdims=True)
+    gap -= reference_mass / reference_mass.sum(axis=-1, keepdims=True)
+    areas = np.cumsum(gap, axis=-1, out=gap)[..., :-1]
+    areas *= np.diff(support, axis=-1)
+    above, below = np.maximum(areas, 0).sum(axis=-1), abs(np.minimum(areas, 0).sum(axis=-1))
+    return (above, below) if favorable_sign(favorable) > 0 else (below, above)
 
 
 def score_bias(

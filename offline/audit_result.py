@@ -1,0 +1,42 @@
+"""What an audit found."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientData
+from evenscore.offline.drivers import Driver
+from evenscore.offline.explanations import Explanation
+from evenscore.offline.predictors import PredictorBias
+
+
+class Audit(Struct, frozen=True, kw_only=True):
+    """The bias of some scores, and what causes it if the model is known.
+
+    When a bundle is audited, ``bias`` is of the scores that it serves and ``original`` of its model's own.
+    """
+
+    bias: BiasReport
+    original: BiasReport | None = None
+    explanations: tuple[Explanation, ...] = ()
+    drivers: tuple[Driver, ...] = ()
+    predictors: tuple[PredictorBias, ...] = ()
+    probe: Any = None
+    provenance: dict[str, Any] = {}
+
+    @property
+    def comparisons(self) -> tuple[GroupBias | InsufficientData, ...]:
+        return self.bias.comparisons
+
+    @property
+    def excluded_rows(self) -> int:
+        return self.bias.excluded_rows
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the facts as plain data, with the fields of ``bias`` at the top level."""
+        facts: dict[str, Any] = msgspec.to_builtins(self)
+        return {**facts.pop("bias"), **facts}
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self.to_dict())

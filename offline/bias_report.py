@@ -1,0 +1,115 @@
+"""What a measurement of bias holds. A positive signed figure always favours the reference group."""
+
+from msgspec import Struct
+
+from evenscore.core.schema import Favorable
+
+
+class Curves(Struct, frozen=True, kw_only=True):
+    """Bias at evenly spaced thresholds, quantiles and overall approval rates.
+
+    ``classifier_bias`` is the difference in approval rates at a threshold, and ``quantile_bias`` the
+    difference in scores at a quantile. The area of each is W1.
+    """
+
+    thresholds: tuple[float, ...]
+    reference_cdf: tuple[float, ...]
+    group_cdf: tuple[float, ...]
+    classifier_bias: tuple[float, ...]
+    quantiles: tuple[float, ...]
+    quantile_bias: tuple[float, ...]
+    approval_rates: tuple[float, ...]
+    impact_ratios: tuple[float | None, ...]
+
+
+class SegmentBias(Struct, frozen=True, kw_only=True):
+    """One comparison's bias within one segment."""
+
+    name: str
+    weight: float
+    w1: float
+    positive: float
+    negative: float
+    low: float
+    high: float
+    noise: float
+    rank_w1: float
+    curves: Curves
+
+
+class _Compared(Struct, frozen=True, kw_only=True, tag_field="status"):
+    attribute: str
+    group: str
+    reference: str
+    group_rows: int
+    reference_rows: int
+
+
+class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
+    """A group's scores against the reference group's.
+
+    ``low`` and ``high`` bound the true W1, and ``noise`` is the W1 that equal groups of these sizes would
+    show. With ``segments``, the figures from ``w1`` to ``rank_w1`` are weighted sums over them, and the
+    rest still describe all rows. ``impact_ratio`` is ``group_approval / reference_approval``, at the
+    report's approval rate. A ratio is None where it would divide by zero.
+    """
+
+    w1: float
+    positive: float
+    negative: float
+    net: float
+    low: float
+    high: float
+    noise: float
+    rank_w1: float
+    impact_ratio: float | None
+    group_approval: float
+    reference_approval: float
+    threshold_impact_ratio: float | None
+    standardized_mean_difference: float | None
+    group_mean: float
+    reference_mean: float
+    segments: tuple[SegmentBias, ...]
+    curves: Curves
+
+    @property
+    def detected(self) -> bool:
+        """Say whether the bias is more than sampling noise can explain."""
+        return self.low > 0
+
+
+class InsufficientData(_Compared, frozen=True, kw_only=True, tag="insufficient data"):
+    """A comparison with too few rows to be given a figure."""
+
+    reason: str
+    w1: None = None
+    positive: None = None
+    negative: None = None
+
+
+class BiasReport(Struct, frozen=True, kw_only=True):
+    """Every comparison on one set of scores, with the scores' performance when outcomes are known.
+
+    ``excluded_rows``, of ``rows``, lack a score or a group, and are left out of the comparisons that need it.
+    """
+
+    favorable: Favorable
+    rows: int
+    excluded_rows: int
+    level: float
+    min_group_size: int
+    threshold: float | None
+    approval_rate: float
+    auc: float | None
+    loss: float | None
+    loss_name: str | None
+    comparisons: tuple[GroupBias | InsufficientData, ...]
+
+    @property
+    def measured(self) -> tuple[GroupBias, ...]:
+        return tuple(comparison for comparison in self.comparisons if isinstance(comparison, GroupBias))
+
+    @property
+    def worst(self) -> GroupBias | None:
+        """Return the comparison with the largest W1."""
+        return max(self.measured, key=lambda comparison: comparison.w1, default=None)

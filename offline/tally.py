@@ -1,0 +1,122 @@
+"""All that a measurement needs from rows, in a form that adds up across parts of a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evenscore.core.arrays import Mask, Matrix, Vector
+from evenscore.core.groups import Comparison, Groups
+from evenscore.core.histogram import linear_histogram
+from evenscore.core.segments import Segment
+from evenscore.core.uncertainty import effective_size
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """Weight at each point of ``support``: for ``everyone``, and for each group in a row of ``mass``."""
+
+    support: Vector
+    everyone: Vector
+    mass: Matrix
+    members: Vector
+    squared_weights: Vector
+
+    def __add__(self, other: "Distributions") -> "Distributions":
+        return Distributions(
+            self.support,
+            self.everyone + other.everyone,
+            self.mass + other.mass,
+            self.members + other.members,
+            self.squared_weights + other.squared_weights,
+        )
+
+    def pair(self, comparison: Comparison) -> tuple[Vector, Vector]:
+        """Return the masses of the reference group, and of the compared group."""
+        return self.mass[comparison.reference_column], self.mass[comparison.group_column]
+
+    def effective_sizes(self, comparison: Comparison) -> Vector:
+        columns = (comparison.reference_column, comparison.group_column)
+        return np.array([effective_size(self.mass[at].sum(), self.squared_weights[at]) for at in columns])
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Score distributions overall and in each segment, which is keyed by its name and weight.
+
+    ``outcomes`` has shape (3, points). At each point it sums the labelled rows' weights, their weights
+    times the label, and their weights times the label's square.
+    """
+
+    comparisons: tuple[Comparison, ...]
+    min_group_size: int
+    rows: int
+    excluded_rows: int
+    overall: Distributions
+    segments: dict[tuple[str, float], Distributions]
+    outcomes: Matrix
+
+    def __add__(self, other: "Tally") -> "Tally":
+        """Merge two tallies that were made on the same grid, with the same groups and segments."""
+        return replace(
+            self,
+            rows=self.rows + other.rows,
+            excluded_rows=self.excluded_rows + other.excluded_rows,
+            overall=self.overall + other.overall,
+            segments={key: part + other.segments[key] for key, part in self.segments.items()},
+            outcomes=self.outcomes + other.outcomes,
+        )
+
+
+def tally(
+    scores: Vector,
+    groups: Groups,
+    *,
+    labels: Vector | None = None,
+    segments: Sequence[Segment] = (),
+    grid: Vector | None = None,
+) -> Tally:
+    """Sum up rows: exactly, on their own distinct scores, or in histograms on a ``grid``."""
+    scored = ~np.isnan(scores)
+    if len(segments) == 1 and segments[0].name == Segment.everyone(0).name and segments[0].mask.all():
+        segments = ()
+    outcomes = np.full(len(scores), np.nan) if labels is None else labels
+    labelled = np.where(np.isnan(outcomes), 0, groups.sample_weights)
+    outcomes = np.nan_to_num(outcomes)
+
+    bins = _Bins(scores, scored, grid)
+    return Tally(
+        comparisons=groups.comparisons,
+        min_group_size=groups.min_group_size,
+        rows=len(scores),
+        excluded_rows=int((~(scored & groups.complete)).sum()),
+        overall=bins.distributions(groups),
+        segments={
+            (segment.name, segment.weight): _Bins(scores, scored & segment.mask, grid).distributions(groups)
+            for segment in segments
+        },
+        outcomes=np.array([bins.total((labelled * outcomes**power)[scored]) for power in range(3)]),
+    )
+
+
+class _Bins:
+    """Where some rows' scores fall."""
+
+    def __init__(self, scores: Vector, rows: Mask, grid: Vector | None) -> None:
+        self.rows, self.scores = rows, scores[rows]
+        self.support, self.places = (
+            np.unique(self.scores, return_inverse=True) if grid is None else (grid, None)
+        )
+
+    def total(self, weights: Vector) -> Vector:
+        if self.places is None:
+            return linear_histogram(self.support, self.scores, weights)
+        return np.bincount(self.places, weights, len(self.support)).astype(np.float64, copy=False)
+
+    def distributions(self, groups: Groups) -> Distributions:
+        groups = groups if self.rows.all() else groups.take(self.rows)
+        mass = np.empty((groups.membership.shape[1], len(self.support)))
+        for column, weights in enumerate(groups.membership.T):
+            mass[column] = self.total(weights)
+        everyone = self.total(groups.sample_weights)
+        return Distributions(self.support, everyone, mass, groups.members, groups.squared_weights)

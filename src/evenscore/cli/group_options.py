@@ -1,0 +1,74 @@
+"""The options that say who is compared with whom, within which segments, and how bias is explained."""
+
+import click
+
+from evenscore.cli.options import names_option, stacked
+
+
+def _references(context: click.Context, _: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    """Split at commas only if there are too few values, since a group's name may have a comma in it."""
+    needed = len(context.params["group"]) + bool(context.params["group_probabilities"])
+    return values if len(values) >= needed else tuple(name for value in values for name in value.split(","))
+
+
+def _weights(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, float] | None:
+    if text is None:
+        return None
+    try:
+        pairs = (pair.rsplit("=", 1) for pair in text.split(","))
+        return {name.strip(): float(weight) for name, weight in pairs}
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} is not of the form north=2,south=1.") from error
+
+
+# The attributes are eager so that --reference can count them.
+group_options = stacked(
+    names_option("--group", is_eager=True, help="The protected column, or several."),
+    click.option(
+        "--reference",
+        metavar="VALUE",
+        multiple=True,
+        callback=_references,
+        help="The group that the others are compared with: one for each protected column, in order.",
+    ),
+    names_option(
+        "--group-probabilities",
+        is_eager=True,
+        help="Columns with the probability of each group, such as BISG gives. --reference is one of them.",
+    ),
+    click.option("--intersections", is_flag=True, help="Also compare each combination of the groups."),
+    click.option("--weight", metavar="COL", help="A column of sample weights."),
+    click.option("--min-group-size", default=30, help="A group with fewer rows is insufficient data."),
+)
+
+segment_options = stacked(
+    click.option(
+        "--criterion",
+        type=click.Choice(["parity", "equal-opportunity", "equalized-odds"], case_sensitive=False),
+        default="parity",
+        help="Compare groups among everyone, among those with a favourable outcome, or within each outcome.",
+    ),
+    click.option("--segment", metavar="COL", help="Compare groups within each value of this column."),
+    click.option(
+        "--segment-weights",
+        metavar="VALUE=WEIGHT,…",
+        callback=_weights,
+        help="The segments to use, and how much each counts.  [default: all, equally]",
+    ),
+)
+
+explanation_options = stacked(
+    click.option(
+        "--explainer",
+        type=click.Choice(["pdp", "individual", "shapley", "bias-game"], case_sensitive=False),
+        default="pdp",
+        help="How to trace bias to features: partial dependence, individual bias explanations, marginal "
+        "Shapley values, or Shapley values of the bias itself.",
+    ),
+    click.option(
+        "--explain-budget",
+        type=click.IntRange(min=1),
+        metavar="ROWS",
+        help="The most rows that the explainer may ask the model to score.",
+    ),
+)

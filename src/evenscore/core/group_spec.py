@@ -1,0 +1,212 @@
+"""The columns that say who is in which group, and how to read them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import polars as pl
+
+from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.errors import InputError, listing
+from evenscore.core.groups import MIN_GROUP_SIZE, Attribute, Groups, group_key
+from evenscore.core.tables import Table
+
+MAX_GROUPS = 100
+PROBABLE_ATTRIBUTE = "group"
+_ROUNDING = 0.03  # Probabilities that were rounded for a file may sum to a little over one.
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """Where the groups are in a table. ``references`` has one entry for each of ``attribute_names``."""
+
+    group_columns: tuple[str, ...]
+    references: tuple[str, ...]
+    probability_columns: tuple[str, ...] = ()
+    weight: str | None = None
+    intersections: bool = False
+    min_group_size: int = MIN_GROUP_SIZE
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        group: str | Sequence[str] | None = (),
+        reference: object = (),
+        group_probabilities: str | Sequence[str] | None = (),
+        weight: str | None = None,
+        intersections: bool = False,
+        min_group_size: int = MIN_GROUP_SIZE,
+    ) -> "GroupSpec":
+        """Take the options as users give them: each is one value or several."""
+        columns = _several(group)
+        if isinstance(reference, Mapping):
+            reference = [reference[name] for name in (*columns, PROBABLE_ATTRIBUTE) if name in reference]
+        probabilities = _several(group_probabilities)
+        return cls(columns, _several(reference), probabilities, weight, intersections, min_group_size)
+
+    def __post_init__(self) -> None:
+        names = self.attribute_names
+        if not names:
+            raise InputError("Say who is in which group, with --group COL or --group-probabilities COL,COL.")
+        if repeated := [name for name, count in Counter(self.columns).items() if count > 1]:
+            raise InputError(f"The group and weight options name {listing(repeated)} twice. Name it once.")
+        if len(set(names)) < len(names):
+            raise InputError(
+                f"--group-probabilities and --group both make an attribute named {PROBABLE_ATTRIBUTE!r}. "
+                "Rename that column."
+            )
+        if len(self.references) != len(names):
+            raise InputError(
+                f"--reference needs one group to compare the others with for each of {listing(names)}, "
+                f"in that order, and has {listing(self.references) or 'none'}."
+            )
+        if self.intersections and len(names) < 2:
+            raise InputError("--intersections needs two protected attributes or more: --group COL,COL.")
+        if self.min_group_size < 2:
+            raise InputError(f"--min-group-size is {self.min_group_size}. It must be 2 or more.")
+
+    @property
+    def attribute_names(self) -> tuple[str, ...]:
+        return (*self.group_columns, PROBABLE_ATTRIBUTE) if self.probability_columns else self.group_columns
+
+    @property
+    def protected(self) -> tuple[str, ...]:
+        """List the columns that tell a person's group."""
+        return self.group_columns + self.probability_columns
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.protected if self.weight is None else (*self.protected, self.weight)
+
+
+def _several(value: object) -> tuple[str, ...]:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(map(str, value))
+    return () if value is None else (str(value),)
+
+
+def read_groups(table: Table, spec: GroupSpec, attributes: Sequence[Attribute] | None = None) -> Groups:
+    """Read each row's groups. A row with an empty cell is in no group of that attribute.
+
+    To read a large table in parts, give every part the ``attributes`` of the whole.
+    """
+    attributes = attributes or find_attributes(table, spec)
+    weights = _sample_weights(table, spec.weight)
+    sizes = [len(attribute.values) for attribute in attributes]
+    membership = np.empty((len(table), sum(sizes)), order="F")
+    blocks = np.split(membership, np.cumsum(sizes)[:-1], axis=1)
+    for attribute, block in zip(attributes, blocks, strict=True):
+        if attribute.parts:
+            for column, parts in enumerate(product(*(part.T for part in blocks[:-1]))):
+                block[:, column] = math.prod(parts)
+        elif attribute.name in spec.group_columns:
+            positions = value_positions(table.texts(attribute.name, role="--group"), attribute.values)
+            block[:] = positions[:, None] == np.arange(len(attribute.values))
+        else:
+            block[:] = _probabilities(table, spec.probability_columns)
+    membership *= weights[:, None]
+    return Groups.of(attributes, membership, weights, spec.min_group_size)
+
+
+def find_attributes(table: Table, spec: GroupSpec) -> tuple[Attribute, ...]:
+    """List the groups that a table holds, and check the reference groups against them."""
+    values = [_group_values(table, column) for column in spec.group_columns]
+    if columns := spec.probability_columns:
+        values.append(columns if len(columns) > 1 else (columns[0], f"not {columns[0]}"))
+    attributes = list(map(_attribute, spec.attribute_names, values, spec.references))
+
+    count = sum(map(len, values)) + spec.intersections * math.prod(map(len, values))
+    if count > MAX_GROUPS:
+        raise InputError(
+            f"{listing(spec.attribute_names)} make {count:,} groups, and the limit is {MAX_GROUPS}. "
+            "Merge rare values, or take fewer attributes at a time."
+        )
+    if spec.intersections:
+        cross = " × ".join
+        name, reference = cross(spec.attribute_names), cross(part.reference for part in attributes)
+        attributes.append(
+            Attribute(name, tuple(map(cross, product(*values))), reference, spec.attribute_names)
+        )
+    return tuple(attributes)
+
+
+def distinct_values(texts: pl.Series) -> tuple[str, ...]:
+    """List a column's values in order, each in its commonest spelling."""
+    counts = (
+        texts.drop_nulls().rename("text").value_counts().sort(["count", "text"], descending=[True, False])
+    )
+    spellings: dict[str, str] = {}
+    for text in counts["text"]:
+        spellings.setdefault(group_key(text), " ".join(text.split()))
+    return tuple(spellings[key] for key in sorted(spellings) if key)
+
+
+def value_positions(texts: pl.Series, values: Sequence[str]) -> Indices:
+    """Find each row's place among the values, however it is spelt, or −1."""
+    places = {group_key(value): place for place, value in enumerate(values)}
+    found = {text: places.get(group_key(text), -1) for text in texts.drop_nulls().unique()}
+    return texts.replace_strict(found, default=-1, return_dtype=pl.Int64).to_numpy()
+
+
+def _group_values(table: Table, column: str) -> tuple[str, ...]:
+    texts = table.texts(column, role="--group")
+    distinct = texts.drop_nulls().unique()
+    numbers = distinct.cast(pl.Float64, strict=False).to_numpy()
+    if len(numbers) > 2 and ((numbers >= 0) & (numbers <= 1)).all() and (numbers % 1).any():
+        raise InputError(
+            f"--group {column!r} holds probabilities, not groups. Give it as --group-probabilities, with "
+            "one column for each group."
+        )
+    values = distinct_values(texts) if len(distinct) <= 100 * MAX_GROUPS else distinct
+    if len(values) > MAX_GROUPS:
+        raise InputError(
+            f"--group {column!r} has {len(values):,} different values, and the limit is {MAX_GROUPS} groups. "
+            "Put a number into bands first, and give probabilities as --group-probabilities."
+        )
+    if len(values) < 2:
+        found = f"only one group, {values[0]!r}" if len(values) else "no values"
+        raise InputError(f"--group {column!r} has {found}. Bias is measured between two groups or more.")
+    return tuple(values)
+
+
+def _attribute(name: str, values: tuple[str, ...], reference: str) -> Attribute:
+    position = Attribute(name, values, reference).find(reference)
+    if position is None:
+        raise InputError(
+            f"--reference {reference!r} is not a group of {name!r}. Its groups are "
+            f"{listing(values, most=MAX_GROUPS)}."
+        )
+    return Attribute(name, values, values[position])
+
+
+def _probabilities(table: Table, columns: Sequence[str]) -> Matrix:
+    shares = np.column_stack([table.numbers(column, role="--group-probabilities") for column in columns])
+    for row, column in np.argwhere((shares < 0) | (shares > 1))[:1]:
+        raise InputError(
+            f"--group-probabilities {columns[column]!r} is {shares[row, column]:g} in row {row + 1:,}. "
+            "A probability is from 0 to 1: divide percentages by 100."
+        )
+    totals = shares.sum(axis=1)
+    for row in np.flatnonzero(totals > 1 + _ROUNDING)[:1]:
+        raise InputError(
+            f"--group-probabilities sum to {totals[row]:g} in row {row + 1:,}. Give the groups of one "
+            "attribute, whose probabilities sum to 1 at most."
+        )
+    if len(columns) == 1:
+        shares = np.column_stack([shares, 1 - shares])
+    shares[np.isnan(totals)] = 0
+    return shares
+
+
+def _sample_weights(table: Table, column: str | None) -> Vector:
+    if column is None:
+        return np.ones(len(table))
+    weights = table.numbers(column, role="--weight")
+    for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
+        found = "empty" if np.isnan(weights[row]) else f"{weights[row]:g}"
+        raise InputError(f"--weight {column!r} is {found} in row {row + 1:,}. Each row needs 0 or more.")
+    return weights

@@ -1,0 +1,96 @@
+"""How far a measured W1 may be from the true one.
+
+The measured gap between two distribution functions is the true gap plus a Gaussian process, and W1 is the
+area of that gap. Where the true gap is near zero, noise can only add area. So the measured W1 is biased
+upwards, and an ordinary bootstrap interval never reaches zero. These bounds allow for that.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from evenscore.core.arrays import Matrix, Vector
+
+_POINTS = 48
+_DRAWS = 4000
+_DOUBT = 3.0  # A gap counts as real only for its part beyond this many standard errors.
+
+
+class Interval(NamedTuple):
+    """Confidence bounds for W1, and the W1 that two samples of one population would show on average."""
+
+    low: float
+    high: float
+    noise: float
+
+
+def effective_size(total_weight: float, total_squared_weight: float) -> float:
+    """Return Kish's effective sample size, which is the number of rows when their weights are equal."""
+    return float(total_weight**2 / total_squared_weight) if total_squared_weight > 0 else 0.0
+
+
+def w1_interval(
+    support: Vector,
+    reference_mass: Vector,
+    group_mass: Vector,
+    reference_size: float,
+    group_size: float,
+    *,
+    level: float = 0.95,
+) -> Interval:
+    """Bound the true W1 between two distributions on the same ascending points.
+
+    The sizes are effective numbers of rows. Each bound is wrong with probability ``(1 − level) / 2`` or
+    less, for large samples. The same input always gives the same bounds.
+    """
+    sizes = np.array([reference_size, group_size])
+    cdfs = np.stack([np.cumsum(mass[:-1]) / mass.sum() for mass in (reference_mass, group_mass)]).clip(0, 1)
+    pooled = (sizes @ cdfs / sizes.sum()).clip(0, 1)
+    steps = np.diff(support)
+    w1 = float(np.abs(cdfs[1] - cdfs[0]) @ steps)
+
+    spread = np.sqrt(pooled * (1 - pooled))
+    total_spread = float(spread @ steps)
+    if total_spread == 0:
+        return Interval(w1, w1, 0.0)
+    noise = float(total_spread * np.sqrt(2 / np.pi * (1 / sizes).sum()))
+
+    # Integrate on a few points, each of which stands for an equal share of the noise.
+    shares = (np.arange(_POINTS) + 0.5) / _POINTS
+    points = np.searchsorted(np.cumsum(spread * steps), shares * total_spread)
+    cdfs, pooled, widths = cdfs[:, points], pooled[points], total_spread / _POINTS / spread[points]
+
+    tail = (1 - level) / 2
+    below, above = _margins(cdfs, sizes, widths, tail)
+    # A small sample of skewed scores understates its own variance just when it overstates the gap. As in
+    # Wilson's interval, take the variance also from distributions that are only as far apart as the bound.
+    closer = cdfs + (pooled - cdfs) * (below / w1 if w1 > below else 1.0)
+    below, above = map(max, (below, above), _margins(closer, sizes, widths, tail))
+    return Interval(max(w1 - below, 0.0), w1 + above, noise)
+
+
+def _margins(cdfs: Matrix, sizes: Vector, widths: Vector, tail: float) -> tuple[float, float]:
+    """Return how much sampling may add to the area between two distribution functions, and take from it."""
+    covariance = sum(
+        (np.minimum.outer(cdf, cdf) - np.outer(cdf, cdf)) / size
+        for cdf, size in zip(cdfs, sizes, strict=True)
+    )
+    variances, directions = np.linalg.eigh(covariance)
+    errors = _normal_draws() @ (directions * np.sqrt(variances.clip(0))).T
+
+    gap = cdfs[1] - cdfs[0]
+    doubt = _DOUBT * np.sqrt(np.diag(covariance).clip(0))
+    sure_gap = gap - gap.clip(-doubt, doubt)
+    added = np.abs(sure_gap + errors) @ widths - np.abs(sure_gap) @ widths
+    # Sampling can take most from a gap that has one sign, whose area is a difference of means.
+    taken = ndtri(1 - tail) * np.sqrt(max(widths @ covariance @ widths, 0))
+    return float(np.quantile(added, 1 - tail)), float(taken)
+
+
+@cache
+def _normal_draws() -> Matrix:
+    """Make a fixed Latin hypercube of normal values, whose tails are truer than a random sample's."""
+    quantiles = ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)
+    return np.random.default_rng(0).permuted(np.tile(quantiles[:, None], _POINTS), axis=0)
