@@ -1,9 +1,115 @@
-"""The IGD individual-bias detector, as a bundle stores it."""
+"""The individual-bias detector of Lohia et al., as a bundle stores it."""
 
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
+
+from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.counterfactuals import Counterfactual, Flip
+from evenscore.core.errors import EvenscoreWarning
+from evenscore.core.groups import Attribute
+
+SCORE = -1
+"""The column of a ramp that reads the served score."""
+
+
+class Ramp(Struct, frozen=True, array_like=True):
+    """Rises from 0 at ``low`` to 1 at ``high``, and is level beyond. A missing value gives 0."""
+
+    column: int
+    low: float
+    high: float
+
+
+class Indicators(Struct, frozen=True, array_like=True):
+    """One input for each of a categorical feature's ``count`` categories."""
+
+    column: int
+    count: int
+
+
+class Inputs(Struct, frozen=True):
+    """What a detector's classifier sees of a row and its score: the ramps, and then the indicators."""
+
+    ramps: tuple[Ramp, ...]
+    indicators: tuple[Indicators, ...]
+
+    def __call__(self, values: Matrix, scores: Vector) -> Matrix:
+        columns = np.column_stack([values, scores])
+        ramps = [(columns[:, ramp.column] - ramp.low) / (ramp.high - ramp.low) for ramp in self.ramps]
+        indicators = [columns[:, [each.column]] == np.arange(each.count) for each in self.indicators]
+        inputs: Matrix = np.fmin(np.fmax(np.column_stack([*ramps, *indicators]), 0.0), 1.0)
+        return inputs
+
+
+class LinearClassifier(Struct, frozen=True, tag="linear"):
+    """Fires where ``inputs · weights + intercept > 0``."""
+
+    inputs: Inputs
+    weights: tuple[float, ...]
+    intercept: float
+
+
+class StoredClassifier(Struct, frozen=True, tag="skops"):
+    """The user's choice of scikit-learn classifier, in the skops format."""
+
+    inputs: Inputs
+    content: bytes
+
+
+class Rule(Struct, frozen=True):
+    """IGD for one group. ``classifier`` has learnt which of its rows have a bias score above ``tau``.
+
+    Both are None when no decision needed to change, or none could.
+    """
+
+    attribute: Attribute
+    group: str
+    counterfactual: Counterfactual
+    tau: float | None = None
+    classifier: LinearClassifier | StoredClassifier | None = None
+
+    def sort_out(
+        self, fired: Indices, values: Matrix, groups: Mapping[str, Sequence[str | None]] | None
+    ) -> tuple[Indices, Indices]:
+        """Of the rows at which the classifier fired, return those in this group and those in no known one.
+
+        When the model takes the attribute, the row itself says its group.
+        """
+        if isinstance(flip := self.counterfactual, Flip):
+            return fired[values[fired, flip.column] == flip.group_value], fired[:0]
+        given = groups.get(self.attribute.name) if groups else None
+        if given is None:
+            return fired[:0], fired
+        texts = [given[row] for row in fired.tolist()]
+        groups_meant = {text: self._group_meant(text) for text in set(texts)}
+        meant = [groups_meant[text] for text in texts]
+        return fired[[group == self.group for group in meant]], fired[[group is None for group in meant]]
+
+    def _group_meant(self, text: str | None) -> str | None:
+        if text is None or text in self.attribute.values:
+            return text
+        position = self.attribute.find(text)
+        return None if position is None else self.attribute.values[position]
 
 
 class Detector(Struct, frozen=True):
+    """A rule for each group that had enough rows. ``target`` is the disparate impact ratio to reach."""
+
     mode: Literal["audit", "enforce"]
+    target: float = 0.8
+    rules: tuple[Rule, ...] = ()
+
+    def warn(self) -> None:
+        """Remind whoever fits or serves an enforcing detector of what it does."""
+        if self.mode == "enforce":
+            warnings.warn(
+                "IGD is in enforce mode: it reads the protected attribute of each request and changes "
+                "decisions because of it. That is unlawful in some settings, such as much of US credit and "
+                "hiring. Take legal advice, or fit with --igd audit, which changes no decision.",
+                EvenscoreWarning,
+                stacklevel=2,
+            )

@@ -1,0 +1,103 @@
+"""Choosing each group's counterfactual: a flip if the model takes the attribute, or else a transport."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.counterfactuals import Flip, Move, Ordering, Transport, standing
+from evenscore.core.groups import Attribute, Groups
+from evenscore.core.names import find_name, find_value, meaning
+from evenscore.core.schema import Feature
+
+_QUANTILES = 100
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A group and its reference group, as each row's weight in them."""
+
+    attribute: Attribute
+    group: str
+    group_weights: Vector
+    reference_weights: Vector
+    has_enough_rows: bool = True
+
+
+def contrasts(groups: Groups) -> Iterator[Contrast]:
+    """List the comparisons that IGD makes. An intersection is left to the attributes that it crosses."""
+    attributes = {attribute.name: attribute for attribute in groups.attributes}
+    for comparison in groups.comparisons:
+        if not (attribute := attributes[comparison.attribute]).parts:
+            reference_weights, weights = groups.weights(comparison)
+            yield Contrast(
+                attribute, comparison.group, weights, reference_weights, comparison in groups.sufficient
+            )
+
+
+def plan_transport(
+    features: Sequence[Feature],
+    values: Matrix,
+    scores: Vector,
+    contrast: Contrast,
+    drivers: Sequence[int] | None = None,
+) -> Transport:
+    """Work out how to carry a group's drivers to the reference group's. With none, every feature moves."""
+    columns = drivers or range(len(features))
+    moves = (_move(features[column], column, values[:, column], scores, contrast) for column in columns)
+    return Transport(tuple(move for move in moves if move))
+
+
+def plan_flip(features: Sequence[Feature], contrast: Contrast) -> Flip | None:
+    """Find the attribute among a model's features, if it is there."""
+    names = [feature.name for feature in features]
+    name = find_name(contrast.attribute.name, names)
+    if name is None:
+        return None
+    column = names.index(name)
+    group, reference = (
+        _encode(features[column], text) for text in (contrast.group, contrast.attribute.reference)
+    )
+    return None if group is None or reference is None else Flip(column, group, reference)
+
+
+def _encode(feature: Feature, text: str) -> float | None:
+    if feature.categories is None:
+        number = meaning(text)
+        return number if isinstance(number, float) else None
+    category = find_value(text, feature.categories)
+    return None if category is None else float(feature.categories.index(category))
+
+
+def _move(feature: Feature, column: int, values: Vector, scores: Vector, contrast: Contrast) -> Move | None:
+    """Match a driver's percentiles in the group with those in the reference group."""
+    ordering = _ordering(feature, values, scores)
+    keys = ordering(values)
+    present = np.flatnonzero(~np.isnan(keys))
+    order = present[np.argsort(standing(keys[present], scores[present]))]
+    group, reference = np.cumsum(contrast.group_weights[order]), np.cumsum(contrast.reference_weights[order])
+    if not (group.any() and reference.any()):
+        return None
+    cuts = order[group.searchsorted(group[-1] * np.arange(1, _QUANTILES) / _QUANTILES)]
+    targets = values[
+        order[reference.searchsorted(reference[-1] * (np.arange(_QUANTILES) + 0.5) / _QUANTILES)]
+    ]
+    changes = np.flatnonzero(np.diff(targets))
+    return Move(
+        column,
+        ordering,
+        cuts=tuple(zip(keys[cuts[changes]].tolist(), scores[cuts[changes]].tolist(), strict=True)),
+        targets=tuple(targets[[*changes, -1]].tolist()),
+    )
+
+
+def _ordering(feature: Feature, values: Vector, scores: Vector) -> Ordering:
+    centred = scores - scores.mean()
+    if feature.categories is None:
+        present = ~np.isnan(values)
+        rising = not present.any() or (values[present] - values[present].mean()) @ centred[present] >= 0
+        return Ordering(direction=1.0 if rising else -1.0)
+    codes, size = values[values >= 0].astype(np.intp), len(feature.categories)
+    means = np.bincount(codes, centred[values >= 0], size) / np.bincount(codes, minlength=size).clip(min=1)
+    return Ordering(ranks=tuple(means.argsort(kind="stable").argsort().tolist()))

@@ -1,0 +1,74 @@
+"""Running a detector's classifier on every request, at next to no cost."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.compiled import compiled
+from evenscore.core.detector import SCORE, LinearClassifier, StoredClassifier
+from evenscore.core.errors import InputError, listing
+
+Firing: TypeAlias = Callable[[Matrix, Vector], Indices]
+"""From rows and their scores, to the positions at which a classifier fires."""
+
+
+def firing(classifier: LinearClassifier | StoredClassifier) -> Firing:
+    """Prepare one rule's classifier to be run."""
+    inputs = classifier.inputs
+    if isinstance(classifier, StoredClassifier):
+        estimator = load_classifier(classifier.content)
+        return lambda values, scores: (
+            np.flatnonzero(estimator.predict(inputs(values, scores))) if len(values) else np.arange(0)
+        )
+
+    weights, intercept = np.array(classifier.weights), classifier.intercept
+    ramps = np.array([(ramp.column, ramp.low, ramp.high) for ramp in inputs.ramps]).reshape(-1, 3)
+    indicators = np.array([(each.column, each.count) for each in inputs.indicators], np.intp).reshape(-1, 2)
+    return lambda values, scores: _fire_linear(values, scores, ramps, indicators, weights, intercept)
+
+
+def load_classifier(content: bytes) -> Any:
+    """Build a classifier from skops' bytes, if it is made of scikit-learn's own types."""
+    import skops.io
+
+    untrusted = skops.io.get_untrusted_types(data=content)
+    if foreign := [name for name in untrusted if not name.startswith("sklearn.")]:
+        raise InputError(
+            f"The IGD detector uses {listing(foreign)}, and a bundle loads only scikit-learn's own types. "
+            "Give a detector that is built from those."
+        )
+    return skops.io.loads(content, trusted=untrusted)
+
+
+@compiled
+def _fire_linear(
+    values: Matrix, scores: Vector, ramps: Matrix, indicators: Indices, weights: Vector, intercept: float
+) -> Indices:
+    """Add up ``Inputs`` times weights term by term, in an order that does not depend on the batch."""
+    rows = len(values)
+    totals = np.full(rows, intercept)
+    cells = np.empty(rows)
+    for term in range(len(ramps)):
+        column, low, high = int(ramps[term, 0]), ramps[term, 1], ramps[term, 2]
+        if term == 0 or column != ramps[term - 1, 0]:  # A contiguous copy lets the sum be vectorised.
+            for row in range(rows):
+                cells[row] = scores[row] if column == SCORE else values[row, column]
+        slope = weights[term] / (high - low)
+        for row in range(rows):
+            cell = cells[row] if cells[row] > low else low
+            totals[row] += slope * ((cell if cell < high else high) - low)
+    first = len(ramps)
+    for term in range(len(indicators)):
+        column, count = indicators[term, 0], indicators[term, 1]
+        for row in range(rows):
+            if 0 <= values[row, column] < count:
+                totals[row] += weights[first + int(values[row, column])]
+        first += count
+    fired = np.empty(rows, np.intp)
+    found = 0
+    for row in range(rows):
+        fired[found] = row
+        found += totals[row] > 0
+    return fired[:found]
