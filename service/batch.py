@@ -1,0 +1,116 @@
+"""One request, whichever protocol brought it: rows, and the ids and groups that go to the monitor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evenscore.core.errors import InputError, listing
+from evenscore.core.manifest import Manifest
+from evenscore.core.names import find_name
+from evenscore.core.schema import Rows
+from evenscore.core.scorer import RowGroups
+
+from .binding import Binder, as_text
+
+MAX_ROWS = 10_000
+MAX_TEXT_LENGTH = 256
+"""For an id or a group's value, so that an event stays within what a broker accepts."""
+
+
+class TooLargeError(InputError):
+    """A request past one of the stated limits."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: Rows
+    ids: list[str] | None = None
+    groups: RowGroups | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class BatchReader:
+    """What the protocols' decoders share."""
+
+    def __init__(self, manifest: Manifest, *, max_rows: int = MAX_ROWS) -> None:
+        self.binder = Binder(manifest.schema.features)
+        self._attributes = [attribute.name for attribute in manifest.attributes] or ["group"]
+        self._max_rows = max_rows
+
+    def counted(self, rows: Any, name: str) -> list[Any]:
+        """Check that a field is a list of rows, of a length that is allowed."""
+        if not isinstance(rows, list) or not rows:
+            raise InputError(f"{name!r} must be a list of at least one row.")
+        if len(rows) > self._max_rows:
+            raise TooLargeError(
+                f"The request has {len(rows):,} rows, and the limit is {self._max_rows:,}. Split it."
+            )
+        return rows
+
+    def batch(self, rows: Rows, ids: Any = None, groups: Any = None, warnings: Sequence[str] = ()) -> Batch:
+        """Join rows with their ids and groups, as JSON gave them."""
+        if ids is not None:
+            ids = _texts(ids, "ids", len(rows))
+            if None in ids:
+                raise InputError(f"Row {ids.index(None)} has a null id. Give every row an id, or none.")
+        if groups is not None:
+            groups = self._groups(groups, len(rows))
+        if rows.unseen:
+            warnings = [*warnings, *self._unseen_warnings(rows)]
+        return Batch(rows, ids, groups, tuple(warnings))
+
+    def _groups(self, groups: Any, count: int) -> RowGroups:
+        if isinstance(groups, list) and dict in set(map(type, groups)):
+            groups = self._by_attribute(groups)
+        elif isinstance(groups, list):
+            if len(self._attributes) > 1:
+                raise InputError(
+                    f"The bundle has the attributes {listing(self._attributes)}, "
+                    "so send 'groups' as [{attribute: value}], with one object for each row."
+                )
+            groups = {self._attributes[0]: groups}
+        if not isinstance(groups, dict):
+            raise InputError("'groups' must be a list with one entry for each row.")
+        return {self._attribute(key): _texts(values, "groups", count) for key, values in groups.items()}
+
+    def _by_attribute(self, entries: list[Any]) -> dict[str, list[Any]]:
+        columns: dict[str, list[Any]] = {}
+        attributes: dict[str, str] = {}
+        for row, entry in enumerate(entries):
+            if not isinstance(entry, dict | None):
+                raise InputError(f"Row {row} of 'groups' must be an object like the others, or null.")
+            for key, value in (entry or {}).items():
+                if key not in attributes:
+                    attributes[key] = self._attribute(key)
+                    columns.setdefault(attributes[key], [None] * len(entries))
+                columns[attributes[key]][row] = value
+        return columns
+
+    def _attribute(self, key: str) -> str:
+        name = find_name(key, self._attributes)
+        if name is None:
+            raise InputError(
+                f"'groups' has a key that is none of the attributes {listing(self._attributes)}."
+            )
+        return name
+
+    def _unseen_warnings(self, rows: Rows) -> list[str]:
+        unseen = rows.values < 0
+        return [
+            f"Row {unseen[:, column].argmax()}, column {feature.name!r} is not a known category."
+            for column, feature in enumerate(self.binder.features)
+            if feature.categories is not None and unseen[:, column].any()
+        ]
+
+
+def _texts(cells: Any, name: str, count: int) -> list[str | None]:
+    if not isinstance(cells, list) or len(cells) != count:
+        raise InputError(f"{name!r} must be a list with one entry for each row: {count:,} in all.")
+    if set(map(type, cells)) == {str} and max(map(len, cells)) <= MAX_TEXT_LENGTH:
+        return cells
+    for row, cell in enumerate(cells):
+        if isinstance(cell, list | dict) or len(str(cell)) > MAX_TEXT_LENGTH:
+            raise InputError(
+                f"Row {row} of {name!r} must be a number, or text of at most {MAX_TEXT_LENGTH} characters."
+            )
+    return [as_text(cell) for cell in cells]

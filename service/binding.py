@@ -1,0 +1,138 @@
+"""Binding the rows of a request to a model's features, by name.
+
+Errors name the row and the column but never the value, so that they are safe to log.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from evenscore.core.errors import InputError, listing
+from evenscore.core.names import MISSING_WORDS, TRUTH_WORDS, find_name, fold_name, fold_value
+from evenscore.core.schema import Feature, Rows
+
+
+class Binder:
+    """Turns JSON values into ``Rows``, whether they come as objects, as lists or as columns."""
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        self.features = tuple(features)
+        self._folded_names = [fold_name(feature.name) for feature in features]
+        self._code_lookups = [_code_lookup(feature) for feature in features]
+
+    def records(self, records: Sequence[Any]) -> Rows:
+        """Bind rows that are objects. Each may spell and order its keys in its own way."""
+        layouts: dict[tuple[str, ...], list[str]] = {}
+        cells = []
+        for row, record in enumerate(records):
+            if not isinstance(record, dict):
+                raise InputError(f"Row {row} is not an object. Send each row as {{feature: value}}.")
+            keys = tuple(record)
+            if keys not in layouts:
+                layouts[keys] = [keys[place] for place in self.positions(keys, where=f"Row {row}")]
+            cells.append(map(record.__getitem__, layouts[keys]))
+        return self.columns(list(zip(*cells, strict=True)))
+
+    def table(self, names: Sequence[str] | None, rows: Sequence[Any]) -> Rows:
+        """Bind rows that are lists. Without names, they hold exactly the features, in order."""
+        width = len(self.features if names is None else names)
+        for row, cells in enumerate(rows):
+            if not isinstance(cells, list) or len(cells) != width:
+                expected = names or [feature.name for feature in self.features]
+                raise InputError(f"Row {row} must be a list of {width} values, for {listing(expected)}.")
+        columns = list(zip(*rows, strict=True))
+        return self.columns(columns if names is None else [columns[place] for place in self.positions(names)])
+
+    def positions(self, names: Sequence[str], *, where: str = "The request") -> list[int]:
+        """Find each feature among the names. Case and stray spaces do not matter, nor do other names."""
+        alike: dict[str, list[int]] = {}
+        for place, name in enumerate(names):
+            alike.setdefault(fold_name(name), []).append(place)
+        positions, absent = [], []
+        for feature, folded in zip(self.features, self._folded_names, strict=True):
+            places = alike.get(folded, [])
+            if len(places) > 1:
+                try:
+                    chosen = find_name(feature.name, [names[place] for place in places])
+                except InputError as error:
+                    raise InputError(f"{where}: {error}") from None
+                places = [place for place in places if names[place] == chosen]
+            if places and places[0] not in positions:
+                positions.append(places[0])
+            else:
+                absent.append(feature.name)
+        if absent:
+            raise InputError(f"{where} has no column {listing(absent)}. Send null for a missing value.")
+        return positions
+
+    def columns(self, columns: Sequence[Sequence[Any]]) -> Rows:
+        """Encode one column for each feature, in order. There must be at least one row."""
+        pack = struct.Struct(f"{len(columns[0])}d").pack
+        unseen: dict[str, int] = {}
+        packed = []
+        for feature, code_of, cells in zip(self.features, self._code_lookups, columns, strict=True):
+            try:  # Plain numbers and known categories need no Python for each cell.
+                packed.append(pack(*(cells if code_of is None else map(code_of, cells))))
+            except (struct.error, KeyError, TypeError):
+                packed.append(pack(*_encode_cells(feature, cells, unseen)))
+        values = np.frombuffer(b"".join(packed)).reshape(len(packed), -1).T.copy()
+        if np.isinf(values).any():
+            row, column = np.argwhere(np.isinf(values))[0]
+            raise _bad_cell(row, self.features[column], "is infinite. Send a finite number, or null")
+        return Rows(values, tuple(unseen))
+
+
+def as_text(cell: Any) -> str | None:
+    """Spell a JSON scalar as a table would: 7.0 is ``7``. Null and NaN are None."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, list | dict):
+        raise TypeError("not a scalar")
+    if cell is None or cell != cell:
+        return None
+    return str(cell).lower().removesuffix(".0")
+
+
+def _code_lookup(feature: Feature) -> Callable[[Any], float] | None:
+    if feature.categories is None:
+        return None
+    codes: dict[str | None, float] = {text: float(code) for code, text in enumerate(feature.categories)}
+    return (codes | {None: math.nan}).__getitem__
+
+
+def _encode_cells(feature: Feature, cells: Iterable[Any], unseen: dict[str, int]) -> Iterable[float]:
+    for row, cell in enumerate(cells):
+        try:
+            yield _number(cell) if feature.categories is None else _code(feature, as_text(cell), unseen)
+        except (TypeError, ValueError, OverflowError):
+            kind = "a number, such as 1234.5" if feature.categories is None else "a single category"
+            raise _bad_cell(row, feature, f"must be {kind}, or null") from None
+
+
+def _number(cell: Any) -> float:
+    if cell is None:
+        return math.nan
+    with suppress(ValueError):
+        return float(cell)
+    word = fold_value(cell)
+    if word in MISSING_WORDS:
+        return math.nan
+    return float(TRUTH_WORDS.get(word, word))
+
+
+def _code(feature: Feature, text: str | None, unseen: dict[str, int]) -> float:
+    if text is None:
+        return math.nan
+    if (code := feature.code(text)) is not None:
+        return code
+    if fold_value(text) in MISSING_WORDS:
+        return math.nan
+    return -1 - unseen.setdefault(text.strip(), len(unseen))
+
+
+def _bad_cell(row: int, feature: Feature, fault: str) -> InputError:
+    return InputError(f"Row {row}, column {feature.name!r} {fault}.")

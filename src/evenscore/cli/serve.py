@@ -1,0 +1,52 @@
+"""``evenscore serve``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from evenscore.cli.options import allow_pickle_option, bundle_argument, server_option
+
+_PORT = click.IntRange(1, 65_535)
+_POSITIVE = click.IntRange(min=1)
+
+
+@click.command()
+@bundle_argument
+@server_option("--host", default="127.0.0.1", help="Address to listen on. Use 0.0.0.0 in a container.")
+@server_option("--port", type=_PORT, metavar="N", default=3000, help="Port to listen on.")
+@server_option("--events", metavar="URL", help="Where score events go: kafka://host:port/topic or file:PATH.")
+@server_option(
+    "--monitor", is_flag=True, help="Run the monitor too. Without --events it reads a temporary file."
+)
+@server_option("--monitor-port", type=_PORT, metavar="N", default=9464, help="Port of that monitor.")
+@server_option("--upstream", metavar="URL", help="Call this model server in place of the bundle's model.")
+@server_option(
+    "--canary-seconds",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    metavar="N",
+    default=60.0,
+    help="How often to check that the upstream model is unchanged.",
+)
+@server_option("--shadow", is_flag=True, help="Answer with the original scores, and record both.")
+@server_option("--workers", type=_POSITIVE, metavar="N", default=1, help="Processes that score.")
+@server_option("--max-rows", type=_POSITIVE, metavar="N", default=10_000, help="Most rows in a request.")
+@server_option("--max-body-mb", type=_POSITIVE, metavar="N", default=16, help="Largest request.")
+@server_option(
+    "--max-concurrency",
+    type=_POSITIVE,
+    metavar="N",
+    default=256,
+    help="Most requests that a worker holds at once. The next gets 503.",
+)
+@allow_pickle_option
+@server_option("--quiet", is_flag=True, help="Print only warnings and errors.")
+def serve(bundle: Path, quiet: bool, **options: Any) -> None:
+    """Serve a bundle's scores over HTTP.
+
+    The routes are /v1/score, /v1/explain, the Open Inference Protocol and MLflow's /invocations.
+    Set EVENSCORE_TOKEN to require a bearer token.
+    """
+    from evenscore.service.server import serve
+
+    serve(bundle, announce=lambda line: quiet or click.echo(line, err=True), **options)

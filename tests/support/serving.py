@@ -1,0 +1,75 @@
+"""The service, in this process or as a program on loopback."""
+
+import os
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+from starlette.testclient import TestClient
+
+from evenscore.service.api import Api
+from evenscore.service.settings import Settings
+from evenscore.service.sidecar import Sidecar
+from support.processes import EVENSCORE, eventually, free_port, running
+
+
+@contextmanager
+def in_process(bundle, **settings):
+    """Yield an HTTP client of the service's routes, with no socket between them."""
+    sidecar = Sidecar(bundle, Settings(**settings))
+    try:
+        with TestClient(Api(sidecar).asgi()) as client:
+            yield client
+    finally:
+        sidecar.close()
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    process: subprocess.Popen
+    log_file: Path
+    monitor_url: str | None = None
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+
+@contextmanager
+def started(command, *, variables=None, monitor_url=None, **options):
+    """Run a server that takes ``--port``, with a BentoML home of its own, and wait until it is ready."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("w") as log:
+        environment = (
+            os.environ | {"BENTOML_HOME": folder, "BENTOML_DO_NOT_TRACK": "true"} | (variables or {})
+        )
+        environment.pop("PROMETHEUS_MULTIPROC_DIR", None)
+        with running(
+            [*command, "--port", port], env=environment, stdout=log, stderr=log, **options
+        ) as process:
+            server = Server(f"http://127.0.0.1:{port}", process, Path(log.name), monitor_url)
+            eventually(
+                lambda: process.poll() is not None or httpx.get(f"{server.url}/readyz").is_success, 180
+            )
+            assert process.poll() is None, server.log
+            yield server
+
+
+def served(bundle_path, *flags, **options):
+    """Run ``evenscore serve``. With ``--monitor``, the monitor gets a free port too."""
+    if "--monitor" in flags:
+        port = free_port()
+        flags = (*flags, "--monitor-port", port)
+        options["monitor_url"] = f"http://127.0.0.1:{port}"
+    return started([*EVENSCORE, "serve", bundle_path, *flags], **options)
+
+
+def metric(page, name, **labels):
+    """Sum the samples of a metrics page that have this name and these labels."""
+    samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
+    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
