@@ -1,15 +1,59 @@
-"""Increasing maps from a post-processed margin to the score that is served."""
+"""Increasing maps from a post-processed margin to the score that is served.
 
+They are calibrators C1 to C4 of Miroshnikov et al., section 5.5.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
 from typing import TypeAlias
 
+import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Vector
 from evenscore.core.links import Link, to_score
 
 
+class IsotonicCalibrator(Struct, frozen=True, tag="isotonic"):
+    """C1: straight lines through ``(knots, levels)``, which are scores, and level beyond the ends."""
+
+    knots: tuple[float, ...]
+    levels: tuple[float, ...]
+
+    def __call__(self, margins: Vector, link: Link) -> Vector:
+        scores: Vector = np.interp(to_score(margins, link), self.knots, self.levels)
+        return scores
+
+
+class SplineCalibrator(Struct, frozen=True, dict=True, tag="spline"):
+    """C2: a monotone cubic through ``(knots, levels)``, which are scores, and level beyond the ends."""
+
+    knots: tuple[float, ...]
+    levels: tuple[float, ...]
+
+    @cached_property
+    def _spline(self) -> Callable[[Vector], Vector]:
+        from scipy.interpolate import PchipInterpolator
+
+        spline: Callable[[Vector], Vector] = PchipInterpolator(self.knots, self.levels)
+        return spline
+
+    def __call__(self, margins: Vector, link: Link) -> Vector:
+        return self._spline(np.clip(to_score(margins, link), self.knots[0], self.knots[-1]))
+
+
+class LogisticCalibrator(Struct, frozen=True, tag="logistic"):
+    """C3: a logistic regression on the post-processed probability."""
+
+    slope: float
+    intercept: float
+
+    def __call__(self, margins: Vector, link: Link) -> Vector:
+        return to_score(self.slope * to_score(margins, link) + self.intercept, "logit")
+
+
 class LinearCalibrator(Struct, frozen=True, tag="linear"):
-    """A straight line in link space."""
+    """C4: a straight line in link space."""
 
     slope: float = 1.0
     intercept: float = 0.0
@@ -18,4 +62,4 @@ class LinearCalibrator(Struct, frozen=True, tag="linear"):
         return to_score(self.slope * margins + self.intercept, link)
 
 
-Calibrator: TypeAlias = LinearCalibrator
+Calibrator: TypeAlias = IsotonicCalibrator | SplineCalibrator | LogisticCalibrator | LinearCalibrator

@@ -1,4 +1,8 @@
-"""Increasing maps that pull a numeric feature towards a focal point, or push it away."""
+"""Increasing maps that pull a numeric feature towards a focal point, or push it away.
+
+They are equations 5.14, 5.15 and C.1 of Miroshnikov et al. A compression of 1 changes nothing, a larger
+one compresses, and a smaller one expands. Missing values pass through.
+"""
 
 from typing import TypeAlias
 
@@ -6,6 +10,10 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Vector
+from evenscore.core.errors import InputError
+
+LEAST_LOCAL_COMPRESSION = 0.31
+"""The local transform's slope is least at √3 widths from the focal point, and reaches zero near this."""
 
 
 class GlobalTransform(Struct, frozen=True, tag="global"):
@@ -32,4 +40,26 @@ class AsymmetricTransform(Struct, frozen=True, tag="asymmetric"):
         return offsets / np.where(offsets < 0, self.below, self.above) + self.focal_point
 
 
-Transform: TypeAlias = GlobalTransform | AsymmetricTransform
+class LocalTransform(Struct, frozen=True, tag="local"):
+    """The global transform near the focal point, fading to no change a few ``width`` away from it."""
+
+    column: int
+    focal_point: float
+    compression: float
+    width: float
+
+    def __post_init__(self) -> None:
+        if self.compression <= LEAST_LOCAL_COMPRESSION:
+            raise InputError(
+                f"A local transform with compression {self.compression:g} would reorder values. "
+                f"Keep it above {LEAST_LOCAL_COMPRESSION}."
+            )
+
+    def __call__(self, values: Vector) -> Vector:
+        offsets = values - self.focal_point
+        nearness = np.exp(-0.5 * np.clip(offsets / self.width, -40, 40) ** 2)
+        moved: Vector = values - offsets * nearness * (1 - 1 / self.compression)
+        return moved
+
+
+Transform: TypeAlias = GlobalTransform | AsymmetricTransform | LocalTransform

@@ -1,0 +1,172 @@
+"""Finding a fairer version of a model, and making it a bundle."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from evenscore.core.errors import InputError
+from evenscore.core.group_spec import GroupSpec
+from evenscore.core.groups import MIN_GROUP_SIZE
+from evenscore.core.models import adapt_model
+from evenscore.core.schema import Favorable
+from evenscore.core.segments import Criterion
+from evenscore.core.tables import as_table
+from evenscore.offline.drivers import select_drivers
+from evenscore.offline.explanations import Method as Explainer
+from evenscore.offline.explanations import explain
+from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.fitting.conclusion import Fit, conclude, data_hash
+from evenscore.offline.fitting.facts import SavedSearch
+from evenscore.offline.fitting.guards import adjustable_columns, check_request
+from evenscore.offline.fitting.preparation import prepare
+from evenscore.offline.fitting.split import searchable
+from evenscore.offline.frontier import Method
+from evenscore.offline.igd import IgdOptions
+from evenscore.offline.progress import Progress, silent
+from evenscore.offline.search import DecisionRule, SearchSettings
+from evenscore.offline.search import search as run_search
+from evenscore.offline.search.settings import Calibration, CalibrationTarget, FocalPoint, TransformKind
+from evenscore.offline.selection import Target
+
+__all__ = ["Fit", "fit"]
+
+
+def fit(
+    data: Any,
+    *,
+    favorable: Favorable,
+    model: Any = None,
+    label: str | None = None,
+    positive: object = None,
+    drop: str | Sequence[str] = (),
+    group: str | Sequence[str] = (),
+    reference: object = (),
+    group_probabilities: str | Sequence[str] = (),
+    intersections: bool = False,
+    weight: str | None = None,
+    min_group_size: int = MIN_GROUP_SIZE,
+    criterion: Criterion = "parity",
+    segment: str | None = None,
+    segment_weights: Mapping[str, float] | None = None,
+    bias_cut: float | None = None,
+    max_bias: float | None = None,
+    min_impact_ratio: float | None = None,
+    max_loss_increase: float | None = None,
+    omega: float | None = None,
+    threshold: float | None = None,
+    approval_rate: float | None = None,
+    freeze: str | Sequence[str] = (),
+    shrink_only: bool = False,
+    drivers: int = 12,
+    driver_thresholds: tuple[float, float] | None = None,
+    explainer: Explainer = "pdp",
+    explain_budget: int | None = None,
+    search: Method = "default",
+    transform: TransformKind = "asymmetric",
+    focal_point: FocalPoint = "median",
+    bounds: tuple[float, float] | None = None,
+    calibration: Calibration = "linear",
+    calibrate_to: CalibrationTarget = "model",
+    thresholdout: bool = False,
+    igd: str = "audit",
+    impact_target: float = 0.8,
+    detector: Any = None,
+    seed: int = 0,
+    allow_pickle: bool = False,
+    progress: Progress = silent,
+) -> Fit:
+    """Search for a fairer post-processing of a model, select one, and measure it on held-out rows.
+
+    ``data`` is a path, or pandas, Polars or NumPy data. ``model`` is a fitted model, a model file, an endpoint
+    or a callable, and without one LightGBM is trained. The other keywords are the options of
+    ``evenscore fit``. Nothing is written until ``bundle.save`` is called on the result, and a target that
+    is out of reach raises nothing: check ``target_met``.
+    """
+    columns = Columns(
+        label=label,
+        positive=None if positive is None else str(positive),
+        favorable=favorable,
+        groups=GroupSpec.of(
+            group=group,
+            reference=reference,
+            group_probabilities=group_probabilities,
+            weight=weight,
+            intersections=intersections,
+            min_group_size=min_group_size,
+        ),
+        criterion=criterion,
+        segment=segment,
+        segment_weights=dict(segment_weights) if segment_weights else None,
+    )
+    settings = SearchSettings(
+        method=search,
+        transform=transform,
+        focal_point=focal_point,
+        bounds=bounds,
+        calibration=calibration,
+        calibrate_to=calibrate_to,
+        shrink_only=shrink_only,
+        thresholdout=thresholdout,
+    )
+    target = Target(
+        bias_cut=bias_cut,
+        max_bias=max_bias,
+        min_impact_ratio=min_impact_ratio,
+        max_loss_increase=max_loss_increase,
+        omega=omega,
+    )
+    rule = DecisionRule(threshold, approval_rate)
+    igd_options = IgdOptions(mode=igd, target=impact_target, classifier=detector)
+    drop, freeze = ((names,) if isinstance(names, str) else tuple(names) for names in (drop, freeze))
+    if not 0 <= seed < 2**31:
+        raise InputError(f"--seed is {seed}. Give a whole number from 0 to {2**31 - 1:,}.")
+
+    progress("Reading the data", 0)
+    table = as_table(data)
+    not_features = columns.not_features(table, drop)
+    if model is not None:
+        model = adapt_model(
+            model, table, positive=positive, not_features=not_features, allow_pickle=allow_pickle
+        )
+    sample, split = prepare(table, columns, model, not_features, settings, seed=seed, progress=progress)
+    del table  # It is as large as the encoded rows.
+    check_request(sample, settings, target, rule)
+    adjustable = adjustable_columns(sample.model.features, settings, freeze=freeze, never=not_features)
+
+    progress("Explaining the bias", 0)
+    compared = replace(sample, groups=searchable(sample.groups, sample.segments, split))
+    searching, selecting = compared.take(split.search), compared.take(split.selection)
+    explanations = explain(
+        sample.model,
+        searching.rows.values,
+        searching.groups,
+        favorable,
+        method=explainer,
+        segments=searching.segments,
+        budget=explain_budget,
+        unseen=sample.rows.unseen,
+        seed=seed,
+    )
+    ranked = select_drivers(explanations, thresholds=driver_thresholds, most=drivers, among=adjustable)
+    frontier = run_search(
+        searching,
+        selecting,
+        drivers=[driver.column for driver in ranked],
+        settings=settings,
+        rule=rule,
+        seed=seed,
+        progress=progress,
+    )
+    del searching, selecting
+    saved = SavedSearch(
+        data_hash=data_hash(sample),
+        seed=seed,
+        columns=columns,
+        settings=settings,
+        frozen=freeze,
+        rule=rule,
+        explanations=explanations,
+        drivers=ranked,
+        frontier=frontier,
+    )
+    return conclude(saved, sample, split, target, igd_options, progress)

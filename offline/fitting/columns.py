@@ -1,0 +1,69 @@
+"""The columns that are not features: the label, the groups and the segments."""
+
+from collections.abc import Collection
+
+import numpy as np
+from msgspec import Struct
+
+from evenscore.core.arrays import Vector
+from evenscore.core.errors import InputError, listing
+from evenscore.core.group_spec import GroupSpec, read_groups
+from evenscore.core.groups import Groups
+from evenscore.core.links import Link
+from evenscore.core.schema import Favorable
+from evenscore.core.segments import Criterion, Segment, read_segments
+from evenscore.core.tables import Table
+
+
+class Columns(Struct, frozen=True, kw_only=True):
+    """How to read a table for a fit. Without ``positive``, the label is a quantity."""
+
+    label: str | None
+    positive: str | None
+    favorable: Favorable
+    groups: GroupSpec
+    criterion: Criterion
+    segment: str | None
+    segment_weights: dict[str, float] | None
+
+    def not_features(self, table: Table, drop: Collection[str]) -> list[str]:
+        """Return the headers that a model must not learn from."""
+        roles = {
+            "--label": [self.label] if self.label else [],
+            "--group": self.groups.columns,
+            "--drop": drop,
+        }
+        headers = {role: [table.find(name, role=role) for name in names] for role, names in roles.items()}
+        if both := set(headers["--label"]) & set(headers["--group"]):
+            raise InputError(f"{listing(both)} cannot be both the label and a group or weight column.")
+        return [header for own in headers.values() for header in own]
+
+    def read(self, table: Table, link: Link | None) -> tuple[Vector | None, Groups, tuple[Segment, ...]]:
+        """Read the labels, groups and segments. ``link`` is the model's, or None when one is to be trained."""
+        labels = self._labels(table, link)
+        segments = read_segments(
+            table,
+            favorable=self.favorable,
+            criterion=self.criterion,
+            labels=labels,
+            segment=self.segment,
+            segment_weights=self.segment_weights,
+        )
+        return labels, read_groups(table, self.groups), segments
+
+    def _labels(self, table: Table, link: Link | None) -> Vector | None:
+        if self.label is None:
+            return None
+        if self.positive is not None:
+            return table.labels(self.label, self.positive)
+        values = table.classes(self.label, role="--label").drop_nulls().unique().sort()
+        if len(values) < 2:
+            holds = f"is always {values[0]!r}" if len(values) else "is empty"
+            raise InputError(f"The label {self.label!r} {holds}. Give rows with different outcomes.")
+        if link == "logit" or (link is None and len(values) == 2):
+            raise InputError(
+                f"Say with --positive which value of {self.label!r} the score is the probability of. "
+                f"Its values are {listing(values)}."
+            )
+        labels: Vector = np.asarray(table.numbers(self.label, role="--label without --positive"))
+        return labels

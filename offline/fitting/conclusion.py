@@ -1,0 +1,116 @@
+"""From a search to a bundle: choose a candidate, add what serving needs, and measure it on held-out rows."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from evenscore.core.bundle import Bundle, describe_model
+from evenscore.core.dependence import draw_background
+from evenscore.core.manifest import Manifest
+from evenscore.core.reference import measure_reference
+from evenscore.core.schema import Schema
+from evenscore.core.scorer import Scorer
+from evenscore.offline.fitting.facts import SEARCH_FILE, SPLIT_FILE, FitFacts, SavedSearch
+from evenscore.offline.fitting.notes import fit_notes
+from evenscore.offline.fitting.split import Split
+from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
+from evenscore.offline.progress import Progress
+from evenscore.offline.search import Sample
+from evenscore.offline.search.changes import driver_changes
+from evenscore.offline.selection import Selection, Target, choose
+
+_BACKGROUND_ROWS = 64
+_IGD_ROWS = 100_000
+_LIBRARIES = ("evenscore", "lightgbm", "numpy", "optuna", "scikit-learn", "scipy")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The bundle to save or score with, what was found, and which rows did what."""
+
+    bundle: Bundle = field(repr=False)
+    facts: FitFacts = field(repr=False)
+    split: Split = field(repr=False)
+
+    @property
+    def target_met(self) -> bool:
+        """Say whether the declared target was met. If not, the bundle holds the closest candidate."""
+        return self.facts.target_met
+
+    def __repr__(self) -> str:
+        return f"<Fit: {self.facts.selection.statement}>"
+
+
+def conclude(
+    search: SavedSearch, sample: Sample, split: Split, target: Target, igd: IgdOptions, progress: Progress
+) -> Fit:
+    """Finish a fit. ``sample`` has every row of the data."""
+    frontier, model, seed = search.frontier, sample.model, search.seed
+    selection = choose(frontier, target)
+    chosen = frontier.candidates[selection.index]
+    scorer = Scorer(model, frontier.policy(chosen), sample.favorable, chosen.outcome.threshold)
+
+    progress("Looking for individual bias", 0)
+    seen = sample.take(np.union1d(split.search, split.selection)).thinned(_IGD_ROWS, seed=seed)
+    detector = fit_igd(scorer, seen.rows, seen.groups, igd, drivers=frontier.drivers, seed=seed)
+    scorer = replace(scorer, detector=detector)
+
+    progress("Measuring the held-out rows", 0)
+    held = sample.take(split.held_out)
+    before = held.measure(held.scores, threshold=frontier.original.outcome.threshold)
+    scores = scorer.mitigated(held.rows)
+    after = held.measure(scores, threshold=scorer.threshold, approval_rate=before.approval_rate)
+    stored, model_hash = describe_model(model)
+    facts = FitFacts(
+        search=search,
+        selection=selection,
+        before=before,
+        after=after,
+        changes=driver_changes(frontier, chosen, model.features, seen.rows.values),
+        igd=detector and assess_igd(scorer, held.rows, held.groups, labels=held.labels),
+        notes=tuple(fit_notes(frontier, chosen, before, after)),
+        provenance=_provenance(search, selection, split, model_hash),
+    )
+
+    background = draw_background(seen.rows.values, seen.weights, _BACKGROUND_ROWS, seed)
+    manifest = Manifest(
+        schema=Schema(model.features, sample.favorable),
+        model=stored,
+        model_hash=model_hash,
+        policy=scorer.policy,
+        threshold=scorer.threshold,
+        attributes=sample.groups.attributes,
+        detector=detector,
+        reference=measure_reference(scorer, held.rows, held.groups, drivers=frontier.drivers, seed=seed),
+        background=tuple(map(tuple, np.where(np.isnan(background), np.array(None), background).tolist())),
+        provenance=facts.provenance,
+    )
+    evidence = {SEARCH_FILE: msgspec.json.encode(search), SPLIT_FILE: split.to_json()}
+    return Fit(Bundle(manifest, model, evidence), facts, split)
+
+
+def data_hash(sample: Sample) -> str:
+    """Return the SHA-256 of the rows as they were read, which is the same from any file format."""
+    digest = hashlib.sha256()
+    labels = np.empty(0) if sample.labels is None else sample.labels
+    masks = [segment.mask for segment in sample.segments]
+    for array in (sample.rows.values, labels, *sample.groups.membership.T, *masks):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _provenance(search: SavedSearch, selection: Selection, split: Split, model_hash: str) -> dict[str, Any]:
+    return {
+        "data_hash": search.data_hash,
+        "model_hash": model_hash,
+        "seed": search.seed,
+        "rows": {name: len(rows) for name, rows in vars(split).items()},
+        "target": selection.target.describe(),
+        "target_met": selection.met,
+        "candidates": len(search.frontier.candidates),
+        "versions": {library: version(library) for library in _LIBRARIES},
+    }

@@ -1,0 +1,65 @@
+"""What a fit found, as plain data with no rows in it."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from evenscore.offline.bias_report import BiasReport
+from evenscore.offline.drivers import Driver
+from evenscore.offline.explanations import Explanation
+from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.frontier import Candidate, Frontier
+from evenscore.offline.igd import IgdSummary
+from evenscore.offline.search import DecisionRule, SearchSettings
+from evenscore.offline.search.changes import DriverChange
+from evenscore.offline.selection import Selection
+
+SEARCH_FILE = "search.json"
+SPLIT_FILE = "split.json"
+
+
+class SavedSearch(Struct, frozen=True, kw_only=True):
+    """The contents of ``search.json``: all that it takes to select again from the same rows."""
+
+    data_hash: str
+    seed: int
+    columns: Columns
+    settings: SearchSettings
+    frozen: tuple[str, ...]
+    rule: DecisionRule
+    explanations: tuple[Explanation, ...]
+    drivers: tuple[Driver, ...]
+    frontier: Frontier
+
+
+class FitFacts(Struct, frozen=True, kw_only=True):
+    """The search, the choice, and the original and chosen models measured on the held-out rows.
+
+    ``notes`` are sentences on what a reader must not miss, such as a group that is worse off.
+    """
+
+    search: SavedSearch
+    selection: Selection
+    before: BiasReport
+    after: BiasReport
+    changes: tuple[DriverChange, ...]
+    igd: IgdSummary | None
+    notes: tuple[str, ...]
+    provenance: dict[str, Any]
+
+    @property
+    def frontier(self) -> Frontier:
+        return self.search.frontier
+
+    @property
+    def chosen(self) -> Candidate:
+        return self.frontier.candidates[self.selection.index]
+
+    @property
+    def amplified(self) -> tuple[str, ...]:
+        """Name the features that have more effect than before, for some values, before calibration."""
+        return tuple(change.feature for change in self.changes if change.amplified)
+
+    @property
+    def target_met(self) -> bool:
+        return self.selection.met and not (self.igd is not None and self.igd.failed)

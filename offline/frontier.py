@@ -1,0 +1,137 @@
+"""Every post-processing that a search tried, what each one does, and which of them are efficient."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Literal, TypeAlias
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from evenscore.core.calibration import Calibrator, LinearCalibrator
+from evenscore.core.effects import Effect
+from evenscore.core.policy import Policy
+from evenscore.core.transforms import Transform
+
+Family: TypeAlias = Literal["original", "effects", "transforms", "flatten", "neutralize"]
+Method: TypeAlias = Literal["default", "paper"]
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """What a candidate's calibrated scores do on some rows.
+
+    ``biases`` has the W1 of each comparison, averaged over the objective's segments, and ``bias`` is the
+    largest. ``rank_bias`` is the same for the scores' ranks. Both impact ratios are the lowest over the
+    groups: ``impact_ratio`` at the original model's approval rate, and ``decision_impact_ratio`` at
+    ``threshold``, which approves the share ``approval_rate``.
+    """
+
+    bias: float
+    biases: tuple[float, ...]
+    loss: float
+    auc: float | None
+    rank_bias: float
+    impact_ratio: float | None
+    threshold: float | None
+    approval_rate: float | None
+    decision_impact_ratio: float | None
+
+
+class Candidate(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One post-processing, with its outcome on the selection rows.
+
+    ``multipliers`` is empty, or has one number for each of the frontier's parts. ``omega`` is the weight
+    on bias that it was optimised for, if any.
+    """
+
+    family: Family
+    outcome: Outcome
+    omega: float | None = None
+    transforms: tuple[Transform, ...] = ()
+    multipliers: tuple[float, ...] = ()
+    calibrator: Calibrator = LinearCalibrator()
+
+    @property
+    def is_baseline(self) -> bool:
+        """Say whether it is kept only for comparison, and is never selected."""
+        return self.family in ("flatten", "neutralize")
+
+
+class Frontier(Struct, frozen=True, kw_only=True):
+    """The record of a search. The first candidate is the original model.
+
+    ``drivers`` are columns, the most biased first, and ``parts`` add up to their centred average effects.
+    ``within_noise`` says that sampling alone could explain the original model's bias on the search rows.
+    """
+
+    method: Method
+    loss_name: str
+    comparisons: tuple[str, ...]
+    drivers: tuple[int, ...]
+    parts: tuple[Effect, ...]
+    within_noise: bool
+    candidates: tuple[Candidate, ...]
+
+    @property
+    def original(self) -> Candidate:
+        return self.candidates[0]
+
+    def policy(self, candidate: Candidate) -> Policy:
+        effects = compress_effects(self.parts, candidate.multipliers)
+        return Policy(candidate.transforms, effects, candidate.calibrator)
+
+    def baseline(self, family: Family) -> list[Candidate]:
+        """Return a baseline's candidates, from the mildest to the strongest."""
+        return [candidate for candidate in self.candidates if candidate.family == family]
+
+    def efficient(self) -> list[Candidate]:
+        """Return the candidates that none beats on both bias and loss, the most biased first.
+
+        Algorithm 1 keeps only those on the convex envelope.
+        """
+        efficient = _undominated(candidate for candidate in self.candidates if not candidate.is_baseline)
+        return _convex_envelope(efficient) if self.method == "paper" else efficient
+
+    def loss_at(self, bias: float, family: Family | None = None) -> float | None:
+        """Interpolate the loss at a bias, on the frontier or in one family. None if it is never reached."""
+        curve = _undominated([self.original, *self.baseline(family)]) if family else self.efficient()
+        biases, losses = zip(
+            *((point.outcome.bias, point.outcome.loss) for point in curve[::-1]), strict=True
+        )
+        return float(np.interp(bias, biases, losses)) if bias >= biases[0] else None
+
+
+def comparison_name(attribute: str, group: str) -> str:
+    return f"{attribute}: {group}"
+
+
+def compress_effects(parts: Sequence[Effect], multipliers: Sequence[float]) -> tuple[Effect, ...]:
+    """Return ``Σ (multiplier − 1) · part`` as one effect for each driver that it changes."""
+    effects = []
+    changed = (pair for pair in zip(parts, multipliers, strict=False) if pair[1] != 1)
+    for _, pairs in groupby(changed, key=lambda pair: pair[0].column):
+        own_parts, own_multipliers = zip(*pairs, strict=True)
+        tables = np.array([[*part.offsets, part.missing] for part in own_parts])
+        *offsets, missing = ((np.array(own_multipliers)[:, None] - 1) * tables).sum(axis=0).tolist()
+        effects.append(replace(own_parts[0], offsets=tuple(offsets), missing=missing))
+    return tuple(effects)
+
+
+def _undominated(candidates: Iterable[Candidate]) -> list[Candidate]:
+    kept: list[Candidate] = []
+    for candidate in sorted(candidates, key=lambda each: (each.outcome.loss, each.outcome.bias)):
+        if not kept or candidate.outcome.bias < kept[-1].outcome.bias:
+            kept.append(candidate)
+    return kept
+
+
+def _convex_envelope(efficient: Sequence[Candidate]) -> list[Candidate]:
+    def price(start: Candidate, end: Candidate) -> float:
+        return (end.outcome.loss - start.outcome.loss) / (start.outcome.bias - end.outcome.bias)
+
+    kept: list[Candidate] = []
+    for candidate in efficient:
+        while len(kept) > 1 and price(kept[-2], kept[-1]) > price(kept[-2], candidate):
+            kept.pop()
+        kept.append(candidate)
+    return kept

@@ -1,0 +1,66 @@
+"""Choosing another point from the search that a bundle holds."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from evenscore.core.bundle import Bundle
+from evenscore.core.errors import InputError
+from evenscore.core.tables import as_table
+from evenscore.offline.fitting.conclusion import Fit, conclude, data_hash
+from evenscore.offline.fitting.facts import SEARCH_FILE, SPLIT_FILE, SavedSearch
+from evenscore.offline.fitting.guards import check_request
+from evenscore.offline.fitting.split import Split
+from evenscore.offline.igd import IgdOptions
+from evenscore.offline.progress import Progress, silent
+from evenscore.offline.search import Sample
+from evenscore.offline.selection import Target
+
+
+def select(
+    bundle: Bundle | str | Path,
+    data: Any,
+    *,
+    bias_cut: float | None = None,
+    max_bias: float | None = None,
+    min_impact_ratio: float | None = None,
+    max_loss_increase: float | None = None,
+    omega: float | None = None,
+    igd: str = "audit",
+    impact_target: float = 0.8,
+    detector: Any = None,
+    allow_pickle: bool = False,
+    progress: Progress = silent,
+) -> Fit:
+    """Return what ``fit`` would have for another target, without searching again.
+
+    ``data`` must hold the rows that the bundle was fitted on. The bundle does not keep them, and the chosen
+    model's report, IGD detector and monitoring reference are measured on them.
+    """
+    target = Target(
+        bias_cut=bias_cut,
+        max_bias=max_bias,
+        min_impact_ratio=min_impact_ratio,
+        max_loss_increase=max_loss_increase,
+        omega=omega,
+    )
+    igd_options = IgdOptions(mode=igd, target=impact_target, classifier=detector)
+    bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle, allow_pickle=allow_pickle)
+    if SEARCH_FILE not in bundle.evidence:
+        raise InputError("The bundle holds no search to select from. Make one with `evenscore fit`.")
+    saved = msgspec.json.decode(bundle.evidence[SEARCH_FILE], type=SavedSearch)
+
+    progress("Reading the data", 0)
+    table, model = as_table(data), bundle.model
+    labels, groups, segments = saved.columns.read(table, model.link)
+    sample = Sample(model, table.encode(model.features), groups, saved.columns.favorable, labels, segments)
+    if data_hash(sample) != saved.data_hash:
+        raise InputError(
+            "These are not the rows that the bundle was fitted on. Give the same data in the same order, "
+            "or run `evenscore fit` on the new data."
+        )
+    check_request(sample, saved.settings, target, saved.rule)
+    return conclude(
+        saved, sample, Split.from_json(bundle.evidence[SPLIT_FILE]), target, igd_options, progress
+    )

@@ -1,0 +1,91 @@
+"""Measuring candidates on rows that did not search."""
+
+import math
+
+import numpy as np
+from msgspec import Struct
+
+from evenscore.core.arrays import Indices, Vector
+from evenscore.core.errors import InputError
+from evenscore.core.links import Link
+from evenscore.core.schema import favorable_sign
+from evenscore.core.scorer import decide
+from evenscore.offline.frontier import Outcome
+from evenscore.offline.search.sample import Sample
+
+
+class DecisionRule(Struct, frozen=True):
+    """A threshold, or the approval rate that sets it. With neither, a probability is cut at 0.5."""
+
+    threshold: float | None = None
+    approval_rate: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and self.approval_rate is not None:
+            raise InputError("--threshold and --approval-rate both set the cut-off. Give only one.")
+        if self.threshold is not None and not math.isfinite(self.threshold):
+            raise InputError(f"--threshold is {self.threshold}. Give a number.")
+        if self.approval_rate is not None and not 0 < self.approval_rate < 1:
+            raise InputError(f"--approval-rate is {self.approval_rate:g}. Give a share, such as 0.7 for 70%.")
+
+    def decides(self, link: Link) -> bool:
+        return link == "logit" or self != DecisionRule()
+
+    def cut_off(self, scores: Vector, sample: Sample) -> float | None:
+        if self.approval_rate is None:
+            return 0.5 if self.threshold is None and sample.link == "logit" else self.threshold
+        below = 1 - self.approval_rate if sample.favorable == "high" else self.approval_rate
+        return float(np.quantile(scores, below, weights=sample.weights, method="inverted_cdf"))
+
+
+class Judge:
+    """Gives the outcome of any scores on one sample's rows."""
+
+    def __init__(self, sample: Sample, rule: DecisionRule) -> None:
+        self._sample, self._rule = sample, rule
+        groups = sample.groups
+        pairs = np.array([groups.weights(comparison) for comparison in groups.comparisons])
+        self._shares = pairs / pairs.sum(axis=-1, keepdims=True)
+        threshold = rule.cut_off(sample.scores, sample)
+        rate = 0 if threshold is None else sample.weights @ decide(sample.scores, threshold, sample.favorable)
+        self._fixed_rate = rate if 0.01 <= rate <= 0.99 else 0.5
+
+    def __call__(self, scores: Vector) -> Outcome:
+        sample = self._sample
+        level = np.unique(favorable_sign(sample.favorable) * scores, return_inverse=True)[1]
+        mass = np.bincount(level, sample.weights)
+        through = mass.cumsum()
+        # Rows that tie at the cut-off are each approved in part, so that the rate is held exactly.
+        approved = ((through - (1 - self._fixed_rate)) / np.maximum(mass, 1e-300)).clip(0, 1)[level]
+        threshold = self._rule.cut_off(scores, sample)
+        decisions = None if threshold is None else decide(scores, threshold, sample.favorable).astype(float)
+        biases = sample.biases(scores)
+        return Outcome(
+            bias=float(biases.max()),
+            biases=tuple(biases.tolist()),
+            loss=sample.loss(scores),
+            auc=self._auc(level),
+            rank_bias=sample.bias((through - mass / 2)[level]),
+            impact_ratio=self._impact_ratio(approved),
+            threshold=threshold,
+            approval_rate=None if decisions is None else float(sample.weights @ decisions),
+            decision_impact_ratio=None if decisions is None else self._impact_ratio(decisions),
+        )
+
+    def _impact_ratio(self, approved: Vector) -> float | None:
+        references, groups = (self._shares @ approved).T
+        return float((groups / references).min()) if references.all() else None
+
+    def _auc(self, level: Indices) -> float | None:
+        sample = self._sample
+        if sample.labels is None or sample.link != "logit":
+            return None
+        labels, weights = sample.targets
+        positives, negatives = (
+            np.bincount(level, weights * labels),
+            np.bincount(level, weights * (1 - labels)),
+        )
+        if not (positives.any() and negatives.any()):
+            return None
+        auc = positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
+        return float(auc if sample.favorable == "high" else 1 - auc)

@@ -1,0 +1,151 @@
+"""One search from end to end: propose candidates on some rows, and measure them on others."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from threadpoolctl import threadpool_limits
+
+from evenscore.core.calibration import Calibrator, LinearCalibrator
+from evenscore.core.dependence import draw_background
+from evenscore.core.effects import Effect
+from evenscore.core.errors import InputError
+from evenscore.core.models.remote import RemoteModel
+from evenscore.core.transforms import Transform
+from evenscore.offline.frontier import Candidate, Family, Frontier, Outcome, comparison_name
+from evenscore.offline.progress import Progress, silent, tracked
+from evenscore.offline.search.baselines import flattenings, neutralizations
+from evenscore.offline.search.calibrate import fit_calibrator
+from evenscore.offline.search.compression import PRICES, CompressionObjective, fill_in, solve_prices
+from evenscore.offline.search.margins import Margins
+from evenscore.offline.search.outcomes import DecisionRule, Judge
+from evenscore.offline.search.parts import effect_parts
+from evenscore.offline.search.sample import Sample
+from evenscore.offline.search.settings import SearchSettings
+from evenscore.offline.search.transform_search import count_trials, search_transforms, transform_objective
+from evenscore.offline.search.transform_space import TransformSpace
+
+_SEARCH_ROWS = 30_000
+_SELECTION_ROWS = 50_000
+_EXPLORING_ROWS = 5_000
+_BACKGROUND_ROWS = 200
+_TRANSFORMED_DRIVERS = 4
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    """A candidate that is yet to be measured."""
+
+    family: Family
+    calibrator: Calibrator
+    omega: float | None = None
+    transforms: tuple[Transform, ...] = ()
+    multipliers: tuple[float, ...] = ()
+
+
+def search(
+    sample: Sample,
+    selection: Sample,
+    *,
+    drivers: Sequence[int],
+    settings: SearchSettings | None = None,
+    rule: DecisionRule | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Frontier:
+    """Search post-processings of the ``drivers`` on one sample, and measure every one on ``selection``.
+
+    ``drivers`` are columns, the most biased first. Transforms take the first four numeric ones.
+    """
+    settings = settings or SearchSettings()
+    sample = sample.thinned(_SEARCH_ROWS, seed=seed)
+    selection = selection.thinned(_SELECTION_ROWS, seed=seed)
+    # Sums that are split between threads round differently on each machine, and these are too short to gain.
+    with threadpool_limits(1, user_api="blas"):
+        background = draw_background(sample.rows.values, sample.weights, _BACKGROUND_ROWS, seed)
+        parts = effect_parts(sample.model, sample.rows.values, background, drivers)
+        proposals = [_Proposal("original", LinearCalibrator())]
+        if parts and sample.bias(sample.scores) > 0:
+            margins = Margins(sample, parts)
+            if settings.method == "default":
+                proposals += _compress_effects(margins, settings, progress)
+            proposals += _transform_drivers(sample, parts, settings, seed, progress)
+            proposals += _baselines(margins, settings)
+
+        margins, judge = Margins(selection, parts), Judge(selection, rule or DecisionRule())
+        candidates = tuple(
+            Candidate(outcome=_outcome(proposal, margins, judge), **vars(proposal))
+            for proposal in tracked(proposals, len(proposals), "Measuring candidates", progress)
+        )
+    return Frontier(
+        method=settings.method,
+        loss_name=selection.loss_name,
+        comparisons=tuple(
+            comparison_name(each.attribute, each.group) for each in selection.groups.comparisons
+        ),
+        drivers=tuple(drivers),
+        parts=tuple(parts),
+        within_noise=not any(bias.detected for bias in sample.measure(sample.scores).measured),
+        candidates=candidates,
+    )
+
+
+def evaluate(
+    frontier: Frontier,
+    candidates: Sequence[Candidate],
+    sample: Sample,
+    *,
+    rule: DecisionRule | None = None,
+) -> list[Outcome]:
+    """Measure some of a frontier's candidates on other rows."""
+    margins, judge = Margins(sample, frontier.parts), Judge(sample, rule or DecisionRule())
+    return [_outcome(candidate, margins, judge) for candidate in candidates]
+
+
+def _outcome(candidate: Candidate | _Proposal, margins: Margins, judge: Judge) -> Outcome:
+    uncalibrated = margins(candidate.transforms, candidate.multipliers)
+    return judge(candidate.calibrator(uncalibrated, margins.sample.link))
+
+
+def _compress_effects(margins: Margins, settings: SearchSettings, progress: Progress) -> Iterator[_Proposal]:
+    sample = margins.sample
+    objective = CompressionObjective(margins.part_values, sample, calibrated=settings.calibration != "none")
+    solutions = solve_prices(objective, sample, largest=1 if settings.shrink_only else 2)
+    path = list(tracked(solutions, len(PRICES), "Compressing effects", progress))
+    for omega, point in fill_in(path, objective, sample):
+        multipliers = tuple(point.tolist())
+        calibrator = fit_calibrator(margins(multipliers=multipliers), sample, settings)
+        yield _Proposal("effects", calibrator, omega, multipliers=multipliers)
+
+
+def _transform_drivers(
+    sample: Sample, parts: Sequence[Effect], settings: SearchSettings, seed: int, progress: Progress
+) -> Iterator[_Proposal]:
+    drivers = dict.fromkeys(part.column for part in parts)
+    columns = [column for column in drivers if sample.model.features[column].categories is None]
+    if settings.method == "default":
+        if not columns or isinstance(sample.model, RemoteModel):  # Each trial would be a round of calls.
+            return
+        sample = sample.thinned(_EXPLORING_ROWS, seed=seed)
+    elif not columns:
+        raise InputError(
+            "--search paper transforms numeric drivers, and there is none. Use --search default."
+        )
+
+    space = TransformSpace(sample, columns[:_TRANSFORMED_DRIVERS], settings)
+    objective = transform_objective(sample, space, settings, seed=seed)
+    trials = search_transforms(
+        objective, space.dimensions, settings, exchange_rate=sample.exchange_rate, seed=seed
+    )
+    margins = Margins(sample)
+    for trial in tracked(trials, count_trials(settings), "Searching transforms", progress):
+        transforms = space.transforms(trial.point)
+        calibrator = fit_calibrator(margins(transforms), sample, settings)
+        yield _Proposal("transforms", calibrator, trial.omega, transforms)
+
+
+def _baselines(margins: Margins, settings: SearchSettings) -> Iterator[_Proposal]:
+    for line in flattenings(margins.sample):
+        yield _Proposal("flatten", line)
+    for multipliers in neutralizations(margins.parts):
+        calibrator = fit_calibrator(margins(multipliers=multipliers), margins.sample, settings)
+        yield _Proposal("neutralize", calibrator, multipliers=multipliers)

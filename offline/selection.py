@@ -1,0 +1,140 @@
+"""Choosing one candidate from a search, by the target that the user declared."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from evenscore.core.errors import InputError
+from evenscore.offline.frontier import Candidate, Frontier, Outcome
+
+USUAL_LOSS_INCREASE = 0.05
+_NO_ALTERNATIVE = "No fairer alternative found, so the model is unchanged"
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """What to select. Limits combine: a candidate must keep to all that are given.
+
+    With a limit on bias or impact, the least loss wins. With ``max_loss_increase`` alone, a share of the
+    original's loss, the least bias wins. ``omega`` stands alone, and takes the least ``loss + ω · bias``.
+    """
+
+    bias_cut: float | None = None
+    max_bias: float | None = None
+    min_impact_ratio: float | None = None
+    max_loss_increase: float | None = None
+    omega: float | None = None
+
+    def __post_init__(self) -> None:
+        for option, value, most, example in [
+            ("--bias-cut", self.bias_cut, 1, "0.5 to remove half of the bias"),
+            ("--max-bias", self.max_bias, None, "0.05"),
+            ("--min-impact-ratio", self.min_impact_ratio, 1, "0.8"),
+            ("--max-loss-increase", self.max_loss_increase, None, "0.05 for 5% of the original's loss"),
+            ("--omega", self.omega, None, "0.5"),
+        ]:
+            if value is not None and not 0 <= value <= (most or 1e300):
+                allowed = f"from 0 to {most}" if most else "of 0 or more"
+                raise InputError(f"{option} is {value:g}. Give a number {allowed}, such as {example}.")
+        if self.omega is not None and self != Target(omega=self.omega):
+            raise InputError("--omega chooses by itself. Leave out either it or the other targets.")
+
+    @property
+    def limits_bias(self) -> bool:
+        return (self.bias_cut, self.max_bias, self.min_impact_ratio) != (None, None, None)
+
+    @property
+    def loss_limit(self) -> float | None:
+        return USUAL_LOSS_INCREASE if self == Target() else self.max_loss_increase
+
+    def describe(self) -> str:
+        if self.omega is not None:
+            return f"the least loss + {self.omega:g} × W1"
+        limits = [
+            template.format(value * scale)
+            for template, value, scale in [
+                ("at least {:g}% of W1 removed", self.bias_cut, 100),
+                ("W1 of at most {:g}", self.max_bias, 1),
+                ("an impact ratio of at least {:g}", self.min_impact_ratio, 1),
+                ("loss within {:g}% of the original's", self.loss_limit, 100),
+            ]
+            if value is not None
+        ]
+        return f"the least {'loss' if self.limits_bias else 'bias'} with {' and '.join(limits)}"
+
+    def shortfall(self, outcome: Outcome, original: Outcome) -> float:
+        """Return by how much an outcome misses the limits on bias and impact, or 0 if it keeps to them."""
+        misses = [0.0]
+        if self.bias_cut is not None:
+            misses.append((outcome.bias - (1 - self.bias_cut) * original.bias) / (original.bias or 1))
+        if self.max_bias is not None:
+            misses.append((outcome.bias - self.max_bias) / (original.bias or 1))
+        if self.min_impact_ratio is not None:
+            misses.append(self.min_impact_ratio - (outcome.decision_impact_ratio or 0))
+        return max(misses)
+
+
+class Selection(Struct, frozen=True):
+    """The chosen candidate's place in the frontier, whether it meets the target, and a sentence on why."""
+
+    target: Target
+    index: int
+    met: bool
+    statement: str
+
+
+def choose(frontier: Frontier, target: Target) -> Selection:
+    """Pick the best candidate that meets the target on the selection rows, or else the closest one."""
+    original = frontier.original
+    if target == Target() and frontier.within_noise:
+        return Selection(target, 0, True, f"{_NO_ALTERNATIVE}: sampling noise alone could explain its bias.")
+    if target.limits_bias and target.shortfall(original.outcome, original.outcome) == 0:
+        return Selection(target, 0, True, "The model meets the target as it is, so it is unchanged.")
+
+    chosen = _best(_eligible(frontier, target), target, original.outcome)
+    met = target.shortfall(chosen.outcome, original.outcome) == 0
+    if not met:
+        best = "the original model, unchanged" if chosen is original else "the one in the bundle"
+        statement = (
+            f"The target was not met: {target.describe()}. The closest candidate is {best}, "
+            f"with {_reached(chosen.outcome, original.outcome, target)} on the selection rows."
+        )
+    elif chosen is original:
+        statement = f"{_NO_ALTERNATIVE}. The target was {target.describe()}."
+    else:
+        statement = (
+            f"Selected {target.describe()}: {_reached(chosen.outcome, original.outcome, target)} "
+            "on the selection rows."
+        )
+    return Selection(target, frontier.candidates.index(chosen), met, statement)
+
+
+def _eligible(frontier: Frontier, target: Target) -> list[Candidate]:
+    """List the original, and the less biased candidates that keep to the limit on loss."""
+    original, limit = frontier.original.outcome, target.loss_limit
+    # The frontier is drawn in W1, so the best candidate for an impact ratio need not be on it.
+    pool = frontier.efficient() if target.min_impact_ratio is None else frontier.candidates
+    return [frontier.original] + [
+        candidate
+        for candidate in pool
+        if not candidate.is_baseline
+        and candidate.outcome.bias < original.bias
+        and (limit is None or candidate.outcome.loss <= (1 + limit) * original.loss)
+    ]
+
+
+def _best(candidates: Sequence[Candidate], target: Target, original: Outcome) -> Candidate:
+    def rank(candidate: Candidate) -> tuple[float, float]:
+        outcome = candidate.outcome
+        if target.omega is not None:
+            return outcome.loss + target.omega * outcome.bias, outcome.bias
+        return target.shortfall(outcome, original) if target.limits_bias else outcome.bias, outcome.loss
+
+    return min(candidates, key=rank)
+
+
+def _reached(outcome: Outcome, original: Outcome, target: Target) -> str:
+    facts = [f"W1 {outcome.bias:.4g} ({1 - outcome.bias / (original.bias or 1):.0%} removed)"]
+    if target.min_impact_ratio is not None:
+        facts.append(f"an impact ratio of {outcome.decision_impact_ratio or 0:.2f}")
+    facts.append(f"loss {outcome.loss:.4g} against {original.loss:.4g}")
+    return ", ".join(facts[:-1]) + " and " + facts[-1]

@@ -1,0 +1,92 @@
+"""What ``fit`` and ``select`` show: progress, and then the model before and after."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+import rich.progress
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from evenscore.cli.options import TARGET_NOT_MET
+from evenscore.core.bundle import check_destination
+from evenscore.core.manifest import CHECKSUMS_FILE
+from evenscore.offline.bias_report import GroupBias
+from evenscore.offline.fit import Fit
+from evenscore.offline.fitting.facts import FitFacts
+from evenscore.offline.progress import Progress
+
+
+def run_and_save(work: Callable[[Progress], Fit], out: Path) -> None:
+    check_destination(out)
+    with _progress() as progress:
+        result = work(progress)
+    if not result.target_met and (out / CHECKSUMS_FILE).exists():
+        click.echo(f"The target was missed, so {out} is left as it is.", err=True)
+        out = out.resolve().with_name(f"{out.resolve().name}-closest")
+    result.bundle.save(out)
+    show_fit(result.facts)
+    click.echo(
+        f"Wrote {out}. Read {out / 'report.html'}, then: evenscore serve {shlex.quote(str(out))}", err=True
+    )
+    if not result.target_met:
+        raise click.exceptions.Exit(TARGET_NOT_MET)
+
+
+def show_fit(facts: FitFacts) -> None:
+    Console(markup=False, emoji=False, highlight=False).print(_table(facts))
+    changed = [change.feature for change in facts.changes]
+    lines = [facts.selection.statement]
+    if changed:
+        lines.append(f"Adjusted: {', '.join(changed)}.")
+        lines.append(f"Amplified for some values: {', '.join(facts.amplified) or 'none'}.")
+    lines += facts.notes
+    lines += [f"IGD: {outcome.statement}" for outcome in facts.igd.outcomes] if facts.igd else []
+    click.echo("\n".join(lines))
+
+
+def _table(facts: FitFacts) -> Table:
+    before, after = facts.before, facts.after
+    figures = [Column(header, justify="right") for header in ("Before", "After", "Change")]
+    table = Table(f"On {before.rows:,} held-out rows", *figures, box=box.SIMPLE_HEAD)
+
+    def add(name: str, old: float | None, new: float | None, digits: int = 3) -> None:
+        if old is not None and new is not None:
+            change = f"{new / old - 1:+.1%}" if old else ""
+            table.add_row(name, f"{old:,.{digits}f}", f"{new:,.{digits}f}", change)
+
+    for old, new in zip(before.comparisons, after.comparisons, strict=True):
+        name = f"{old.attribute}: {old.group} against {old.reference}"
+        if isinstance(old, GroupBias) and isinstance(new, GroupBias):
+            table.add_row(name, style="bold")
+            add("  W1 bias", old.w1, new.w1, 4)
+            add("  W1 of the ranks", old.rank_w1, new.rank_w1, 4)
+            add(f"  Impact ratio, approving {before.approval_rate:.0%}", old.impact_ratio, new.impact_ratio)
+            if facts.chosen.outcome.threshold is not None:
+                add("  Impact ratio at the threshold", old.threshold_impact_ratio, new.threshold_impact_ratio)
+        else:
+            table.add_row(name, "insufficient data")
+    add("AUC", before.auc, after.auc, 4)
+    add((before.loss_name or "").capitalize(), before.loss, after.loss, 4)
+    return table
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    """Show a bar on a terminal, and one line for each step anywhere else."""
+    console = Console(stderr=True)
+    columns = rich.progress.SpinnerColumn(), "{task.description}", rich.progress.BarColumn()
+    with rich.progress.Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=1)
+
+        def show(step: str, done: float) -> None:
+            if not console.is_terminal and step != bar.tasks[0].description:
+                click.echo(f"{step}…", err=True)
+            bar.update(task, description=step, completed=min(done, 0.99))
+
+        yield show
