@@ -1,0 +1,33 @@
+# `bentoml serve` and `bentoml build` use the bundle in ./bundle, or the one that EVENSCORE_BUNDLE names
+# when the service starts. `evenscore package` builds a Bento for any bundle, with pinned libraries.
+service: service.app:Evenscore
+name: evenscore_sidecar
+include:
+  - /src/evenscore/
+  - /service/
+  - /bundle/
+exclude:
+  - __pycache__/
+python:
+  is_src_layout: true
+  lock_packages: false
+  packages:
+    - crc32c
+    - httptools
+    - joblib
+    - kafka-python
+    - lightgbm
+    - lz4
+    - msgspec
+    - numba
+    - numpy
+    - pandas
+    - polars
+    - pyarrow
+    - scikit-learn
+    - scipy
+    - skops
+    - threadpoolctl
+    - urllib3
+    - uvloop
+    - zstandard
