@@ -25,7 +25,13 @@ from evenscore.offline.igd import IgdOptions
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.search import DecisionRule, SearchSettings
 from evenscore.offline.search import search as run_search
-from evenscore.offline.search.settings import Calibration, CalibrationTarget, FocalPoint, TransformKind
+from evenscore.offline.search.settings import (
+    USUAL_DRIVERS,
+    Calibration,
+    CalibrationTarget,
+    FocalPoint,
+    TransformKind,
+)
 from evenscore.offline.selection import Target
 
 __all__ = ["Fit", "fit"]
@@ -57,7 +63,7 @@ def fit(
     approval_rate: float | None = None,
     freeze: str | Sequence[str] = (),
     shrink_only: bool = False,
-    drivers: int = 12,
+    drivers: int = USUAL_DRIVERS,
     driver_thresholds: tuple[float, float] | None = None,
     explainer: Explainer = "pdp",
     explain_budget: int | None = None,

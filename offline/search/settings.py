@@ -13,6 +13,8 @@ FocalPoint: TypeAlias = Literal["mean", "median", "ks", "searched"]
 Calibration: TypeAlias = Literal["linear", "isotonic", "spline", "logistic", "none"]
 CalibrationTarget: TypeAlias = Literal["model", "labels"]
 
+USUAL_DRIVERS = 12
+
 
 class SearchSettings(Struct, frozen=True, kw_only=True):
     """The family of post-processings, and how to search it.
