@@ -1,28 +1,79 @@
-"""LightGBM models."""
+"""LightGBM models. The library is slow to import, so it is left alone until the kernel cannot do the work."""
 
+import warnings
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import lightgbm
+import msgspec
 import numpy as np
+from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.links import Link
-from evenscore.core.model import Model, StoredModel
+from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.links import Link, to_margin
+from evenscore.core.model import StoredModel
+from evenscore.core.models.lightgbm_features import pandas_categories, read_features, storable_names
+from evenscore.core.models.outputs import multiclass, one_score_each, positive_class
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
+from evenscore.core.trees.ensemble import Ensemble
+from evenscore.core.trees.lightgbm import from_lightgbm
+from evenscore.core.trees.lightgbm_text import ModelText
+from evenscore.core.trees.model import TreeModel
+
+if TYPE_CHECKING:
+    import lightgbm
+
+_FILE = "model.txt"
+_LINKS: dict[str, Link] = {
+    **dict.fromkeys(("binary", "cross_entropy", "multiclass", "multiclassova"), "logit"),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), "log"),
+}
+_RANKING = ("lambdarank", "rank_xendcg")
+# These do more to the sum of the trees than a link does, as does the option ``sqrt``.
+_INDIRECT = {"cross_entropy_lambda", "multiclass", "multiclassova", "sqrt"}
+_ROWS_FOR_THREADS = 1000
 
 
-class LightGBMModel(Model):
-    def __init__(self, booster: lightgbm.Booster, features: tuple[Feature, ...], link: Link) -> None:
-        self.booster, self.features, self.link = booster, features, link
+class Settings(Struct, frozen=True):
+    """What the model's file does not say.
+
+    ``self_coded`` lists the categorical columns that were given as integers and not as pandas categories.
+    ``prediction`` holds a scikit-learn wrapper's options for ``Booster.predict``.
+    """
+
+    scored_class: int = 1
+    self_coded: tuple[int, ...] = ()
+    prediction: dict[str, Any] = {}
+
+
+class LightGBMModel(TreeModel):
+    """A LightGBM binary classifier or regressor."""
+
+    def __init__(
+        self, text: ModelText, features: tuple[Feature, ...], link: Link, settings: Settings
+    ) -> None:
+        self.text, self.features, self.link, self.settings = text, features, link, settings
 
     @classmethod
-    def adapt(cls, source: Any, table: Table, *, not_features: Collection[str] = ()) -> "LightGBMModel":
-        booster = lightgbm.Booster(model_file=source) if isinstance(source, str | Path) else source
-        booster = getattr(booster, "booster_", booster)
-        return cls(booster, tuple(Feature(name) for name in booster.feature_name()), "logit")
+    def adapt(
+        cls, source: Any, table: Table, *, positive: object = None, not_features: Collection[str] = ()
+    ) -> "LightGBMModel":
+        """Adapt a ``Booster``, a scikit-learn wrapper or a text file to the rows of a table."""
+        text = _read_file(Path(source)) if isinstance(source, str | Path) else _read_object(source)
+        link = _link(text, source, positive)
+        features, self_coded = read_features(text, table, not_features)
+        options = source.get_params() if hasattr(source, "get_params") else {}
+        settings = Settings(
+            positive_class(positive, getattr(source, "classes_", (0, 1))) if link == "logit" else 1,
+            self_coded,
+            {key: value for key, value in options.items() if key.startswith("pred_early_stop")},
+        )
+        model = cls(text, features, link, settings)
+        model.accelerate(model.ensemble())
+        return model
 
     @classmethod
     def train(
@@ -37,25 +88,136 @@ class LightGBMModel(Model):
         **parameters: Any,
     ) -> "LightGBMModel":
         """Train the model that ``fit`` uses when it is given none."""
-        settings = {
+        import lightgbm
+
+        defaults = {
+            "objective": {"logit": "binary", "log": "poisson", "identity": "regression"}[link],
+            "num_iterations": 150,
             "num_leaves": 16,
             "learning_rate": 0.07,
-            "num_iterations": 150,
-            "verbose": -1,
             "seed": seed,
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbose": -1,
         }
-        settings |= {"objective": "binary" if link == "logit" else "regression", **parameters}
-        categorical = [column for column, feature in enumerate(features) if feature.categories is not None]
-        data = lightgbm.Dataset(values, labels, weight=weights, categorical_feature=categorical)
-        return cls(lightgbm.train(settings, data), features, link)
+        data = lightgbm.Dataset(
+            values,
+            labels,
+            weight=weights,
+            feature_name=storable_names(features),
+            categorical_feature=[at for at, feature in enumerate(features) if feature.categories is not None],
+        )
+        booster = lightgbm.train(defaults | parameters, data)
+        booster.pandas_categorical = pandas_categories(features)
+        model = cls(_read_object(booster), features, link, Settings())
+        model.accelerate(model.ensemble())
+        return model
 
     @classmethod
     def restore(cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path) -> "LightGBMModel":
-        return cls(lightgbm.Booster(model_file=folder / "model.txt"), features, stored.link)
-
-    def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        return np.asarray(self.booster.predict(values, raw_score=True, num_threads=1))
+        text = ModelText.parse((folder / _FILE).read_bytes().decode())
+        model = cls(text, features, stored.link, msgspec.convert(stored.settings, Settings))
+        if stored.settings.get("kernel_agrees") and (ensemble := model.ensemble()):
+            model.resume(ensemble)
+        return model
 
     def save(self, folder: Path) -> StoredModel:
-        self.booster.save_model(folder / "model.txt")
-        return StoredModel("lightgbm", self.link)
+        (folder / _FILE).write_bytes(str(self.text).encode())
+        settings = msgspec.json.decode(msgspec.json.encode(self.settings))
+        return StoredModel("lightgbm", self.link, settings | {"kernel_agrees": self.kernel is not None})
+
+    @cached_property
+    def booster(self) -> "lightgbm.Booster":
+        import lightgbm
+
+        return lightgbm.Booster(model_str=str(self.text))
+
+    @cached_property
+    def codes(self) -> dict[int, Vector]:
+        """For each categorical column, the number that the trees know each category by."""
+        return {
+            column: np.array(categories, float)
+            if column in self.settings.self_coded
+            else np.arange(len(categories), dtype=float)
+            for column, feature in enumerate(self.features)
+            if (categories := feature.categories) is not None
+        }
+
+    @cached_property
+    def divisor(self) -> float | None:
+        """What the sum of the trees is divided by to give the margin, if the margin is that simple."""
+        if _INDIRECT.intersection(self.text.objective) or self.settings.prediction.get("pred_early_stop"):
+            return None
+        options = dict(word.split(":") for word in self.text.objective if ":" in word)
+        averaged = len(self.text.trees) if "average_output" in self.text.header else 1
+        return (1 if self.settings.scored_class else -1) * averaged / float(options.get("sigmoid", 1))
+
+    def ensemble(self) -> Ensemble | None:
+        if self.divisor is None:
+            return None
+        return from_lightgbm(self.text, link=self.link, divisor=self.divisor, codes=self.codes)
+
+    def native_values(self, values: Matrix) -> Matrix:
+        """Turn encoded rows into what LightGBM takes. An unseen category is missing, as it is from pandas."""
+        values = values.copy()
+        for column, codes in self.codes.items():
+            values[:, column] = np.append(codes, np.nan)[np.fmax(values[:, column], -1).astype(np.intp)]
+        return values
+
+    def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        if not len(values):
+            return np.empty(0)
+        answer = self.booster.predict(
+            self.native_values(values),
+            raw_score=self.divisor is not None,
+            num_threads=1 if len(values) < _ROWS_FOR_THREADS else 0,
+            **self.settings.prediction,
+        )
+        if self.divisor is not None:
+            return np.asarray(answer) / self.divisor
+        return to_margin(
+            one_score_each(np.asarray(answer), len(values), self.settings.scored_class), self.link
+        )
+
+
+def _read_object(source: Any) -> ModelText:
+    """Take the trees that the model's own ``predict`` uses: after early stopping, those up to the best."""
+    if hasattr(source, "get_params"):
+        if not source.__sklearn_is_fitted__():
+            raise InputError(f"The {type(source).__name__} is not fitted. Fit it first.")
+        source = source.booster_
+    return ModelText.parse(source.model_to_string())
+
+
+def _read_file(path: Path) -> ModelText:
+    import lightgbm
+
+    try:
+        content = path.read_text(encoding="utf-8-sig")
+        if "\nend of parameters" not in content:
+            raise ValueError("it is cut short")
+        return _read_object(lightgbm.Booster(model_str=str(ModelText.parse(content))))
+    except (ValueError, lightgbm.basic.LightGBMError) as error:
+        raise InputError(
+            f"{path} is not a whole LightGBM model: {str(error).strip()}. Write it again with save_model."
+        ) from error
+
+
+def _link(text: ModelText, source: Any, positive: object) -> Link:
+    objective = text.objective[0] if text.objective else "custom"
+    if objective in _RANKING or type(source).__name__ == "LGBMRanker":
+        raise InputError(
+            "The model ranks rows within a query, so its scores cannot be compared between people. "
+            "Give a binary classifier or a regressor."
+        )
+    if (classes := int(text.header["num_class"])) > (1 if objective == "custom" else 2):
+        raise multiclass(classes)
+    if objective == "custom" and (positive is not None or hasattr(source, "classes_")):
+        warnings.warn(
+            "The model has a custom objective, so its raw output is taken to be log-odds. "
+            "If it is not, pass a function that returns probabilities as the model.",
+            EvenscoreWarning,
+            stacklevel=3,
+        )
+        return "logit"
+    return _LINKS.get(objective, "identity")

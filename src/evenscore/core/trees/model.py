@@ -1,0 +1,72 @@
+"""The base of adapters whose models may be trees."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.links import to_score
+from evenscore.core.model import Model
+from evenscore.core.trees.ensemble import Ensemble
+from evenscore.core.trees.kernel import FEW_ROWS, Kernel
+from evenscore.core.trees.probes import probe_rows
+
+_PROBES = 1000
+
+
+class TreeModel(Model):
+    """Predicts with the kernel once that has agreed with the library, and with the library otherwise."""
+
+    kernel: Kernel | None = None
+
+    @abstractmethod
+    def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        """Do what ``margins`` promises, with the library's own prediction."""
+
+    def accelerate(self, ensemble: Ensemble | None, *, rows: Matrix | None = None) -> None:
+        """Adopt a kernel if it gives the library's scores, on rows drawn from the splits and on ``rows``."""
+        if ensemble is None or not ensemble.trees:
+            return
+        kernel = Kernel(ensemble, self.features, self.link)
+        probes = probe_rows(self.features, ensemble.edges, count=_PROBES, missing=ensemble.takes_missing)
+        probes = probes if rows is None else np.concatenate([probes, rows])
+        expected = to_score(self.native_margins(probes), self.link)
+        tolerance = 1e-9 if ensemble.precision is np.float64 else 1e-6
+        in_one_batch = kernel.margins(probes)
+        in_few_rows = [kernel.margins(part) for part in np.array_split(probes, len(probes) // FEW_ROWS + 1)]
+        if np.array_equal(in_one_batch, np.concatenate(in_few_rows)) and np.allclose(
+            to_score(in_one_batch, self.link), expected, rtol=0, atol=tolerance * abs(expected).max()
+        ):
+            self.kernel = kernel
+
+    def resume(self, ensemble: Ensemble) -> None:
+        """Adopt a kernel that agreed when the bundle was made, and load its compiled code now."""
+        self.kernel = Kernel(ensemble, self.features, self.link)
+        for rows in (1, FEW_ROWS + 1):
+            self.kernel.margins(np.zeros((rows, len(self.features))))
+
+    def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        if self.kernel is None or not (self.kernel.ensemble.takes_missing or self._complete(values, unseen)):
+            return self.native_margins(values, unseen)
+        return self.kernel.margins(values)
+
+    def varying(self, values: Matrix, columns: Sequence[int]) -> Callable[[Matrix], Vector]:
+        usable = self.kernel is not None and (self.kernel.ensemble.takes_missing or self._complete(values))
+        fast = self.kernel.varying(values, columns) if self.kernel and usable else None
+        return fast or super().varying(values, columns)
+
+    def sweep(self, background: Matrix, column: int, grid: Vector) -> Matrix:
+        if self.kernel is None or len(background) <= FEW_ROWS:
+            return super().sweep(background, column, grid)
+        margins = self.varying(background, [column])
+        return np.array([margins(value) for value in grid]).reshape(len(grid), len(background))
+
+    def thresholds(self, column: int) -> Vector | None:
+        if self.kernel is None or self.features[column].categories is not None:
+            return None
+        return self.kernel.ensemble.edges(column)
+
+    @staticmethod
+    def _complete(values: Matrix, unseen: Sequence[str] = ()) -> bool:
+        return not unseen and not np.isnan(values).any()
