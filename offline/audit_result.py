@@ -8,6 +8,7 @@ from msgspec import Struct
 from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.drivers import Driver
 from evenscore.offline.explanations import Explanation
+from evenscore.offline.igd import Probe
 from evenscore.offline.predictors import PredictorBias
 
 
@@ -22,7 +23,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     explanations: tuple[Explanation, ...] = ()
     drivers: tuple[Driver, ...] = ()
     predictors: tuple[PredictorBias, ...] = ()
-    probe: Any = None
+    probe: tuple[Probe, ...] | None = None
     provenance: dict[str, Any] = {}
 
     @property
@@ -32,6 +33,14 @@ class Audit(Struct, frozen=True, kw_only=True):
     @property
     def excluded_rows(self) -> int:
         return self.bias.excluded_rows
+
+    def __repr__(self) -> str:
+        findings = (
+            f"{each.group} against {each.reference}: "
+            + (f"W1 {each.w1:.4g}" if isinstance(each, GroupBias) else "insufficient data")
+            for each in self.comparisons
+        )
+        return f"<Audit: {'; '.join(findings)}>"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the facts as plain data, with the fields of ``bias`` at the top level."""

@@ -52,6 +52,13 @@ def check_settings(*, threshold: float | None, approval_rate: float | None, leve
         raise InputError(f"--confidence is {level:g}. Give a level from 0.5 to 0.999, such as 0.95.")
 
 
+def threshold_for(approval_rate: float, scores: Vector, weights: Vector, favorable: Favorable) -> float:
+    """Return the threshold that approves a share of the rows, as nearly as tied scores allow."""
+    scored = ~np.isnan(scores)
+    below = 1 - approval_rate if favorable == "high" else approval_rate
+    return float(np.quantile(scores[scored], below, weights=weights[scored], method="inverted_cdf"))
+
+
 def measure_tally(
     counted: Tally,
     favorable: Favorable,

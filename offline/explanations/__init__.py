@@ -1,7 +1,6 @@
 """Which features cause a model's bias, found from its predictions alone."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -9,15 +8,20 @@ import numpy as np
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.errors import InputError, listing
 from evenscore.core.groups import Groups
-from evenscore.core.model import Model, StoredModel
+from evenscore.core.model import Model
+from evenscore.core.policy import Policy
 from evenscore.core.schema import Favorable
+from evenscore.core.scorer import Scorer
 from evenscore.core.segments import Segment
 from evenscore.offline.explanations.contrast import Contrast
 from evenscore.offline.explanations.dependence import dependence_biases
 from evenscore.offline.explanations.games import MarginalGame
 from evenscore.offline.explanations.results import Explanation, FeatureBias, Flows, Method
+from evenscore.offline.explanations.scored_model import ScoredModel
 
-__all__ = ["Explanation", "FeatureBias", "Flows", "Method", "explain"]
+__all__ = ["Explanation", "FeatureBias", "Flows", "Method", "ScoredModel", "explain"]
+
+_REMOTE_BUDGET = 200_000
 
 
 def explain(
@@ -43,7 +47,9 @@ def explain(
     if not contrast.comparisons:
         return ()
     if unseen:
-        model = _WithUnseen(model, unseen)
+        model = ScoredModel(Scorer(model, Policy(), favorable), unseen)
+    if budget is None and getattr(model, "remote", False):
+        budget = _REMOTE_BUDGET + len(values)
 
     errors = None
     if method in ("pdp", "individual"):
@@ -80,20 +86,3 @@ def _with_flows(name: str, column: int, shares: Vector, error: float) -> Feature
     positive = flows.raises_positive + flows.lowers_negative
     negative = flows.raises_negative + flows.lowers_positive
     return FeatureBias.of(name, column, positive, negative, error, flows)
-
-
-class _WithUnseen(Model):
-    """A model that knows the text behind one table's unseen categories."""
-
-    def __init__(self, model: Model, unseen: Sequence[str]) -> None:
-        self.model, self.unseen = model, unseen
-        self.features, self.link = model.features, model.link
-
-    def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        return self.model.margins(values, self.unseen)
-
-    def save(self, folder: Path) -> StoredModel:
-        return self.model.save(folder)
-
-    def thresholds(self, column: int) -> Vector | None:
-        return self.model.thresholds(column)

@@ -21,6 +21,18 @@ def _weights(_context: click.Context, _option: click.Parameter, text: str | None
         raise click.BadParameter(f"{text!r} is not of the form north=2,south=1.") from error
 
 
+def number_pair(
+    _context: click.Context, _option: click.Parameter, text: str | None
+) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        first, second = map(float, text.split(","))
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} is not two numbers with a comma between them.") from error
+    return first, second
+
+
 # The attributes are eager so that --reference can count them.
 group_options = stacked(
     names_option("--group", is_eager=True, help="The protected column, or several."),
@@ -71,4 +83,11 @@ explanation_options = stacked(
         metavar="ROWS",
         help="The most rows that the explainer may ask the model to score.",
     ),
+)
+
+driver_thresholds_option = click.option(
+    "--driver-thresholds",
+    metavar="POSITIVE,NEGATIVE",
+    callback=number_pair,
+    help="A driver is a feature with a bias explanation above one of these.  [default: 1% of the largest]",
 )

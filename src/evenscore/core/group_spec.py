@@ -1,6 +1,7 @@
 """The columns that say who is in which group, and how to read them."""
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,12 +11,14 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.errors import InputError, listing
-from evenscore.core.groups import MIN_GROUP_SIZE, Attribute, Groups, group_key
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.groups import MIN_GROUP_SIZE, Attribute, Groups
+from evenscore.core.names import fold_name, fold_value, meaning
 from evenscore.core.tables import Table
 
 MAX_GROUPS = 100
 PROBABLE_ATTRIBUTE = "group"
+_MOST_SPELLINGS = 10_000
 _ROUNDING = 0.03  # Probabilities that were rounded for a file may sum to a little over one.
 
 
@@ -52,7 +55,7 @@ class GroupSpec:
         names = self.attribute_names
         if not names:
             raise InputError("Say who is in which group, with --group COL or --group-probabilities COL,COL.")
-        if repeated := [name for name, count in Counter(self.columns).items() if count > 1]:
+        if repeated := [name for name, count in Counter(map(fold_name, self.columns)).items() if count > 1]:
             raise InputError(f"The group and weight options name {listing(repeated)} twice. Name it once.")
         if len(set(names)) < len(names):
             raise InputError(
@@ -104,7 +107,7 @@ def read_groups(table: Table, spec: GroupSpec, attributes: Sequence[Attribute] |
             for column, parts in enumerate(product(*(part.T for part in blocks[:-1]))):
                 block[:, column] = math.prod(parts)
         elif attribute.name in spec.group_columns:
-            positions = value_positions(table.texts(attribute.name, role="--group"), attribute.values)
+            positions = value_positions(table.classes(attribute.name, role="--group"), attribute.values)
             block[:] = positions[:, None] == np.arange(len(attribute.values))
         else:
             block[:] = _probabilities(table, spec.probability_columns)
@@ -134,43 +137,47 @@ def find_attributes(table: Table, spec: GroupSpec) -> tuple[Attribute, ...]:
     return tuple(attributes)
 
 
-def distinct_values(texts: pl.Series) -> tuple[str, ...]:
-    """List a column's values in order, each in its commonest spelling."""
-    counts = (
-        texts.drop_nulls().rename("text").value_counts().sort(["count", "text"], descending=[True, False])
-    )
-    spellings: dict[str, str] = {}
-    for text in counts["text"]:
-        spellings.setdefault(group_key(text), " ".join(text.split()))
-    return tuple(spellings[key] for key in sorted(spellings) if key)
+def distinct_values(classes: pl.Series) -> tuple[str, ...]:
+    """List the values of a ``Table.classes`` column in order."""
+    return tuple(sorted(classes.drop_nulls().unique(), key=fold_value))
 
 
 def value_positions(texts: pl.Series, values: Sequence[str]) -> Indices:
     """Find each row's place among the values, however it is spelt, or −1."""
-    places = {group_key(value): place for place, value in enumerate(values)}
-    found = {text: places.get(group_key(text), -1) for text in texts.drop_nulls().unique()}
+    places = {meaning(value): place for place, value in enumerate(values)}
+    found = {text: places.get(meaning(text), -1) for text in texts.drop_nulls().unique()}
     return texts.replace_strict(found, default=-1, return_dtype=pl.Int64).to_numpy()
 
 
 def _group_values(table: Table, column: str) -> tuple[str, ...]:
-    texts = table.texts(column, role="--group")
-    distinct = texts.drop_nulls().unique()
-    numbers = distinct.cast(pl.Float64, strict=False).to_numpy()
-    if len(numbers) > 2 and ((numbers >= 0) & (numbers <= 1)).all() and (numbers % 1).any():
+    texts = table.texts(column, role="--group").drop_nulls().unique()
+    numbers = texts.str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls().drop_nans().to_numpy()
+    if (
+        len(numbers) > max(2, len(texts) / 2)
+        and numbers.min() >= 0
+        and numbers.max() <= 1
+        and (numbers % 1).any()
+    ):
         raise InputError(
             f"--group {column!r} holds probabilities, not groups. Give it as --group-probabilities, with "
             "one column for each group."
         )
-    values = distinct_values(texts) if len(distinct) <= 100 * MAX_GROUPS else distinct
-    if len(values) > MAX_GROUPS:
+    count = len(texts)
+    if count <= _MOST_SPELLINGS:
+        values = distinct_values(table.classes(column, role="--group"))
+        count = len(values)
+    if count > MAX_GROUPS:
         raise InputError(
-            f"--group {column!r} has {len(values):,} different values, and the limit is {MAX_GROUPS} groups. "
+            f"--group {column!r} has {count:,} different values, and the limit is {MAX_GROUPS} groups. "
             "Put a number into bands first, and give probabilities as --group-probabilities."
         )
-    if len(values) < 2:
-        found = f"only one group, {values[0]!r}" if len(values) else "no values"
+    if count < 2:
+        found = f"only one group, {values[0]!r}" if values else "no values"
         raise InputError(f"--group {column!r} has {found}. Bias is measured between two groups or more.")
-    return tuple(values)
+    if "NA" in values:
+        message = f"'NA' is taken as a group of {column!r}. If it means unknown, pass --missing NA."
+        warnings.warn(message, EvenscoreWarning, stacklevel=2)
+    return values
 
 
 def _attribute(name: str, values: tuple[str, ...], reference: str) -> Attribute:
@@ -185,15 +192,15 @@ def _attribute(name: str, values: tuple[str, ...], reference: str) -> Attribute:
 
 def _probabilities(table: Table, columns: Sequence[str]) -> Matrix:
     shares = np.column_stack([table.numbers(column, role="--group-probabilities") for column in columns])
-    for row, column in np.argwhere((shares < 0) | (shares > 1))[:1]:
+    for row, column in np.argwhere((shares < 0) | (shares > 1))[:1].tolist():
         raise InputError(
-            f"--group-probabilities {columns[column]!r} is {shares[row, column]:g} in row {row + 1:,}. "
+            f"--group-probabilities {columns[column]!r} is {shares[row, column]:g} in {table.place(row)}. "
             "A probability is from 0 to 1: divide percentages by 100."
         )
     totals = shares.sum(axis=1)
-    for row in np.flatnonzero(totals > 1 + _ROUNDING)[:1]:
+    for row in np.flatnonzero(totals > 1 + _ROUNDING)[:1].tolist():
         raise InputError(
-            f"--group-probabilities sum to {totals[row]:g} in row {row + 1:,}. Give the groups of one "
+            f"--group-probabilities sum to {totals[row]:g} in {table.place(row)}. Give the groups of one "
             "attribute, whose probabilities sum to 1 at most."
         )
     if len(columns) == 1:
@@ -206,7 +213,7 @@ def _sample_weights(table: Table, column: str | None) -> Vector:
     if column is None:
         return np.ones(len(table))
     weights = table.numbers(column, role="--weight")
-    for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
+    for row in np.flatnonzero(np.isnan(weights) | (weights < 0))[:1].tolist():
         found = "empty" if np.isnan(weights[row]) else f"{weights[row]:g}"
-        raise InputError(f"--weight {column!r} is {found} in row {row + 1:,}. Each row needs 0 or more.")
+        raise InputError(f"--weight {column!r} is {found} in {table.place(row)}. Each row needs 0 or more.")
     return weights

@@ -1,6 +1,5 @@
 """Who belongs to which protected group, and which groups are compared."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,14 +8,10 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
+from evenscore.core.names import meaning
 from evenscore.core.uncertainty import effective_size
 
 MIN_GROUP_SIZE = 30
-
-
-def group_key(text: str) -> str:
-    """Reduce a group's name to what identifies it: ``' Male'`` is ``'male'``, and ``'1.0'`` is ``'1'``."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(text.split()).casefold())
 
 
 class Attribute(Struct, frozen=True, dict=True, omit_defaults=True):
@@ -32,12 +27,12 @@ class Attribute(Struct, frozen=True, dict=True, omit_defaults=True):
     parts: tuple[str, ...] = ()
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {group_key(value): position for position, value in enumerate(self.values)}
+    def _positions(self) -> dict[str | float, int]:
+        return {meaning(value): position for position, value in enumerate(self.values)}
 
     def find(self, text: str) -> int | None:
         """Return a value's position however it is spelt, or None for an unknown one."""
-        return self._positions.get(group_key(text))
+        return self._positions.get(meaning(text))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from evenscore.core.arrays import Indices, Mask, Vector
 from evenscore.core.errors import InputError, listing
 from evenscore.core.group_spec import distinct_values, value_positions
-from evenscore.core.groups import group_key
+from evenscore.core.names import meaning
 from evenscore.core.schema import Favorable, favorable_sign
 from evenscore.core.tables import Table
 
@@ -72,7 +72,7 @@ def read_segments(
 
 
 def _by_column(table: Table, column: str, weights: Mapping[str, float] | None) -> tuple[Segment, ...]:
-    texts = table.texts(column, role="--segment")
+    texts = table.classes(column, role="--segment")
     present = distinct_values(texts)
     weights = {str(name): weight for name, weight in (weights or dict.fromkeys(present, 1.0)).items()}
     if not 0 < len(weights) <= MAX_SEGMENTS:
@@ -80,8 +80,8 @@ def _by_column(table: Table, column: str, weights: Mapping[str, float] | None) -
             f"--segment {column!r} makes {len(weights):,} segments, and there must be 1 to {MAX_SEGMENTS}. "
             "Put its values into bands, or choose some with --segment-weights."
         )
-    keys = set(map(group_key, present))
-    if absent := [name for name in weights if group_key(name) not in keys]:
+    keys = set(map(meaning, present))
+    if absent := [name for name in weights if meaning(name) not in keys]:
         raise InputError(
             f"--segment-weights names {listing(absent)}, and the values of {column!r} are {listing(present)}."
         )

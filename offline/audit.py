@@ -1,0 +1,227 @@
+"""The audit: is a model biased, how sure are we, and which features cause it?"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenscore.core.bundle import Bundle
+from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.group_spec import GroupSpec
+from evenscore.core.groups import MIN_GROUP_SIZE
+from evenscore.core.models import adapt_model
+from evenscore.core.schema import Favorable, favorable_sign
+from evenscore.core.segments import Criterion
+from evenscore.core.tables import as_table
+from evenscore.offline import igd
+from evenscore.offline.audit_result import Audit
+from evenscore.offline.audit_subject import Subject
+from evenscore.offline.bias_report import BiasReport
+from evenscore.offline.drivers import select_drivers
+from evenscore.offline.explanations import Explanation, Method, explain
+from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.hints import warn_about
+from evenscore.offline.measures import check_settings, measure, threshold_for
+from evenscore.offline.predictors import predictor_biases
+from evenscore.offline.progress import Progress, silent
+from evenscore.offline.provenance import data_hash, versions
+
+__all__ = ["Audit", "audit"]
+
+
+def audit(
+    data: Any,
+    *,
+    score: str | None = None,
+    model: Any = None,
+    bundle: Bundle | str | Path | None = None,
+    favorable: Favorable | None = None,
+    group: str | Sequence[str] = (),
+    reference: object = (),
+    group_probabilities: str | Sequence[str] = (),
+    intersections: bool = False,
+    weight: str | None = None,
+    min_group_size: int = MIN_GROUP_SIZE,
+    label: str | None = None,
+    positive: object = None,
+    criterion: Criterion = "parity",
+    segment: str | None = None,
+    segment_weights: Mapping[str, float] | None = None,
+    threshold: float | None = None,
+    approval_rate: float | None = None,
+    confidence: float = 0.95,
+    drop: str | Sequence[str] = (),
+    features: str | Sequence[str] = (),
+    explainer: Method = "pdp",
+    explain_budget: int | None = None,
+    top: int | None = None,
+    driver_thresholds: tuple[float, float] | None = None,
+    probe: bool = False,
+    probe_budget: int = 10_000,
+    seed: int = 0,
+    allow_pickle: bool = False,
+    progress: Progress = silent,
+) -> Audit:
+    """Measure the bias of a column of scores, a model or a bundle, and trace it to features if there is a model.
+
+    ``data`` is a path, or pandas, Polars or NumPy data. ``model`` is a fitted model, a model file, an endpoint
+    or a callable. A ``bundle`` brings its own direction, threshold and groups. The other keywords are the
+    options of ``evenscore audit``.
+
+    >>> rows = {"score": [0.7] * 50 + [0.4] * 50, "sex": ["male"] * 50 + ["female"] * 50}
+    >>> found = audit(rows, score="score", group="sex", reference="male", favorable="high")
+    >>> round(found.comparisons[0].w1, 3)
+    0.3
+    """
+    drop, features = ((names,) if isinstance(names, str) else tuple(names) for names in (drop, features))
+    _check_request(score, model, bundle, features=features, probe=probe, seed=seed)
+    check_settings(threshold=threshold, approval_rate=approval_rate, level=confidence)
+    if threshold is not None and approval_rate is not None:
+        raise InputError("--threshold and --approval-rate both set the cut-off. Give only one.")
+    if isinstance(bundle, str | Path):
+        bundle = Bundle.load(bundle, allow_pickle=allow_pickle)
+    if bundle and not (group or group_probabilities):
+        attributes = [attribute for attribute in bundle.manifest.attributes if not attribute.parts]
+        group = [attribute.name for attribute in attributes]
+        reference = reference or [attribute.reference for attribute in attributes]
+    favorable = _direction(favorable, bundle)
+    columns = Columns(
+        label=label,
+        positive=None if positive is None else str(positive),
+        favorable=favorable,
+        groups=GroupSpec.of(
+            group=group,
+            reference=reference,
+            group_probabilities=group_probabilities,
+            weight=weight,
+            intersections=intersections,
+            min_group_size=min_group_size,
+        ),
+        criterion=criterion,
+        segment=segment,
+        segment_weights=dict(segment_weights) if segment_weights else None,
+    )
+
+    progress("Reading the data", 0)
+    table = as_table(data)
+    not_features = columns.not_features(table, drop)
+    if score is not None:
+        subject = Subject.of_column(table, score, features, not_features)
+    elif bundle is not None:
+        subject = Subject.of_bundle(table, bundle)
+    else:
+        model = adapt_model(
+            model, table, positive=positive, not_features=not_features, allow_pickle=allow_pickle
+        )
+        subject = Subject.of_model(table, model, favorable)
+    labels, groups, segments = columns.read(table, subject.link)
+    scores, rows = subject.scores, subject.rows
+    if subject.scorer:
+        protected = columns.groups.group_columns
+        warn_about(
+            table,
+            features=subject.features,
+            values=rows.values,
+            labels=labels,
+            scores=scores,
+            group_columns=protected,
+        )
+    del table  # It is as large as the encoded rows.
+
+    progress("Measuring the bias", 0)
+    if approval_rate is not None:
+        threshold = threshold_for(approval_rate, scores, groups.sample_weights, favorable)
+    elif threshold is None and bundle:
+        threshold = bundle.manifest.threshold
+    measured: dict[str, Any] = {"labels": labels, "segments": segments, "level": confidence}
+    bias = measure(scores, groups, favorable, threshold=threshold, approval_rate=approval_rate, **measured)
+    _warn_of_doubtful_scores(bias, constant=bool(np.nanmin(scores) == np.nanmax(scores)))
+    original = None
+    if subject.original_scores is not None:
+        measured |= {"threshold": threshold, "approval_rate": bias.approval_rate}
+        original = measure(subject.original_scores, groups, favorable, **measured)
+
+    explanations: tuple[Explanation, ...] = ()
+    if subject.model:
+        progress("Explaining the bias", 0)
+        explanations = explain(
+            subject.model,
+            rows.values,
+            groups,
+            favorable,
+            method=explainer,
+            segments=segments,
+            budget=explain_budget,
+            unseen=rows.unseen,
+            seed=seed,
+        )
+    drivers = select_drivers(explanations, thresholds=driver_thresholds, top=top)
+    probes = None
+    if probe and subject.scorer:
+        progress("Probing for changed decisions", 0)
+        scorer, moved = replace(subject.scorer, threshold=bias.threshold), [each.column for each in drivers]
+        probes = igd.probe(scorer, rows, groups, budget=probe_budget, drivers=moved or None, seed=seed)
+
+    read = rows.values if subject.scorer else np.column_stack([scores, rows.values])
+    return Audit(
+        bias=bias,
+        original=original,
+        explanations=explanations,
+        drivers=drivers,
+        predictors=predictor_biases(subject.features, rows.values, groups, segments=segments),
+        probe=probes,
+        provenance={
+            "data_hash": data_hash(read, labels, groups, segments),
+            **subject.origin,
+            "seed": seed,
+            "versions": versions(),
+        },
+    )
+
+
+def _check_request(
+    score: object, model: object, bundle: object, *, features: Sequence[str], probe: bool, seed: int
+) -> None:
+    sources = {"--score": score, "--model": model, "--bundle": bundle}
+    given = [flag for flag, source in sources.items() if source is not None]
+    if len(given) != 1:
+        found = f", not {' and '.join(given)} together" if given else ""
+        raise InputError(
+            f"Say what to audit with one of --score COL, --model FILE and --bundle FOLDER{found}."
+        )
+    if score is not None and not isinstance(score, str):
+        raise InputError("score is the name of a column. Add the scores to the data, and give that name.")
+    if score is not None and probe:
+        raise InputError("--probe scores new rows, so it needs --model or --bundle in place of --score.")
+    if score is None and features:
+        raise InputError(f"--features goes with --score. With {given[0]}, every feature is measured.")
+    if seed < 0:
+        raise InputError(f"--seed is {seed}. Give a whole number, 0 or more.")
+
+
+def _direction(favorable: Favorable | None, bundle: Bundle | None) -> Favorable:
+    known = bundle.manifest.schema.favorable if bundle else favorable
+    if known is None:
+        raise InputError("Say which scores are good for a person, with --favorable high or --favorable low.")
+    if favorable not in (None, known):
+        raise InputError(
+            f"--favorable is {favorable!r}, and the bundle was fitted with {known!r}. Leave it out."
+        )
+    favorable_sign(known)
+    return known
+
+
+def _warn_of_doubtful_scores(bias: BiasReport, *, constant: bool) -> None:
+    doubts = []
+    if constant:
+        doubts.append("Every row has the same score, so no group can differ. Check the column or the model.")
+    if bias.auc is not None and bias.auc < 0.4:
+        doubts.append(
+            f"AUC is {bias.auc:.2f}, so the score falls as --positive becomes likelier. Give as --positive the "
+            "label that a high score predicts, and check --favorable."
+        )
+    for doubt in doubts:
+        warnings.warn(doubt, EvenscoreWarning, stacklevel=3)

@@ -1,0 +1,82 @@
+"""What an audit examines: a column of scores, a model, or a bundle."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenscore.core.arrays import Vector
+from evenscore.core.bundle import Bundle, describe_model
+from evenscore.core.errors import InputError
+from evenscore.core.links import Link
+from evenscore.core.model import Model
+from evenscore.core.policy import Policy
+from evenscore.core.schema import Favorable, Feature, Rows
+from evenscore.core.scorer import Scorer
+from evenscore.core.tables import Table
+from evenscore.offline.explanations import ScoredModel
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Scores, the rows behind them and their origin. Only a bundle has ``original_scores``."""
+
+    scores: Vector
+    features: tuple[Feature, ...]
+    rows: Rows
+    origin: dict[str, str]
+    scorer: Scorer | None = None
+    original_scores: Vector | None = None
+
+    @classmethod
+    def of_column(
+        cls, table: Table, score: str, features: Sequence[str], others: Collection[str]
+    ) -> "Subject":
+        """``others`` are the headers that have another role."""
+        header = table.find(score, role="--score")
+        if header in others:
+            raise InputError(
+                f"--score is {header!r}, which another option also names. Give the scores' column."
+            )
+        scores = table.numbers(header, role="--score")
+        if np.isnan(scores).all():
+            raise InputError(f"--score {header!r} is empty. Give a column of numbers.")
+        described = tuple(table.infer_feature(table.find(name, role="--features")) for name in features)
+        return cls(
+            scores, described, table.encode(described) if described else _no_rows(table), {"score": header}
+        )
+
+    @classmethod
+    def of_model(cls, table: Table, model: Model, favorable: Favorable) -> "Subject":
+        rows, scorer = table.encode(model.features), Scorer(model, Policy(), favorable)
+        return cls(
+            scorer.mitigated(rows), model.features, rows, {"model_hash": describe_model(model)[1]}, scorer
+        )
+
+    @classmethod
+    def of_bundle(cls, table: Table, bundle: Bundle) -> "Subject":
+        manifest = bundle.manifest
+        scorer = Scorer(bundle.model, manifest.policy, manifest.schema.favorable, manifest.threshold)
+        rows = table.encode(manifest.schema.features)
+        scores = scorer.score(rows)
+        origin = {"bundle": manifest.id, "model_hash": manifest.model_hash}
+        return cls(scores.score, manifest.schema.features, rows, origin, scorer, scores.original_score)
+
+    @property
+    def link(self) -> Link | None:
+        return self.scorer.model.link if self.scorer else None
+
+    @property
+    def model(self) -> Model | None:
+        """Return the model whose output is ``scores``."""
+        if self.scorer is None:
+            return None
+        return (
+            self.scorer.model
+            if self.scorer.policy == Policy()
+            else ScoredModel(self.scorer, self.rows.unseen)
+        )
+
+
+def _no_rows(table: Table) -> Rows:
+    return Rows(np.empty((len(table), 0)))

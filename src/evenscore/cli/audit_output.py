@@ -1,0 +1,172 @@
+"""What ``audit`` shows: the finding in words, and then the figures."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from evenscore.core.errors import InputError
+from evenscore.offline.audit_result import Audit
+from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientData, SegmentBias
+from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
+from evenscore.offline.report.wording import fixed, group_name, percent, score_format, significant
+
+_MOST_FEATURES = 10
+_MOST_PAIRS = 3
+_METHODS = {
+    "pdp": "partial dependence",
+    "individual": "individual bias explanations",
+    "shapley": "Shapley values",
+    "bias-game": "the bias game",
+}
+
+
+def check_report_path(report: Path, *, inputs: Iterable[object]) -> None:
+    """Refuse, before the work is done, a report that would replace something other than a report."""
+    if report.suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"--report is {report}. Give a name that ends in .html; the JSON is written beside it."
+        )
+    read = {Path(source).resolve() for source in inputs if isinstance(source, str | Path)}
+    for written in (report, report.with_suffix(".json")):
+        if written.resolve() in read:
+            raise InputError(f"--report would replace {written}, which the audit reads. Choose another name.")
+
+
+def show_audit(audit: Audit) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(audit_headline(audit), style="bold")
+    for finding in audit_findings(audit):
+        console.print(finding.text, style="yellow" if finding.caution else None)
+    for section in _sections(audit):
+        console.print()
+        console.print(section)
+
+
+def _sections(audit: Audit) -> Iterator[RenderableType]:
+    reports = {"": audit.bias} | (
+        {" before the bundle's correction": audit.original} if audit.original else {}
+    )
+    for when, bias in reports.items():
+        yield _bias(bias, when)
+        if bias.measured:
+            yield _companions(bias)
+    if (lead := leading_comparison(audit.bias)) and audit.predictors:
+        yield _drivers(audit, lead) if audit.explanations else _predictors(audit, lead)
+    for search in audit.probe or ():
+        if search.pairs:
+            rows = [
+                (
+                    "\n".join(f"{name}: {pair.row[name]} → {value}" for name, value in pair.changes.items()),
+                    significant(pair.score),
+                    significant(pair.counterfactual_score),
+                )
+                for pair in search.pairs[:_MOST_PAIRS]
+            ]
+            title = f"Changes that reverse a decision, for {group_name(search)}"
+            yield _table(title, ["Change", "Score", "Changed score"], rows)
+
+
+def _bias(bias: BiasReport, when: str) -> RenderableType:
+    amount = score_format(bias)
+
+    def figures(part: GroupBias | SegmentBias) -> list[str]:
+        interval = f"{amount(part.low)} to {amount(part.high)}"
+        return [amount(part.w1), interval, *map(amount, (part.noise, part.positive, part.negative))]
+
+    rows = []
+    notes = ["Positive bias favours the reference group. Noise is the W1 that equal groups would show."]
+    for (attribute, reference), comparisons in groupby(
+        bias.comparisons, lambda c: (c.attribute, c.reference)
+    ):
+        for place, comparison in enumerate(comparisons):
+            if place == 0:
+                rows.append([f"{attribute}: {reference}", f"{comparison.reference_rows:,}", "", "reference"])
+            named = [f"  {comparison.group}", f"{comparison.group_rows:,}"]
+            if isinstance(comparison, InsufficientData):
+                rows.append([*named, "", "insufficient data"])
+                notes += [] if comparison.reason in notes else [comparison.reason]
+            else:
+                rows.append(named + figures(comparison))
+                rows += [[f"    {part.name}", "", *figures(part)] for part in comparison.segments]
+    headers = ["Group", "Rows", "W1", f"{100 * bias.level:g}% interval", "Noise", "Positive", "Negative"]
+    return _table(f"Bias{when}", headers, rows, notes)
+
+
+def _companions(bias: BiasReport) -> RenderableType:
+    rows = [
+        [
+            group_name(each),
+            fixed(each.rank_w1, 3),
+            f"{percent(each.group_approval)} / {percent(each.reference_approval)}",
+            fixed(each.impact_ratio),
+            fixed(each.standardized_mean_difference),
+        ]
+        for each in bias.measured
+    ]
+    notes = [
+        f"Approved is the group's rate / the reference's, with {percent(bias.approval_rate)} approved in all."
+    ]
+    if bias.auc is not None:
+        notes.append(f"AUC: {fixed(bias.auc, 4)}")
+    if bias.loss_name:
+        notes.append(f"{bias.loss_name.capitalize()}: {significant(bias.loss)}")
+    headers = ["Group", "W1 of ranks", "Approved", "Impact ratio", "Std. mean diff."]
+    return _table("Measures that do not fall when scores merely bunch together", headers, rows, notes)
+
+
+def _drivers(audit: Audit, lead: GroupBias) -> RenderableType:
+    amount = score_format(audit.bias)
+    explanation = next(each for each in audit.explanations if group_name(each) == group_name(lead))
+    separations = {
+        each.feature: each.separation for each in audit.predictors if group_name(each) == group_name(lead)
+    }
+    drivers = {driver.column for driver in audit.drivers}
+    features = [each for each in explanation.features if each.column in drivers]
+    rows = [
+        [
+            each.feature,
+            amount(each.positive),
+            amount(each.negative),
+            amount(each.net) + (f" ± {amount(each.error)}" if each.error else ""),
+            fixed(separations[each.feature]),
+        ]
+        for each in features[:_MOST_FEATURES]
+    ]
+    title = f"Drivers for {group_name(lead)}, by {_METHODS[explanation.method]}"
+    return _table(
+        title, ["Feature", "Positive", "Negative", "Net", "Separation"], rows, _notes(audit, features)
+    )
+
+
+def _predictors(audit: Audit, lead: GroupBias) -> RenderableType:
+    features = [each for each in audit.predictors if group_name(each) == group_name(lead)]
+    rows = [
+        [each.feature, significant(each.w1), fixed(each.standardized_w1), fixed(each.separation)]
+        for each in features[:_MOST_FEATURES]
+    ]
+    headers = ["Feature", "W1", "In standard deviations", "Separation"]
+    return _table(f"Features of {group_name(lead)}", headers, rows, _notes(audit, features))
+
+
+def _notes(audit: Audit, features: Sequence[object]) -> Iterator[str]:
+    yield "Separation, from 0 to 1, is how well the feature alone tells the groups apart."
+    if len(features) > _MOST_FEATURES or len(audit.bias.measured) > 1:
+        yield "--json and --report have every feature and group."
+
+
+def _table(
+    title: str, headers: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str] = ()
+) -> RenderableType:
+    figures = [Column(header, justify="right", no_wrap=True) for header in headers[1:]]
+    first = Column(headers[0], overflow="fold")
+    table = Table(
+        first, *figures, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    for row in rows:
+        table.add_row(*row)
+    return Group(Text(title, style="bold"), table, *(Text(note, style="dim") for note in notes))
