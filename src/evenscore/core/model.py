@@ -24,6 +24,8 @@ class Model(Protocol):
 
     features: tuple[Feature, ...]
     link: Link
+    remote: bool = False
+    """Whether each prediction is a call to a server, and so to be spent sparingly."""
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         """Predict in link space, for the two fields of a ``Rows``. Safe to call from several threads."""

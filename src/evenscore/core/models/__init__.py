@@ -1,15 +1,33 @@
-"""Adapters that make users' models into a ``Model``."""
+"""Adapters that make users' models into a ``Model``. Each library is imported only when it is needed."""
 
 from collections.abc import Collection
+from importlib import import_module
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
+from evenscore.core.errors import InputError
 from evenscore.core.model import Model, StoredModel
+from evenscore.core.models.endpoint import Endpoint
+from evenscore.core.models.storage import load_pickle, load_skops
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
 
+_ADAPTERS = {
+    "catboost": "CatBoostModel",
+    "function": "FunctionModel",
+    "lightgbm": "LightGBMModel",
+    "onnx": "OnnxModel",
+    "remote": "RemoteModel",
+    "sklearn": "SklearnModel",
+    "xgboost": "XGBoostModel",
+}
+_KINDS_BY_SUFFIX = {".json": "xgboost", ".ubj": "xgboost", ".cbm": "catboost", ".onnx": "onnx"}
+_PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".sav")
+
 
 def adapt_model(
-    source: object,
+    source: Any,
     table: Table,
     *,
     positive: object = None,
@@ -21,9 +39,15 @@ def adapt_model(
     The score is the probability of ``positive``. ``not_features`` matters for a model that does not
     know its features' names, which takes the table's other columns in order.
     """
-    from evenscore.core.models.lightgbm import LightGBMModel
-
-    return LightGBMModel.adapt(source, table, not_features=not_features)
+    if isinstance(source, str) and source.startswith(("http://", "https://")):
+        source = Endpoint.configured({}, url=source)
+    elif isinstance(source, str | PathLike):
+        source = _open(Path(source), allow_pickle=allow_pickle)
+    if Model in type(source).__mro__:
+        model: Model = source
+    else:
+        model = _adapter(_kind(source)).adapt(source, table, positive=positive, not_features=not_features)
+    return model
 
 
 def restore_model(
@@ -34,7 +58,60 @@ def restore_model(
     allow_pickle: bool = False,
     upstream: str | None = None,
 ) -> Model:
-    """Bring back the model that ``Model.save`` wrote."""
-    from evenscore.core.models.lightgbm import LightGBMModel
+    """Bring back the model that ``Model.save`` wrote, or call ``upstream`` in its place."""
+    model: Model
+    if upstream or stored.kind == "remote":
+        settings = (
+            stored.settings
+            if stored.kind == "remote"
+            else {"scored_class": stored.settings.get("scored_class")}
+        )
+        model = _adapter("remote")(Endpoint.configured(settings, url=upstream), features, stored.link)
+    elif stored.kind in ("sklearn", "function"):
+        model = _adapter(stored.kind).restore(stored, features, folder, allow_pickle=allow_pickle)
+    else:
+        model = _adapter(stored.kind).restore(stored, features, folder)
+    return model
 
-    return LightGBMModel.restore(stored, features, folder)
+
+def _open(path: Path, *, allow_pickle: bool) -> Any:
+    """Load a file that holds Python objects. Leave a library's own file to its adapter."""
+    script, _, name = str(path).rpartition(":")
+    is_function = script.endswith(".py")
+    path = Path(script) if is_function else path
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. Check --model.")
+    if is_function or path.suffix == ".py":
+        from evenscore.core.models.function import load_function
+
+        return load_function(path, name if is_function else "predict")
+    if path.suffix.lower() == ".skops":
+        return load_skops(path, allow_pickle=allow_pickle)
+    if any(suffix.lower() in _PICKLE_SUFFIXES for suffix in path.suffixes):
+        return load_pickle(path, allow_pickle=allow_pickle)
+    return path
+
+
+def _kind(source: object) -> str:
+    if isinstance(source, Endpoint):
+        return "remote"
+    if isinstance(source, Path):
+        return _KINDS_BY_SUFFIX.get(source.suffix.lower(), "lightgbm")
+    libraries = {base.__module__.partition(".")[0] for base in type(source).__mro__}
+    for kind in ("lightgbm", "xgboost", "catboost", "onnx", "sklearn"):
+        if kind in libraries:
+            return kind
+    if callable(source):
+        return "function"
+    raise InputError(
+        f"A {type(source).__name__} is not a model that evenscore knows. Pass a function that takes "
+        "a pandas DataFrame and returns its scores."
+    )
+
+
+def _adapter(kind: str) -> Any:
+    if kind not in _ADAPTERS:
+        raise InputError(
+            f"The bundle holds a {kind!r} model, which this evenscore cannot load. Upgrade evenscore."
+        )
+    return getattr(import_module(f"{__name__}.{kind}"), _ADAPTERS[kind])

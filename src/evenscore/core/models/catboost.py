@@ -1,0 +1,93 @@
+"""CatBoost models and their ``.cbm`` files."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.errors import InputError
+from evenscore.core.extras import import_extra
+from evenscore.core.links import Link
+from evenscore.core.model import Model, StoredModel
+from evenscore.core.models.inputs import decode_frame, feature_names
+from evenscore.core.models.outputs import multiclass, positive_class, ranking
+from evenscore.core.schema import Feature
+from evenscore.core.tables import Table
+
+_FILE = "model.cbm"
+_LINKS: dict[str, Link] = {
+    "Logloss": "logit",
+    "CrossEntropy": "logit",
+    "Focal": "logit",
+    "Poisson": "log",
+    "Tweedie": "log",
+}
+_RANKING_LOSSES = ("Group", "Lambda", "Pair", "Query", "Stochastic", "Yeti")
+
+
+class CatBoostModel(Model):
+    def __init__(self, native: Any, features: tuple[Feature, ...], link: Link, *, scored_class: int) -> None:
+        self.native, self.features, self.link, self.scored_class = native, features, link, scored_class
+
+    @classmethod
+    def adapt(
+        cls, source: Any, table: Table, *, positive: object, not_features: Collection[str]
+    ) -> "CatBoostModel":
+        native = _load(source) if isinstance(source, Path) else source
+        if not native.is_fitted():
+            raise InputError(f"This {type(native).__name__} is not fitted. Call its fit method first.")
+        loss = native.get_all_params()["loss_function"].partition(":")[0]
+        if loss.startswith(_RANKING_LOSSES):
+            raise ranking()
+        if (outputs := np.size(native.get_scale_and_bias()[1])) > 1:
+            raise multiclass(outputs)
+        if native.get_text_feature_indices() or native.get_embedding_feature_indices():
+            raise InputError(
+                "The model has text or embedding features, and evenscore takes numbers and categories."
+            )
+
+        own_names = native.feature_names_
+        is_unnamed = own_names == [str(number) for number in range(len(own_names))]
+        names = feature_names(None if is_unnamed else own_names, len(own_names), table, not_features)
+        # CatBoost keeps only hashes of its categories, so they are listed from the data.
+        categorical = set(native.get_cat_feature_indices())
+        features = tuple(
+            _categories(name, table) if column in categorical else Feature(name)
+            for column, name in enumerate(names)
+        )
+        link = _LINKS.get(loss, "identity")
+        classes = native.classes_ if len(native.classes_) else (0, 1)
+        return cls(
+            native, features, link, scored_class=positive_class(positive, classes) if link == "logit" else 1
+        )
+
+    @classmethod
+    def restore(cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path) -> "CatBoostModel":
+        return cls(_load(folder / _FILE), features, stored.link, **stored.settings)
+
+    def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        frame = decode_frame(self.features, values, unseen, missing="nan")
+        frame.columns = self.native.feature_names_
+        margins: Vector = self.native.predict(frame, prediction_type="RawFormulaVal")
+        return margins if self.scored_class else -margins
+
+    def save(self, folder: Path) -> StoredModel:
+        self.native.save_model(str(folder / _FILE))
+        return StoredModel("catboost", self.link, {"scored_class": self.scored_class})
+
+
+def _load(path: Path) -> Any:
+    catboost = import_extra("catboost", extra="catboost")
+    try:
+        return catboost.CatBoost().load_model(str(path))
+    except catboost.CatBoostError as error:
+        raise InputError(f"{path} is not a CatBoost model. Save one with its save_model method.") from error
+
+
+def _categories(name: str, table: Table) -> Feature:
+    categories = tuple(table.texts(name).drop_nulls().unique().sort())
+    if {category.lower() for category in categories} <= {"false", "true"}:
+        return Feature(name, ("false", "true"), "boolean")
+    return Feature(name, categories)

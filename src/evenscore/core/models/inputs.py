@@ -1,0 +1,79 @@
+"""A model's inputs: finding out what they are, and giving encoded rows back the form that it was trained on."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.errors import InputError, listing
+from evenscore.core.schema import Feature
+from evenscore.core.tables import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def decode_column(feature: Feature, values: Vector, unseen: Sequence[str], missing: object) -> NDArray[Any]:
+    """Return a numeric column as it is, and a categorical one as Python objects."""
+    if feature.categories is None:
+        return values
+    # A negative code counts from the end of this list, which is how an unseen category finds its text.
+    texts = [*feature.categories, None, *reversed(unseen)]
+    lookup = np.array([missing if text is None else _original(feature, text) for text in texts], dtype=object)
+    return lookup[np.nan_to_num(values, nan=len(feature.categories)).astype(np.intp)]
+
+
+def decode_frame(
+    features: Sequence[Feature], values: Matrix, unseen: Sequence[str], missing: object = np.nan
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    columns = (
+        decode_column(feature, column, unseen, missing)
+        for feature, column in zip(features, values.T, strict=True)
+    )
+    frame = pd.DataFrame(dict(zip((feature.name for feature in features), columns, strict=True)))
+    return frame.infer_objects()
+
+
+def categorical_feature(name: str, categories: Sequence[Any]) -> Feature:
+    """Describe a feature by the categories that a model was trained on."""
+    known = [
+        category
+        for category in np.asarray(categories, dtype=object)
+        if category is not None and category == category
+    ]
+    if known and all(isinstance(category, bool | np.bool_) for category in known):
+        return Feature(name, tuple(str(category).lower() for category in known), "boolean")
+    if known and all(isinstance(category, int | float | np.number) for category in known):
+        return Feature(name, tuple(str(category).removesuffix(".0") for category in known), "number")
+    return Feature(name, tuple(map(str, known)))
+
+
+def feature_names(
+    names: Sequence[str] | None, count: int, table: Table, not_features: Collection[str]
+) -> list[str]:
+    """Return a model's own names for its features, or else the table's remaining columns, in order."""
+    if names is not None:
+        return [str(name) for name in names]
+    remaining = [feature.name for feature in table.infer_features(without=not_features)]
+    if len(remaining) != count:
+        raise InputError(
+            f"The model takes {count} features and does not know their names, and the data has {len(remaining)} "
+            f"to offer: {listing(remaining)}. Leave the others out with --drop, or train on a data frame."
+        )
+    return remaining
+
+
+def _original(feature: Feature, text: str) -> object:
+    if feature.category_type == "text":
+        return text
+    if feature.category_type == "boolean":
+        return text.lower() in ("true", "1")
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    return int(number) if number.is_integer() else number

@@ -1,0 +1,202 @@
+import sys
+
+import joblib
+import numpy as np
+import pytest
+from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.svm import LinearSVC
+
+from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.links import to_score
+from evenscore.core.models import adapt_model, restore_model
+from evenscore.core.tables import as_table
+from evenscore.offline.synthetic import lending
+from support import needs, user_models
+from support.user_models import FEATURES, NUMBERS, training
+
+FRESH = lending(600, seed=5).to_pandas()
+NOT_FEATURES = ("sex", "default")
+
+
+def adapt(source, frame=FRESH, **options):
+    return adapt_model(source, as_table(frame), **{"not_features": NOT_FEATURES, **options})
+
+
+def scores_of(model, frame=FRESH):
+    rows = as_table(frame).encode(model.features)
+    return to_score(model.margins(rows.values, rows.unseen), model.link)
+
+
+@pytest.fixture(scope="module", params=user_models.KINDS)
+def user_model(request, tmp_path_factory):
+    return request.param(tmp_path_factory.mktemp("model"))
+
+
+def test_the_object_and_its_file_give_the_librarys_scores(user_model):
+    for source in (user_model.fitted, user_model.path):
+        assert scores_of(adapt(source)) == pytest.approx(user_model.predict(FRESH), abs=user_model.tolerance)
+
+
+def test_either_class_can_be_the_positive_one(user_model):
+    expected = 1 - np.asarray(user_model.predict(FRESH))
+    assert scores_of(adapt(user_model.fitted, positive="0")) == pytest.approx(
+        expected, abs=user_model.tolerance
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The model holds code")
+def test_a_stored_model_comes_back_with_the_same_scores(user_model, tmp_path):
+    model = adapt(user_model.path, positive=0)
+    restored = restore_model(
+        model.save(tmp_path), model.features, tmp_path, allow_pickle=bool(user_model.flags)
+    )
+    assert np.array_equal(scores_of(restored, FRESH[FRESH.columns[::-1]]), scores_of(model))
+
+
+@pytest.mark.parametrize(
+    "kind", [user_models.xgboost_wrapper, user_models.random_forest, user_models.histogram_boosting]
+)
+def test_tree_ensembles_use_the_kernel(kind, tmp_path):
+    assert adapt(kind(tmp_path).fitted).kernel is not None
+
+
+@pytest.mark.parametrize("kind", [user_models.catboost_classifier, user_models.python_function])
+def test_a_category_that_the_fit_never_saw_reaches_the_model_as_itself(kind, tmp_path):
+    user_model = kind(tmp_path)
+    model = adapt(user_model.fitted, FRESH[FRESH["occupation"] != "care"])
+    assert scores_of(model) == pytest.approx(user_model.predict(FRESH), abs=1e-9)
+
+
+def test_a_pipeline_asks_only_for_the_columns_that_it_uses():
+    frame, labels = training()
+    model = adapt(user_models.pipeline().fit(frame, labels))
+    assert [feature.name for feature in model.features] == FEATURES
+    assert scores_of(model, FRESH[FEATURES]) == pytest.approx(model.estimator.predict_proba(FRESH)[:, 1])
+
+
+def test_numbers_that_a_pipeline_encodes_are_categories():
+    frame, labels = training()
+    estimator = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    model = adapt(estimator.fit(frame[["late_payments"]], labels))
+    assert model.features[0].categories[:2] == ("0", "1")
+    assert scores_of(model) == pytest.approx(estimator.predict_proba(FRESH[["late_payments"]])[:, 1])
+
+
+def test_text_classes_are_found_by_name():
+    frame, labels = training()
+    estimator = user_models.pipeline().fit(frame, np.where(labels, "bad", "good"))
+    assert scores_of(adapt(estimator, positive="Bad")) == pytest.approx(estimator.predict_proba(FRESH)[:, 0])
+    with pytest.raises(InputError, match="classes are 'bad', 'good'"):
+        adapt(estimator, positive="awful")
+
+
+@pytest.mark.parametrize("regressor", [LinearRegression(), GradientBoostingRegressor(n_estimators=20)])
+def test_a_regressor_without_names_takes_the_other_columns_in_order(regressor):
+    frame, _ = training()
+    regressor.fit(frame[NUMBERS[1:]].to_numpy(), frame["income"])
+    model = adapt(regressor, FRESH[NUMBERS], not_features=["income"])
+    assert scores_of(model) == pytest.approx(regressor.predict(FRESH[NUMBERS[1:]].to_numpy()))
+    with pytest.raises(InputError, match=r"takes 4 features.*--drop"):
+        adapt(regressor)
+
+
+def test_an_onnx_matrix_model_finds_its_text_classes():
+    needs.module("skl2onnx")
+    from skl2onnx import to_onnx
+
+    frame, labels = training()
+    columns = NUMBERS[1:4]
+    estimator = LogisticRegression().fit(frame[columns].to_numpy(), np.where(labels, "bad", "good"))
+    converted = to_onnx(estimator, np.zeros((1, 3), np.float32), options={"zipmap": False})
+    expected = estimator.predict_proba(FRESH[columns].to_numpy())[:, 0]
+    assert scores_of(adapt(converted, FRESH[columns], positive="bad")) == pytest.approx(expected, abs=1e-6)
+
+
+def test_multiclass_and_ranking_models_are_refused():
+    needs.module("xgboost")
+    needs.module("catboost")
+    import catboost
+    import xgboost
+
+    frame, labels = training()
+    rows, three = frame[NUMBERS[1:3]], frame["late_payments"].clip(0, 2)
+    quiet = {"iterations": 2, "verbose": 0, "allow_writing_files": False}
+    for model in (
+        LogisticRegression(),
+        xgboost.XGBClassifier(n_estimators=2),
+        catboost.CatBoostClassifier(**quiet),
+    ):
+        with pytest.raises(InputError, match="3 classes"):
+            adapt(model.fit(rows, three))
+    queries = np.arange(len(rows)) // 10
+    for ranker in (
+        xgboost.XGBRanker(n_estimators=2).fit(rows, labels, qid=queries),
+        catboost.CatBoostRanker(**quiet).fit(rows, labels, group_id=queries),
+    ):
+        with pytest.raises(InputError, match="ranks rows"):
+            adapt(ranker)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (LogisticRegression, "not fitted"),
+        (lambda: LinearSVC().fit(training()[0][NUMBERS[1:3]], training()[1]), "no probabilities"),
+        (lambda: lambda rows: rows["income"] > 50_000, "labels, not scores"),
+        (lambda: lambda rows: [0.5], "must score every row"),
+        (lambda: lambda rows: rows["sex"], "asks for 'sex'"),
+        (lambda: 7, "not a model"),
+        (lambda: "nowhere.txt", "no model file"),
+    ],
+)
+def test_what_cannot_score_is_refused_with_the_reason(make, message):
+    with pytest.raises(InputError, match=message):
+        adapt(make())
+
+
+def test_a_missing_value_that_the_model_refuses_is_named():
+    frame, labels = training()
+    estimator = LogisticRegression().fit(frame[["years_employed"]].fillna(0), labels)
+    with pytest.raises(InputError, match="'years_employed' has a missing value"):
+        adapt(estimator)
+
+
+@pytest.mark.parametrize(
+    "name", ["model.txt", "model.json", "model.skops", "model.cbm", "model.onnx", "model.pkl"]
+)
+def test_a_file_that_is_no_model_is_refused(name, tmp_path):
+    (tmp_path / name).write_text("income,default\n")
+    with pytest.raises(InputError):
+        adapt(tmp_path / name, allow_pickle=True)
+
+
+def test_a_pickle_loads_only_by_flag_and_is_then_stored_with_skops(tmp_path):
+    joblib.dump(user_models.pipeline().fit(*training()), tmp_path / "mine.joblib")
+    with pytest.raises(InputError, match="--allow-pickle"):
+        adapt(tmp_path / "mine.joblib")
+    model = adapt(tmp_path / "mine.joblib", allow_pickle=True)
+    assert restore_model(model.save(tmp_path), model.features, tmp_path).features == model.features
+    assert (tmp_path / "model.skops").exists()
+
+
+def test_a_pipeline_with_its_own_code_needs_the_flag_to_load_again(tmp_path):
+    frame, labels = training()
+    estimator = make_pipeline(FunctionTransformer(lambda rows: rows**2), LogisticRegression())
+    model = adapt(estimator.fit(frame[NUMBERS[1:3]], labels))
+    with pytest.warns(EvenscoreWarning, match="stored as a pickle"):
+        stored = model.save(tmp_path)
+    with pytest.raises(InputError, match="--allow-pickle"):
+        restore_model(stored, model.features, tmp_path)
+    assert np.array_equal(
+        scores_of(restore_model(stored, model.features, tmp_path, allow_pickle=True)), scores_of(model)
+    )
+
+
+def test_a_missing_extra_is_answered_with_the_install_command(tmp_path, monkeypatch):
+    (tmp_path / "model.cbm").touch()
+    monkeypatch.setitem(sys.modules, "catboost", None)
+    with pytest.raises(InputError, match="pip install catboost"):
+        adapt(tmp_path / "model.cbm")
