@@ -8,9 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from evenscore.core.arrays import Vector
 from evenscore.core.atomic import replacing
-from evenscore.core.errors import InputError
+from evenscore.core.errors import InputError, UpstreamError
+from evenscore.core.links import to_score
 from evenscore.core.manifest import (
     BUNDLE_FORMAT,
     CHECKSUMS_FILE,
@@ -23,6 +26,7 @@ from evenscore.core.manifest import (
 )
 from evenscore.core.model import Model, StoredModel
 from evenscore.core.models import restore_model
+from evenscore.core.models.outputs import are_labels, returns_labels
 from evenscore.core.scorer import Scorer
 
 
@@ -37,7 +41,19 @@ class Bundle:
     @cached_property
     def scorer(self) -> Scorer:
         manifest = self.manifest
-        return Scorer(self.model, manifest.policy, manifest.schema.favorable, manifest.threshold)
+        return Scorer(
+            self.model, manifest.policy, manifest.schema.favorable, manifest.threshold, manifest.detector
+        )
+
+    def model_changed(self) -> bool:
+        """Say whether the model's scores for the canary rows differ from when the bundle was made."""
+        expected = np.array(self.manifest.canaries)
+        if not len(expected):
+            return False
+        scores = _canary_scores(self.model, self.manifest)
+        if are_labels(scores.round(9)) and not are_labels(expected.round(9)):
+            raise UpstreamError(f"The upstream cannot be used. {returns_labels()}")
+        return not np.allclose(scores, expected, rtol=1e-5, atol=1e-5)
 
     @classmethod
     def load(cls, folder: str | Path, *, allow_pickle: bool = False, upstream: str | None = None) -> "Bundle":
@@ -63,7 +79,9 @@ class Bundle:
         with replacing(folder) as draft:
             draft.mkdir()
             self.model.save(draft)
-            (draft / MANIFEST_FILE).write_bytes(msgspec.json.encode(self.manifest))
+            canaries = self.manifest.canaries or tuple(_canary_scores(self.model, self.manifest).tolist())
+            manifest = msgspec.structs.replace(self.manifest, canaries=canaries)
+            (draft / MANIFEST_FILE).write_bytes(msgspec.json.encode(manifest))
             for name, content in self.evidence.items():
                 (draft / name).write_bytes(content)
             checksums = Checksums(
@@ -88,3 +106,8 @@ def check_destination(folder: Path) -> None:
         raise InputError(
             f"{folder} exists and is not a bundle, so it is left as it is. Choose another --out."
         )
+
+
+def _canary_scores(model: Model, manifest: Manifest) -> Vector:
+    values = manifest.background_values
+    return to_score(model.margins(values), model.link) if len(values) else np.empty(0)

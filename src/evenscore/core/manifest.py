@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
+from evenscore.core.arrays import Matrix
 from evenscore.core.detector import Detector
 from evenscore.core.errors import InputError
 from evenscore.core.groups import Attribute
@@ -24,8 +26,8 @@ CHECKSUMS_FILE = "checksums.json"
 class Manifest(Struct, frozen=True, dict=True, kw_only=True):
     """The contents of ``manifest.json``.
 
-    ``background`` is a small sample of encoded rows that reasons are measured against. ``provenance``
-    is JSON for people to read, and nothing is computed from it.
+    ``background`` is a small sample of encoded rows that reasons are measured against, and ``canaries``
+    are the model's own scores for them. ``provenance`` is JSON for people to read.
     """
 
     schema: Schema
@@ -37,7 +39,12 @@ class Manifest(Struct, frozen=True, dict=True, kw_only=True):
     detector: Detector | None = None
     reference: Reference | None = None
     background: tuple[tuple[float | None, ...], ...] = ()
+    canaries: tuple[float, ...] = ()
     provenance: dict[str, Any] = {}
+
+    @cached_property
+    def background_values(self) -> Matrix:
+        return np.array(self.background, dtype=np.float64).reshape(-1, len(self.schema.features))
 
     @cached_property
     def id(self) -> str:
