@@ -87,7 +87,7 @@ class Api:
 
     async def _ready(self, request: Request) -> Response:
         if fault := self.sidecar.fault:
-            raise HTTPException(503, fault)
+            raise HTTPException(503, str(fault))
         return json_response({**request.path_params, "ready": True})
 
     def _metrics(self, _: Request) -> Response:

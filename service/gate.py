@@ -27,7 +27,7 @@ _THREADS = 64
 _INLINE_BYTES = 1 << 20
 _STATUSES = ((TooLargeError, 413), (InputError, 400), (UpstreamTimeoutError, 504), (UpstreamError, 502))
 
-_log = logging.getLogger("evenscore")
+_log = logging.getLogger(__name__)
 
 
 def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from evenscore.core.bundle import Bundle
 from evenscore.core.errors import InputError, UpstreamError
 from evenscore.core.policy import Policy
+from evenscore.core.reasons import Reason, reasons
 from evenscore.core.schema import Rows
 from evenscore.core.scorer import Scores, decide
 
@@ -68,7 +68,7 @@ class Sidecar:
         return results
 
     @property
-    def fault(self) -> str | None:
+    def fault(self) -> UpstreamError | None:
         """Say why the service is not ready, if it is not. The event stream has no say in this."""
         return self._canaries.fault if self._canaries else None
 
@@ -80,10 +80,8 @@ class Sidecar:
             self._publisher.publish(batch.rows, scores, batch.ids, batch.groups)
         return self._served(scores)
 
-    def explain(self, batch: Batch, count: int) -> tuple[Scores, Any]:
+    def explain(self, batch: Batch, count: int) -> tuple[Scores, list[list[Reason]]]:
         """Return the served scores with their main reasons. No event is sent: nothing is being decided."""
-        from evenscore.core.reasons import reasons
-
         if len(batch.rows) > MAX_EXPLAINED_ROWS:
             raise TooLargeError(f"At most {MAX_EXPLAINED_ROWS} rows are explained in one request. Split it.")
         scores = self._served(self._scores(batch))
@@ -101,7 +99,7 @@ class Sidecar:
 
     def _scores(self, batch: Batch) -> Scores:
         if fault := self.fault:
-            raise UpstreamError(fault)
+            raise type(fault)(*fault.args)  # Raising one instance again would lengthen its traceback.
         scores = self.bundle.scorer.score(batch.rows, batch.groups)
         finite = np.isfinite(scores.score + scores.original_score)
         if not finite.all():
@@ -118,7 +116,7 @@ class Sidecar:
     def _warm_up(self) -> float:
         """Compile or load the kernels, and return the CPU time that one row takes afterwards."""
         manifest = self.bundle.manifest
-        row = manifest.background[0] if manifest.background else [0.0] * len(manifest.schema.features)
+        row = manifest.background[0] if manifest.background else (0.0,) * len(manifest.schema.features)
         rows = Rows(np.array([row], dtype=np.float64))
         self.bundle.scorer.score(rows)
         start = time.thread_time()

@@ -1,20 +1,24 @@
 """The service, in this process or as a program on loopback."""
 
+import json
 import os
 import subprocess
 import tempfile
+import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
-from starlette.testclient import TestClient
 
 from evenscore.service.api import Api
 from evenscore.service.settings import Settings
 from evenscore.service.sidecar import Sidecar
 from support.processes import EVENSCORE, eventually, free_port, running
+
+with warnings.catch_warnings(action="ignore"):  # It would prefer httpx2, and works with httpx.
+    from starlette.testclient import TestClient
 
 
 @contextmanager
@@ -67,6 +71,11 @@ def served(bundle_path, *flags, **options):
         flags = (*flags, "--monitor-port", port)
         options["monitor_url"] = f"http://127.0.0.1:{port}"
     return started([*EVENSCORE, "serve", bundle_path, *flags], **options)
+
+
+def recorded(path):
+    """Read the batches of a file of score events."""
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
 def metric(page, name, **labels):

@@ -1,0 +1,120 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from evenscore.core.errors import InputError
+from evenscore.core.model import Model
+from evenscore.service.settings import Settings
+from support.processes import eventually, free_port
+from support.serving import in_process, metric
+
+
+class Faulty(Model):
+    """A model that passes the warm-up, and then does what a test tells it to."""
+
+    def __init__(self, model):
+        self.features, self.link, self.answer = model.features, model.link, model.margins
+
+    def margins(self, values, unseen=()):
+        return self.answer(values)
+
+
+@pytest.mark.parametrize("path", ["/v1/score", "/v1/explain", "/invocations", "/v2/models/m/infer"])
+@pytest.mark.parametrize("header", ["", "Bearer wrong", "Basic s3cret", "Bearer é".encode()])
+def test_scoring_needs_the_token(bundle, path, header):
+    with in_process(bundle, token="s3cret") as client:
+        response = client.post(path, headers={"Authorization": header})
+    assert (response.status_code, response.headers["WWW-Authenticate"]) == (401, "Bearer")
+
+
+def test_the_token_opens_scoring_and_descriptions_and_probes_need_none(bundle, rows):
+    token = {"Authorization": "bearer s3cret"}
+    with in_process(bundle, token="s3cret") as client:
+        assert client.post("/v1/score", json={"rows": rows}, headers=token).status_code == 200
+        for path in ("/docs.json", "/v2/models/m"):
+            assert (client.get(path).status_code, client.get(path, headers=token).status_code) == (401, 200)
+        assert {client.get(path).status_code for path in ("/livez", "/readyz", "/metrics")} == {200}
+
+
+def test_requests_past_the_limits_get_413(bundle, rows):
+    with in_process(bundle, max_rows=40, max_body_mb=1) as client:
+        assert client.post("/v1/score", json={"rows": rows}).status_code == 200
+        responses = [
+            client.post("/v1/score", json={"rows": [*rows, rows[0]]}),
+            client.post("/invocations", json={"dataframe_records": [*rows, rows[0]]}),
+            client.post("/v1/score", content=b" " * (2**20 + 1)),
+            client.post("/v1/score", content=iter([b" " * 2**20, b" "])),
+        ]
+    assert [response.status_code for response in responses] == [413] * 4
+    assert "41 rows, and the limit is 40" in responses[0].json()["error"]
+
+
+def test_a_compressed_body_gets_415(client):
+    assert client.post("/v1/score", content=b"x", headers={"Content-Encoding": "gzip"}).status_code == 415
+
+
+def test_overload_gets_503_while_probes_answer_and_then_passes(bundle, rows):
+    model, entered, released = Faulty(bundle.model), threading.Event(), threading.Event()
+    request = {"rows": rows[:1]}
+    with in_process(replace(bundle, model=model), max_concurrency=1) as client, ThreadPoolExecutor() as pool:
+        model.answer = lambda values: (entered.set(), released.wait(60), bundle.model.margins(values))[-1]
+        held = pool.submit(client.post, "/v1/explain", json=request)
+        entered.wait(60)
+        refused, ready = client.post("/v1/score", json=request), client.get("/readyz")
+        released.set()
+        assert (refused.status_code, refused.headers["Retry-After"], ready.status_code) == (503, "1", 200)
+        assert held.result().status_code == client.post("/v1/score", json=request).status_code == 200
+
+
+def test_a_models_own_error_is_neither_logged_nor_repeated(bundle, rows, caplog):
+    def complain(values):
+        raise ValueError(f"cannot score {values[0, 0]}")
+
+    model = Faulty(bundle.model)
+    with in_process(replace(bundle, model=model)) as client:
+        model.answer = complain
+        response = client.post("/v1/score", json={"rows": [rows[0] | {"income": 987654}]})
+    assert response.status_code == 500
+    assert "in complain" in caplog.text
+    assert "987654" not in caplog.text + response.text
+
+
+def test_a_score_that_is_not_a_number_is_never_served(bundle, rows):
+    model = Faulty(bundle.model)
+    with in_process(replace(bundle, model=model)) as client:
+        model.answer = lambda values: np.resize([0.0, np.nan], len(values))
+        assert "Row 1 gets no finite score" in client.post("/v1/score", json={"rows": rows}).json()["error"]
+
+
+def test_metrics_count_requests_by_route_and_status_and_never_by_path(bundle, rows):
+    with in_process(bundle) as client:
+        client.post("/v1/score", json={"rows": rows})
+        client.post("/v2/models/stray/infer", json={})
+        assert client.get("/stray").json() == {"error": "Not Found"}
+        page = client.get("/metrics").text
+    assert metric(page, "evenscore_requests_total", route="score", status="200") == 1
+    assert metric(page, "evenscore_requests_total", route="infer", status="400") == 1
+    assert metric(page, "evenscore_request_duration_seconds_count") == 2
+    assert metric(page, "evenscore_rows_scored_total") == 40
+    assert metric(page, "evenscore_service_info", bundle=bundle.manifest.id, mode="live") == 1
+    assert "stray" not in page
+
+
+def test_with_no_broker_scoring_goes_on_and_every_lost_event_is_counted(bundle, rows, expected):
+    with in_process(bundle, events=f"kafka://127.0.0.1:{free_port()}/scores") as client:
+        assert client.get("/readyz").status_code == 200
+        assert client.post("/v1/score", json={"rows": rows}).json()["scores"] == expected.score.tolist()
+    assert eventually(lambda: metric(client.get("/metrics").text, "evenscore_events_dropped_total")) == 40
+
+
+def test_settings_pass_through_the_environment_unchanged(monkeypatch):
+    settings = Settings(bundle="a b", shadow=True, canary_seconds=0.5, max_rows=7, token="123")
+    for name, value in settings.to_environment().items():
+        monkeypatch.setenv(name, value)
+    assert Settings.from_environment() == settings
+    monkeypatch.setenv("EVENSCORE_MAX_ROWS", "many")
+    with pytest.raises(InputError, match="EVENSCORE_MAX_ROWS"):
+        Settings.from_environment()

@@ -1,0 +1,138 @@
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from scipy.special import expit
+
+from evenscore.core.bundle import Bundle
+from evenscore.core.errors import UpstreamError
+from evenscore.service.binding import Binder
+from support.processes import cli, eventually, free_port
+from support.serving import in_process, metric
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        upstream = self.server
+        rows = Binder(upstream.model.features).records(
+            json.loads(self.rfile.read(int(self.headers["Content-Length"])))["rows"]
+        )
+        upstream.pause()
+        body = json.dumps({"scores": upstream.link(upstream.model.margins(rows.values)).tolist()}).encode()
+        self.send_response(upstream.status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+class Upstream(ThreadingHTTPServer):
+    """The unmitigated model behind a plain JSON route, with faults that a test can switch on."""
+
+    request_queue_size = 64
+
+    def __init__(self, model):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.model, self.link, self.status, self.pause = model, expit, 200, lambda: None
+        self.url = f"http://127.0.0.1:{self.server_port}/predict"
+
+    def handle_error(self, *_):
+        """Stay quiet when a client that has timed out is gone."""
+
+
+@pytest.fixture
+def upstream(bundle, monkeypatch):
+    monkeypatch.setenv("EVENSCORE_UPSTREAM_RETRIES", "0")
+    monkeypatch.setenv("EVENSCORE_UPSTREAM_TIMEOUT", "60")
+    with Upstream(bundle.model) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def sidecar(bundle_path, upstream):
+    return lambda **settings: in_process(Bundle.load(bundle_path, upstream=upstream.url), **settings)
+
+
+def retrained(margins):
+    return expit(margins + 0.1)
+
+
+def test_twenty_slow_calls_overlap_and_each_gets_its_own_rows(sidecar, upstream, rows, expected):
+    together = threading.Barrier(20)
+    with sidecar() as client, ThreadPoolExecutor(20) as pool:
+        upstream.pause = lambda: (together.wait(60), time.sleep(0.2))
+        answers = pool.map(
+            lambda at: client.post("/v1/score", json={"rows": rows[at : at + 2]}), range(0, 40, 2)
+        )
+        scores = [score for answer in answers for score in answer.json()["scores"]]
+    assert scores == pytest.approx(expected.score.tolist(), abs=1e-9)
+
+
+def test_an_upstream_failure_is_502_and_no_score(sidecar, upstream, rows):
+    with sidecar() as client:
+        upstream.status = 500
+        response = client.post("/v1/score", json={"rows": rows})
+    assert (response.status_code, list(response.json())) == (502, ["error"])
+
+
+def test_an_upstream_that_hangs_is_504(sidecar, upstream, rows, monkeypatch):
+    monkeypatch.setenv("EVENSCORE_UPSTREAM_TIMEOUT", "0.5")
+    released = threading.Event()
+    with sidecar() as client:
+        eventually(lambda: client.get("/readyz").is_success)
+        upstream.pause = lambda: released.wait(60)
+        response = client.post("/invocations", json={"dataframe_records": rows})
+        released.set()
+    assert response.status_code == 504
+
+
+def test_a_changed_model_stops_the_start_up(sidecar, upstream, bundle_path):
+    upstream.link = retrained
+    with pytest.raises(UpstreamError, match="has changed"), sidecar():
+        pass
+    result = cli(
+        "serve", bundle_path, "--port", free_port(), "--upstream", upstream.url, "--workers", 2, status=2
+    )
+    assert "has changed" in result.output
+
+
+def test_a_model_that_changes_later_stops_scoring_until_it_is_restored(sidecar, upstream, rows):
+    with sidecar(canary_seconds=0.05) as client:
+        upstream.link = retrained
+        eventually(lambda: metric(client.get("/metrics").text, "evenscore_upstream_changed") == 1)
+        response = client.post("/v1/score", json={"rows": rows})
+        assert (response.status_code, client.get("/readyz").status_code) == (502, 503)
+        assert "has changed" in response.json()["error"]
+
+        upstream.link = expit
+        eventually(lambda: client.post("/v1/score", json={"rows": rows}).is_success)
+
+
+def test_a_sidecar_that_starts_before_its_model_waits_unready(sidecar, upstream, rows):
+    upstream.status = 503
+    with sidecar(canary_seconds=0.05) as client:
+        assert [client.get(path).status_code for path in ("/livez", "/readyz", "/v2/health/ready")] == [
+            200,
+            503,
+            503,
+        ]
+        assert client.post("/v1/score", json={"rows": rows}).status_code == 502
+
+        upstream.status = 200
+        eventually(lambda: metric(client.get("/metrics").text, "evenscore_upstream_up") == 1)
+        assert client.get("/readyz").is_success
+
+
+def test_an_upstream_that_answers_only_0_and_1_is_said_to_return_labels(sidecar, upstream, rows):
+    upstream.link = lambda margins: (margins > 0).astype(int)
+    with sidecar() as client:
+        response = client.post("/v1/score", json={"rows": rows})
+    assert response.status_code == 502
+    assert "labels" in response.json()["error"]
