@@ -44,9 +44,9 @@ def warn_about(
         if count >= _FEWEST_ROWS and fold_name(feature.name) not in protected:
             hints += _giveaways(feature, column, None if labels is None else labels[sample], secrets)
     if count >= _FEWEST_ROWS:
-        hints += _repeated_rows(values, values[sample])
+        hints += _repeated_rows(values[sample])
         if labels is not None and scores is not None:
-            hints += _training_rows(scores[sample], labels[sample])
+            hints += _doubtful_scores(scores[sample], labels[sample])
     for hint in hints:
         warnings.warn(hint, EvenscoreWarning, stacklevel=3)
 
@@ -56,13 +56,13 @@ def _protected(features: Sequence[Feature], group_columns: Collection[str]) -> I
     for feature in features:
         if fold_name(feature.name) in protected:
             yield (
-                f"The protected column {feature.name!r} is one of the model's features, so every request must "
-                "carry it. Train the model without it, unless you may use it when scoring."
+                f"The protected column {feature.name!r} is one of the model's features, so every request "
+                "must carry it. Train the model without it, unless you may use it when scoring."
             )
         elif _PROTECTED_NAME.search(fold_name(feature.name)):
             yield (
-                f"The feature {feature.name!r} is named like a protected attribute. If you may not use it when "
-                "scoring, leave it out with --drop, or train the model without it."
+                f"The feature {feature.name!r} is named like a protected attribute. If you may not use it "
+                "when scoring, leave it out with --drop, or train the model without it."
             )
 
 
@@ -87,7 +87,7 @@ def _giveaways(
 ) -> Iterator[str]:
     remedy = "leave it out with --drop, or train the model without it."
     if _is_identifier(feature, column):
-        yield f"The feature {feature.name!r} looks like an identifier: its values hardly repeat. If so, {remedy}"
+        yield f"The feature {feature.name!r} looks like an identifier. If it is one, {remedy}"
         return
     bins = _bins(feature, column)
     if labels is not None and _variance_explained(bins, labels) > _GIVEAWAY:
@@ -141,27 +141,33 @@ def _variance_explained(bins: Vector, target: Vector) -> float:
     return float(1 - np.mean((target - np.where(others, means, target.mean())) ** 2) / target.var())
 
 
-def _repeated_rows(values: Matrix, sample: Matrix) -> Iterator[str]:
-    """Find copies of rows. Where no feature is finely measured, different people may well look the same."""
-    sample = np.unique(np.nan_to_num(sample), axis=0)
-    if len(sample) < _FEWEST_ROWS or not any(2 * len(np.unique(column)) > len(sample) for column in sample.T):
-        return
-    mix = np.random.default_rng(0).random(values.shape[1])
-    blocks = np.array_split(values, len(values) // _SAMPLE_ROWS + 1)
-    fingerprints = np.concatenate([(np.nan_to_num(block) * mix).sum(axis=1) for block in blocks])
-    if (share := 1 - len(np.unique(fingerprints)) / len(values)) > 0.1:
+def _repeated_rows(sample: Matrix) -> Iterator[str]:
+    """Find copies of rows, where features are so fine that different people hardly ever look alike."""
+
+    def repeats(rows: Matrix) -> float:
+        return 1 - pl.DataFrame(rows, orient="row").n_unique() / len(rows)
+
+    if (share := repeats(sample)) > 0.2 and repeats(
+        np.random.default_rng(0).permuted(sample, axis=0)
+    ) < 0.001:
         yield (
             f"{share:.0%} of the rows repeat another row, so held-out rows will look like training rows and "
             "intervals will be too narrow. Remove the copies, or count them in a --weight column."
         )
 
 
-def _training_rows(scores: Vector, labels: Vector) -> Iterator[str]:
-    """Notice a classifier that does far better than its own probabilities expect, as it does on rows it knows."""
+def _doubtful_scores(scores: Vector, labels: Vector) -> Iterator[str]:
+    """Notice a classifier that predicts the other class, or does as well as it does on rows that it knows."""
     known = ~np.isnan(labels)
     scores, labels = scores[known], labels[known]
     if set(np.unique(labels)) != {0, 1} or scores.min() < 0 or scores.max() > 1:
         return
+    gap = scores[labels == 1].mean() - scores[labels == 0].mean()
+    if gap < -4 * scores.std() / np.sqrt(len(labels) * labels.var()):
+        yield (
+            "The model's score falls as --positive becomes likelier, so it seems to predict the other class. "
+            "Give that one as --positive, and check --favorable."
+        )
     errors = np.sum((labels - scores) ** 2)
     expected = np.sum(scores * (1 - scores))
     noise = np.sqrt(np.sum(scores * (1 - scores) * (1 - 2 * scores) ** 2))
@@ -169,6 +175,6 @@ def _training_rows(scores: Vector, labels: Vector) -> Iterator[str]:
     if errors < 0.02 * guessing or errors < min(0.75 * expected, expected - 4 * noise, 0.6 * guessing):
         yield (
             "These look like the model's training rows: it predicts their labels better than its own "
-            "probabilities expect, or almost perfectly. Use holdout rows that it has not seen, since bias and "
-            "accuracy on training rows mislead."
+            "probabilities expect, or almost perfectly. Use holdout rows that it has not seen, since bias "
+            "and accuracy on training rows mislead."
         )

@@ -11,14 +11,15 @@ import pyarrow.parquet
 from evenscore.core.atomic import replacing
 from evenscore.core.errors import InputError
 from evenscore.core.tables import TableFile
-from evenscore.offline.scoring import TableScoring
+from evenscore.offline.scoring import Scoring
+from evenscore.offline.unseen import Unseen
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?$"
 
 
 def score_file(
-    scoring: TableScoring, data: TableFile, out: Path, *, on_progress: Callable[[int], None] = lambda _: None
+    scoring: Scoring, data: TableFile, out: Path, *, on_progress: Callable[[int], None] = lambda _: None
 ) -> int:
     """Write a file in the format that its suffix names, whole or not at all, and return its count of rows."""
     write = _WRITERS.get(out.suffix.lower())
@@ -26,20 +27,21 @@ def score_file(
         raise InputError(f"--out is {out}. End its name in one of {', '.join(_WRITERS)}.")
     if out.resolve().is_relative_to(data.path.resolve()):
         raise InputError(f"Writing {out} would change the data being scored. Choose another --out.")
-    count = 0
+    count, unseen = 0, Unseen()
 
     def scored() -> Iterator[pl.DataFrame]:
-        nonlocal count
+        nonlocal count, unseen
         for chunk in data.chunks():
             if not count:
                 scoring.check(chunk)
-            yield scoring.score(chunk)
-            count += len(chunk)
+            frame, found = scoring.score(chunk)
+            yield frame
+            count, unseen = count + len(chunk), unseen + found
             on_progress(count)
 
     with replacing(out) as draft:
         write(scored(), draft)
-    scoring.warn_of_unseen()
+    unseen.warn()
     return count
 
 

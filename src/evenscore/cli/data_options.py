@@ -43,7 +43,7 @@ _reading_options = stacked(
 spark_option = click.option(
     "--spark",
     metavar="MASTER",
-    help="Run on this Spark master, such as local[*] or yarn. DATA is then Parquet, at any path that Spark reads.",
+    help="Run on this Spark master, such as local[*] or yarn. DATA is then Parquet, at any Spark path.",
 )
 
 

@@ -15,7 +15,7 @@ from evenscore.cli.options import allow_pickle_option, bundle_argument, names_op
     "--out",
     metavar="FILE",
     required=True,
-    help="Where to write: a .csv, .tsv, .parquet or .jsonl file. With --spark, a new folder of Parquet files.",
+    help="A .csv, .tsv, .parquet or .jsonl file. With --spark, a new folder of Parquet files.",
 )
 @names_option("--keep", help="Columns to copy to the output, such as an id.")
 @click.option(
@@ -47,10 +47,10 @@ def score(
 
     from evenscore.core.bundle import Bundle
     from evenscore.offline.score_file import score_file
-    from evenscore.offline.scoring import TableScoring
+    from evenscore.offline.scoring import Scoring
     from evenscore.offline.spark import is_spark_frame
 
-    scoring = TableScoring(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), keep, reasons)
+    scoring = Scoring(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), keep, reasons)
     if is_spark_frame(data):
         from evenscore.offline.spark.scoring import write_scores
 

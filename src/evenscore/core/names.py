@@ -45,7 +45,7 @@ def find_name(name: str, headers: Iterable[str]) -> str | None:
 
 def meaning(text: str) -> str | float:
     """Reduce a label or a group's value so that ``1``, ``1.0``, ``TRUE`` and ``yes`` are equal."""
-    folded = fold_value(text)
+    folded = fold_value(text).removesuffix(".")
     if re.fullmatch(r"[+-]?(0|[1-9]\d{0,14})(,0|\.\d+)?", folded):
         return float(folded.replace(",", "."))
     return TRUTH_WORDS.get(folded, folded)

@@ -46,4 +46,5 @@ def gather(read_chunks: Callable[[], Iterator[Table]], *, as_text: frozenset[str
 def _numbers(chunk: Table, name: str) -> pl.Series | None:
     assert chunk.notation
     numbers = chunk.notation.parse(chunk.frame[name])
-    return None if numbers.has_nulls() or chunk.frame[name].str.contains(CODE).any() else numbers
+    whole = chunk.frame[name].filter(numbers == numbers.floor())
+    return None if numbers.has_nulls() or whole.str.contains(CODE).any() else numbers

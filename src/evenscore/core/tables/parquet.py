@@ -14,8 +14,10 @@ _CHUNK_CELLS = 1_000_000
 
 
 def read_parquet(path: Path) -> Iterator[Table]:
-    """Read files in the order of their names. A folder named ``key=value`` adds a column to its files."""
-    dataset = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+    """Read files in order of name. A folder named ``key=value`` adds a column that its files lack."""
+    dataset = pyarrow.dataset.dataset(path, format="parquet")
+    if not any(f"/{name}=" in file for name in dataset.schema.names for file in dataset.files[:1]):
+        dataset = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
     schema = pl.DataFrame(dataset.schema.empty_table()).schema
     check_width(len(schema))
     done = 0

@@ -117,16 +117,18 @@ class Table:
             holds = f"is always {values[0]!r}" if values else "is empty"
             raise InputError(f"The label {name!r} {holds}. Give rows with both outcomes.")
         if len(values) > 2:
-            rarest = labels.drop_nulls().alias("value").value_counts(sort=True)["value"][-1]
+            rarest = labels.drop_nulls().alias("value").value_counts().sort("count", "value")["value"][0]
+            place = self.place((labels == rarest).arg_true()[0])
             raise InputError(
-                f"The label {name!r} has {len(values):,} values, and --positive needs two: {listing(values)}. "
-                f"The rarest, {rarest!r}, is in {self.place((labels == rarest).arg_true()[0])}. "
+                f"The label {name!r} has {len(values):,} values, and --positive needs two: "
+                f"{listing(values)}. The rarest, {rarest!r}, is in {place}. "
                 "Correct the extra values, or name those that mean 'unknown' with --missing."
             )
         found = find_value(positive, values)
         if found is None:
             raise InputError(
-                f"--positive is {positive!r}, which is not in the column {name!r}. Choose from {listing(values)}."
+                f"--positive is {positive!r}, which is not in the column {name!r}. "
+                f"Choose from {listing(values)}."
             )
         return (labels == found).cast(pl.Float64).to_numpy(writable=True)
 

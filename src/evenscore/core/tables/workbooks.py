@@ -1,6 +1,8 @@
 """Excel workbooks. A worksheet holds about a million rows at most, so it is read whole."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import fastexcel
@@ -18,16 +20,13 @@ def read_workbook(
     path: Path, *, sheet: str | None, decimal: str | None, skip_rows: int | None
 ) -> Iterator[Table]:
     book = fastexcel.read_excel(path)
-    cells = _cells(book, _choose_sheet(book, sheet, path))
+    cells = _cells(book, _choose_sheet(book, sheet, path), decimal or ".")
     start = find_header(cells.head(TOP_ROWS).rows()) if skip_rows is None else skip_rows
     if start + 1 < len(cells):
         body = cells[start + 1 :]
         body.columns = column_names(cells.row(start))
-        if decimal == ",":
-            raise InputError(
-                f"--decimal is for text files. Make the cells of {path} numbers in the workbook."
-            )
-        yield text_table(body, Notation(thousands=bool(decimal)), np.arange(1, len(body) + 1), start + 1)
+        notation = Notation(decimal, thousands=True) if decimal else Notation()
+        yield text_table(body, notation, np.arange(1, len(body) + 1), start + 1)
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | None, path: Path) -> str:
@@ -46,23 +45,19 @@ def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | None, path: Path) -
     return names[0]
 
 
-def _cells(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
-    """Read every cell as text. fastexcel rounds numbers to nine decimals for that, so they are read again."""
-    batch, errors = book.load_sheet(
-        name, header_row=None, skip_rows=0, dtypes="string"
-    ).to_arrow_with_errors()
-    texts = pl.DataFrame(batch)
-    numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
-    failed: dict[int, list[int]] = {}
+def _cells(book: fastexcel.ExcelReader, name: str, decimal: str) -> pl.DataFrame:
+    """Read every cell as text. fastexcel would round numbers to nine decimals, so they are read apart."""
+    load = partial(book.load_sheet, name, header_row=None, skip_rows=0)
+    batch, errors = load(dtypes="string").to_arrow_with_errors()
+    numbers, truths = load(dtypes="float").to_polars(), load(dtypes="boolean").to_polars()
+    failed = defaultdict(list)
     for error in errors.errors if errors else ():
         if "Error(NA)" not in error.detail:
-            failed.setdefault(error.offset_position[1], []).append(error.offset_position[0])
+            failed[error.offset_position[1]].append(error.offset_position[0])
 
-    def exact(text: pl.Series, number: pl.Series) -> pl.Series:
-        rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
-        return text.zip_with(~rounded, number.cast(pl.String))
-
-    return pl.DataFrame(
-        exact(text, number).scatter(failed.get(column, []), "#ERROR")
-        for column, (text, number) in enumerate(zip(texts, numbers, strict=True))
-    )
+    columns = []
+    for position, (text, number, truth) in enumerate(zip(pl.DataFrame(batch), numbers, truths, strict=True)):
+        is_number = truth.is_not_null() & ~text.is_in(["true", "false"])  # Text cells have no truth value.
+        exact = number.cast(pl.String).str.strip_suffix(".0").str.replace(".", decimal, literal=True)
+        columns.append(exact.zip_with(is_number.fill_null(False), text).scatter(failed[position], "#ERROR"))
+    return pl.DataFrame(columns)

@@ -1,0 +1,95 @@
+"""Auditing a Spark DataFrame."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame
+
+from evenscore.core.bundle import Bundle, describe_model
+from evenscore.core.errors import InputError
+from evenscore.core.manifest import Manifest
+from evenscore.core.models import adapt_model
+from evenscore.core.schema import Schema
+from evenscore.offline.audit_result import Audit
+from evenscore.offline.bias_report import BiasReport
+from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.measures import measure_tally, threshold_for
+from evenscore.offline.provenance import versions
+from evenscore.offline.scoring import Scoring
+from evenscore.offline.spark.failures import plain_errors
+from evenscore.offline.spark.frames import collect, header
+from evenscore.offline.spark.scoring import score_frame
+from evenscore.offline.spark.tallies import Census, tally_scores
+
+_ADAPTING_ROWS = 1_000
+
+
+def audit_frame(
+    frame: DataFrame,
+    columns: Columns,
+    *,
+    score: str | None = None,
+    model: Any = None,
+    bundle: Bundle | None = None,
+    drop: Sequence[str] = (),
+    threshold: float | None = None,
+    approval_rate: float | None = None,
+    level: float = 0.95,
+    allow_pickle: bool = False,
+    row_level: bool = False,
+) -> Audit:
+    """Measure the bias of a column, a model or a bundle. ``row_level`` says that more than that was asked."""
+    if row_level:
+        raise InputError("--features and --probe need rows, which stay on Spark. Use them on a sample.")
+    if threshold is None and approval_rate is None and bundle:
+        threshold = bundle.manifest.threshold
+
+    def measure(scored: DataFrame, name: str, threshold: float | None, rate: float | None) -> BiasReport:
+        counted = tally_scores(scored, name, census, threshold=threshold)
+        if threshold is None and rate is not None:
+            threshold = threshold_for(
+                rate, counted.overall.support, counted.overall.everyone, columns.favorable
+            )
+        return measure_tally(counted, columns.favorable, threshold=threshold, approval_rate=rate, level=level)
+
+    with plain_errors():
+        census = Census.of(frame, columns)
+        if score is not None:
+            score = header(frame).find(score, role="--score")
+            bias = measure(frame, score, threshold, approval_rate)
+            return Audit(bias=bias, provenance={"score": score, "versions": versions()})
+
+        scorer = bundle or _unchanged(frame, model, columns, drop, allow_pickle=allow_pickle)
+        without_igd = Bundle(
+            msgspec.structs.replace(scorer.manifest, detector=None, threshold=None), scorer.model
+        )
+        scored = score_frame(Scoring(without_igd, keep=census.headers), frame).persist(StorageLevel.DISK_ONLY)
+        try:
+            bias = measure(scored, "score", threshold, approval_rate)
+            original = (
+                measure(scored, "original_score", bias.threshold, bias.approval_rate) if bundle else None
+            )
+        finally:
+            scored.unpersist()
+    origin = {"bundle": bundle.manifest.id} if bundle else {}
+    provenance = {**origin, "model_hash": scorer.manifest.model_hash, "versions": versions()}
+    return Audit(bias=bias, original=original, provenance=provenance)
+
+
+def _unchanged(
+    frame: DataFrame, source: Any, columns: Columns, drop: Sequence[str], *, allow_pickle: bool
+) -> Bundle:
+    """Bind a model to the frame's first rows, and make a bundle that leaves its scores as they are."""
+    first = collect(frame.limit(_ADAPTING_ROWS))
+    model = adapt_model(
+        source,
+        first,
+        positive=columns.positive,
+        not_features=columns.not_features(first, drop),
+        allow_pickle=allow_pickle,
+    )
+    stored, model_hash = describe_model(model)
+    schema = Schema(model.features, columns.favorable)
+    return Bundle(Manifest(schema=schema, model=stored, model_hash=model_hash), model)

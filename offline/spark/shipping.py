@@ -1,0 +1,42 @@
+"""Sending a bundle to the executors, which need no shared file system."""
+
+import tempfile
+import uuid
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+from pyspark import Broadcast
+from pyspark.sql import SparkSession
+
+from evenscore.core.bundle import Bundle
+from evenscore.core.manifest import Manifest
+from evenscore.core.models import restore_model
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """A bundle's manifest and model files, broadcast. Shipments with one ``key`` are the same."""
+
+    key: str
+    contents: Broadcast[tuple[bytes, dict[str, bytes]]] = field(compare=False)
+
+    @classmethod
+    def of(cls, bundle: Bundle, session: SparkSession) -> "Shipment":
+        with tempfile.TemporaryDirectory() as folder:
+            manifest = msgspec.structs.replace(bundle.manifest, model=bundle.model.save(Path(folder)))
+            files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+        return cls(uuid.uuid4().hex, session.sparkContext.broadcast((msgspec.json.encode(manifest), files)))
+
+
+@lru_cache(maxsize=2)
+def unpack(shipment: Shipment) -> Bundle:
+    """Load the bundle, once in each Python worker. The driver has already trusted any pickle in it."""
+    encoded, files = shipment.contents.value
+    manifest = msgspec.json.decode(encoded, type=Manifest)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        model = restore_model(manifest.model, manifest.schema.features, Path(folder), allow_pickle=True)
+    return Bundle(manifest, model)

@@ -1,0 +1,129 @@
+"""Summing up scores on the executors, which send the driver histograms and never rows."""
+
+import operator
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from pyspark.sql import DataFrame, functions
+
+from evenscore.core.arrays import Indices, Vector
+from evenscore.core.errors import InputError
+from evenscore.core.group_spec import find_attributes, read_groups
+from evenscore.core.groups import Attribute
+from evenscore.core.segments import Segment, read_segments
+from evenscore.core.tables import Table
+from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.spark.frames import column, header, parts, select, values_of
+from evenscore.offline.tally import Tally, tally
+
+_EVEN_POINTS = 4096
+_QUANTILES = np.linspace(0, 1, 4096).tolist()
+_GRID_SAMPLE = 100_000
+
+
+@dataclass(frozen=True)
+class Census:
+    """A frame's groups, labels and segments, read from its distinct ``values``.
+
+    A partition may lack a group or a class, so it looks up its rows here instead of reading them itself.
+    """
+
+    columns: Columns
+    headers: list[str]
+    values: Table
+    attributes: tuple[Attribute, ...]
+
+    @classmethod
+    def of(cls, frame: DataFrame, columns: Columns) -> "Census":
+        names = header(frame)
+        segment = [names.find(columns.segment, role="--segment")] if columns.segment else []
+        headers = [*columns.not_features(names, ()), *segment]
+        classes = [columns.label] if columns.label and columns.positive is not None else []
+        values = values_of(frame, [*map(names.find, [*columns.groups.group_columns, *classes]), *segment])
+        census = cls(columns, headers, values, find_attributes(values, columns.groups))
+        if classes:
+            values.labels(classes[0], columns.positive)  # Refuses a bad label before any job is run.
+        return census
+
+    def tally(self, part: Table, score: str, grid: Vector) -> Tally:
+        labels = self._labels(part)
+        groups = read_groups(part, self.columns.groups, self.attributes)
+        scores = part.numbers(score, role="--score")
+        return tally(scores, groups, labels=labels, segments=self._segments(part, labels), grid=grid)
+
+    def _labels(self, part: Table) -> Vector | None:
+        label, positive = self.columns.label, self.columns.positive
+        if label is None:
+            return None
+        if positive is None:
+            return part.numbers(label, role="--label without --positive")
+        return self.values.labels(label, positive)[self._positions(part, label)]
+
+    def _segments(self, part: Table, labels: Vector | None) -> list[Segment]:
+        columns = self.columns
+        segments = read_segments(
+            self.values if columns.segment else part,
+            favorable=columns.favorable,
+            criterion=columns.criterion,
+            labels=labels,
+            segment=columns.segment,
+            segment_weights=columns.segment_weights,
+        )
+        if not columns.segment:
+            return list(segments)
+        positions = self._positions(part, columns.segment)
+        return [segment.take(positions) for segment in segments]
+
+    def _positions(self, part: Table, name: str) -> Indices:
+        """Find each row's value among the distinct ones, whose last row is empty."""
+        known = {text: row for row, text in enumerate(self.values.texts(name)) if text is not None}
+        return part.texts(name).replace_strict(known, default=-1, return_dtype=pl.Int64).to_numpy()
+
+
+def tally_scores(frame: DataFrame, score: str, census: Census, *, threshold: float | None) -> Tally:
+    """Tally each partition, and merge the tallies in one more task."""
+    grid = _grid(frame, score, threshold)
+
+    def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return _merged(census.tally(part, score, grid) for part in parts(batches))
+
+    def merge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return _merged(pickle.loads(cell.as_py()) for batch in batches for cell in batch["tally"])
+
+    tallies = select(frame, [score, *census.headers]).mapInArrow(count, "tally binary")
+    ((total,),) = tallies.repartition(1).mapInArrow(merge, "tally binary").collect()
+    counted: Tally = pickle.loads(total)
+    return counted
+
+
+def _merged(tallies: Iterator[Tally]) -> Iterator[pa.RecordBatch]:
+    if first := next(tallies, None):
+        yield pa.record_batch({"tally": [pickle.dumps(reduce(operator.add, tallies, first))]})
+
+
+def _grid(frame: DataFrame, score: str, threshold: float | None) -> Vector:
+    """Place points evenly over the scores' range, for W1, and at their quantiles, for ranks and ties.
+
+    A point on each side of the threshold keeps any score from being split across it.
+    """
+    value = functions.col("value")
+    finite = frame.select(column(score).try_cast("double").alias("value")).where(
+        functions.abs(value) < np.inf
+    )
+    ((low, high, count),) = finite.agg(
+        functions.min(value), functions.max(value), functions.count(value)
+    ).collect()
+    if not count:
+        raise InputError(f"--score {score!r} is empty. Give a column of numbers.")
+    sample = finite.sample(min(1.0, _GRID_SAMPLE / count), seed=0)
+    ((quantiles,),) = sample.agg(functions.percentile_approx(value, _QUANTILES)).collect()
+    cut = 0.5 if threshold is None else threshold
+    edges = [cut, np.nextafter(cut, np.inf)] if low <= cut < high else []
+    if low == high:
+        return np.array([low, low + max(abs(low), 1)])
+    return np.unique(np.concatenate([np.linspace(low, high, _EVEN_POINTS), quantiles, edges]))

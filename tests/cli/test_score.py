@@ -1,0 +1,90 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from evenscore.core.bundle import Bundle
+from evenscore.core.tables import as_table, delimited
+from evenscore.offline.scoring import score
+from evenscore.offline.synthetic import lending
+from support.lending import handmade_bundle
+from support.processes import cli
+
+DATA = lending(300, seed=5).with_columns(id=pl.int_range(300).cast(pl.String).str.zfill(4))
+
+
+@pytest.fixture
+def run(bundle_path, tmp_path, monkeypatch):
+    """Score a CSV file of several chunks into the current folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 4000)
+
+    def run(frame, *options, out="out.csv", status=0, bundle=bundle_path):
+        frame.write_csv("data.csv")
+        return cli("score", bundle, "data.csv", "--out", out, *options, status=status).stderr
+
+    return run
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.tsv", "out.parquet", "out.jsonl"])
+def test_each_format_holds_the_scorer_s_scores_in_order(run, bundle_path, out):
+    run(DATA, "--keep", "ID", out=out)
+    bundle, written = Bundle.load(bundle_path), as_table(out)
+    expected = bundle.scorer.score(as_table(DATA).encode(bundle.manifest.schema.features))
+    assert written.columns == ["id", "score", "original_score", "decision"]
+    assert written.texts("id").to_list() == DATA["id"].to_list()
+    for name in written.columns[1:]:
+        np.testing.assert_array_equal(written.numbers(name), getattr(expected, name))
+
+
+def test_python_scores_pandas_and_arrays_as_the_command_does(run, bundle_path):
+    run(DATA)
+    features = DATA.drop("sex", "default", "id").to_pandas()
+    for data in (DATA.to_pandas(), features.to_numpy()):
+        assert score(bundle_path, data).to_dicts() == pl.read_csv("out.csv").to_dicts()
+
+
+def test_there_is_no_decision_without_a_threshold():
+    assert score(handmade_bundle(threshold=None), DATA).columns == ["score", "original_score"]
+
+
+def test_reasons_name_features(run):
+    run(DATA[:5], "--reasons", 2)
+    written = pl.read_csv("out.csv")
+    assert written.columns[-2:] == ["reason_1", "reason_2"]
+    assert set() < set(written["reason_1"].drop_nulls()) <= set(DATA.columns)
+
+
+def test_kept_text_is_never_a_formula(run):
+    notes = ["=1+1", "@SUM(A1)", "+1-2", "-5", "plain", None]
+    run(DATA[:6].with_columns(pl.Series("=note", notes)), "--keep", "=note")
+    assert pl.read_csv("out.csv")["'=note"].to_list() == ["'=1+1", "'@SUM(A1)", "'+1-2", "-5", "plain", None]
+
+
+def test_unseen_categories_are_counted_over_all_chunks(run):
+    said = run(DATA.with_columns(pl.col("occupation").replace("retail", "shop")))
+    count = (DATA["occupation"] == "retail").sum()
+    assert said.count("Warning") == 1
+    assert f"In {count} of the rows, 'occupation' has a category" in said
+
+
+def test_a_late_error_names_its_row_and_leaves_the_old_output(run, tmp_path):
+    (tmp_path / "out.csv").write_text("old")
+    said = run(DATA.with_columns(DATA["income"].cast(pl.String).scatter(289, "lots")), status=2)
+    assert "'income' has 'lots' in row 290 (line 291)" in said
+    assert (tmp_path / "out.csv").read_text() == "old"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "out.csv"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--out", "data.csv"], "would change the data"),
+        (["--out", "out.xlsx"], ".csv, .tsv, .parquet, .jsonl"),
+        (["--keep", "nobody"], "no column 'nobody' for --keep"),
+        (["--keep", "score"], "--keep names 'score'"),
+        (["--encoding", "martian"], "--encoding is 'martian'"),
+        (["--separator", "::"], "--separator is '::'"),
+    ],
+)
+def test_a_bad_option_is_named(run, options, message):
+    assert message in run(DATA.with_columns(score=0), *options, status=2)

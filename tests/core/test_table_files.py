@@ -1,0 +1,245 @@
+import gzip
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evenscore.core.errors import InputError
+from evenscore.core.schema import Feature
+from evenscore.core.tables import TableFile, delimited
+
+CLEAN = """\
+income,city,age,sex,good
+1250.5,Zürich,31,female,1
+0.25,NA,,male,0
+31000,007,58,male,1
+-4.75,Zürich,22,,0
+"""
+FEATURES = (Feature("income"), Feature("city", ("007", "NA", "Zürich")), Feature("age"))
+VALUES = [[1250.5, 2, 31], [0.25, 1, np.nan], [31000, 0, 58], [-4.75, 2, 22]]
+
+
+def each_line(change):
+    return "".join(change(line) + "\n" for line in CLEAN.splitlines())
+
+
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1250", "1.250"),
+    "thousands commas": CLEAN.replace("31000", '"31,000"'),
+    "Excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "blank rows": CLEAN.replace("0.25", "\n   \n,,,,\n0.25") + "\n,,,,\n",
+    "title": "Loans, first quarter\n\n" + CLEAN,
+    "padded title": "Loans,,,,\n,,,,\n" + CLEAN,
+    "index column": "".join(
+        f"{row - 1 if row else ''},{line}\n" for row, line in enumerate(CLEAN.splitlines())
+    ),
+    "separator ends each line": each_line(lambda line: line + ","),
+    "separator ends the header": CLEAN.replace("good", "good,"),
+    "separator ends the rows": each_line(lambda line: line + ",").replace("good,", "good"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": each_line(lambda line: '"' + line.replace(",", '","') + '"'),
+    "capitals in the header": CLEAN.replace("income", "INCOME").replace("sex", "Sex"),
+    "spaces in a group": CLEAN.replace("58,male", "58, male "),
+    "yes and no": CLEAN.replace(",1\n", ",Yes\n").replace(",0\n", ",no\n"),
+    "TRUE and FALSE": CLEAN.replace(",1\n", ",TRUE\n").replace(",0\n", ",FALSE\n"),
+    "labels as floats": CLEAN.replace(",1\n", ",1.0\n", 1),
+    "separate accent": CLEAN.replace("-4.75,Zü", "-4.75,Zu\u0308"),
+    "null group": CLEAN.replace("22,,", "22,NULL,"),
+} | {
+    f"missing as {word}": CLEAN.replace("NA,,", f"NA,{word},")
+    for word in ("NA", "#N/A", "null", "NaN", "?", ".")
+}
+
+
+def read(folder, content, name="data.csv", **options):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return TableFile(folder / name, **options).read()
+
+
+def assert_clean(table):
+    inferred = table.infer_features(without=["sex", "good"])
+    assert [feature.name.lower() for feature in inferred] == ["income", "city", "age"]
+    assert [len(feature.categories or ()) for feature in inferred] == [0, 3, 0]
+    np.testing.assert_array_equal(table.encode(inferred).values, VALUES)
+    assert table.classes("sex").to_list() == ["female", "male", "male", None]
+    assert table.labels("good", 1).tolist() == [1, 0, 1, 0]
+
+
+def clean_frame():
+    return pl.read_csv(CLEAN.encode())
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_ordinary_form_reads_as_the_clean_file(tmp_path, form):
+    assert_clean(read(tmp_path, FORMS[form]))
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.parquet", "write_parquet"),
+        ("a.jsonl", "write_ndjson"),
+        ("a.xlsx", "write_excel"),
+        ("A.CSV", "write_csv"),
+    ],
+)
+def test_every_format_gives_the_same_table(tmp_path, name, write):
+    getattr(clean_frame(), write)(tmp_path / name)
+    table = TableFile(tmp_path / name).read()
+    assert_clean(table)
+    assert table.infer_features(without=["sex", "good"]) == FEATURES
+
+
+def test_a_compressed_file_is_read(tmp_path):
+    assert_clean(read(tmp_path, gzip.compress(CLEAN.encode()), "data.csv.gz"))
+
+
+def test_a_partitioned_folder_gets_its_key_as_a_column(tmp_path):
+    clean_frame().write_parquet(tmp_path / "data", partition_by="good")
+    (tmp_path / "data" / "_SUCCESS").touch()
+    table = TableFile(tmp_path / "data").read()
+    assert table.numbers("income").tolist() == [0.25, -4.75, 1250.5, 31000]
+    assert table.numbers("good").tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_needs_its_option(tmp_path, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        read(tmp_path, CLEAN.encode(encoding))
+    assert read(tmp_path, CLEAN.encode(encoding), encoding=encoding).texts("city")[0] == "Zürich"
+
+
+@pytest.mark.parametrize(("decimal", "expected"), [(".", [1.234, 5.678]), (",", [1234, 5678])])
+def test_an_ambiguous_mark_needs_its_option(tmp_path, decimal, expected):
+    content = "amount;age\n1.234;30\n5.678;40\n"
+    with pytest.raises(InputError, match=r"'1.234' in row 1.*--decimal"):
+        read(tmp_path, content).numbers("amount")
+    assert read(tmp_path, content, decimal=decimal).numbers("amount").tolist() == expected
+
+
+def test_a_decimal_comma_among_points_is_not_dropped(tmp_path):
+    with pytest.raises(InputError, match="'1,5' in row 2"):
+        read(tmp_path, 'a,b\n0.5,x\n"1,5",y\n').numbers("a")
+
+
+def test_a_stray_word_is_named_with_its_line_and_can_be_declared_missing(tmp_path):
+    content = "Title\n" + CLEAN.replace("31000", "\n  \nunknown")
+    table = read(tmp_path, content)
+    with pytest.raises(InputError, match=r"'income' has 'unknown' in row 5 \(line 7\).*--missing"):
+        table.encode(table.infer_features())
+    assert np.isnan(read(tmp_path, content, missing=["unknown"]).numbers("income")[2])
+
+
+def test_a_number_can_be_declared_missing_in_parquet(tmp_path):
+    clean_frame().write_parquet(tmp_path / "a.parquet")
+    ages = TableFile(tmp_path / "a.parquet", missing=["58"]).read().numbers("age")
+    np.testing.assert_array_equal(ages, [31, np.nan, np.nan, 22])
+
+
+@pytest.mark.parametrize("cell", ["${}", "{}%", "{} kg"])
+def test_numbers_with_units_do_not_become_categories(tmp_path, cell):
+    table = read(tmp_path, "a,b\n" + "".join(f"{cell.format(row)},1\n" for row in range(30)))
+    with pytest.raises(InputError, match="needs a number"):
+        table.encode(table.infer_features())
+
+
+def test_numbers_can_be_declared_categories(tmp_path):
+    table = read(tmp_path, "children,b\n1,x\n2,x\n3+,x\n", categorical=["Children"])
+    assert table.infer_feature("children").categories == ("1", "2", "3+")
+
+
+def test_skip_rows_settles_which_row_is_the_header(tmp_path):
+    assert_clean(read(tmp_path, "by,the,risk,team,2024\n" + CLEAN, skip_rows=1))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "a,b\n", "is empty"),
+        ("a.csv", "a,b\n,\n\n", "is empty"),
+        ("a.csv", CLEAN + "12,Bern\n", "Line 6 .* has 2 fields, and the header has 5"),
+        ("a.csv", CLEAN.replace("NA", "Bern, BE"), "Line 3 .* has 6 fields"),
+        ("a.csv", CLEAN.replace("female,1", 'female,"1'), "quote that opens in row 1"),
+        ("a.csv", CLEAN + "Total,,,,2\n", "ends with totals, in row 5"),
+        ("a.csv", CLEAN.replace("age", "city"), "names 'city' more than once"),
+        ("a.csv", (",".join(map(str, range(5001))) + "\n") * 2, "5,001 columns, and the limit is 5,000"),
+        ("a.csv.gz", CLEAN, "cannot be read"),
+        ("a.parquet", CLEAN, "cannot be read"),
+        ("a.xlsx", CLEAN, "cannot be read"),
+        ("a.jsonl", '{"a": 1}\n{"a": \n', "Line 2 .* is not a JSON object"),
+        ("a.jsonl", '[{"a": 1}]\n', "Line 1 .* is not a JSON object"),
+        ("a.jsonl", '{"a": 1, "a": 2}\n', "a key is repeated"),
+    ],
+    ids=lambda value: re.sub(r"\W+", " ", value[:30]),
+)
+def test_a_broken_file_is_refused_with_the_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, name)
+
+
+def test_a_json_key_may_first_appear_on_the_last_line(tmp_path):
+    table = read(tmp_path, '{"a": 1}\n\n{"a": NaN, "b": "007"}\n', "a.jsonl")
+    assert table.texts("b").to_list() == [None, "007"]
+    np.testing.assert_array_equal(table.numbers("a"), [1, np.nan])
+
+
+def test_a_workbook_keeps_every_digit_and_names_its_sheets(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        for name, value in {"2023": 1e-12, "2024": 0.123456789012345}.items():
+            sheet = book.add_worksheet(name)
+            sheet.write("A1", "Loans")
+            sheet.write_row("B3", ["rate", "failed"])
+            sheet.write("B4", value)
+            sheet.write_formula("C4", "=1/0", None, "#DIV/0!")
+    with pytest.raises(InputError, match=r"'2023', '2024'.*--sheet"):
+        TableFile(tmp_path / "a.xlsx").read()
+    assert TableFile(tmp_path / "a.xlsx", sheet="2023").read().numbers("rate") == [1e-12]
+    table = TableFile(tmp_path / "a.xlsx", sheet="2024").read()
+    assert table.numbers("rate") == [0.123456789012345]
+    with pytest.raises(InputError, match=r"row 1 \(line 4\)"):
+        table.numbers("failed")
+
+
+def test_a_file_of_many_chunks_keeps_its_text_and_its_row_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2000)
+    amounts = np.random.default_rng(0).normal(size=1000)
+    codes = [f"{row}.10" for row in range(999)] + ["V70"]
+    frame = pl.DataFrame({"amount": amounts, "code": codes, "branch": ["007", "7"] * 500})
+    table = read(tmp_path, frame.write_csv())
+    assert len(list(TableFile(tmp_path / "data.csv").chunks())) > 10
+    np.testing.assert_array_equal(table.numbers("amount"), amounts)
+    assert table.texts("code").to_list() == codes
+    assert table.infer_feature("branch").categories == ("007", "7")
+    with pytest.raises(InputError, match="'V70' in row 1000"):
+        table.take(np.array([5, 999])).numbers("code")
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(
+    rows=st.lists(
+        st.tuples(st.floats(-1e300, 1e300), st.text('ab,;"é\n ', min_size=1, max_size=6)),
+        min_size=1,
+        max_size=8,
+    ),
+    separator=st.sampled_from(",;\t"),
+)
+def test_what_polars_writes_is_read_back(tmp_path_factory, rows, separator):
+    frame = pl.DataFrame([(0.5, "a"), *rows], ["number", "text"], orient="row").with_row_index()
+    content = frame.select("index", "text", "number").write_csv(
+        separator=separator, decimal_comma=separator == ";"
+    )
+    table = read(tmp_path_factory.getbasetemp(), content)
+    assert table.numbers("number").tolist() == frame["number"].to_list()
+    assert table.texts("text").to_list() == [text.strip() or None for text in frame["text"]]
