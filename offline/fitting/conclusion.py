@@ -1,8 +1,6 @@
 """From a search to a bundle: choose a candidate, add what serving needs, and measure it on held-out rows."""
 
-import hashlib
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -19,13 +17,14 @@ from evenscore.offline.fitting.notes import fit_notes
 from evenscore.offline.fitting.split import Split
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
 from evenscore.offline.progress import Progress
+from evenscore.offline.provenance import versions
+from evenscore.offline.report import FitReport, HeldOut
 from evenscore.offline.search import Sample
 from evenscore.offline.search.changes import driver_changes
 from evenscore.offline.selection import Selection, Target, choose
 
 _BACKGROUND_ROWS = 64
 _IGD_ROWS = 100_000
-_LIBRARIES = ("evenscore", "lightgbm", "numpy", "optuna", "scikit-learn", "scipy")
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def conclude(
         after=after,
         changes=driver_changes(frontier, chosen, model.features, seen.rows.values),
         igd=detector and assess_igd(scorer, held.rows, held.groups, labels=held.labels),
-        notes=tuple(fit_notes(frontier, chosen, before, after)),
+        notes=tuple(fit_notes(frontier, selection, before, after)),
         provenance=_provenance(search, selection, split, model_hash),
     )
 
@@ -89,18 +88,10 @@ def conclude(
         background=tuple(map(tuple, np.where(np.isnan(background), np.array(None), background).tolist())),
         provenance=facts.provenance,
     )
-    evidence = {SEARCH_FILE: msgspec.json.encode(search), SPLIT_FILE: split.to_json()}
+    progress("Writing the report", 0)
+    report = FitReport.of(facts, manifest, HeldOut(held.scores, scores, held.groups, held.labels))
+    evidence = {SEARCH_FILE: msgspec.json.encode(search), SPLIT_FILE: split.to_json(), **report.files()}
     return Fit(Bundle(manifest, model, evidence), facts, split)
-
-
-def data_hash(sample: Sample) -> str:
-    """Return the SHA-256 of the rows as they were read, which is the same from any file format."""
-    digest = hashlib.sha256()
-    labels = np.empty(0) if sample.labels is None else sample.labels
-    masks = [segment.mask for segment in sample.segments]
-    for array in (sample.rows.values, labels, *sample.groups.membership.T, *masks):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
 
 
 def _provenance(search: SavedSearch, selection: Selection, split: Split, model_hash: str) -> dict[str, Any]:
@@ -112,5 +103,5 @@ def _provenance(search: SavedSearch, selection: Selection, split: Split, model_h
         "target": selection.target.describe(),
         "target_met": selection.met,
         "candidates": len(search.frontier.candidates),
-        "versions": {library: version(library) for library in _LIBRARIES},
+        "versions": versions(),
     }

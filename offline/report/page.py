@@ -1,0 +1,82 @@
+"""Filling the page templates. Jinja escapes every value, and each plot is an image that can run nothing."""
+
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import jinja2
+import msgspec
+
+from evenscore.offline.report import bias_plots, fit_plots, wording
+from evenscore.offline.report.canvas import Plot
+from evenscore.offline.report.findings import leading_comparison, paired
+
+_DRAWN_COMPARISONS = 4
+_DRAWN_SEGMENTS = 2
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evenscore.offline.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "thousands": "{:,}".format,
+        "entries": _entries,
+        "fixed": wording.fixed,
+        "group_name": wording.group_name,
+        "image": _image,
+        "percent": wording.percent,
+        "series": wording.series,
+        "significant": wording.significant,
+        "value": _feature_value,
+    }
+    environment.globals |= {
+        "leading_comparison": leading_comparison,
+        "paired": paired,
+        "score_format": wording.score_format,
+        "most_comparisons": _DRAWN_COMPARISONS,
+        "most_segments": _DRAWN_SEGMENTS,
+        "most_groups": bias_plots.MOST_GROUPS,
+        "most_features": bias_plots.MOST_FEATURES,
+        "most_drivers": fit_plots.MOST_DRIVERS,
+        "most_categories": fit_plots.MOST_CATEGORIES,
+    }
+    return environment
+
+
+def _image(plot: Plot) -> str:
+    return "data:image/svg+xml;base64," + b64encode(plot.svg().encode()).decode()
+
+
+def _feature_value(value: float | str | None) -> str:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return "missing" if value is None else value
+
+
+def _entries(record: object) -> Iterator[tuple[str, str]]:
+    """List what a record sets, as names and text for people to read."""
+    for name, value in msgspec.to_builtins(record).items():
+        if text := _text(value):
+            yield name.replace("_", " ").capitalize(), text
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Mapping):
+        texts = {str(name).replace("_", " "): _text(item) for name, item in value.items()}
+        return "; ".join(f"{name}: {text}" for name, text in texts.items() if text)
+    if isinstance(value, list | tuple):
+        return ", ".join(filter(None, map(_text, value)))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else str(value)

@@ -1,0 +1,232 @@
+"""The reports of an audit and of a fit: their findings, plots, page and JSON."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
+
+from evenscore.core.atomic import replacing
+from evenscore.core.errors import InputError, listing
+from evenscore.core.links import Link
+from evenscore.core.manifest import Manifest
+from evenscore.core.names import fold_value
+from evenscore.offline.audit_result import Audit
+from evenscore.offline.bias_report import BiasReport, Curves, GroupBias
+from evenscore.offline.explanations import Explanation
+from evenscore.offline.fitting.facts import FitFacts
+from evenscore.offline.report import bias_plots, fit_plots
+from evenscore.offline.report.canvas import Plot
+from evenscore.offline.report.findings import (
+    Finding,
+    audit_findings,
+    audit_headline,
+    fit_findings,
+    fit_headline,
+    leading_comparison,
+    paired,
+)
+from evenscore.offline.report.held_out import Calibration, GroupChange, HeldOut, calibration, group_changes
+from evenscore.offline.report.page import render
+from evenscore.offline.report.wording import Compared, group_name
+
+REPORT_FORMAT = 1
+_EFFECT_UNITS = {"logit": "log-odds", "log": "log score", "identity": "score"}
+
+_Result = TypeVar("_Result", bound=Compared)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Report(ABC):
+    """Findings about some scores, and about the ``original`` ones if they were corrected.
+
+    A plot's ``group`` is a value such as ``"Female"``, or ``"sex: Female"``. The default is the most biased.
+    """
+
+    kind: ClassVar[str]
+    headline: str
+    findings: tuple[Finding, ...]
+    bias: BiasReport
+    original: BiasReport | None
+    explanations: tuple[Explanation, ...]
+
+    def plot_bias(self) -> Plot:
+        """Plot each group's W1 with its interval, and its impact ratio."""
+        self._comparison(None)
+        return bias_plots.plot_intervals(self.bias, self.original)
+
+    def plot_distributions(self, group: str | None = None, *, segment: str | None = None) -> Plot:
+        """Plot the scores of a group and its reference, with positive and negative bias shaded."""
+        now, was = self._comparison(group)
+        stages = {"Before": was, "After": now} if was else {"": now}
+        curves = {stage: _in_segment(comparison, segment) for stage, comparison in stages.items()}
+        return bias_plots.plot_distributions(now, curves, self.bias.favorable)
+
+    def plot_cut_offs(self, group: str | None = None) -> Plot:
+        """Plot classifier bias, quantile bias and the impact ratio across cut-offs."""
+        return bias_plots.plot_cut_offs(*self._comparison(group))
+
+    def plot_drivers(self, group: str | None = None) -> Plot:
+        """Plot each feature's positive and negative bias explanation."""
+        if not self.explanations:
+            raise InputError("There are no explanations to plot. They need a model, not only its scores.")
+        if group is None:
+            return bias_plots.plot_drivers(max(self.explanations, key=lambda each: each.features[0].total))
+        return bias_plots.plot_drivers(_named(group, self.explanations))
+
+    def to_html(self) -> str:
+        """Give the page, which needs no network and runs no script."""
+        return render(f"{self.kind}.html", report=self)
+
+    def to_json(self) -> bytes:
+        """Give the page's facts, unrounded."""
+        opening = {"format": REPORT_FORMAT, "kind": self.kind, "headline": self.headline}
+        return msgspec.json.encode({**opening, "findings": self.findings, **self._facts()})
+
+    def save(self, path: str | Path) -> None:
+        """Write the page, and beside it the JSON, under the same name with the suffix ``.json``."""
+        path = Path(path)
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise InputError(
+                f"--report is {str(path)!r}. Give a name that ends in .html, such as report.html."
+            )
+        with replacing(path) as page, replacing(path.with_suffix(".json")) as facts:
+            page.write_bytes(self.to_html().encode())
+            facts.write_bytes(self.to_json())
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.headline}>"
+
+    def _repr_html_(self) -> str:
+        """Show the page in a notebook, in a frame that keeps their styles apart."""
+        return f'<iframe sandbox srcdoc="{escape(self.to_html())}" width="100%" height="720"></iframe>'
+
+    @abstractmethod
+    def _facts(self) -> dict[str, Any]: ...
+
+    def _comparison(self, group: str | None) -> tuple[GroupBias, GroupBias | None]:
+        """Find a group's bias, and its original bias if there is one."""
+        first = self.original or self.bias
+        found = leading_comparison(first) if group is None else _named(group, first.measured)
+        if found is None:
+            raise InputError("There is nothing to plot: no group has enough rows to be measured.")
+        now = next(second for each, second in paired(first, self.bias) if each is found)
+        return now, found if self.original else None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AuditReport(Report):
+    kind = "audit"
+    audit: Audit
+
+    @classmethod
+    def of(cls, audit: Audit) -> "AuditReport":
+        return cls(
+            headline=audit_headline(audit),
+            findings=tuple(audit_findings(audit)),
+            bias=audit.bias,
+            original=audit.original,
+            explanations=audit.explanations,
+            audit=audit,
+        )
+
+    def _facts(self) -> dict[str, Any]:
+        return self.audit.to_dict()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class FitReport(Report):
+    kind = "fit"
+    fit: FitFacts
+    groups: tuple[GroupChange, ...]
+    calibration: Calibration | None
+    bundle_id: str
+    link: Link
+
+    @classmethod
+    def of(cls, fit: FitFacts, manifest: Manifest, held_out: HeldOut) -> "FitReport":
+        return cls(
+            headline=fit_headline(fit),
+            findings=tuple(fit_findings(fit)),
+            bias=fit.after,
+            original=fit.before if fit.selection.index else None,
+            explanations=fit.search.explanations,
+            fit=fit,
+            groups=group_changes(held_out, fit.before, fit.after),
+            calibration=calibration(held_out),
+            bundle_id=manifest.id,
+            link=manifest.model.link,
+        )
+
+    def plot_frontier(self) -> Plot:
+        """Plot every candidate, the efficient frontier, the baselines and the selected model."""
+        return fit_plots.plot_frontier(self.fit.frontier, self.fit.chosen)
+
+    def plot_policy(self) -> Plot:
+        """Plot what the correction does to each driver's average effect."""
+        if not self.fit.changes:
+            raise InputError("There is nothing to plot: the selected model changes no feature's effect.")
+        return fit_plots.plot_changes(self.fit.changes, _EFFECT_UNITS[self.link])
+
+    def plot_calibration(self) -> Plot:
+        """Plot outcomes against scores, before and after."""
+        if self.calibration is None:
+            raise InputError("Calibration needs outcomes. Fit again with --label.")
+        return fit_plots.plot_calibration(self.calibration, self.groups)
+
+    def plot_approvals(self) -> Plot:
+        """Plot the share of each group that gains approval, and the share that loses it."""
+        self._comparison(None)
+        return fit_plots.plot_approvals(self.groups)
+
+    def files(self) -> dict[str, bytes]:
+        """Give the report as a bundle keeps it."""
+        return {"report.html": self.to_html().encode(), "report.json": self.to_json()}
+
+    def candidates(self) -> list[dict[str, Any]]:
+        """List every candidate's outcome on the selection rows. ``number`` is its place in the search."""
+        efficient = set(map(id, self.fit.frontier.efficient()))
+        return [
+            {
+                "number": number,
+                "family": candidate.family,
+                "omega": candidate.omega,
+                "efficient": id(candidate) in efficient,
+                **msgspec.structs.asdict(candidate.outcome),
+            }
+            for number, candidate in enumerate(self.fit.frontier.candidates)
+        ]
+
+    def _facts(self) -> dict[str, Any]:
+        facts = msgspec.structs.asdict(self.fit)
+        search = msgspec.structs.asdict(facts.pop("search"))
+        del search["frontier"]  # Its candidates' parameters are large, and the bundle has them already.
+        return {
+            "bundle_id": self.bundle_id,
+            "target_met": self.fit.target_met,
+            **facts,
+            "groups": self.groups,
+            "calibration": self.calibration,
+            "search": {**search, "loss_name": self.fit.frontier.loss_name, "candidates": self.candidates()},
+        }
+
+
+def _named(group: str, results: Sequence[_Result]) -> _Result:
+    wanted = fold_value(str(group))
+    found = [each for each in results if wanted == fold_value(group_name(each))]
+    found = found or [each for each in results if wanted == fold_value(each.group)]
+    if len(found) != 1:
+        raise InputError(
+            f"{group!r} does not name one group. Choose from {listing(map(group_name, results))}."
+        )
+    return found[0]
+
+
+def _in_segment(comparison: GroupBias, segment: str | None) -> Curves:
+    segments = {each.name: each.curves for each in comparison.segments}
+    if segment is not None and segment not in segments:
+        raise InputError(f"There is no segment {segment!r}. The segments are: {listing(segments) or 'none'}.")
+    return comparison.curves if segment is None else segments[segment]
