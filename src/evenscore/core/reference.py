@@ -14,12 +14,11 @@ from evenscore.core.scorer import Scorer
 from evenscore.core.wasserstein import score_bias
 
 MAX_DRIVERS = 16
-DRIVER_BINS = 32
+BINS = 32
 MISSING, UNSEEN, FIRST_VALUE = 0, 1, 2
-"""A driver's first two bins are for missing values and unseen categories. Its values follow."""
+"""The first two bins are for missing values and unseen categories. The values follow."""
 
 _DECILES = np.linspace(0.1, 0.9, 9)
-_MIDPOINTS = (np.arange(100) + 0.5) / 100
 _BACKGROUND_ROWS = 200
 
 
@@ -57,19 +56,21 @@ class Driver(Struct, frozen=True):
 
 
 class Baseline(Struct, frozen=True):
-    """A group's W1 on held-out rows, and the W1 above which it should raise an alert."""
+    """A group's W1 on held-out rows, the W1 that should raise an alert, and each driver's explanation."""
 
     attribute: str
     group: str
     w1: float
     limit: float
+    explanations: tuple[float, ...]
 
 
 class Reference(Struct, frozen=True):
-    """``score_range`` is what the monitor's histograms span. ``percentiles`` summarise the scores."""
+    """``score_range`` is what the monitor's histograms span. ``score_shares`` is for ``score_bins``."""
 
     score_range: tuple[float, float]
-    percentiles: tuple[float, ...]
+    score_bins: NumericBins
+    score_shares: tuple[float, ...]
     baselines: tuple[Baseline, ...]
     drivers: tuple[Driver, ...]
 
@@ -83,30 +84,32 @@ def measure_reference(
     deviation if that is more, so that a baseline near zero still leaves room.
     """
     scores = scorer.score(rows)
+    background = rows.take(np.random.default_rng(seed).permutation(len(rows))[:_BACKGROUND_ROWS])
+    measured = tuple(
+        _measure_driver(scorer, rows.values, int(column), background) for column in drivers[:MAX_DRIVERS]
+    )
+    explainers = [
+        np.take(driver.dependence, driver.bins(rows.values[:, driver.column])) for driver in measured
+    ]
+
     baselines = []
     for comparison in groups.comparisons:
         reference_weights, group_weights = groups.weights(comparison)
         if reference_weights.any() and group_weights.any():
-            w1 = score_bias(scores.score, reference_weights, group_weights, scorer.favorable).w1
+            w1, *explanations = (
+                score_bias(values, reference_weights, group_weights, scorer.favorable).w1
+                for values in (scores.score, *explainers)
+            )
             limit = w1 + max(w1 / 4, float(scores.score.std()) / 10)
-            baselines.append(Baseline(comparison.attribute, comparison.group, w1, limit))
+            baselines.append(Baseline(comparison.attribute, comparison.group, w1, limit, tuple(explanations)))
 
     low, high = 0.0, 1.0
     if scorer.model.link != "logit":
         both = np.concatenate([scores.score, scores.original_score])
         room = float(np.ptp(both)) / 2 or 1.0
         low, high = float(both.min()) - room, float(both.max()) + room
-
-    random = np.random.default_rng(seed)
-    background = rows.take(random.permutation(len(rows))[:_BACKGROUND_ROWS])
-    return Reference(
-        score_range=(low, high),
-        percentiles=tuple(np.quantile(scores.score, _MIDPOINTS, method="inverted_cdf").tolist()),
-        baselines=tuple(baselines),
-        drivers=tuple(
-            _measure_driver(scorer, rows.values, int(column), background) for column in drivers[:MAX_DRIVERS]
-        ),
-    )
+    score_bins = _numeric_bins(scores.score)
+    return Reference((low, high), score_bins, _shares(score_bins(scores.score)), tuple(baselines), measured)
 
 
 def _measure_driver(scorer: Scorer, values: Matrix, column: int, background: Rows) -> Driver:
@@ -117,17 +120,18 @@ def _measure_driver(scorer: Scorer, values: Matrix, column: int, background: Row
         else _category_bins(observed, len(feature.categories))
     )
     binned = bins(observed)
-    counts = np.bincount(binned, minlength=DRIVER_BINS)
 
     # A bin that no row fell in has no values to try, and is taken to have the average effect.
-    dependence = np.full(DRIVER_BINS, scorer.mitigated(background).mean())
-    for index in np.flatnonzero(counts):
+    dependence = np.full(BINS, scorer.mitigated(background).mean())
+    for index in np.unique(binned):
         changed = background.values.copy()
         changed[:, column] = np.resize(observed[binned == index], len(background))
         dependence[index] = scorer.mitigated(Rows(changed, background.unseen)).mean()
-    return Driver(
-        feature.name, column, bins, tuple((counts / counts.sum()).tolist()), tuple(dependence.tolist())
-    )
+    return Driver(feature.name, column, bins, _shares(binned), tuple(dependence.tolist()))
+
+
+def _shares(binned: NDArray[np.uint8]) -> tuple[float, ...]:
+    return tuple((np.bincount(binned, minlength=BINS) / len(binned)).tolist())
 
 
 def _numeric_bins(values: Vector) -> NumericBins:
@@ -142,4 +146,4 @@ def _numeric_bins(values: Vector) -> NumericBins:
 def _category_bins(codes: Vector, categories: int) -> CategoryBins:
     counts = np.bincount(codes[codes >= 0].astype(np.intp), minlength=categories)
     ranks = np.argsort(np.argsort(-counts, kind="stable"))
-    return CategoryBins(tuple(np.minimum(FIRST_VALUE + ranks, DRIVER_BINS - 1).tolist()))
+    return CategoryBins(tuple(np.minimum(FIRST_VALUE + ranks, BINS - 1).tolist()))

@@ -1,0 +1,188 @@
+"""A snapshot as Prometheus metrics. Series are made at each scrape, so those of an empty window vanish."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from evenscore.core.arrays import Vector
+from evenscore.core.histogram import linear_histogram
+from evenscore.monitoring.counting import REASONS
+from evenscore.monitoring.figures import ComparisonFigures, GroupFigures, WindowFigures
+from evenscore.monitoring.monitor import Monitor, Snapshot
+from evenscore.monitoring.polls import Stream
+
+FLEET_CELLS = 200
+
+METRICS = {
+    "bias_w1": "W1 between the served scores of the group and of its reference group.",
+    "bias_w1_lower": "Lower 99% confidence bound of the W1 bias.",
+    "bias_w1_upper": "Upper 99% confidence bound of the W1 bias.",
+    "bias_w1_baseline": "W1 bias on the bundle's held-out rows.",
+    "bias_w1_limit": "W1 bias above which an alert should fire.",
+    "bias_positive": "The part of the W1 bias that favours the reference group.",
+    "bias_negative": "The part of the W1 bias that favours the group.",
+    "original_bias_w1": "W1 bias of the model's own scores, before post-processing.",
+    "original_bias_positive": "The part of the original W1 bias that favours the reference group.",
+    "original_bias_negative": "The part of the original W1 bias that favours the group.",
+    "rank_bias_w1": "W1 bias of the scores' ranks, which bunching the scores does not lower.",
+    "rank_impact_ratio": "Disparate impact ratio if the better half of the scores were approved.",
+    "disparate_impact_ratio": "The group's approval rate over the reference group's.",
+    "equal_opportunity_w1": "W1 bias among the rows whose outcome was favourable.",
+    "driver_bias_w1": "The driver's bias explanation: W1 between the groups in its partial dependence.",
+    "driver_bias_net": "The driver's positive bias explanation less its negative one.",
+    "driver_bias_w1_baseline": "The driver's bias explanation on the bundle's held-out rows.",
+    "group_rows": "The group's rows, weighted by the probability of belonging to it.",
+    "group_decided_rows": "The group's rows that have a decision.",
+    "group_approved_rows": "The group's rows that have the favourable decision.",
+    "approval_ratio": "Share of the group's decisions that are favourable.",
+    "flag_ratio": "Share of the group's rows that are flagged for likely individual bias.",
+    "override_ratio": "Share of the group's decisions that IGD changed.",
+    "outcome_loss": "Log loss of the labelled rows, or squared error if scores are not probabilities.",
+    "outcome_calibration_error": "Mean gap between score and outcome, over ten equal bands of the score.",
+    "outcome_auc": "Area under the ROC curve of the group's labelled rows.",
+    "score_drift_psi": "Population stability index of the served score, against the bundle's reference.",
+    "driver_drift_psi": "Population stability index of the driver, against the bundle's reference.",
+    "driver_missing_ratio": "Share of rows in which the driver is missing.",
+    "driver_unseen_ratio": "Share of rows in which the driver has a category that the model has not seen.",
+    "window_rows": "Scored rows in the window.",
+    "window_unknown_group_rows": "Rows whose group is not one that the monitor knows.",
+    "join_coverage_ratio": "Share of the window's rows that have their group, or their label.",
+    "fleet_cumulative_rows": "The group's rows up to a point of the score's grid. Adds across replicas.",
+    "fleet_squared_weight": "Sum of the squares of the group's row weights. Adds across replicas.",
+    "fleet_grid_step": "Distance between the points of the score's grid.",
+    "monitor_connected": "1 if the source of events can be reached.",
+    "monitor_ready": "1 once the windows have been built from the events that were waiting.",
+    "monitor_lag_messages": "Kafka messages that wait to be read.",
+    "monitor_last_event_timestamp_seconds": "Time of the newest score event.",
+    "monitor_remembered_ids": "Ids kept for joins and for recognising repeats.",
+    "monitor_events_total": "Events counted since the windows were last built. A batch's rows count singly.",
+    "monitor_rejected_events_total": "Events left out since the windows were last built.",
+}
+
+Labels: TypeAlias = dict[str, str]
+Values: TypeAlias = Iterator[tuple[Labels, Mapping[str, float | None]]]
+
+
+@dataclass(frozen=True, eq=False)
+class MonitorCollector(Collector):
+    """``fleet`` adds the histograms that the recording rules merge across replicas."""
+
+    monitor: Monitor
+    streams: Sequence[Stream] = ("scores",)
+    fleet: bool = False
+
+    def collect(self) -> Iterator[Metric]:
+        families = {
+            name: Metric(
+                f"evenscore_{name.removesuffix('_total')}",
+                text,
+                "counter" if name.endswith("_total") else "gauge",
+            )
+            for name, text in METRICS.items()
+        }
+        for labels, values in self._values(self.monitor.snapshot(time.time())):
+            for name, value in values.items():
+                if value is not None:
+                    families[name].add_sample(f"evenscore_{name}", labels, float(value))
+        return (family for family in families.values() if family.samples)
+
+    def _values(self, snapshot: Snapshot) -> Values:
+        yield from _health(snapshot, self.streams)
+        for figures in snapshot.windows:
+            labels = {"bundle": figures.bundle, "window": figures.window.name}
+            yield from _window(labels, figures)
+            for group in figures.groups.values():
+                yield from _group(
+                    labels | {"attribute": group.group.attribute, "group": group.group.value}, group
+                )
+            for compared in figures.comparisons:
+                yield from _comparison(labels, compared)
+            if self.fleet:
+                yield from _histograms(labels, figures, self.monitor.settings.grid)
+
+
+def _health(snapshot: Snapshot, streams: Sequence[Stream]) -> Values:
+    yield {}, {"monitor_connected": snapshot.progress.connected, "monitor_ready": snapshot.progress.ready}
+    yield {}, {"monitor_lag_messages": snapshot.progress.lag, "monitor_remembered_ids": snapshot.remembered}
+    yield {}, {"monitor_last_event_timestamp_seconds": snapshot.newest_event}
+    for stream in streams:
+        yield {"stream": stream}, {"monitor_events_total": snapshot.accepted.get(stream, 0)}
+        for reason in REASONS:
+            rejected = snapshot.rejected.get((stream, reason), 0)
+            yield {"stream": stream, "reason": reason}, {"monitor_rejected_events_total": rejected}
+
+
+def _window(labels: Labels, figures: WindowFigures) -> Values:
+    yield labels, {"window_rows": figures.rows, "window_unknown_group_rows": figures.unknown_rows}
+    yield labels, {"score_drift_psi": figures.score_psi}
+    yield labels | {"stream": "groups"}, {"join_coverage_ratio": figures.group_coverage}
+    yield labels | {"stream": "labels"}, {"join_coverage_ratio": figures.label_coverage}
+    for drift in figures.drifts:
+        values = {
+            "driver_drift_psi": drift.psi,
+            "driver_missing_ratio": drift.missing_rate,
+            "driver_unseen_ratio": drift.unseen_rate,
+        }
+        yield labels | {"driver": drift.driver}, values
+
+
+def _group(labels: Labels, figures: GroupFigures) -> Values:
+    values = {
+        "group_rows": figures.tally.weight,
+        "group_decided_rows": figures.tally.decided,
+        "group_approved_rows": figures.tally.approved,
+        "approval_ratio": figures.approval_rate,
+        "flag_ratio": figures.flag_rate,
+        "override_ratio": figures.override_rate,
+        "outcome_loss": figures.loss,
+        "outcome_calibration_error": figures.calibration_error,
+        "outcome_auc": figures.auc,
+    }
+    yield labels | {"role": _role(figures)}, values
+
+
+def _comparison(labels: Labels, figures: ComparisonFigures) -> Values:
+    pair, bias = figures.comparison, figures.bias
+    labels = labels | {"attribute": pair.attribute, "group": pair.group, "reference": pair.reference}
+    yield labels, {"bias_w1_baseline": figures.baseline, "bias_w1_limit": figures.limit}
+    if bias is None:
+        return
+    for prefix, parts in (("bias", bias.served), ("original_bias", bias.original)):
+        if parts:
+            yield (
+                labels,
+                {f"{prefix}_{part}": getattr(parts, part) for part in ("w1", "positive", "negative")},
+            )
+    yield labels, {"bias_w1_lower": bias.interval.low, "bias_w1_upper": bias.interval.high}
+    yield labels, {"rank_bias_w1": bias.rank_w1, "rank_impact_ratio": bias.rank_impact_ratio}
+    yield (
+        labels,
+        {"disparate_impact_ratio": bias.impact_ratio, "equal_opportunity_w1": bias.equal_opportunity_w1},
+    )
+    for explanation in bias.explanations:
+        values = {
+            "driver_bias_w1": explanation.bias.w1,
+            "driver_bias_net": explanation.bias.net,
+            "driver_bias_w1_baseline": explanation.baseline,
+        }
+        yield labels | {"driver": explanation.driver}, values
+
+
+def _histograms(labels: Labels, figures: WindowFigures, grid: Vector) -> Values:
+    points, step = np.linspace(grid[0], grid[-1], FLEET_CELLS + 1, retstep=True)
+    yield labels, {"fleet_grid_step": float(step)}
+    for group in figures.groups.values():
+        own = labels | {"attribute": group.group.attribute, "group": group.group.value, "role": _role(group)}
+        yield own, {"fleet_squared_weight": group.tally.squared_weight}
+        cumulative = linear_histogram(points, grid, group.tally.scores).cumsum()
+        for point, rows in zip(points[:-1], cumulative[:-1], strict=True):
+            yield own | {"score": f"{point:.9g}"}, {"fleet_cumulative_rows": rows}
+
+
+def _role(figures: GroupFigures) -> str:
+    return "reference" if figures.group.is_reference else "compared"

@@ -1,0 +1,166 @@
+"""Reading Kafka topics so that the windows depend on the topics' contents alone.
+
+No offset is ever committed. At the start, and whenever its partitions change, the monitor forgets
+everything and reads them again from far enough back. So a crash or a rebalance cannot lose or repeat a row.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
+from kafka.errors import KafkaError
+
+from evenscore.core.kafka_settings import KafkaTopic
+from evenscore.monitoring.polls import Delivery, Poll, Progress, Stream
+
+_CHECK_SECONDS = 1.0
+_TIMEOUT_MS = 5000
+_PACES = 20  # While catching up, partitions keep within this fraction of the lookback of one another.
+_log = logging.getLogger(__name__)
+
+
+def follow_topics(
+    topics: Mapping[Stream, KafkaTopic], *, lookback: float, consumer_group: str | None = None
+) -> Generator[Poll, None, None]:
+    """Read from ``lookback`` seconds ago, and then for ever, through any failure of the broker."""
+    settings = topics["scores"].client_settings() | {
+        "client_id": "evenscore-monitor",
+        "group_id": consumer_group,
+        "enable_auto_commit": False,
+        "auto_offset_reset": "earliest",
+        "isolation_level": "read_committed",
+        "allow_auto_create_topics": False,
+        "metrics_enabled": False,
+        "max_poll_records": 20_000,
+        "fetch_max_bytes": 16 << 20,
+        "fetch_max_wait_ms": 100,
+        "session_timeout_ms": 10_000,
+        "heartbeat_interval_ms": 1000,
+        "metadata_max_age_ms": 10_000,
+        "bootstrap_timeout_ms": _TIMEOUT_MS,
+        "reconnect_backoff_max_ms": 2000,
+    }
+    ready, complaint = False, None
+    while True:
+        try:
+            for poll in _Reader(topics, settings, lookback).polls():
+                ready, complaint = poll.progress.ready, None
+                yield poll
+        except (KafkaError, OSError) as error:
+            if complaint != (complaint := type(error)):
+                _log.warning("Cannot read %s, and will keep trying: %s", topics["scores"], error)
+        # A replica that is cut off has lost its partitions to the others, who now count those rows.
+        alone = consumer_group is None
+        yield Poll(Progress(connected=False, ready=ready and alone), start_over=not alone)
+        time.sleep(_CHECK_SECONDS)
+
+
+class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
+    """One connection's worth of reading."""
+
+    def __init__(
+        self, topics: Mapping[Stream, KafkaTopic], settings: dict[str, Any], lookback: float
+    ) -> None:
+        self._streams = {topic.topic: stream for stream, topic in topics.items()}
+        self._grouped, self._lookback = settings["group_id"] is not None, lookback
+        self._consumer = KafkaConsumer(**settings)
+        self._reassigned = threading.Event()
+        self._partitions: set[TopicPartition] = set()
+        self._backlog: dict[TopicPartition, int] = {}
+        self._reached: dict[TopicPartition, float] = {}
+        self._lag: int | None = None
+        self._waiting_for: list[str] = []
+
+    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        self._reassigned.set()
+
+    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        self._reassigned.set()
+
+    def polls(self) -> Generator[Poll, None, None]:
+        started, checked = False, -math.inf
+        try:
+            if self._grouped:
+                self._consumer.subscribe(list(self._streams), listener=self)
+            while True:
+                if time.monotonic() - checked > _CHECK_SECONDS:
+                    self._check()
+                    checked = time.monotonic()
+                fetched = {} if self._reassigned.is_set() else self._consumer.poll(200)
+                start_over = self._reassigned.is_set()
+                if start_over:
+                    self._rewind()
+                    started, fetched = True, {}
+                self._keep_pace(fetched)
+                progress = Progress(
+                    "scores" not in self._waiting_for, started and not self._backlog, self._lag
+                )
+                yield Poll(progress, self._deliveries(fetched), start_over)
+        finally:
+            with suppress(KafkaError):
+                self._consumer.close(timeout_ms=1000)
+
+    def _check(self) -> None:
+        """Notice new partitions, and measure the lag, which also proves that the broker answers."""
+        numbers = {topic: self._consumer.partitions_for_topic(topic) for topic in self._streams}
+        waiting_for = [stream for topic, stream in self._streams.items() if not numbers[topic]]
+        if waiting_for and waiting_for != self._waiting_for:
+            _log.warning("Waiting for the topic of the %s to be created.", " and the ".join(waiting_for))
+        self._waiting_for = list(waiting_for)
+        partitions = {TopicPartition(topic, number) for topic in numbers for number in numbers[topic]}
+        if partitions != self._partitions:
+            self._partitions = partitions
+            if not self._grouped:
+                self._consumer.assign(list(partitions))
+                self._reassigned.set()
+            elif len({len(found) for found in numbers.values() if found}) > 1:
+                _log.warning("Replicas will miss joins: give the topics the same number of partitions.")
+        ends = self._consumer.end_offsets(list(partitions), _TIMEOUT_MS)
+        if not self._reassigned.is_set():
+            self._lag = sum(
+                max(ends.get(own, 0) - self._position(own), 0) for own in self._consumer.assignment()
+            )
+
+    def _rewind(self) -> None:
+        self._reassigned.clear()
+        assigned = list(self._consumer.assignment())
+        since = max(time.time() - self._lookback, 0)
+        ends = self._consumer.end_offsets(assigned, _TIMEOUT_MS)
+        starts = self._consumer.offsets_for_times(dict.fromkeys(assigned, int(1000 * since)), _TIMEOUT_MS)
+        for partition in assigned:
+            self._consumer.seek(partition, starts[partition].offset if starts[partition] else ends[partition])
+        self._backlog, self._reached = ends, dict.fromkeys(assigned, since)
+
+    def _keep_pace(self, fetched: Mapping[TopicPartition, list[Any]]) -> None:
+        """Catch up in roughly the order of time, or a join's two halves might not be in memory together."""
+        if not self._backlog:
+            return
+        self._reached.update(
+            {partition: records[-1].timestamp / 1000 for partition, records in fetched.items()}
+        )
+        self._backlog = {own: end for own, end in self._backlog.items() if self._position(own) < end}
+        slowest = min((self._reached[partition] for partition in self._backlog), default=math.inf)
+        ahead = {own for own, reached in self._reached.items() if reached > slowest + self._lookback / _PACES}
+        self._consumer.pause(*ahead - self._consumer.paused())
+        self._consumer.resume(*self._consumer.paused() - ahead)
+
+    def _position(self, partition: TopicPartition) -> int:
+        return self._consumer.position(partition, _TIMEOUT_MS) or 0
+
+    def _deliveries(self, fetched: Mapping[TopicPartition, list[Any]]) -> list[Delivery]:
+        deliveries, now = [], time.time()
+        for topic, stream in self._streams.items():
+            records = [
+                record for partition in fetched if partition.topic == topic for record in fetched[partition]
+            ]
+            if records:
+                arrivals = [
+                    stamp if 0 < (stamp := record.timestamp / 1000) < now else now for record in records
+                ]
+                deliveries.append(Delivery(stream, [record.value or b"" for record in records], arrivals))
+        return deliveries

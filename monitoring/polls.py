@@ -1,0 +1,35 @@
+"""What a source of events hands to the monitor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Stream: TypeAlias = Literal["scores", "groups", "labels"]
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Messages, and when each reached the stream. ``backlog`` is what a file held when it was opened."""
+
+    stream: Stream
+    messages: Sequence[bytes]
+    arrivals: Sequence[float]
+    backlog: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """``ready`` means that all that was waiting at the start has been read. ``lag`` is in messages."""
+
+    connected: bool = False
+    ready: bool = False
+    lag: int | None = None
+
+
+@dataclass(frozen=True)
+class Poll:
+    """``start_over`` means that all that was read before is void, and will come again if it is ours."""
+
+    progress: Progress
+    deliveries: Sequence[Delivery] = ()
+    start_over: bool = False

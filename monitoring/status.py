@@ -1,0 +1,128 @@
+"""The status page: the monitor's figures with plots, for people who have no Grafana."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.resources import files
+from typing import NamedTuple
+
+import jinja2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evenscore.monitoring.figures import ComparisonFigures, WindowFigures
+from evenscore.monitoring.monitor import Monitor, Snapshot
+
+SAMPLES = 240
+WIDTH, HEIGHT = 400, 150
+
+
+class _Sample(NamedTuple):
+    time: float
+    w1: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Plot:
+    """SVG point lists by name, and the labels for the ends of the axes."""
+
+    shapes: dict[str, str]
+    left: str
+    right: str
+    top: str
+
+
+class StatusPage:
+    """Keeps a short history of each bias, which the metrics leave to Prometheus."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self.sampling_seconds = max(monitor.settings.windows[0].seconds / 40, 0.5)
+        self._history: deque[dict[tuple[object, ...], _Sample]] = deque(maxlen=SAMPLES)
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+        environment.filters["figure"] = lambda value, spec=".3f": (
+            "–" if value is None else format(value, spec)
+        )
+        self._template = environment.from_string(
+            files(__package__).joinpath("status.html").read_text("utf-8")
+        )
+
+    def sample(self, now: float) -> None:
+        self._history.append(_samples(self._monitor.snapshot(now), now))
+
+    def html(self, now: float) -> str:
+        snapshot = self._monitor.snapshot(now)
+        history = [*self._history, _samples(snapshot, now)]
+
+        def trend(figures: WindowFigures, compared: ComparisonFigures) -> Plot:
+            key = _key(figures, compared)
+            return _trend([samples[key] for samples in history if key in samples], compared.limit)
+
+        return self._template.render(
+            snapshot=snapshot,
+            settings=self._monitor.settings,
+            newest=None
+            if snapshot.newest_event is None
+            else _spell(snapshot.newest_event, "%Y-%m-%d %H:%M:%S UTC"),
+            alerts=sum(
+                compared.over_limit for figures in snapshot.windows for compared in figures.comparisons
+            ),
+            trend=trend,
+            distributions=self._distributions,
+            width=WIDTH,
+            height=HEIGHT,
+        )
+
+    def _distributions(self, figures: WindowFigures, compared: ComparisonFigures) -> Plot:
+        columns = compared.comparison.reference_column, compared.comparison.group_column
+        masses = np.array([figures.groups[column].tally.scores for column in columns])
+        first, last = np.flatnonzero(masses.any(axis=0))[[0, -1]]
+        shown = np.linspace(max(first - 1, 0), last, 100).astype(int)
+        scores = self._monitor.settings.grid[shown]
+        reference, group = (masses.cumsum(axis=1) / masses.sum(axis=1, keepdims=True))[:, shown]
+        shapes = {
+            "gap": _points(np.append(scores, scores[::-1]), np.append(reference, group[::-1])),
+            "reference": _points(scores, reference),
+            "group": _points(scores, group),
+        }
+        return Plot(shapes, f"{scores[0]:.3g}", f"{scores[-1]:.3g}", "100%")
+
+
+def _key(figures: WindowFigures, compared: ComparisonFigures) -> tuple[object, ...]:
+    return figures.bundle, figures.window, compared.comparison.attribute, compared.comparison.group
+
+
+def _samples(snapshot: Snapshot, now: float) -> dict[tuple[object, ...], _Sample]:
+    return {
+        _key(figures, compared): _Sample(now, bias.served.w1, bias.interval.low, bias.interval.high)
+        for figures in snapshot.windows
+        for compared in figures.comparisons
+        if (bias := compared.bias)
+    }
+
+
+def _trend(samples: Sequence[_Sample], limit: float | None) -> Plot:
+    if len(samples) == 1:
+        samples = [samples[0]._replace(time=samples[0].time - 1), *samples]
+    times, w1, low, high = np.array(samples).T
+    top = 1.1 * max(high.max(), limit or 0) or 1.0
+    shapes = {
+        "bounds": _points(np.append(times, times[::-1]), np.append(low, high[::-1]) / top),
+        "w1": _points(times, w1 / top),
+        "limit": "" if limit is None else _points([0, 1], np.full(2, limit / top)),
+    }
+    return Plot(shapes, _spell(times[0], "%H:%M:%S"), _spell(times[-1], "%H:%M:%S UTC"), f"{top:.2g}")
+
+
+def _points(across: ArrayLike, heights: ArrayLike) -> str:
+    """Spread points over the plot's width. Heights run from 0 to 1."""
+    across = np.asarray(across)
+    xs, ys = WIDTH * (across - across.min()) / (np.ptp(across) or 1), HEIGHT * (1 - np.asarray(heights))
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
+
+
+def _spell(time: float, form: str) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime(form)

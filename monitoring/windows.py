@@ -1,0 +1,60 @@
+"""Tallies by event time. A window is a fixed number of buckets, however many rows they hold."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from evenscore.core.arrays import Indices, Vector
+from evenscore.monitoring.settings import Window
+from evenscore.monitoring.tally import Tally, total
+
+BUCKETS = 60
+
+Tallies: TypeAlias = dict[tuple[str, int], Tally]
+"""By bundle, and by the group's column or ``EVERYONE``."""
+
+
+class Buckets:
+    """One window's tallies, in slices of ``width`` seconds."""
+
+    def __init__(self, window: Window, count: int = BUCKETS) -> None:
+        self.window = window
+        self.width = window.seconds / count
+        self.tallies: dict[int, Tallies] = defaultdict(dict)
+
+    def add(self, time: float, key: tuple[str, int], tally: Tally) -> None:
+        bucket = self.tallies[math.floor(time / self.width)]
+        bucket[key] = bucket[key] + tally if key in bucket else tally
+
+    def start(self, end: float) -> float:
+        """Return where the window that ends at a time begins. Its oldest bucket is taken whole."""
+        return float(np.floor((end - self.window.seconds) / self.width)) * self.width
+
+    def forget_before(self, time: float) -> None:
+        for index in [index for index in self.tallies if (index + 0.5) * self.width < time]:
+            del self.tallies[index]
+
+    def ending_at(self, end: float) -> list[Tallies]:
+        """Copy the buckets of a window. Tallies never change, so the copies can be read at leisure."""
+        first, last = np.floor((end - self.window.seconds) / self.width), np.floor(end / self.width)
+        return [dict(bucket) for index, bucket in sorted(self.tallies.items()) if first <= index <= last]
+
+
+def merge(parts: Iterable[Tallies]) -> Tallies:
+    gathered = defaultdict(list)
+    for part in parts:
+        for key, tally in part.items():
+            gathered[key].append(tally)
+    return {key: total(tallies) for key, tallies in gathered.items()}
+
+
+def same_buckets(times: Vector, windows: Sequence[Buckets]) -> Iterator[Indices]:
+    """Split rows into sets that share their bucket in every window, and so are counted only once."""
+    # Each window's bucket number rises with time, so their sum changes whenever any of them does.
+    cells = np.sum([np.floor(times / buckets.width) for buckets in windows], axis=0)
+    order = np.argsort(cells, kind="stable")
+    if len(order):
+        yield from np.split(order, np.flatnonzero(np.diff(cells[order])) + 1)

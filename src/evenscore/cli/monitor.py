@@ -1,0 +1,152 @@
+"""``evenscore monitor``."""
+
+import logging
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evenscore.cli.options import server_option
+
+if TYPE_CHECKING:
+    from evenscore.monitoring.replay import Verdict
+
+
+def _commas(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+def _renames(context: click.Context, option: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+    pairs = (pair.partition("=") for pair in _commas(context, option, values))
+    return {name.strip(): key.strip() for name, _, key in pairs}
+
+
+class _Text(click.types.StringParamType):
+    """A value that may hold spaces, at which Click would split an environment variable."""
+
+    envvar_list_splitter = ","
+
+
+@click.command()
+@click.argument("bundle", required=False, type=click.Path(path_type=Path), envvar="EVENSCORE_BUNDLE")
+@server_option("--events", metavar="URL", required=True, help="Scores: kafka://host:port/topic or file:PATH.")
+@server_option("--group-events", metavar="URL", help="Groups, to join to the scores by id.")
+@server_option("--label-events", metavar="URL", help="Outcomes, to join to the scores by id.")
+@server_option(
+    "--reference",
+    type=_Text(),
+    metavar="VALUE",
+    multiple=True,
+    help="Without a bundle: the group to compare the others with.",
+)
+@server_option(
+    "--favorable",
+    type=click.Choice(["high", "low"], case_sensitive=False),
+    help="Without a bundle: which scores are good for the person.",
+)
+@server_option(
+    "--window",
+    metavar="LENGTH",
+    multiple=True,
+    default=["10m", "1h"],
+    callback=_commas,
+    help="Rolling windows, such as 30s,1h,7d.",
+)
+@server_option("--limit", type=float, help="W1 that should raise an alert.  [default: the bundle's]")
+@server_option("--threshold", type=float, help="Decides plain events.  [default: the bundle's, or 0.5]")
+@server_option(
+    "--score-range",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="Lowest and highest score.  [default: the bundle's, or 0 1]",
+)
+@server_option(
+    "--min-group-size", type=click.IntRange(2), default=30, help="Rows that a group needs to be measured."
+)
+@server_option(
+    "--field",
+    "fields",
+    type=_Text(),
+    metavar="NAME=KEY",
+    multiple=True,
+    callback=_renames,
+    help="A plain event's key for a field, as in score=probability.",
+)
+@server_option(
+    "--remember",
+    type=click.IntRange(1, 20_000_000),
+    default=500_000,
+    help="Ids to keep for joins and repeats, for each bundle and joined stream.",
+)
+@server_option(
+    "--consumer-group", metavar="NAME", help="Split the partitions with replicas that give this name."
+)
+@server_option("--host", default="127.0.0.1", help="Address to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=9464,
+    envvar="EVENSCORE_MONITOR_PORT",
+    show_envvar=True,
+    help="Port for the metrics and the status page.",
+)
+@click.option(
+    "--replay", is_flag=True, help="Run the limits over all the saved events, print the result and exit."
+)
+def monitor(
+    bundle: Path | None,
+    events: str,
+    group_events: str | None,
+    label_events: str | None,
+    consumer_group: str | None,
+    host: str,
+    port: int,
+    replay: bool,
+    **options: Any,
+) -> None:
+    """Watch a stream of scores for bias and drift, and export the figures to Prometheus."""
+    from evenscore.core.manifest import read_manifest
+    from evenscore.monitoring.replay import replay as run_replay
+    from evenscore.monitoring.server import serve
+    from evenscore.monitoring.settings import configure
+    from evenscore.monitoring.sources import Sources
+
+    settings = configure(read_manifest(bundle) if bundle else None, **options)
+    sources = Sources.of(
+        events, group_events=group_events, label_events=label_events, consumer_group=consumer_group
+    )
+    logging.getLogger("kafka").setLevel(
+        logging.CRITICAL
+    )  # The monitor says in one line what it would in many.
+    if replay:
+        _show(run_replay(settings, sources))
+        return
+    if settings.limit is None and settings.reference is None:
+        click.echo("No --limit is set, so bias is measured but raises no alert.", err=True)
+    serve(
+        settings, sources, host=host, port=port, announce=lambda url: click.echo(f"Monitor: {url}", err=True)
+    )
+
+
+def _show(verdicts: Sequence["Verdict"]) -> None:
+    for verdict in verdicts:
+        bundle = "" if verdict.bundle == "none" else f", bundle {verdict.bundle}"
+        click.echo(f"{verdict.attribute}: {verdict.group}, in windows of {verdict.window}{bundle}")
+        lines = {
+            "Windows measured": f"{verdict.measured} ({verdict.insufficient} more had insufficient data)"
+        }
+        if verdict.quiet_limit is not None:
+            lines["Highest W1"] = f"{verdict.highest_w1:.4f}"
+            lines["Lowest limit with no alert"] = f"{math.ceil(verdict.quiet_limit * 1e4) / 1e4:.4f}"
+        if verdict.limit is not None:
+            lines[f"W1 over the limit, {verdict.limit:.4f}"] = str(verdict.crossings)
+            lines["Alerts"] = str(len(verdict.alerts))
+        if verdict.alerts:
+            lines["First alert's window began"] = (
+                f"{datetime.fromtimestamp(verdict.alerts[0], UTC):%F %T} UTC"
+            )
+        for name, value in lines.items():
+            click.echo(f"  {name:<28}{value}")
