@@ -15,7 +15,7 @@ from evenscore.offline.drivers import select_drivers
 from evenscore.offline.explanations import Method as Explainer
 from evenscore.offline.explanations import explain
 from evenscore.offline.fitting.columns import Columns
-from evenscore.offline.fitting.conclusion import Fit, conclude, data_hash
+from evenscore.offline.fitting.conclusion import Fit, conclude
 from evenscore.offline.fitting.facts import SavedSearch
 from evenscore.offline.fitting.guards import adjustable_columns, check_request
 from evenscore.offline.fitting.preparation import prepare
@@ -64,6 +64,7 @@ def fit(
     freeze: str | Sequence[str] = (),
     shrink_only: bool = False,
     drivers: int = USUAL_DRIVERS,
+    top: int | None = None,
     driver_thresholds: tuple[float, float] | None = None,
     explainer: Explainer = "pdp",
     explain_budget: int | None = None,
@@ -153,7 +154,9 @@ def fit(
         unseen=sample.rows.unseen,
         seed=seed,
     )
-    ranked = select_drivers(explanations, thresholds=driver_thresholds, most=drivers, among=adjustable)
+    ranked = select_drivers(
+        explanations, thresholds=driver_thresholds, top=top, most=drivers, among=adjustable
+    )
     frontier = run_search(
         searching,
         selecting,
@@ -165,7 +168,7 @@ def fit(
     )
     del searching, selecting
     saved = SavedSearch(
-        data_hash=data_hash(sample),
+        data_hash=sample.data_hash(),
         seed=seed,
         columns=columns,
         settings=settings,

@@ -8,7 +8,7 @@ import msgspec
 from evenscore.core.bundle import Bundle
 from evenscore.core.errors import InputError
 from evenscore.core.tables import as_table
-from evenscore.offline.fitting.conclusion import Fit, conclude, data_hash
+from evenscore.offline.fitting.conclusion import Fit, conclude
 from evenscore.offline.fitting.facts import SEARCH_FILE, SPLIT_FILE, SavedSearch
 from evenscore.offline.fitting.guards import check_request
 from evenscore.offline.fitting.split import Split
@@ -55,7 +55,7 @@ def select(
     table, model = as_table(data), bundle.model
     labels, groups, segments = saved.columns.read(table, model.link)
     sample = Sample(model, table.encode(model.features), groups, saved.columns.favorable, labels, segments)
-    if data_hash(sample) != saved.data_hash:
+    if sample.data_hash() != saved.data_hash:
         raise InputError(
             "These are not the rows that the bundle was fitted on. Give the same data in the same order, "
             "or run `evenscore fit` on the new data."

@@ -1,5 +1,6 @@
 """Choosing one candidate from a search, by the target that the user declared."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -61,13 +62,14 @@ class Target(Struct, frozen=True, kw_only=True):
         ]
         return f"the least {'loss' if self.limits_bias else 'bias'} with {' and '.join(limits)}"
 
+    def bias_limit(self, original_bias: float) -> float:
+        """Return the largest W1 that meets the target, which may be infinite."""
+        after_cut = math.inf if self.bias_cut is None else (1 - self.bias_cut) * original_bias
+        return after_cut if self.max_bias is None else min(after_cut, self.max_bias)
+
     def shortfall(self, outcome: Outcome, original: Outcome) -> float:
         """Return by how much an outcome misses the limits on bias and impact, or 0 if it keeps to them."""
-        misses = [0.0]
-        if self.bias_cut is not None:
-            misses.append((outcome.bias - (1 - self.bias_cut) * original.bias) / (original.bias or 1))
-        if self.max_bias is not None:
-            misses.append((outcome.bias - self.max_bias) / (original.bias or 1))
+        misses = [0.0, (outcome.bias - self.bias_limit(original.bias)) / (original.bias or 1)]
         if self.min_impact_ratio is not None:
             misses.append(self.min_impact_ratio - (outcome.decision_impact_ratio or 0))
         return max(misses)

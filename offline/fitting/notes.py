@@ -4,33 +4,49 @@ import math
 from collections.abc import Iterator
 
 from evenscore.core.errors import listing
-from evenscore.offline.bias_report import BiasReport, GroupBias
-from evenscore.offline.frontier import Candidate, Frontier, comparison_name
+from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientData
+from evenscore.offline.frontier import Frontier, Outcome, comparison_name
+from evenscore.offline.selection import Selection
 
 _CLEARLY_CHEAPER = 0.8
 
 
-def fit_notes(frontier: Frontier, chosen: Candidate, before: BiasReport, after: BiasReport) -> Iterator[str]:
-    names = [comparison_name(bias.attribute, bias.group) for bias in before.comparisons]
-    if left_out := [name for name in names if name not in frontier.comparisons]:
+def fit_notes(
+    frontier: Frontier, selection: Selection, before: BiasReport, after: BiasReport
+) -> Iterator[str]:
+    """Yield cautions about a selection, given the held-out rows' reports."""
+    if left_out := [_name(bias) for bias in before.comparisons if _name(bias) not in frontier.comparisons]:
         yield f"Insufficient data to search for {listing(left_out)}: the model may be no fairer to them."
-    if chosen is frontier.original:
+    searched = [bias for bias in before.measured if _name(bias) in frontier.comparisons]
+    limit = selection.target.bias_limit(max((bias.w1 for bias in searched), default=math.inf))
+    for bias in after.measured:
+        if selection.met and bias.low > limit:
+            yield f"On the held-out rows {_name(bias)!r} has W1 {bias.w1:.3g}, clearly above the target."
+    if selection.index == 0:
         return
     for old, new in zip(before.measured, after.measured, strict=True):
         yield from _worse_off(old, new)
-    if before.worst is not None and not before.worst.detected:
-        yield "The held-out rows are too few to tell the original bias from sampling noise, or to show a cut."
+    if not any(bias.detected for bias in searched):
+        yield "On the held-out rows sampling noise could explain the original bias, so they cannot show a cut."
+    yield from _no_better_than_flattening(frontier, frontier.candidates[selection.index].outcome)
 
-    start, flattened = frontier.original.outcome.loss, frontier.loss_at(chosen.outcome.bias, "flatten")
-    if flattened is not None and chosen.outcome.loss - start >= _CLEARLY_CHEAPER * (flattened - start):
+
+def _name(bias: GroupBias | InsufficientData) -> str:
+    return comparison_name(bias.attribute, bias.group)
+
+
+def _no_better_than_flattening(frontier: Frontier, chosen: Outcome) -> Iterator[str]:
+    start, flattened = frontier.original.outcome.loss, frontier.loss_at(chosen.bias, "flatten")
+    if flattened is not None and chosen.loss - start >= _CLEARLY_CHEAPER * (flattened - start):
         yield (
-            f"Flattening the scores, which changes nobody's rank, reaches the same W1 at a loss of "
-            f"{flattened:.4g}, against {chosen.outcome.loss:.4g}. Judge this model by its rank W1 and impact ratio."
+            "Flattening the scores, which changes nobody's rank, reaches the same W1 at a loss of "
+            f"{flattened:.4g} against this model's {chosen.loss:.4g}. Judge this model by its W1 of the ranks "
+            "and its impact ratio."
         )
 
 
 def _worse_off(old: GroupBias, new: GroupBias) -> Iterator[str]:
-    name = repr(comparison_name(old.attribute, old.group))
+    name = repr(_name(old))
     if new.w1 - old.w1 > new.noise:
         direction = "is worse off" if new.net > old.net else "is further from its reference group"
         yield f"{name} {direction}: its W1 rose from {old.w1:.3g} to {new.w1:.3g}."

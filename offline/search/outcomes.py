@@ -1,7 +1,5 @@
 """Measuring candidates on rows that did not search."""
 
-import math
-
 import numpy as np
 from msgspec import Struct
 
@@ -11,6 +9,7 @@ from evenscore.core.links import Link
 from evenscore.core.schema import favorable_sign
 from evenscore.core.scorer import decide
 from evenscore.offline.frontier import Outcome
+from evenscore.offline.measures import check_settings, threshold_for
 from evenscore.offline.search.sample import Sample
 
 
@@ -23,10 +22,7 @@ class DecisionRule(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.threshold is not None and self.approval_rate is not None:
             raise InputError("--threshold and --approval-rate both set the cut-off. Give only one.")
-        if self.threshold is not None and not math.isfinite(self.threshold):
-            raise InputError(f"--threshold is {self.threshold}. Give a number.")
-        if self.approval_rate is not None and not 0 < self.approval_rate < 1:
-            raise InputError(f"--approval-rate is {self.approval_rate:g}. Give a share, such as 0.7 for 70%.")
+        check_settings(threshold=self.threshold, approval_rate=self.approval_rate, level=0.95)
 
     def decides(self, link: Link) -> bool:
         return link == "logit" or self != DecisionRule()
@@ -34,8 +30,7 @@ class DecisionRule(Struct, frozen=True):
     def cut_off(self, scores: Vector, sample: Sample) -> float | None:
         if self.approval_rate is None:
             return 0.5 if self.threshold is None and sample.link == "logit" else self.threshold
-        below = 1 - self.approval_rate if sample.favorable == "high" else self.approval_rate
-        return float(np.quantile(scores, below, weights=sample.weights, method="inverted_cdf"))
+        return threshold_for(self.approval_rate, scores, sample.weights, sample.favorable)
 
 
 class Judge:

@@ -8,8 +8,6 @@ from threadpoolctl import threadpool_limits
 from evenscore.core.calibration import Calibrator, LinearCalibrator
 from evenscore.core.dependence import draw_background
 from evenscore.core.effects import Effect
-from evenscore.core.errors import InputError
-from evenscore.core.models.remote import RemoteModel
 from evenscore.core.transforms import Transform
 from evenscore.offline.frontier import Candidate, Family, Frontier, Outcome, comparison_name
 from evenscore.offline.progress import Progress, silent, tracked
@@ -109,7 +107,7 @@ def _outcome(candidate: Candidate | _Proposal, margins: Margins, judge: Judge) -
 def _compress_effects(margins: Margins, settings: SearchSettings, progress: Progress) -> Iterator[_Proposal]:
     sample = margins.sample
     objective = CompressionObjective(margins.part_values, sample, calibrated=settings.calibration != "none")
-    solutions = solve_prices(objective, sample, largest=1 if settings.shrink_only else 2)
+    solutions = solve_prices(objective, sample, largest=max(1 / settings.compression_bounds[0], 1))
     path = list(tracked(solutions, len(PRICES), "Compressing effects", progress))
     for omega, point in fill_in(path, objective, sample):
         multipliers = tuple(point.tolist())
@@ -122,14 +120,12 @@ def _transform_drivers(
 ) -> Iterator[_Proposal]:
     drivers = dict.fromkeys(part.column for part in parts)
     columns = [column for column in drivers if sample.model.features[column].categories is None]
+    if not columns:
+        return
     if settings.method == "default":
-        if not columns or isinstance(sample.model, RemoteModel):  # Each trial would be a round of calls.
+        if sample.model.remote:  # Each trial would be a round of calls.
             return
         sample = sample.thinned(_EXPLORING_ROWS, seed=seed)
-    elif not columns:
-        raise InputError(
-            "--search paper transforms numeric drivers, and there is none. Use --search default."
-        )
 
     space = TransformSpace(sample, columns[:_TRANSFORMED_DRIVERS], settings)
     objective = transform_objective(sample, space, settings, seed=seed)

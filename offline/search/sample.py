@@ -15,6 +15,7 @@ from evenscore.core.segments import Segment
 from evenscore.core.wasserstein import bias_on_support
 from evenscore.offline.bias_report import BiasReport
 from evenscore.offline.measures import measure
+from evenscore.offline.provenance import data_hash
 
 _EDGE = 1e-15
 _TINY = 1e-300
@@ -63,6 +64,9 @@ class Sample:
             sample_weights=sample.groups.sample_weights / chances[kept],
         )
         return replace(sample, groups=groups)
+
+    def data_hash(self) -> str:
+        return data_hash(self.rows.values, self.labels, self.groups, self.segments)
 
     def measure(
         self, scores: Vector, *, threshold: float | None = None, approval_rate: float | None = None

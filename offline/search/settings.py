@@ -20,8 +20,9 @@ class SearchSettings(Struct, frozen=True, kw_only=True):
     """The family of post-processings, and how to search it.
 
     ``focal_point`` is one rule, or one for each numeric driver. ``bounds`` limit the transforms'
-    compression, and ``width_bounds`` the local transform's width, which otherwise follows each driver's
-    spread. ``prior``, ``steps`` and ``omegas`` are Algorithm 1's, as published.
+    compression, and the low bound limits effects too: 0.5 lets one be doubled. ``width_bounds`` limit the
+    local transform's width, which otherwise follows each driver's spread. ``prior``, ``steps`` and
+    ``omegas`` are Algorithm 1's, as published.
     """
 
     method: Method = "default"

@@ -6,7 +6,13 @@ from typing import Any
 import click
 
 from evenscore.cli.data_options import data_argument
-from evenscore.cli.group_options import explanation_options, group_options, segment_options
+from evenscore.cli.group_options import (
+    driver_thresholds_option,
+    explanation_options,
+    group_options,
+    number_pair,
+    segment_options,
+)
 from evenscore.cli.igd_options import igd_options
 from evenscore.cli.model_options import model_options
 from evenscore.cli.options import Decorator, favorable_option, names_option, stacked
@@ -17,31 +23,22 @@ def _choice(flag: str, *choices: str, help: str) -> Decorator:
     return click.option(flag, type=click.Choice(choices, case_sensitive=False), default=choices[0], help=help)
 
 
-def _pair(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[float, float] | None:
-    if text is None:
-        return None
-    try:
-        first, second = map(float, text.split(","))
-    except ValueError as error:
-        raise click.BadParameter(f"{text!r} is not two numbers with a comma between them.") from error
-    return first, second
-
-
 _search_options = stacked(
     names_option("--freeze", help="Features that the search must leave as they are."),
     click.option("--shrink-only", is_flag=True, help="Never amplify a feature's effect."),
     click.option("--drivers", type=click.IntRange(min=1), default=12, help="The most features to adjust."),
-    click.option(
-        "--driver-thresholds",
-        metavar="POSITIVE,NEGATIVE",
-        callback=_pair,
-        help="Adjust only features with a bias explanation above one of these.",
-    ),
+    click.option("--top", type=click.IntRange(min=1), metavar="M", help="Keep M drivers in each direction."),
+    driver_thresholds_option,
     explanation_options,
     _choice("--search", "default", "paper", help="paper is Algorithm 1 of Miroshnikov et al., as published."),
     _choice("--transform", "asymmetric", "global", "local", help="How numeric drivers are transformed."),
     _choice("--focal-point", "median", "mean", "ks", "searched", help="What a transform pulls towards."),
-    click.option("--bounds", metavar="LOW,HIGH", callback=_pair, help="Limits on a transform's compression."),
+    click.option(
+        "--bounds",
+        metavar="LOW,HIGH",
+        callback=number_pair,
+        help="Limits on compression. A LOW of 0.5 lets an effect be doubled.  [default: 0.5,8]",
+    ),
     _choice("--calibration", "linear", "isotonic", "spline", "logistic", "none", help="The calibrator."),
     _choice("--calibrate-to", "model", "labels", help="What the calibrator approximates."),
     click.option(
