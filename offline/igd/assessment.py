@@ -1,6 +1,7 @@
 """What a fitted detector does on rows that it has not seen, in figures and in a plain sentence."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -10,11 +11,11 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.detector import Detector, Rule
-from evenscore.core.firing import firing
 from evenscore.core.groups import Groups
 from evenscore.core.schema import Rows
 from evenscore.core.scorer import Scorer
 from evenscore.offline.igd.fitting import bias_scores
+from evenscore.offline.igd.learning import fire_mask
 from evenscore.offline.igd.planning import Contrast, contrasts
 
 Status: TypeAlias = Literal["already met", "met", "missed", "out of reach", "insufficient data"]
@@ -32,7 +33,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     reference: str
     rows: int
     status: Status = "insufficient data"
-    statement: str = ""
+    statement: str
     counterfactual: str | None = None
     moved: tuple[str, ...] = ()
     tau: float | None = None
@@ -136,29 +137,31 @@ def _likeliest_groups(groups: Groups) -> dict[str, list[str | None]]:
 def _outcome(trial: _Trial, contrast: Contrast, rule: Rule | None, detector: Detector) -> Outcome:
     name, reference = contrast.attribute.name, contrast.attribute.reference
     members, others = contrast.group_weights > 0, contrast.reference_weights > 0
-    outcome = Outcome(attribute=name, group=contrast.group, reference=reference, rows=int(members.sum()))
+    outcome = partial(
+        Outcome, attribute=name, group=contrast.group, reference=reference, rows=int(members.sum())
+    )
     if rule is None or not contrast.has_enough_rows:
-        return _stated(outcome, "insufficient data: one of the two groups has too few rows.")
+        return outcome(statement=contrast.state("insufficient data: one of the two groups has too few rows."))
     privileged = trial.serve(others, {name: reference})
     rate_before, rate_after = (
         _mean(each, contrast.reference_weights[others]) for each in (privileged.before, privileged.after)
     )
     if not (rate_before and rate_after):
-        return _stated(outcome, "insufficient data: nobody in the reference group is approved.")
+        return outcome(
+            statement=contrast.state("insufficient data: nobody in the reference group is approved.")
+        )
 
     values, weights = trial.rows.values[members], contrast.group_weights[members]
     own = trial.serve(members, {name: contrast.group})
     moved = trial.serve(members, {name: reference}, rule.counterfactual(values, own.scores))
     bias = bias_scores(trial.scorer, own.scores, moved.scores)
-    fired = np.zeros(len(values), dtype=np.bool_)
-    if rule.classifier:
-        fired[firing(rule.classifier)(values, own.scores)] = True
+    fired = fire_mask(rule.classifier, values, own.scores)
     before, after = _mean(own.before, weights) / rate_before, _mean(own.after, weights) / rate_after
     ceiling = _mean(own.before | own.after | moved.before, weights) / rate_after
     status, statement = _verdict(before, after, ceiling, detector, acts=rule.classifier is not None)
-    outcome = msgspec.structs.replace(
-        outcome,
+    return outcome(
         status=status,
+        statement=contrast.state(statement),
         counterfactual=rule.counterfactual.kind,
         moved=tuple(trial.scorer.model.features[column].name for column in rule.counterfactual.columns),
         tau=rule.tau,
@@ -173,7 +176,6 @@ def _outcome(trial: _Trial, contrast: Contrast, rule: Rule | None, detector: Det
         withdrawal_rate=_mean(own.before & ~own.after, weights),
         detector_accuracy=None if rule.tau is None else balanced_accuracy(bias > rule.tau, fired, weights),
     )
-    return _stated(outcome, statement)
 
 
 def _verdict(
@@ -193,12 +195,7 @@ def _verdict(
         return "out of reach", f"this group is the favoured one, and IGD only raises a group; {change}."
     if ceiling < low:
         return "out of reach", f"the target of {low:g} is out of reach; {change}."
-    return "missed", f"the range of {low:g} to {high:.3g} is missed on held-out rows; {change}."
-
-
-def _stated(outcome: Outcome, statement: str) -> Outcome:
-    subject = f"{outcome.attribute} {outcome.group} against {outcome.reference}"
-    return msgspec.structs.replace(outcome, statement=f"For {subject}, {statement}")
+    return "missed", f"the range of {low:g} to {high:.3g} is missed on the held-out rows; {change}."
 
 
 def _mean(values: Mask | Vector, weights: Vector) -> float:

@@ -1,23 +1,28 @@
 """The first half of Algorithm 1: bias scores, the threshold τ on them, and a detector for each group."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from evenscore.core.arrays import Mask, Matrix, Vector
-from evenscore.core.counterfactuals import Counterfactual
 from evenscore.core.detector import Detector, Rule
 from evenscore.core.errors import InputError
 from evenscore.core.groups import Groups
 from evenscore.core.schema import Rows, favorable_sign
 from evenscore.core.scorer import Scorer, decide
 from evenscore.core.uncertainty import effective_size
+from evenscore.offline.igd.learning import fire_mask, learn_classifier, store_classifier
 from evenscore.offline.igd.planning import Contrast, contrasts, plan_flip, plan_transport
 
 _MOST_ROWS = 50_000
 _LESSONS = 4_000
+_BLEND = 0.3
+_ROUNDS = 4
 _SHARE_OF_CEILING = 0.95
 
 
@@ -34,14 +39,8 @@ class IgdOptions:
             raise InputError(f"--igd is {self.mode!r}. Choose off, audit or enforce.")
         if not 0 < self.target < 1:
             raise InputError(f"--impact-target is {self.target}. Give a ratio between 0 and 1, such as 0.8.")
-        methods = ("fit", "predict", "get_params")
-        if self.classifier is not None and (
-            isinstance(self.classifier, type) or not all(hasattr(self.classifier, name) for name in methods)
-        ):
-            raise InputError(
-                f"detector is {self.classifier!r}. Give a scikit-learn classifier, such as "
-                "RandomForestClassifier()."
-            )
+        if self.classifier is not None:
+            store_classifier(self.classifier)
 
 
 def fit_igd(
@@ -65,9 +64,21 @@ def fit_igd(
     if len(rows) > _MOST_ROWS:
         sample = random.choice(len(rows), _MOST_ROWS, replace=False)
         rows, groups = rows.take(sample), groups.take(sample)
-    fitter = _Fitter(scorer, scorer.threshold, rows, scorer.mitigated(rows), options, drivers, seed)
-    rules = tuple(fitter.rule(contrast) for contrast in contrasts(groups) if contrast.has_enough_rows)
-    detector = Detector(options.mode, options.target, rules)
+    scores = scorer.mitigated(rows)
+    drafts = [
+        _Draft(scorer, rows, scores, contrast, drivers, seed)
+        for contrast in contrasts(groups)
+        if contrast.has_enough_rows
+    ]
+    # A classifier misses some rows, and one attribute's rule moves another's ratio: so measure, and go on.
+    for _ in range(_ROUNDS):
+        for draft in drafts:
+            helped = np.zeros(len(rows), dtype=np.bool_)
+            for other in drafts:
+                if other.contrast.attribute != draft.contrast.attribute:
+                    helped |= other.helps & (other.contrast.group_weights > groups.sample_weights / 2)
+            draft.improve(helped, options)
+    detector = Detector(options.mode, options.target, tuple(draft.rule for draft in drafts))
     detector.warn()
     return detector
 
@@ -94,73 +105,90 @@ def choose_tau(bias: Vector, gains: Vector, needed: float, *, spare: float = 0.0
     return float(np.nextafter(-levels[np.argmax(gained >= aim)], -np.inf))
 
 
-@dataclass(frozen=True)
-class _Fitter:
-    scorer: Scorer
-    threshold: float
-    rows: Rows
-    scores: Vector
-    options: IgdOptions
-    drivers: Sequence[int] | None
-    seed: int
+class _Draft:
+    """One group's rule while it is fitted. Its arrays have an entry for every row, in the group or not."""
 
-    def rule(self, contrast: Contrast) -> Rule:
-        from evenscore.offline.igd.learning import learn_classifier
-
-        features = self.scorer.model.features
+    def __init__(
+        self,
+        scorer: Scorer,
+        rows: Rows,
+        scores: Vector,
+        contrast: Contrast,
+        drivers: Sequence[int] | None,
+        seed: int,
+    ) -> None:
+        assert scorer.threshold is not None
+        self.scorer, self.rows, self.scores, self.contrast, self.seed = scorer, rows, scores, contrast, seed
+        features = scorer.model.features
         counterfactual = plan_flip(features, contrast) or plan_transport(
-            features, self.rows.values, self.scores, contrast, self.drivers
+            features, rows.values, scores, contrast, drivers
         )
-        tau = self._tau(contrast, counterfactual)
-        if tau is not None:
-            values = self._lessons(contrast)
-            scores = self._score(values)
-            biased = bias_scores(self.scorer, scores, self._score(counterfactual(values, scores))) > tau
-            if biased.any() and not biased.all():
-                classifier = learn_classifier(
-                    features, values, scores, biased, classifier=self.options.classifier, seed=self.seed
-                )
-                return Rule(contrast.attribute, contrast.group, counterfactual, tau, classifier)
-        return Rule(contrast.attribute, contrast.group, counterfactual)
+        self.rule = Rule(contrast.attribute, contrast.group, counterfactual)
+        members, moved = contrast.group_weights > 0, scores.copy()
+        moved[members] = self._score(counterfactual(rows.values[members], scores[members]))
+        self.bias = bias_scores(scorer, scores, moved)
+        self.approved = decide(scores, scorer.threshold, scorer.favorable)
+        self.deserved = decide(moved, scorer.threshold, scorer.favorable)
+        self.fired = np.zeros(len(rows), dtype=np.bool_)
+        self.asked = 0.0
 
-    def _tau(self, contrast: Contrast, counterfactual: Counterfactual) -> float | None:
-        """Aim two standard errors above the target, short of parity, so that it holds on new rows too."""
-        approved = self._decide(self.scores)
-        both = (contrast.group_weights, contrast.reference_weights)
-        rate, reference_rate = (float(np.average(approved, weights=weights)) for weights in both)
-        target = self.options.target
-        if rate >= target * reference_rate:
-            return None
-        variance = sum(
-            (1 - share) / (share * effective_size(weights.sum(), weights @ weights))
-            for share, weights in zip((target * reference_rate, reference_rate), both, strict=True)
-        )
-        members = contrast.group_weights > 0
-        scores = self.scores[members]
-        moved = self._score(counterfactual(self.rows.values[members], scores))
-        shares = contrast.group_weights[members] / contrast.group_weights.sum()
-        return choose_tau(
-            bias_scores(self.scorer, scores, moved),
-            shares * (1.0 * self._decide(moved) - approved[members]) / reference_rate,
-            target - rate / reference_rate,
-            spare=min(2 * target * variance**0.5, 1 - target),
-        )
+    @property
+    def helps(self) -> Mask:
+        return self.fired & self.deserved
 
-    def _lessons(self, contrast: Contrast) -> Matrix:
-        """Draw the rows that the classifier learns from.
+    def improve(self, helped: Mask, options: IgdOptions) -> None:
+        """Lower τ by what the ratio still lacks, given the rows that other attributes' rules approve."""
+        weights = self.contrast.group_weights / self.contrast.group_weights.sum()
+        reference_rate = np.average(self.approved | helped, weights=self.contrast.reference_weights)
+        if not reference_rate:
+            return
+        ratio = weights @ (np.where(self.fired, self.deserved, self.approved) | helped) / reference_rate
+        spare = self._spare(options.target, reference_rate)
+        if ratio >= options.target + (spare / 2 if self.asked else 0):
+            return
+        self.asked += options.target + spare - ratio
+        gains = weights * (1.0 * self.deserved - self.approved) / reference_rate
+        tau = choose_tau(self.bias, gains, self.asked - spare, spare=spare)
+        if tau is not None and (self.rule.tau is None or tau < self.rule.tau):
+            self._learn(tau, options.classifier)
+
+    def _spare(self, target: float, reference_rate: float) -> float:
+        """Allow two standard errors of the ratio, short of parity, so that the target holds on new rows."""
+        sides = (
+            (target * reference_rate, self.contrast.group_weights),
+            (reference_rate, self.contrast.reference_weights),
+        )
+        variance = sum((1 - rate) / (rate * effective_size(each.sum(), each @ each)) for rate, each in sides)
+        return min(2 * target * math.sqrt(variance), 1 - target)
+
+    def _learn(self, tau: float, classifier: Any) -> None:
+        values, scores, bias = self._lessons
+        if 0 < np.mean(bias > tau) < 1:
+            features = self.scorer.model.features
+            learnt = learn_classifier(
+                features, values, scores, bias > tau, classifier=classifier, seed=self.seed
+            )
+            self.rule = msgspec.structs.replace(self.rule, tau=tau, classifier=learnt)
+            self.fired = fire_mask(learnt, self.rows.values, self.scores)
+
+    @cached_property
+    def _lessons(self) -> tuple[Matrix, Vector, Vector]:
+        """Draw the rows that the classifier learns from, with their scores and bias scores.
 
         The model itself says which rows are biased, so a small group can be made up with blends of its rows.
         """
         random = np.random.default_rng(self.seed)
-        shares = contrast.group_weights / contrast.group_weights.sum()
+        shares = self.contrast.group_weights / self.contrast.group_weights.sum()
         real = random.choice(len(shares), min(np.count_nonzero(shares), _LESSONS), replace=False, p=shares)
         first, second = self.rows.values[random.choice(len(shares), (2, _LESSONS - len(real)), p=shares)]
-        return np.concatenate(
-            [self.rows.values[real], np.where(random.random(first.shape) < 0.3, second, first)]
+        blends = np.where(random.random(first.shape) < _BLEND, second, first)
+        values = np.concatenate([self.rows.values[real], blends])
+        scores = self._score(values)
+        return (
+            values,
+            scores,
+            bias_scores(self.scorer, scores, self._score(self.rule.counterfactual(values, scores))),
         )
 
     def _score(self, values: Matrix) -> Vector:
         return self.scorer.mitigated(Rows(values, self.rows.unseen))
-
-    def _decide(self, scores: Vector) -> Mask:
-        return decide(scores, self.threshold, self.scorer.favorable)

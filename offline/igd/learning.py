@@ -5,20 +5,21 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.detector import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
-from evenscore.core.firing import load_classifier
+from evenscore.core.errors import InputError
+from evenscore.core.firing import firing, load_classifier
 from evenscore.core.schema import Feature
 
-_FEATURE_RAMPS = 2
-_SCORE_RAMPS = 6
+# These bound what a detector costs to fit and to run, however wide the model is.
+_MOST_FEATURES = 16
 _MOST_CATEGORIES = 100
-_C = 30.0
+_RAMPS_PER_FEATURE = 8
 
 
 def learn_classifier(
@@ -31,49 +32,77 @@ def learn_classifier(
     seed: int = 0,
 ) -> LinearClassifier | StoredClassifier:
     """Fit logistic regression, or a copy of the given classifier, with both classes weighted equally."""
-    inputs = choose_inputs(features, values, scores, biased)
+    inputs = _choose_inputs(features, values, scores, biased)
     design, weights = inputs(values, scores), compute_sample_weight("balanced", biased)
     if classifier is None:
-        fitted = LogisticRegression(C=_C, solver="newton-cholesky").fit(design, biased, weights)
+        fitted = LogisticRegression(C=100, solver="newton-cholesky").fit(design, biased, weights)
         return LinearClassifier(inputs, tuple(fitted.coef_[0].tolist()), float(fitted.intercept_[0]))
 
+    estimator = clone(classifier)
+    for name, value in estimator.get_params().items():
+        if name.endswith("random_state") and value is None:
+            estimator.set_params(**{name: seed})
+    weighted = has_fit_parameter(estimator, "sample_weight")
+    estimator.fit(design, biased, **({"sample_weight": weights} if weighted else {}))
+    return StoredClassifier(inputs, store_classifier(estimator))
+
+
+def store_classifier(classifier: Any) -> bytes:
+    """Write a classifier in the skops format, and refuse now what a server would refuse later."""
     import skops.io
 
-    estimator = clone(classifier)
-    unseeded = [
-        name
-        for name, value in estimator.get_params().items()
-        if name.endswith("random_state") and value is None
-    ]
-    estimator.set_params(**dict.fromkeys(unseeded, seed))
-    estimator.fit(
-        design,
-        biased,
-        **({"sample_weight": weights} if has_fit_parameter(estimator, "sample_weight") else {}),
+    if isinstance(classifier, type) or not (
+        hasattr(classifier, "__sklearn_tags__") and is_classifier(classifier)
+    ):
+        raise InputError(f"detector is {classifier!r}. Give a classifier, such as RandomForestClassifier().")
+    content: bytes = skops.io.dumps(classifier)
+    load_classifier(content)
+    return content
+
+
+def fire_mask(classifier: LinearClassifier | StoredClassifier | None, values: Matrix, scores: Vector) -> Mask:
+    """Say at which rows a rule's classifier fires, whatever their group."""
+    fired = np.zeros(len(values), dtype=np.bool_)
+    if classifier:
+        fired[firing(classifier)(values, scores)] = True
+    return fired
+
+
+def _choose_inputs(features: Sequence[Feature], values: Matrix, scores: Vector, biased: Mask) -> Inputs:
+    """Describe rows by their score, and by the features that best tell the biased rows from the others."""
+
+    def separation(inputs: Inputs) -> float:
+        design = inputs(values, scores)
+        return float(np.abs(design[biased].mean(axis=0) - design[~biased].mean(axis=0)).max())
+
+    described = (_describe(feature, column, values[:, column]) for column, feature in enumerate(features))
+    usable = [inputs for inputs in described if inputs.ramps or inputs.indicators]
+    kept = [_describe_score(scores, biased), *sorted(usable, key=separation)[-_MOST_FEATURES:]]
+    return Inputs(
+        tuple(ramp for inputs in kept for ramp in inputs.ramps),
+        tuple(each for inputs in kept for each in inputs.indicators),
     )
-    content = skops.io.dumps(estimator)
-    load_classifier(content)  # Refuse now what a server would refuse later.
-    return StoredClassifier(inputs, content)
 
 
-def choose_inputs(features: Sequence[Feature], values: Matrix, scores: Vector, biased: Mask) -> Inputs:
-    """Describe rows by their features and by their score.
+def _describe_score(scores: Vector, biased: Mask) -> Inputs:
+    """Put ramps across the scores of the biased rows, and a short one on each side of them.
 
     The bias score is a bump around the threshold, which no straight line through the features can draw.
-    Ramps on the served score can, and it is known already. They are densest where the biased rows lie.
+    Ramps on the served score can, and that score is known already.
     """
-    knots = np.r_[
-        scores.min(), np.quantile(scores[biased], np.linspace(0, 1, _SCORE_RAMPS - 1)), scores.max()
-    ]
-    ramps, indicators = _ramps(SCORE, knots), []
-    for column, feature in enumerate(features):
-        present = values[~np.isnan(values[:, column]), column]
-        if feature.categories is None and len(present):
-            ramps += _ramps(column, np.quantile(present, np.linspace(0.001, 0.999, _FEATURE_RAMPS + 1)))
-        elif feature.categories is not None and len(feature.categories) <= _MOST_CATEGORIES:
-            indicators.append(Indicators(column, len(feature.categories)))
-    return Inputs(tuple(ramps), tuple(indicators))
+    inner = np.quantile(scores[biased], np.linspace(0, 1, 5))
+    edge = (inner[-1] - inner[0]) / 4
+    return _ramps(SCORE, np.r_[scores.min(), inner[0] - edge, inner, inner[-1] + edge, scores.max()])
 
 
-def _ramps(column: int, knots: Vector) -> list[Ramp]:
-    return [Ramp(column, low, high) for low, high in pairwise(np.unique(knots).tolist())]
+def _describe(feature: Feature, column: int, values: Vector) -> Inputs:
+    present = values[np.isfinite(values)]
+    if feature.categories is None and len(present):
+        return _ramps(column, np.quantile(present, np.linspace(0.001, 0.999, _RAMPS_PER_FEATURE + 1)))
+    if feature.categories and len(feature.categories) <= _MOST_CATEGORIES:
+        return Inputs(indicators=(Indicators(column, len(feature.categories)),))
+    return Inputs()
+
+
+def _ramps(column: int, knots: Vector) -> Inputs:
+    return Inputs(tuple(Ramp(column, low, high) for low, high in pairwise(np.unique(knots).tolist())))

@@ -24,6 +24,9 @@ class Contrast:
     reference_weights: Vector
     has_enough_rows: bool = True
 
+    def state(self, finding: str) -> str:
+        return f"For {self.attribute.name} {self.group!r} against {self.attribute.reference!r}, {finding}"
+
 
 def contrasts(groups: Groups) -> Iterator[Contrast]:
     """List the comparisons that IGD makes. An intersection is left to the attributes that it crosses."""

@@ -34,13 +34,15 @@ class Indicators(Struct, frozen=True, array_like=True):
 class Inputs(Struct, frozen=True):
     """What a detector's classifier sees of a row and its score: the ramps, and then the indicators."""
 
-    ramps: tuple[Ramp, ...]
-    indicators: tuple[Indicators, ...]
+    ramps: tuple[Ramp, ...] = ()
+    indicators: tuple[Indicators, ...] = ()
 
     def __call__(self, values: Matrix, scores: Vector) -> Matrix:
-        columns = np.column_stack([values, scores])
-        ramps = [(columns[:, ramp.column] - ramp.low) / (ramp.high - ramp.low) for ramp in self.ramps]
-        indicators = [columns[:, [each.column]] == np.arange(each.count) for each in self.indicators]
+        ramps = [
+            ((scores if ramp.column == SCORE else values[:, ramp.column]) - ramp.low) / (ramp.high - ramp.low)
+            for ramp in self.ramps
+        ]
+        indicators = [values[:, [each.column]] == np.arange(each.count) for each in self.indicators]
         inputs: Matrix = np.fmin(np.fmax(np.column_stack([*ramps, *indicators]), 0.0), 1.0)
         return inputs
 

@@ -9,6 +9,7 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.compiled import compiled
 from evenscore.core.detector import SCORE, LinearClassifier, StoredClassifier
 from evenscore.core.errors import InputError, listing
+from evenscore.core.trusted_types import TRUSTED_TYPES
 
 Firing: TypeAlias = Callable[[Matrix, Vector], Indices]
 """From rows and their scores, to the positions at which a classifier fires."""
@@ -30,16 +31,16 @@ def firing(classifier: LinearClassifier | StoredClassifier) -> Firing:
 
 
 def load_classifier(content: bytes) -> Any:
-    """Build a classifier from skops' bytes, if it is made of scikit-learn's own types."""
+    """Build a classifier from skops' bytes, unless that would run code from outside the trusted types."""
     import skops.io
 
-    untrusted = skops.io.get_untrusted_types(data=content)
-    if foreign := [name for name in untrusted if not name.startswith("sklearn.")]:
+    named = skops.io.get_untrusted_types(data=content)
+    if code := sorted(set(named) - set(TRUSTED_TYPES)):
         raise InputError(
-            f"The IGD detector uses {listing(foreign)}, and a bundle loads only scikit-learn's own types. "
-            "Give a detector that is built from those."
+            f"Loading the IGD detector would run code: {listing(code)}. "
+            "Give a detector that is built from scikit-learn's own classifiers."
         )
-    return skops.io.loads(content, trusted=untrusted)
+    return skops.io.loads(content, trusted=named)
 
 
 @compiled

@@ -1,0 +1,126 @@
+"""Test generation: a black-box search for inputs whose decision turns on the person's group.
+
+Lohia et al. (section 2.1) search globally, and then locally around each hit. They steer the global search
+by symbolic execution. Here it is bisection, which needs only the model's answers.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evenscore.core.arrays import Mask, Matrix, Vector
+from evenscore.core.counterfactuals import Counterfactual
+from evenscore.core.schema import Rows
+from evenscore.core.scorer import Scorer, decide
+
+_GLOBAL_ROUNDS = 25
+_BISECTIONS = 10
+_LOCAL_ROUNDS = 8
+
+
+class Trial(NamedTuple):
+    """An input and its counterfactual. It is a hit when their decisions differ."""
+
+    values: Vector
+    moved: Vector
+    score: float
+    counterfactual_score: float
+    approved: bool
+    hit: bool
+
+
+class Hunt:
+    """One search, with ``remaining`` tests left. Every value that it tries comes from the ``pool``."""
+
+    def __init__(
+        self, scorer: Scorer, counterfactual: Counterfactual, pool: Rows, *, tests: int, seed: int = 0
+    ) -> None:
+        self.scorer, self.counterfactual, self.pool, self.remaining = scorer, counterfactual, pool, tests
+        self.trials: dict[bytes, Trial] = {}
+        self._random = np.random.default_rng(seed)
+        self._levels = {
+            column: np.unique(pool.values[:, column])
+            for column, feature in enumerate(scorer.model.features)
+            if feature.categories is None
+        }
+
+    @property
+    def hits(self) -> list[Trial]:
+        return [trial for trial in self.trials.values() if trial.hit]
+
+    def search_globally(self, reserve: int) -> None:
+        """Bisect between approved and declined rows, since every hit lies close to the decision boundary.
+
+        It leaves ``reserve`` tests for the local search, if it has found anything for that to start from.
+        """
+        approved = declined = self.pool.values[:0]
+        for starts in np.array_split(self.pool.values, _GLOBAL_ROUNDS):
+            if not self.remaining or (self.remaining <= reserve and self.hits):
+                break
+            favoured, hit = self.test(starts)
+            approved = np.concatenate([approved, starts[favoured & ~hit]])
+            declined = np.concatenate([declined, starts[~favoured & ~hit]])
+            if len(approved) and len(declined):
+                self._bisect(
+                    self._random.choice(approved, len(starts)), self._random.choice(declined, len(starts))
+                )
+
+    def _bisect(self, approved: Matrix, declined: Matrix) -> None:
+        for _ in range(_BISECTIONS):
+            middle = self._between(approved, declined, np.full(approved.shape, 0.5))
+            favoured, hit = self.test(middle)
+            approved[favoured], declined[~favoured] = middle[favoured], middle[~favoured]
+            approved, declined = approved[~hit], declined[~hit]
+
+    def search_locally(self) -> None:
+        """Change one feature of a hit at a time, favouring the features whose changes have kept hits."""
+        hits = np.array([hit.values for hit in self.hits])
+        width = self.pool.values.shape[1]
+        tried, kept = np.full(width, 2.0), np.ones(width)
+        batch = 1 + self.remaining // _LOCAL_ROUNDS
+        for _ in range(5 * _LOCAL_ROUNDS):  # Repeats are free, so a round may spend less than its share.
+            if not (len(hits) and self.remaining):
+                break
+            promise = (kept / tried) ** 2
+            columns = self._random.choice(width, batch, p=promise / promise.sum())
+            steps = (columns[:, None] == np.arange(width)) * self._random.random((batch, 1)) ** 2
+            donors = self._random.choice(self.pool.values, batch)
+            neighbours = self._between(self._random.choice(hits, batch), donors, steps)
+            new = np.array([row.tobytes() not in self.trials for row in neighbours])
+            _, hit = self.test(neighbours)
+            np.add.at(tried, columns, new)
+            np.add.at(kept, columns, new & hit)
+            hits = np.concatenate([hits, neighbours[new & hit]])
+
+    def test(self, inputs: Matrix) -> tuple[Mask, Mask]:
+        """Say which inputs are approved, and which are hits. Past the budget, a new input is neither."""
+        keys = [row.tobytes() for row in inputs]
+        new = list({key: row for row, key in enumerate(keys) if key not in self.trials}.values())
+        if new := new[: self.remaining]:
+            self.remaining -= len(new)
+            self.trials |= {trial.values.tobytes(): trial for trial in self._run(inputs[new])}
+        trials = [self.trials.get(key) for key in keys]
+        approved = np.array([trial is not None and trial.approved for trial in trials], dtype=np.bool_)
+        return approved, np.array([trial is not None and trial.hit for trial in trials], dtype=np.bool_)
+
+    def _run(self, inputs: Matrix) -> Sequence[Trial]:
+        scorer = self.scorer
+        assert scorer.threshold is not None
+        scores = scorer.mitigated(Rows(inputs, self.pool.unseen))
+        moved = self.counterfactual(inputs, scores)
+        moved_scores = scorer.mitigated(Rows(moved, self.pool.unseen))
+        approved = decide(scores, scorer.threshold, scorer.favorable)
+        hit = approved != decide(moved_scores, scorer.threshold, scorer.favorable)
+        return list(map(Trial, inputs, moved, scores.tolist(), moved_scores.tolist(), approved, hit))
+
+    def _between(self, starts: Matrix, ends: Matrix, steps: Matrix) -> Matrix:
+        """Go a share of the way between rows: by rank for a number, and by chance for a category."""
+        chance = self._random.random(starts.shape)
+        between = np.where(chance < steps, ends, starts)
+        for column, levels in self._levels.items():
+            start, end = levels.searchsorted(starts[:, column]), levels.searchsorted(ends[:, column])
+            ranks = np.floor(start + steps[:, column] * (end - start) + chance[:, column])
+            present = ~np.isnan(starts[:, column] + ends[:, column])
+            between[present, column] = levels[ranks[present].astype(np.intp)]
+        return between

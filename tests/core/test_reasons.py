@@ -1,0 +1,89 @@
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+import shap
+
+from evenscore.core.effects import CategoryEffect
+from evenscore.core.errors import InputError
+from evenscore.core.policy import Policy
+from evenscore.core.reasons import Reason, reasons
+from evenscore.core.schema import Feature, Rows, Schema
+from evenscore.core.tables import as_table
+from evenscore.core.transforms import GlobalTransform
+from evenscore.offline.synthetic import lending
+from support.igd import Formula, flagging_bundle
+
+FEATURES = (Feature("debt"), Feature("income"), Feature("job", ("clerk", "pilot")), Feature("unused"))
+
+
+def changed(bundle, **fields):
+    return replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, **fields))
+
+
+def linear(favorable="low", policy=None):
+    """A bundle whose contributions are its coefficients times the values."""
+    model = Formula(FEATURES, lambda x: np.nan_to_num(np.abs(x), nan=4.0) @ [3.0, -2.0, 1.0, 0.0], "identity")
+    schema, background = Schema(FEATURES, favorable), ((0.0, 0.0, 0.0, 0.0),)
+    bundle = replace(flagging_bundle(), model=model)
+    return changed(bundle, schema=schema, policy=policy or Policy(), background=background)
+
+
+def rounded(found):
+    return [Reason(each.feature, each.value, round(each.contribution, 9)) for each in found]
+
+
+@pytest.fixture(scope="module")
+def applications():
+    return as_table(lending(12, seed=3)).encode(flagging_bundle().model.features)
+
+
+def test_reasons_are_the_harmful_features_strongest_first():
+    rows = Rows(np.array([[2.0, 1, 1, 7]]))
+    assert rounded(reasons(linear("low"), rows)[0]) == [Reason("debt", 2.0, 6.0), Reason("job", "pilot", 1.0)]
+    assert rounded(reasons(linear("low"), rows, 1)[0]) == [Reason("debt", 2.0, 6.0)]
+    assert rounded(reasons(linear("high"), rows)[0]) == [Reason("income", 1.0, -2.0)]
+
+
+def test_reasons_come_from_the_mitigated_model_and_quote_the_untransformed_value():
+    policy = Policy((GlobalTransform(0, 0.0, 12.0),), (CategoryEffect(2, (0.0, 0.5)),))
+    (found,) = reasons(linear(policy=policy), Rows(np.array([[2.0, 1, 1, 7]])))
+    assert rounded(found) == [Reason("job", "pilot", 1.5), Reason("debt", 2.0, 0.5)]
+
+
+def test_a_missing_value_and_an_unseen_category_are_quoted_as_given():
+    (found,) = reasons(linear(), Rows(np.array([[np.nan, 0, -1, 0]]), ("diver",)))
+    assert [(each.feature, each.value) for each in found] == [("debt", None), ("job", "diver")]
+
+
+def test_no_rows_and_no_harm_give_no_reasons():
+    assert reasons(linear(), Rows(np.empty((0, 4)))) == []
+    assert reasons(linear(), Rows(np.array([[0.0, 5, 0, 0]]))) == [[]]
+
+
+def test_reasons_agree_with_exact_shapley_values(applications):
+    bundle = flagging_bundle()
+    background = np.array(bundle.manifest.background, dtype=float)
+    explainer = shap.KernelExplainer(
+        lambda x: bundle.scorer.mitigated(Rows(np.ascontiguousarray(x))), background
+    )
+    exact = explainer.shap_values(applications.values, l1_reg=False, silent=True)
+    names = bundle.manifest.schema.names
+    for values, found in zip(exact, reasons(bundle, applications, 7), strict=True):
+        assert found
+        for reason in found:
+            assert reason.contribution == pytest.approx(values[names.index(reason.feature)], abs=0.01)
+
+
+def test_a_row_has_the_same_reasons_alone_and_in_a_batch(applications):
+    bundle = flagging_bundle()
+    alone = [reasons(bundle, applications.take([row]))[0] for row in range(len(applications))]
+    assert alone == reasons(bundle, applications)
+
+
+def test_a_count_of_zero_and_a_bundle_with_no_background_are_refused(applications):
+    with pytest.raises(InputError, match="at least 1"):
+        reasons(flagging_bundle(), applications, 0)
+    with pytest.raises(InputError, match="no background"):
+        reasons(changed(flagging_bundle(), background=()), applications)
