@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evenscore.core.errors import InputError, listing
+from evenscore.core.names import fold_value
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
 from evenscore.core.trees.lightgbm import category_sets
@@ -77,40 +78,67 @@ def _category_codes(text: ModelText) -> dict[int, set[int]]:
     return codes
 
 
+class _Placement(NamedTuple):
+    """Columns for the first lists of categories. ``rivals`` fit some list equally well, to other effect."""
+
+    fit: float
+    columns: tuple[int, ...]
+    rivals: frozenset[int] = frozenset()
+
+
 def _place_pandas_categories(
     text: ModelText, table: Table, headers: list[str], categorical: Collection[int]
 ) -> dict[int, list[Any]]:
     """Find the column of each list of pandas categories, which the file gives in order but without names.
 
     Counting categorical columns will not do: an ordered category is split as a number, and a column of
-    integers can be categorical without a list. So choose the order-keeping placement that best fits the data.
+    integers can be categorical without a list. So choose the order-keeping placement that fits best.
     """
     lists = text.pandas_categories
-    if not lists:
-        return {}
-    placements: dict[int, tuple[float, tuple[int, ...]]] = {0: (0.0, ())}  # The best, by lists placed so far.
+    best = {0: _Placement(0, ())}  # By the number of lists placed.
     for column, (header, summary) in enumerate(zip(headers, text.feature_summaries, strict=True)):
         seen = [] if summary == "none" else [float(end) for end in summary.strip("[]").split(":")]
-        if not all(code.is_integer() and code >= -1 for code in seen):
+        if not lists or not all(code.is_integer() and code >= -1 for code in seen):
             continue
-        present = (
-            table.texts(header).drop_nulls().unique(maintain_order=True).head(1000)
-            if table.has(header)
-            else []
-        )
-        for placed, (fit, columns) in list(placements.items()):
-            if placed == len(lists) or max(seen, default=-1) >= len(lists[placed]):
-                continue
-            feature = _pandas_feature(header, lists[placed])
-            known = sum(feature.code(value) is not None for value in present) / max(len(present), 1)
-            spans_list = max(seen, default=0) == len(lists[placed]) - 1
-            candidate = (fit + 4 * known + (column in categorical) + spans_list / 2, (*columns, column))
-            placements[placed + 1] = max(candidate, placements.get(placed + 1, candidate))
-    if len(lists) not in placements:
+        top = max(seen, default=0)
+        values = table.texts(header).drop_nulls().unique().sort().head(1000) if table.has(header) else []
+        for placed, so_far in list(best.items()):
+            if placed < len(lists) and (not seen or top < len(lists[placed])):
+                evidence = 2 * (column in categorical) + (top == len(lists[placed]) - 1)
+                fit = so_far.fit + evidence + 4 * _resemblance(list(values), lists[placed])
+                candidate = _Placement(fit, (*so_far.columns, column), so_far.rivals)
+                best[placed + 1] = _better(candidate, best.get(placed + 1, candidate), lists)
+    if len(lists) not in best:
         raise InputError(
             "The model's pandas categories do not fit its features. Save it again with LightGBM."
         )
-    return dict(zip(placements[len(lists)][1], lists, strict=True))
+    if rivals := best[len(lists)].rivals:
+        raise InputError(
+            f"The model does not say which of {listing(headers[column] for column in sorted(rivals))} was a "
+            "pandas category, and their values do not show it. Give the categories names and train it again, "
+            "or pass a function that calls the model."
+        )
+    return dict(zip(best[len(lists)].columns, lists, strict=True))
+
+
+def _resemblance(values: list[str], categories: list[Any]) -> float:
+    """Add the share of a column's values that are categories to the share that are also spelt alike."""
+    feature = _pandas_feature("", categories)
+    spellings = {fold_value(category) for category in feature.categories or ()}
+    matches = sum((feature.code(value) is not None) + (fold_value(value) in spellings) for value in values)
+    return matches / max(len(values), 1)
+
+
+def _better(one: _Placement, other: _Placement, lists: list[list[Any]]) -> _Placement:
+    if one.fit != other.fit:
+        return max(one, other)
+    disputed = [
+        pair
+        for *pair, categories in zip(one.columns, other.columns, lists, strict=False)
+        if pair[0] != pair[1]
+        and categories != list(range(len(categories)))  # 0, 1, 2, … are their own codes.
+    ]
+    return other._replace(rivals=one.rivals.union(other.rivals, *disputed))
 
 
 def _pandas_feature(header: str, categories: list[Any]) -> Feature:

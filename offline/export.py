@@ -1,0 +1,156 @@
+"""Folding a bundle's policy into an ordinary LightGBM model file.
+
+An increasing transform of a feature is a move of that feature's thresholds, an effect is one more tree,
+and a linear calibrator rescales the leaves.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from evenscore.core.arrays import Vector
+from evenscore.core.atomic import replacing
+from evenscore.core.bundle import Bundle
+from evenscore.core.calibration import LinearCalibrator
+from evenscore.core.effects import CurveEffect
+from evenscore.core.errors import InputError
+from evenscore.core.models.lightgbm import LightGBMModel
+from evenscore.core.policy import Policy
+from evenscore.core.schema import Rows
+from evenscore.core.transforms import Transform
+from evenscore.core.trees.ensemble import NEARLY_ZERO
+from evenscore.core.trees.lightgbm import missing_goes_left, split_edges
+from evenscore.core.trees.lightgbm_text import (
+    DEFAULT_LEFT,
+    NAN_IS_MISSING,
+    ZERO_IS_MISSING,
+    Fields,
+    ModelText,
+    numbers,
+    spelled,
+)
+from evenscore.core.trees.probes import probe_rows
+from evenscore.offline.effect_trees import effect_tree
+
+_PROBES = 2000
+
+
+def export(bundle: Bundle | str | Path, out: str | Path) -> None:
+    """Write a LightGBM text file whose ``predict`` gives a bundle's scores, with no evenscore installed.
+
+    The file takes the same input as the bundle's own model. Raises ``InputError`` with the reason,
+    and writes nothing, if the scores could not be the same.
+    """
+    out = Path(out)
+    if not isinstance(bundle, Bundle):
+        if Path(bundle).resolve() in out.resolve().parents:
+            raise InputError(f"{out} is inside the bundle, which it could damage. Choose another --out.")
+        bundle = Bundle.load(bundle)
+    model, detector = bundle.model, bundle.manifest.detector
+    if not isinstance(model, LightGBMModel):
+        raise _refusal("its model is not a LightGBM model")
+    if detector is not None and detector.mode == "enforce":
+        raise _refusal("IGD in enforce mode changes decisions by group, which a model file cannot do")
+    folded = _fold(model, bundle.manifest.policy)
+    _check(folded, bundle, model)
+    with replacing(out) as draft:
+        draft.write_bytes(str(folded).encode())
+
+
+def _fold(model: LightGBMModel, policy: Policy) -> ModelText:
+    calibrator, trees = policy.calibrator, list(model.text.trees)
+    if model.text.has_linear_trees:
+        raise _refusal("its model has linear trees, whose leaves also read the features")
+    if model.divisor is None:
+        raise _refusal(
+            "its model's objective or prediction options do more to the sum of the trees than a link"
+        )
+    if not isinstance(calibrator, LinearCalibrator):
+        kind = calibrator.__struct_config__.tag
+        raise _refusal(f"its calibrator is {kind}, and only a linear one can be folded into the leaves")
+
+    for transform in reversed(policy.transforms):
+        trees = _move_thresholds(trees, transform, model.features[transform.column].name)
+    trees = [_rescale(tree, calibrator.slope / model.divisor) for tree in trees]
+    for effect in policy.effects:
+        if isinstance(effect, CurveEffect):
+            raise _refusal(
+                f"the effect of {model.features[effect.column].name!r} is a curve, and trees make steps"
+            )
+        trees.append(_rescale(effect_tree(effect, model.codes.get(effect.column)), calibrator.slope))
+    trees[0] = _rescale(trees[0], 1.0, calibrator.intercept)
+
+    header = {key: value for key, value in model.text.header.items() if key != "average_output"}
+    if model.link == "logit":
+        header["objective"] = "binary sigmoid:1"
+    return replace(model.text, header=header, trees=tuple(trees))
+
+
+def _rescale(tree: Fields, slope: float, intercept: float = 0.0) -> Fields:
+    return tree | {
+        key: spelled(slope * numbers(tree, key) + intercept) for key in ("leaf_value", "internal_value")
+    }
+
+
+def _move_thresholds(trees: list[Fields], transform: Transform, name: str) -> list[Fields]:
+    chosen = [numbers(tree, "split_feature") == transform.column for tree in trees]
+    edges = np.unique(np.concatenate([split_edges(tree)[on] for tree, on in zip(trees, chosen, strict=True)]))
+    new_edges = _greatest_within(transform, edges)
+    moves_zero = transform(np.zeros(1)).item() != 0
+
+    moved = []
+    for tree, on in zip(trees, chosen, strict=True):
+        thresholds, kinds = numbers(tree, "threshold"), numbers(tree, "decision_type", np.intp)
+        zero_is_missing = kinds & ZERO_IS_MISSING > 0
+        if moves_zero and zero_is_missing[on].any():
+            raise _refusal(f"its model reads a zero in {name!r} as missing, and the transform moves zero")
+        thresholds[on] = new_edges[edges.searchsorted(split_edges(tree)[on])]
+        # A split that never saw NaN sends it the way of zero, which may now lie on the other side.
+        stated = NAN_IS_MISSING + DEFAULT_LEFT * missing_goes_left(tree)
+        kinds = np.where(on & ~zero_is_missing, stated, kinds)
+        moved.append(tree | {"threshold": spelled(thresholds), "decision_type": spelled(kinds)})
+    return moved
+
+
+def _greatest_within(increasing: Callable[[Vector], Vector], limits: Vector) -> Vector:
+    """For each limit, find the greatest float that a function does not take above it.
+
+    An inverse would be off by a rounding error, so this bisects the floats themselves, numbered in order.
+    """
+
+    def floats(numbered: np.typing.NDArray[np.int64]) -> Vector:
+        return np.copysign(abs(numbered).view(np.float64), numbered)
+
+    high = np.full(len(limits), np.inf).view(np.int64)
+    low = -high
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(64):
+            middle = (low >> 1) + (high >> 1) + (low & high & 1)
+            within = increasing(floats(middle)) <= limits
+            low, high = np.where(within, middle, low), np.where(within, high, middle)
+    return floats(low)
+
+
+def _check(folded: ModelText, bundle: Bundle, model: LightGBMModel) -> None:
+    """Have LightGBM itself predict from the new file, at and just above its thresholds."""
+    columns = np.concatenate([numbers(tree, "split_feature") for tree in folded.trees])
+    edges = np.concatenate([split_edges(tree) for tree in folded.trees])
+    rows = probe_rows(
+        model.features, lambda column: edges[(columns == column) & (abs(edges) < 1e38)], count=_PROBES
+    )
+    rows[abs(rows) <= NEARLY_ZERO] = 0  # LightGBM would, before it reads any threshold.
+    exported = LightGBMModel(folded, model.features, model.link, model.settings)
+    scores = np.asarray(exported.booster.predict(model.native_values(rows)))
+    expected = bundle.scorer.mitigated(Rows(rows))
+    if not np.allclose(scores, expected, rtol=0, atol=1e-9 * abs(expected).max()):
+        raise _refusal(
+            f"the file's scores would differ from the bundle's by {abs(scores - expected).max():.2g}"
+        )
+
+
+def _refusal(reason: str) -> InputError:
+    return InputError(
+        f"The bundle cannot be exported exactly: {reason}. Use it with `evenscore serve` or `score`."
+    )
