@@ -84,8 +84,8 @@ def fit(
 ) -> Fit:
     """Search for a fairer post-processing of a model, select one, and measure it on held-out rows.
 
-    ``data`` is a path, or pandas, Polars or NumPy data. ``model`` is a fitted model, a model file, an endpoint
-    or a callable, and without one LightGBM is trained. The other keywords are the options of
+    ``data`` is a path, or pandas, Polars or NumPy data. ``model`` is a fitted model, a model file, an
+    endpoint or a callable, and without one LightGBM is trained. The other keywords are the options of
     ``evenscore fit``. Nothing is written until ``bundle.save`` is called on the result, and a target that
     is out of reach raises nothing: check ``target_met``.
     """

@@ -9,7 +9,8 @@ from evenscore.core.bundle import Bundle
 from evenscore.core.errors import InputError
 from evenscore.core.tables import as_table
 from evenscore.offline.fitting.conclusion import Fit, conclude
-from evenscore.offline.fitting.facts import SEARCH_FILE, SPLIT_FILE, SavedSearch
+from evenscore.offline.fitting.evidence import SEARCH_FILE, SPLIT_FILE
+from evenscore.offline.fitting.facts import SavedSearch
 from evenscore.offline.fitting.guards import check_request
 from evenscore.offline.fitting.split import Split
 from evenscore.offline.igd import IgdOptions

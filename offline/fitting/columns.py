@@ -39,7 +39,7 @@ class Columns(Struct, frozen=True, kw_only=True):
         return [header for own in headers.values() for header in own]
 
     def read(self, table: Table, link: Link | None) -> tuple[Vector | None, Groups, tuple[Segment, ...]]:
-        """Read the labels, groups and segments. ``link`` is the model's, or None when one is to be trained."""
+        """Read the labels, groups and segments. ``link`` is the model's, if there is one yet."""
         labels = self._labels(table, link)
         segments = read_segments(
             table,

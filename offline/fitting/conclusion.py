@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from evenscore.core.bundle import Bundle, describe_model
@@ -12,7 +11,8 @@ from evenscore.core.manifest import Manifest
 from evenscore.core.reference import measure_reference
 from evenscore.core.schema import Schema
 from evenscore.core.scorer import Scorer
-from evenscore.offline.fitting.facts import SEARCH_FILE, SPLIT_FILE, FitFacts, SavedSearch
+from evenscore.offline.fitting.evidence import Evidence
+from evenscore.offline.fitting.facts import FitFacts, SavedSearch
 from evenscore.offline.fitting.notes import fit_notes
 from evenscore.offline.fitting.split import Split
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
@@ -88,10 +88,8 @@ def conclude(
         background=tuple(map(tuple, np.where(np.isnan(background), np.array(None), background).tolist())),
         provenance=facts.provenance,
     )
-    progress("Writing the report", 0)
     report = FitReport.of(facts, manifest, HeldOut(held.scores, scores, held.groups, held.labels))
-    evidence = {SEARCH_FILE: msgspec.json.encode(search), SPLIT_FILE: split.to_json(), **report.files()}
-    return Fit(Bundle(manifest, model, evidence), facts, split)
+    return Fit(Bundle(manifest, model, Evidence(report, split)), facts, split)
 
 
 def _provenance(search: SavedSearch, selection: Selection, split: Split, model_hash: str) -> dict[str, Any]:

@@ -14,9 +14,6 @@ from evenscore.offline.search import DecisionRule, SearchSettings
 from evenscore.offline.search.changes import DriverChange
 from evenscore.offline.selection import Selection
 
-SEARCH_FILE = "search.json"
-SPLIT_FILE = "split.json"
-
 
 class SavedSearch(Struct, frozen=True, kw_only=True):
     """The contents of ``search.json``: all that it takes to select again from the same rows."""

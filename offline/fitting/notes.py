@@ -27,7 +27,7 @@ def fit_notes(
     for old, new in zip(before.measured, after.measured, strict=True):
         yield from _worse_off(old, new)
     if not any(bias.detected for bias in searched):
-        yield "On the held-out rows sampling noise could explain the original bias, so they cannot show a cut."
+        yield "The held-out rows cannot show a cut: sampling noise could explain their original bias."
     yield from _no_better_than_flattening(frontier, frontier.candidates[selection.index].outcome)
 
 
@@ -40,8 +40,8 @@ def _no_better_than_flattening(frontier: Frontier, chosen: Outcome) -> Iterator[
     if flattened is not None and chosen.loss - start >= _CLEARLY_CHEAPER * (flattened - start):
         yield (
             "Flattening the scores, which changes nobody's rank, reaches the same W1 at a loss of "
-            f"{flattened:.4g} against this model's {chosen.loss:.4g}. Judge this model by its W1 of the ranks "
-            "and its impact ratio."
+            f"{flattened:.4g} against this model's {chosen.loss:.4g}. Judge this model by its W1 of the "
+            "ranks and its impact ratio."
         )
 
 

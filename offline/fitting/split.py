@@ -68,11 +68,10 @@ def searchable(groups: Groups, segments: Sequence[Segment], split: Split) -> Gro
         return replace(groups, comparisons=kept)
     largest = max(groups.comparisons, key=lambda each: groups.members[each.group_column])
     segment, part = next((segment, part) for segment, part in parts if largest not in part.sufficient)
-    sizes = np.minimum(part.members, part.effective_sizes)
+    sizes = np.minimum(part.members, part.effective_sizes)[[largest.group_column, largest.reference_column]]
     within = "" if segment.mask.all() else f" in the segment {segment.name!r}"
     raise InputError(
         f"There is insufficient data to fit. A fifth of the rows select the model, and{within} these count "
-        f"{sizes[largest.group_column]:,.0f} of {largest.group!r} and {sizes[largest.reference_column]:,.0f} of "
-        f"{largest.reference!r}, where each needs {groups.min_group_size:,}. Give more rows, merge small "
-        "groups, or lower --min-group-size."
+        f"{sizes[0]:,.0f} of {largest.group!r} and {sizes[1]:,.0f} of {largest.reference!r}, where each "
+        f"needs {groups.min_group_size:,}. Give more rows, merge small groups, or lower --min-group-size."
     )

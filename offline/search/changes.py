@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.calibration import LinearCalibrator
 from evenscore.core.effects import Effect
 from evenscore.core.schema import Feature
 from evenscore.core.transforms import AsymmetricTransform, Transform
@@ -15,9 +16,11 @@ _POINTS = 101
 
 
 class DriverChange(Struct, frozen=True, kw_only=True):
-    """A driver's centred average effect in link space at ``values``, before and after, without calibration.
+    """A driver's centred average effect in link space at ``values``, before and after.
 
-    ``least`` and ``most`` are the extremes of the factors on its parts, or on distances from its focal point.
+    ``least`` and ``most`` are the extreme factors on its parts, or on distances from its focal point. They
+    and ``after`` include a linear calibrator's slope, which scales every feature alike. ``amplified`` says
+    that some factor is above 1 both with that slope and without it.
     """
 
     feature: str
@@ -36,6 +39,7 @@ def driver_changes(
     """Describe each driver that the candidate changes, over the range of these rows."""
     transforms = {transform.column: transform for transform in candidate.transforms}
     multipliers = np.array(candidate.multipliers or [1.0] * len(frontier.parts))
+    slope = candidate.calibrator.slope if isinstance(candidate.calibrator, LinearCalibrator) else 1.0
     changes = []
     for column in frontier.drivers:
         own = [index for index, part in enumerate(frontier.parts) if part.column == column]
@@ -54,12 +58,12 @@ def driver_changes(
             DriverChange(
                 feature=features[column].name,
                 column=column,
-                least=float(factors.min()),
-                most=float(factors.max()),
-                amplified=bool(factors.max() > 1),
+                least=float(slope * factors.min()),
+                most=float(slope * factors.max()),
+                amplified=bool(min(slope, 1) * factors.max() > 1),
                 values=shown,
                 before=_total(parts, np.ones(len(parts)), grid),
-                after=_total(parts, multipliers[own], transform(grid) if transform else grid),
+                after=_total(parts, slope * multipliers[own], transform(grid) if transform else grid),
             )
         )
     return tuple(changes)

@@ -59,8 +59,9 @@ class SearchSettings(Struct, frozen=True, kw_only=True):
 
     @property
     def compression_bounds(self) -> tuple[float, float]:
-        published = 4.0 if self.transform == "local" else 2.0
-        low, high = self.bounds or (0.5, published if self.method == "paper" else 8.0)
+        local = self.transform == "local"
+        usual = (0.5, 4.0 if local else 2.0) if self.method == "paper" else (1 / 3 if local else 0.25, 8.0)
+        low, high = self.bounds or usual
         return max(low, 1.0) if self.shrink_only else low, high
 
 

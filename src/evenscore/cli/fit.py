@@ -37,7 +37,7 @@ _search_options = stacked(
         "--bounds",
         metavar="LOW,HIGH",
         callback=number_pair,
-        help="Limits on compression. A LOW of 0.5 lets an effect be doubled.  [default: 0.5,8]",
+        help="Limits on compression. A LOW of 0.5 lets an effect at most double.  [default: 0.25,8]",
     ),
     _choice("--calibration", "linear", "isotonic", "spline", "logistic", "none", help="The calibrator."),
     _choice("--calibrate-to", "model", "labels", help="What the calibrator approximates."),

@@ -24,16 +24,17 @@ def run_and_save(work: Callable[[Progress], Fit], out: Path) -> None:
     check_destination(out)
     with _progress() as progress:
         result = work(progress)
-    if not result.target_met and (out / CHECKSUMS_FILE).exists():
-        click.echo(f"The target was missed, so {out} is left as it is.", err=True)
-        out = out.resolve().with_name(f"{out.resolve().name}-closest")
-    result.bundle.save(out)
+        kept = not result.target_met and (out / CHECKSUMS_FILE).exists()
+        written = out.resolve().with_name(f"{out.resolve().name}-closest") if kept else out
+        progress("Writing the bundle and its report", 0)
+        result.bundle.save(written)
     show_fit(result.facts)
-    click.echo(
-        f"Wrote {out}. Read {out / 'report.html'}, then: evenscore serve {shlex.quote(str(out))}", err=True
-    )
+    if kept:
+        click.echo(f"The target was missed, so the bundle in {out} is left as it was.", err=True)
+    click.echo(f"Wrote {written}. Its report is {written / 'report.html'}.", err=True)
     if not result.target_met:
         raise click.exceptions.Exit(TARGET_NOT_MET)
+    click.echo(f"Next: evenscore serve {shlex.quote(str(out))}", err=True)
 
 
 def show_fit(facts: FitFacts) -> None:
@@ -44,7 +45,8 @@ def show_fit(facts: FitFacts) -> None:
         lines.append(f"Adjusted: {', '.join(changed)}.")
         lines.append(f"Amplified for some values: {', '.join(facts.amplified) or 'none'}.")
     lines += facts.notes
-    lines += [f"IGD: {outcome.statement}" for outcome in facts.igd.outcomes] if facts.igd else []
+    outcomes = facts.igd.outcomes if facts.igd else ()
+    lines += [f"IGD: {outcome.statement}" for outcome in outcomes if outcome.status != "insufficient data"]
     click.echo("\n".join(lines))
 
 
@@ -68,7 +70,7 @@ def _table(facts: FitFacts) -> Table:
             if facts.chosen.outcome.threshold is not None:
                 add("  Impact ratio at the threshold", old.threshold_impact_ratio, new.threshold_impact_ratio)
         else:
-            table.add_row(name, "insufficient data")
+            table.add_row(f"{name}: insufficient data")
     add("AUC", before.auc, after.auc, 4)
     add((before.loss_name or "").capitalize(), before.loss, after.loss, 4)
     return table

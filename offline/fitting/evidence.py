@@ -1,0 +1,38 @@
+"""The files that a bundle keeps as evidence for its policy."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from evenscore.offline.fitting.split import Split
+from evenscore.offline.report import FitReport
+
+SEARCH_FILE = "search.json"
+SPLIT_FILE = "split.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence(Mapping[str, bytes]):
+    """The search, the split and the report, by file name.
+
+    They are made when first read, since drawing the report can take longer than the search.
+    """
+
+    report: FitReport
+    split: Split
+
+    @cached_property
+    def _files(self) -> dict[str, bytes]:
+        search = msgspec.json.encode(self.report.fit.search)
+        return {SEARCH_FILE: search, SPLIT_FILE: self.split.to_json(), **self.report.files()}
+
+    def __getitem__(self, name: str) -> bytes:
+        return self._files[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
