@@ -1,0 +1,140 @@
+"""``fit`` in the form of scikit-learn meta-estimators over a model that is already trained."""
+
+import copy
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.schema import Favorable
+from evenscore.core.segments import Criterion
+from evenscore.core.tables import as_table
+from evenscore.offline.fit import fit
+
+_LABEL, _WEIGHT = "evenscore label", "evenscore weight"
+
+
+class _FairEstimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        favorable: Favorable,
+        reference: object,
+        bias_cut: float | None = None,
+        max_bias: float | None = None,
+        max_loss_increase: float | None = None,
+        min_impact_ratio: float | None = None,
+        threshold: float | None = None,
+        criterion: Criterion = "parity",
+        freeze: Sequence[str] = (),
+        shrink_only: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.favorable = favorable
+        self.reference = reference
+        self.bias_cut = bias_cut
+        self.max_bias = max_bias
+        self.max_loss_increase = max_loss_increase
+        self.min_impact_ratio = min_impact_ratio
+        self.threshold = threshold
+        self.criterion = criterion
+        self.freeze = freeze
+        self.shrink_only = shrink_only
+        self.seed = seed
+
+    def __sklearn_clone__(self) -> Self:
+        """Share the wrapped model, which an ordinary clone would leave untrained."""
+        options = self.get_params(deep=False)
+        return type(self)(options.pop("estimator"), **copy.deepcopy(options))
+
+    def _fit(self, rows: Any, labels: Any, sensitive_features: Any, weights: Any, positive: object) -> None:
+        table = as_table(rows)
+        protected = _protected_columns(sensitive_features)
+        added = [
+            *protected,
+            _series(_LABEL, labels),
+            *([] if weights is None else [_series(_WEIGHT, weights)]),
+        ]
+        if any(len(column) != len(table) for column in added):
+            raise InputError(
+                f"X has {len(table):,} rows. Give y, sensitive_features and sample_weight as many."
+            )
+        options = self.get_params(deep=False)
+        self.result_ = fit(
+            replace(table, frame=table.frame.with_columns(added)),
+            model=options.pop("estimator"),
+            label=_LABEL,
+            positive=positive,
+            group=[column.name for column in protected],
+            weight=None if weights is None else _WEIGHT,
+            **options,
+        )
+        self.bundle_ = self.result_.bundle
+        if not self.result_.target_met:
+            warnings.warn(self.result_.facts.selection.statement, EvenscoreWarning, stacklevel=3)
+
+    def _scores(self, rows: Any) -> Vector:
+        check_is_fitted(self)
+        return self.bundle_.scorer.mitigated(as_table(rows).encode(self.bundle_.manifest.schema.features))
+
+
+class FairClassifier(ClassifierMixin, _FairEstimator):  # type: ignore[misc]
+    """A trained binary classifier, post-processed to be fairer. Predicting needs no protected attribute.
+
+    ``favorable`` says whether a high or a low probability of ``classes_[1]`` is good for the person, and
+    ``reference`` is the group that the others are compared with. The other parameters are those of
+    ``evenscore.fit``. After fitting, ``bundle_`` can be saved and served, and ``result_`` has the evidence.
+    """
+
+    def fit(self, X: Any, y: Any, *, sensitive_features: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        """Search on rows that the wrapped model was not trained on."""
+        self.classes_ = np.unique(np.asarray(y))
+        if len(self.classes_) != 2:
+            raise InputError(
+                f"y has the values {listing(self.classes_.tolist())}, and must have exactly two."
+            )
+        self._fit(X, y, sensitive_features, sample_weight, positive=self.classes_[1])
+        return self
+
+    def predict_proba(self, X: Any) -> Matrix:  # noqa: N803
+        scores = self._scores(X)
+        return np.column_stack([1 - scores, scores])
+
+    def predict(self, X: Any) -> NDArray[Any]:  # noqa: N803
+        is_positive = self._scores(X) > self.bundle_.manifest.threshold
+        return self.classes_[is_positive.astype(np.intp)]
+
+
+class FairRegressor(RegressorMixin, _FairEstimator):  # type: ignore[misc]
+    """What ``FairClassifier`` is, for a trained regressor."""
+
+    def fit(self, X: Any, y: Any, *, sensitive_features: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        """Search on rows that the wrapped model was not trained on."""
+        self._fit(X, y, sensitive_features, sample_weight, positive=None)
+        return self
+
+    def predict(self, X: Any) -> Vector:  # noqa: N803
+        return self._scores(X)
+
+
+def _protected_columns(sensitive_features: Any) -> list[pl.Series]:
+    if np.ndim(sensitive_features) == 1:
+        return [_series(str(getattr(sensitive_features, "name", None) or "group"), sensitive_features)]
+    table = as_table(sensitive_features)
+    return [column.alias(f"group_{column.name}") if table.positional else column for column in table.frame]
+
+
+def _series(name: str, values: Any) -> pl.Series:
+    import pandas as pd
+
+    return as_table(pd.DataFrame({name: np.ravel(values)})).frame[name]
