@@ -1,0 +1,1 @@
+"""Kafka on the scoring side: publishing events, and scoring a topic of requests."""

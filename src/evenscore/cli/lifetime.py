@@ -1,0 +1,26 @@
+"""Running a loop until SIGTERM or Ctrl-C, and ending in good time even if it is stuck."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+_DRAIN_SECONDS = 7
+
+
+def run_until_signalled(run: Callable[[], None], stop: Callable[[], None]) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
+    logging.getLogger("evenscore").setLevel(logging.INFO)
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)  # It logs every attempt to reconnect.
+
+    def on_signal(*_: object) -> None:
+        threading.Thread(target=stop).start()
+        # A Kafka client that has lost its broker cannot be interrupted, and nothing unsaved was committed.
+        deadline = threading.Timer(_DRAIN_SECONDS, os._exit, [0])
+        deadline.daemon = True
+        deadline.start()
+
+    signal.signal(signal.SIGTERM, on_signal)
+    signal.signal(signal.SIGINT, on_signal)
+    run()

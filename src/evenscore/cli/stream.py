@@ -1,0 +1,34 @@
+"""``evenscore stream``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from evenscore.cli.options import allow_pickle_option, bundle_argument, server_option
+
+
+@click.command()
+@bundle_argument
+@server_option("--from", "source", required=True, metavar="URL", help="Requests: kafka://host:port/topic.")
+@server_option("--to", "target", required=True, metavar="URL", help="Results: kafka://host:port/topic.")
+@server_option(
+    "--dead-letter", metavar="URL", help="Refused messages.  [default: the --from topic + .dead-letter]"
+)
+@server_option(
+    "--events", metavar="URL", help="Score events for the monitor: kafka://host:port/topic or file:PATH."
+)
+@server_option("--consumer-group", help="What replicas share.  [default: evenscore-stream- + the --to topic]")
+@server_option(
+    "--batch-size", type=click.IntRange(1, 100_000), default=2000, help="Most messages in a micro-batch."
+)
+@server_option("--upstream", metavar="URL", help="A model server to call in place of the bundle's model.")
+@allow_pickle_option
+def stream(bundle: Path, upstream: str | None, allow_pickle: bool, **options: Any) -> None:
+    """Score a Kafka topic of requests into a topic of results."""
+    from evenscore.cli.lifetime import run_until_signalled
+    from evenscore.core.bundle import Bundle
+    from evenscore.service.streaming.loop import Stream
+
+    scoring = Stream(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), **options)
+    run_until_signalled(scoring.run, scoring.stop)
