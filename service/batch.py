@@ -49,15 +49,17 @@ class BatchReader:
 
     def batch(self, rows: Rows, ids: Any = None, groups: Any = None, warnings: Sequence[str] = ()) -> Batch:
         """Join rows with their ids and groups, as JSON gave them."""
-        if ids is not None:
-            ids = _texts(ids, "ids", len(rows))
-            if None in ids:
-                raise InputError(f"Row {ids.index(None)} has a null id. Give every row an id, or none.")
-        if groups is not None:
-            groups = self._groups(groups, len(rows))
         if rows.unseen:
             warnings = [*warnings, *self._unseen_warnings(rows)]
-        return Batch(rows, ids, groups, tuple(warnings))
+        return Batch(rows, *self.ids_and_groups(ids, groups, len(rows)), tuple(warnings))
+
+    def ids_and_groups(self, ids: Any, groups: Any, count: int) -> tuple[list[str] | None, RowGroups | None]:
+        """Read the ids and the groups of this many rows. Either may be None."""
+        if ids is not None:
+            ids = _texts(ids, "ids", count)
+            if None in ids:
+                raise InputError(f"Row {ids.index(None)} has a null id. Give every row an id, or none.")
+        return ids, None if groups is None else self._groups(groups, count)
 
     def _groups(self, groups: Any, count: int) -> RowGroups:
         if isinstance(groups, list) and dict in set(map(type, groups)):

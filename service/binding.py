@@ -27,15 +27,20 @@ class Binder:
     def records(self, records: Sequence[Any]) -> Rows:
         """Bind rows that are objects. Each may spell and order its keys in its own way."""
         layouts: dict[tuple[str, ...], list[str]] = {}
-        cells = []
+        cells: list[Any] = []
         for row, record in enumerate(records):
             if not isinstance(record, dict):
                 raise InputError(f"Row {row} is not an object. Send each row as {{feature: value}}.")
             keys = tuple(record)
             if keys not in layouts:
                 layouts[keys] = [keys[place] for place in self.positions(keys, where=f"Row {row}")]
-            cells.append(map(record.__getitem__, layouts[keys]))
-        return self.columns(list(zip(*cells, strict=True)))
+            cells += map(record.__getitem__, layouts[keys])
+        return self.flat(cells)
+
+    def flat(self, cells: Sequence[Any]) -> Rows:
+        """Bind one row's values after another's, in the order of the features."""
+        width = len(self.features)
+        return self.columns([cells[column::width] for column in range(width)])
 
     def table(self, names: Sequence[str] | None, rows: Sequence[Any]) -> Rows:
         """Bind rows that are lists. Without names, they hold exactly the features, in order."""
@@ -100,7 +105,11 @@ def as_text(cell: Any) -> str | None:
 def _code_lookup(feature: Feature) -> Callable[[Any], float] | None:
     if feature.categories is None:
         return None
-    codes: dict[str | None, float] = {text: float(code) for code, text in enumerate(feature.categories)}
+    codes: dict[str | float | None, float] = {
+        text: float(code) for code, text in enumerate(feature.categories)
+    }
+    if feature.category_type == "number":
+        codes |= {float(text): float(code) for code, text in enumerate(feature.categories)}
     return (codes | {None: math.nan}).__getitem__
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Any, TypeAlias
+from itertools import chain
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta
@@ -10,6 +11,7 @@ from msgspec.structs import astuple
 
 from evenscore.core.errors import InputError, listing
 from evenscore.core.manifest import Manifest
+from evenscore.core.schema import Feature
 from evenscore.core.scorer import Scores
 
 from .batch import MAX_ROWS, Batch, BatchReader
@@ -24,18 +26,18 @@ _FIELDS = frozenset({"rows", "ids", "groups", "reasons"})
 class RequestDecoder(BatchReader):
     def __init__(self, manifest: Manifest, *, max_rows: int = MAX_ROWS) -> None:
         super().__init__(manifest, max_rows=max_rows)
-        self._exact = _exact_decoder(manifest.schema.names)
+        self._exact = _exact_decoder(manifest.schema.features)
 
     def decode(self, body: bytes) -> Batch:
-        """Read a request. One that has the features' very names, and nothing else, takes a faster path."""
+        """Read a request. One with just the bundle's own names and categories takes a faster path."""
         request = None
         if self._exact:
             with suppress(msgspec.DecodeError, UnicodeError):
                 request = self._exact.decode(body)
         if request is None:
             return self.read(request_fields(body))
-        columns = zip(*map(astuple, self.counted(request.rows, "rows")), strict=True)
-        return self.batch(self.binder.columns(list(columns)), request.ids, request.groups)
+        cells = list(chain.from_iterable(map(astuple, self.counted(request.rows, "rows"))))
+        return self.batch(self.binder.flat(cells), request.ids, request.groups)
 
     def read(self, fields: dict[str, Any]) -> Batch:
         """Read a request that is parsed already."""
@@ -70,16 +72,22 @@ def answer(scores: Scores) -> dict[str, Any]:
     return fields
 
 
-def _exact_decoder(names: Sequence[str]) -> msgspec.json.Decoder[Any] | None:
+def _exact_decoder(features: Sequence[Feature]) -> msgspec.json.Decoder[Any] | None:
     """Make a decoder that builds no dictionaries. msgspec has none for names that JSON must escape."""
-    if any(msgspec.json.encode(name) != f'"{name}"'.encode() for name in names):
+    if any(msgspec.json.encode(feature.name) != f'"{feature.name}"'.encode() for feature in features):
         return None
-    renamed = {f"feature_{column}": name for column, name in enumerate(names)}
-    fields: list[Any] = [(field, _Scalar) for field in renamed]
-    row: Any = msgspec.defstruct("Row", fields, rename=renamed, forbid_unknown_fields=True, gc=False)
-    fields = [
+    names = {f"feature_{column}": feature.name for column, feature in enumerate(features)}
+    cells = list(zip(names, map(_cell_type, features), strict=True))
+    row: Any = msgspec.defstruct("Row", cells, rename=names, forbid_unknown_fields=True, gc=False)
+    fields: list[Any] = [
         ("rows", list[row]),
-        ("ids", list[_Scalar] | None, None),
-        ("groups", list[_Scalar] | None, None),
+        *((name, list[_Scalar] | None, None) for name in ("ids", "groups")),
     ]
     return msgspec.json.Decoder(msgspec.defstruct("Request", fields, forbid_unknown_fields=True))
+
+
+def _cell_type(feature: Feature) -> Any:
+    """A literal decodes to the one string that it was declared with, which is neither copied nor hashed."""
+    if feature.categories and feature.category_type == "text":
+        return Literal[feature.categories] | None
+    return _Scalar

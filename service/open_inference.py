@@ -135,7 +135,8 @@ def _bind_matrix(reader: BatchReader, tensor: _Tensor) -> Rows:
     worded = [feature.name for feature in features if _datatype(feature) == "BYTES"]
     if worded and tensor.datatype != "BYTES":
         raise InputError(f"The categories of {listing(worded)} are text, not codes. Send them as BYTES.")
-    return reader.binder.columns([reader.counted(tensor.data[at::width], tensor.name) for at in range(width)])
+    reader.counted(tensor.data[::width], tensor.name)
+    return reader.binder.flat(tensor.data)
 
 
 class InferenceModel:
