@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from evenscore.core.arrays import Vector
 from evenscore.core.atomic import replacing
-from evenscore.core.errors import InputError, UpstreamError
+from evenscore.core.errors import InputError, UpstreamError, listing
 from evenscore.core.links import to_score
 from evenscore.core.manifest import (
     BUNDLE_FORMAT,
@@ -100,11 +101,21 @@ def describe_model(model: Model) -> tuple[StoredModel, str]:
 
 def check_destination(folder: Path) -> None:
     """Refuse to put a bundle in the place of anything but another bundle or an empty folder."""
-    if folder.is_file() or (
-        folder.is_dir() and any(folder.iterdir()) and not (folder / CHECKSUMS_FILE).exists()
-    ):
+    if folder.is_file():
         raise InputError(
-            f"{folder} exists and is not a bundle, so it is left as it is. Choose another --out."
+            f"{folder} is a file, so it is left as it is. A bundle is a folder: choose another --out."
+        )
+    own: set[str] = set()
+    with suppress(OSError, UnicodeError, msgspec.DecodeError):
+        own = {
+            CHECKSUMS_FILE,
+            *msgspec.json.decode((folder / CHECKSUMS_FILE).read_bytes(), type=Checksums).sha256,
+        }
+    present = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    if others := sorted(present - own - {".DS_Store"}):
+        raise InputError(
+            f"{folder} holds {listing(others, most=5)}, which is no part of a bundle, so it is left as it is. "
+            "Move that away, or choose another --out."
         )
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Mask, Matrix
 from evenscore.core.errors import InputError
+from evenscore.core.names import fold_value, meaning
 
 Favorable: TypeAlias = Literal["high", "low"]
 
@@ -33,21 +34,27 @@ class Feature(Struct, frozen=True, dict=True):
     category_type: Literal["text", "number", "boolean"] = "text"
 
     @cached_property
-    def _codes(self) -> dict[str | float, int]:
-        return {self._key(category): code for code, category in enumerate(self.categories or ())}
+    def _exact(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories or ())}
+
+    @cached_property
+    def _alike(self) -> dict[str | float, int | None]:
+        codes: dict[str | float, int | None] = {}
+        for category, code in self._exact.items():
+            key = self._key(category)
+            codes[key] = None if key in codes else code
+        return codes
 
     def _key(self, text: str) -> str | float:
-        if self.category_type == "text":
-            return text
-        try:
-            return float(text)
-        except ValueError:
-            return {"true": 1.0, "false": 0.0}.get(text.lower(), text)
+        return fold_value(text) if self.category_type == "text" else meaning(text)
 
     def code(self, text: str) -> int | None:
-        """Return a category's position, or None for one that the model has not seen."""
-        code = self._codes.get(self._key(text))
-        return self._codes.get(self._key(text.strip())) if code is None else code
+        """Return a category's position, or None for one that the model has not seen.
+
+        Another spelling, in case, spaces or notation, finds a category if only one is like it.
+        """
+        code = self._exact.get(text, self._exact.get(text.strip()))
+        return self._alike.get(self._key(text)) if code is None else code
 
 
 class Schema(Struct, frozen=True):

@@ -7,30 +7,10 @@ from typing import Any
 from zipfile import BadZipFile
 
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.trusted_types import TRUSTED_TYPES
 
 SKOPS_FILE = "model.skops"
 PICKLE_FILE = "model.pickle"
-
-# Parts of scikit-learn's and the boosting libraries' models that hold data, beyond what skops trusts itself.
-_TRUSTED = (
-    "builtins.object",
-    "collections.OrderedDict",
-    "functools.partial",
-    "lightgbm.basic.Booster",
-    "lightgbm.sklearn.LGBMClassifier",
-    "lightgbm.sklearn.LGBMRegressor",
-    "numpy.dtype",
-    "sklearn.calibration._CalibratedClassifier",
-    "sklearn.calibration._SigmoidCalibration",
-    "sklearn.compose._column_transformer.make_column_selector",
-    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
-    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
-    "sklearn.tree._tree.Tree",
-    "sklearn.utils.validation.check_array",
-    "xgboost.core.Booster",
-    "xgboost.sklearn.XGBClassifier",
-    "xgboost.sklearn.XGBRegressor",
-)
 
 
 def serialize(model: object, *, skops_first: bool) -> tuple[str, bytes]:
@@ -42,7 +22,7 @@ def serialize(model: object, *, skops_first: bool) -> tuple[str, bytes]:
 
         with suppress(TypeError, RecursionError):
             content = io.dumps(model)
-            if set(io.get_untrusted_types(data=content)) <= set(_TRUSTED):
+            if set(io.get_untrusted_types(data=content)) <= set(TRUSTED_TYPES):
                 return SKOPS_FILE, content
     try:
         content = cloudpickle.dumps(model)
@@ -65,7 +45,7 @@ def load_skops(path: Path, *, allow_pickle: bool) -> Any:
         raise InputError(
             f"{path} is not a skops file ({error}). Save the model with skops.io.dump."
         ) from error
-    if (code := sorted(set(named) - set(_TRUSTED))) and not allow_pickle:
+    if (code := sorted(set(named) - set(TRUSTED_TYPES))) and not allow_pickle:
         raise InputError(
             f"Loading {path} would run code: {listing(code)}. If you trust it, give --allow-pickle."
         )
