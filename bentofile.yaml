@@ -12,6 +12,7 @@ python:
   is_src_layout: true
   lock_packages: false
   packages:
+    - cloudpickle
     - crc32c
     - httptools
     - joblib

@@ -1,6 +1,7 @@
 """The BentoML service. ``bentoml serve``, a built Bento and ``evenscore serve`` all run this."""
 
 import gc
+import logging
 import os
 from functools import cache
 from typing import Any
@@ -28,6 +29,7 @@ def _api() -> Api:
         settings = msgspec.structs.replace(
             settings, bundle=bentoml.models.get(models[0].tag).path_of("bundle")
         )
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)  # It logs every attempt to reconnect.
     api = Api(Sidecar.load(settings))
     threadpool_limits(1)  # Workers share the cores, and OpenMP's idle threads spin.
     return api

@@ -62,8 +62,6 @@ def serve(
         announce(f"Serving bundle {manifest.id} at {_url(host, listener.getsockname()[1])}{mode}.")
         if settings.events:
             announce(f"Score events go to {settings.events}.")
-        if monitor:
-            announce(f"The monitor is at {_url(host, monitor_port)}.")
         run([listener])
 
 

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 import numpy as np
 import pytest
@@ -91,7 +92,8 @@ def test_a_bad_inference_request_gets_400_and_leaves_no_event(bundle, tmp_path, 
 
 
 def test_binary_data_that_is_cut_short_is_refused(client):
-    header = b'{"inputs": [{"name": "x", "shape": [1], "datatype": "BYTES", "parameters": {"binary_data_size": 9}}]}'
+    binary = {"name": "x", "shape": [1], "datatype": "BYTES", "parameters": {"binary_data_size": 9}}
+    header = json.dumps({"inputs": [binary]}).encode()
     headers = {"Inference-Header-Content-Length": str(len(header))}
     response = client.post(INFER, content=header + b"\x05\0\0\0ab", headers=headers)
     assert "binary data of the input 'x'" in response.json()["error"]

@@ -1,0 +1,141 @@
+"""The service as a program. Each server takes seconds to start, so tests share them where they can."""
+
+import http.client
+import json
+import os
+import signal
+import socket
+import time
+
+import bentoml
+import httpx
+import numpy as np
+import psutil
+import pytest
+
+from support import needs
+from support.processes import eventually
+from support.serving import metric, recorded, served
+
+TOKEN = "s3cret"
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # BentoML's own.
+
+
+@pytest.fixture(scope="module")
+def server(bundle_path, tmp_path_factory):
+    """Two workers and a token, in a folder that has a service.py of its own."""
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "service.py").write_text("raise SystemExit('the wrong service')")
+    options = {"variables": {"EVENSCORE_TOKEN": TOKEN}, "cwd": folder, "start_new_session": True}
+    with served(bundle_path, "--workers", 2, "--quiet", **options) as server:
+        yield server
+
+
+def test_bentomls_client_scores_and_explains(server, rows, expected):
+    with bentoml.SyncHTTPClient(server.url, token=TOKEN) as client:
+        assert client.score(rows=rows, ids=list(range(40)))["scores"] == expected.score.tolist()
+        assert max(map(len, client.explain(rows=rows, reasons=2)["reasons"])) == 2
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_tritons_client_needs_only_the_address(server, rows, expected, binary):
+    needs.module("tritonclient")
+    from tritonclient import http as triton
+
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    with triton.InferenceServerClient(server.url.removeprefix("http://")) as client:
+        assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("credit")  # noqa: PT018
+        inputs = []
+        for declared in client.get_model_metadata("credit", headers=headers)["inputs"]:
+            name, datatype = declared["name"], declared["datatype"]
+            column = np.array([[row[name]] for row in rows], dtype=object if datatype == "BYTES" else float)
+            inputs.append(triton.InferInput(name, [40, 1], datatype).set_data_from_numpy(column, binary))
+        result = client.infer("credit", inputs, headers=headers)
+        with pytest.raises(triton.InferenceServerException, match="no column 'income'"):
+            client.infer("credit", inputs[1:], headers=headers)
+    np.testing.assert_array_equal(result.as_numpy("score")[:, 0], expected.score)
+    np.testing.assert_array_equal(result.as_numpy("decision")[:, 0], expected.decision)
+
+
+def test_with_two_workers_every_scrape_counts_all_100_requests(server, rows):
+    def worker_of(connection):
+        port = connection.sock.getsockname()[1]
+        children = psutil.Process(server.process.pid).children()
+        return next(c.pid for c in children for s in c.net_connections() if s.raddr and s.raddr.port == port)
+
+    def ask(connection, method, path, body=None):
+        connection.request(method, path, body, {"Authorization": f"Bearer {TOKEN}"})
+        return connection.getresponse().read().decode()
+
+    def connect_to_each_worker():
+        connections = [http.client.HTTPConnection(server.url.removeprefix("http://")) for _ in range(8)]
+        for connection in connections:
+            connection.connect()
+        by_worker = {
+            worker_of(connection): connection
+            for connection in connections
+            if ask(connection, "GET", "/livez")
+        }
+        return len(by_worker) == 2 and list(by_worker.values())
+
+    connections = eventually(connect_to_each_worker)
+    for connection in connections * 50:
+        ask(connection, "POST", "/invocations", json.dumps({"instances": rows[:1]}))
+    for connection in connections * 3:
+        page = ask(connection, "GET", "/metrics")
+        assert metric(page, "evenscore_requests_total", route="invocations") == 100
+        assert metric(page, "evenscore_service_info") == 1
+
+
+def test_the_documentation_page_loads_nothing_from_elsewhere(server):
+    assert "//" not in httpx.get(server.url).text
+    assert httpx.get(f"{server.url}/static_content/swagger-ui-bundle.js").is_success
+
+
+def test_a_refused_value_stays_out_of_the_log(server, rows):
+    request = {"rows": [rows[0] | {"income": "private-value"}], "groups": ["private-group"]}
+    response = httpx.post(
+        f"{server.url}/v1/score", json=request, headers={"Authorization": f"Bearer {TOKEN}"}
+    )
+    assert response.status_code == 400
+    assert "private" not in server.log
+
+
+def test_ctrl_c_ends_every_worker_quietly(server):
+    """This ends the shared server, so it comes after the other tests of it."""
+    children = psutil.Process(server.process.pid).children(recursive=True)
+    os.killpg(server.process.pid, signal.SIGINT)
+    assert (server.process.wait(60), server.log) == (0, "")
+    eventually(lambda: not any(map(is_running, children)))
+
+
+def is_running(process):
+    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+def test_sigterm_finishes_the_open_request_drains_its_events_and_ends_the_monitor(
+    bundle_path, rows, tmp_path
+):
+    body = json.dumps({"rows": rows}).encode()
+    with served(bundle_path, "--events", f"file:{tmp_path / 'events'}", "--monitor") as server:
+        httpx.post(f"{server.url}/v1/score", content=body)
+        eventually(
+            lambda: (
+                metric(httpx.get(f"{server.monitor_url}/metrics").text, "evenscore_monitor_events_total")
+                == 40
+            )
+        )
+        (monitor,) = psutil.Process(server.process.pid).children()
+        address = ("127.0.0.1", httpx.URL(server.url).port)
+        with socket.create_connection(address) as client:
+            head = f"POST /v1/score HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
+            client.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
+            assert b"100 Continue" in client.recv(1024)
+            server.process.terminate()
+            time.sleep(0.3)  # Not needed to pass: it lets the shutdown begin before the body comes.
+            client.sendall(body)
+            assert b"200 OK" in client.recv(1024)
+        assert server.process.wait(10) == 0
+    assert sum(len(event["scores"]) for event in recorded(tmp_path / "events")) == 80
+    assert not monitor.is_running()
