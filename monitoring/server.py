@@ -1,12 +1,10 @@
-"""The monitor as a process: one thread reads events, others answer HTTP, and the main one waits."""
+"""The monitor as a process: one thread reads events, and others answer HTTP."""
 
 import logging
-import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from collections.abc import Iterable
 from contextlib import closing
 from socketserver import ThreadingMixIn
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
@@ -21,48 +19,40 @@ from evenscore.monitoring.settings import Settings
 from evenscore.monitoring.sources import Sources
 from evenscore.monitoring.status import StatusPage
 
-_LEAVING_SECONDS = 1.5
 _log = logging.getLogger(__name__)
 
 
-def serve(
-    settings: Settings, sources: Sources, *, host: str, port: int, announce: Callable[[str], None]
-) -> None:
-    """Run until SIGTERM or SIGINT. ``announce`` is given the address once it is being listened on."""
-    monitor, stop = Monitor(settings), threading.Event()
-    page = StatusPage(monitor)
-    registry = CollectorRegistry()
-    registry.register(MonitorCollector(monitor, sources.streams, fleet=sources.consumer_group is not None))
-    ProcessCollector(registry=registry)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+class MonitorServer:
+    """Takes its port when it is made, and answers on it while ``run`` lasts."""
 
-    failure: Future[None] = Future()
+    def __init__(self, settings: Settings, sources: Sources, *, host: str, port: int) -> None:
+        self._monitor, self._sources, self._stopping = Monitor(settings), sources, threading.Event()
+        self._page = StatusPage(self._monitor)
+        registry = CollectorRegistry()
+        registry.register(
+            MonitorCollector(self._monitor, sources.streams, fleet=bool(sources.consumer_group))
+        )
+        ProcessCollector(registry=registry)
+        self._http = _listen(host, port, _application(make_wsgi_app(registry), self._page))
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._http.server_port}"
 
-    def read() -> None:
-        try:
-            # Twice the longest window, since a group may come that long before the oldest row's score.
-            with closing(sources.follow(lookback=2 * settings.longest)) as polls:
-                for poll in polls:
-                    if stop.is_set():
-                        return
-                    monitor.take(poll)
-        except Exception as error:
-            failure.set_exception(error)
-            stop.set()
+    def run(self) -> None:
+        """Read events until ``stop`` is called."""
+        threading.Thread(target=self._http.serve_forever, args=[0.1], daemon=True).start()
+        threading.Thread(target=self._keep_history, daemon=True).start()
+        # Twice the longest window, since a group may come that long before the oldest row's score.
+        polls = self._sources.follow(lookback=2 * self._monitor.settings.longest)
+        with self._http, closing(polls):
+            while not self._stopping.is_set():
+                self._monitor.take(next(polls))
+            self._http.shutdown()
 
-    with _listen(host, port, _application(make_wsgi_app(registry), page)) as server:
-        # A daemon, since a Kafka call may block for as long as the broker is away.
-        reader = threading.Thread(target=read, daemon=True)
-        reader.start()
-        threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
-        announce(f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}")
-        while not stop.wait(page.sampling_seconds):
-            page.sample(time.time())
-        server.shutdown()
-    reader.join(_LEAVING_SECONDS)
-    if failure.done():
-        failure.result()
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _keep_history(self) -> None:
+        while not self._stopping.wait(self._page.sampling_seconds):
+            self._page.sample(time.time())
 
 
 def _application(metrics: WSGIApplication, page: StatusPage) -> WSGIApplication:

@@ -110,7 +110,7 @@ def configure(
 
     low, high = score_range or (manifest.reference.score_range if manifest and manifest.reference else (0, 1))
     if not 0 < high - low < math.inf:
-        raise InputError(f"--score-range is {low} {high}. Give the lowest score and then the highest.")
+        raise InputError(f"--score-range is {low:g},{high:g}. Give the lowest score and then the highest.")
     if threshold is None:
         threshold = manifest.threshold if manifest else 0.5 if (low, high) == (0, 1) else None
     elif not low <= threshold <= high:

@@ -34,10 +34,16 @@ class Metrics:
 
     def __init__(self, text):
         self.text = text
-        self.samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        self.samples = [
+            sample for family in text_string_to_metric_families(text) for sample in family.samples
+        ]
 
     def all(self, name, **labels):
-        return [one for one in self.samples if one.name == f"evenscore_{name}" and labels.items() <= one.labels.items()]
+        return [
+            one
+            for one in self.samples
+            if one.name == f"evenscore_{name}" and labels.items() <= one.labels.items()
+        ]
 
     def __call__(self, name, **labels):
         found = self.all(name, **labels)
@@ -66,7 +72,9 @@ class InProcess:
         return self
 
     def scrape(self, *, fleet=False):
-        return Metrics(generate_latest(MonitorCollector(self.monitor, ("scores", "groups", "labels"), fleet)).decode())
+        return Metrics(
+            generate_latest(MonitorCollector(self.monitor, ("scores", "groups", "labels"), fleet)).decode()
+        )
 
 
 @dataclass
@@ -81,7 +89,8 @@ class Watching:
         """Return the first scrape that meets a condition."""
 
         def check():
-            assert condition(metrics := self.scrape()), metrics.text
+            metrics = self.scrape()
+            assert condition(metrics), metrics.text
             return metrics
 
         return eventually(check)
@@ -118,7 +127,12 @@ def plain_events(count, *, seed=0, start=None, seconds=0.0, gap=1.0):
     in_b = random.random(count) < 0.4
     scores = random.beta(3 - gap * in_b, 3)
     return [
-        {"id": f"{seed}-{row}", "time": start + seconds * row / count, "score": scores[row], "group": "ab"[int(in_b[row])]}
+        {
+            "id": f"{seed}-{row}",
+            "time": start + seconds * row / count,
+            "score": scores[row],
+            "group": "ab"[int(in_b[row])],
+        }
         for row in range(count)
     ]
 
@@ -128,14 +142,19 @@ def only(events, *fields):
 
 
 def scipy_w1(events, group="b", reference="a"):
-    return wasserstein_distance(*([event["score"] for event in events if event["group"] == name] for name in (group, reference)))
+    return wasserstein_distance(
+        *([event["score"] for event in events if event["group"] == name] for name in (group, reference))
+    )
 
 
 @cache
 def watched_bundle():
     """Return the handmade bundle with a reference, in which every feature is a driver."""
     bundle, table = handmade_bundle(), as_table(lending(6000, seed=9))
-    rows, groups = table.encode(bundle.model.features), read_groups(table, GroupSpec.of(group="sex", reference="male"))
+    rows, groups = (
+        table.encode(bundle.model.features),
+        read_groups(table, GroupSpec.of(group="sex", reference="male")),
+    )
     reference = measure_reference(bundle.scorer, rows, groups, drivers=range(len(bundle.model.features)))
     return replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, reference=reference))
 

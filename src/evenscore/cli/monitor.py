@@ -1,6 +1,5 @@
 """``evenscore monitor``."""
 
-import logging
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from evenscore.cli.lifetime import run_until_signalled
 from evenscore.cli.options import server_option
 
 if TYPE_CHECKING:
@@ -22,6 +22,16 @@ def _commas(_context: click.Context, _option: click.Parameter, values: Sequence[
 def _renames(context: click.Context, option: click.Parameter, values: Sequence[str]) -> dict[str, str]:
     pairs = (pair.partition("=") for pair in _commas(context, option, values))
     return {name.strip(): key.strip() for name, _, key in pairs}
+
+
+def _range(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        raise click.BadParameter("give the lowest and the highest score, as in 300,850.") from None
+    return low, high
 
 
 class _Text(click.types.StringParamType):
@@ -59,9 +69,9 @@ class _Text(click.types.StringParamType):
 @server_option("--threshold", type=float, help="Decides plain events.  [default: the bundle's, or 0.5]")
 @server_option(
     "--score-range",
-    type=(float, float),
-    metavar="LOW HIGH",
-    help="Lowest and highest score.  [default: the bundle's, or 0 1]",
+    callback=_range,
+    metavar="LOW,HIGH",
+    help="Lowest and highest score.  [default: the bundle's, or 0,1]",
 )
 @server_option(
     "--min-group-size", type=click.IntRange(2), default=30, help="Rows that a group needs to be measured."
@@ -110,7 +120,7 @@ def monitor(
     """Watch a stream of scores for bias and drift, and export the figures to Prometheus."""
     from evenscore.core.manifest import read_manifest
     from evenscore.monitoring.replay import replay as run_replay
-    from evenscore.monitoring.server import serve
+    from evenscore.monitoring.server import MonitorServer
     from evenscore.monitoring.settings import configure
     from evenscore.monitoring.sources import Sources
 
@@ -118,17 +128,14 @@ def monitor(
     sources = Sources.of(
         events, group_events=group_events, label_events=label_events, consumer_group=consumer_group
     )
-    logging.getLogger("kafka").setLevel(
-        logging.CRITICAL
-    )  # The monitor says in one line what it would in many.
     if replay:
         _show(run_replay(settings, sources))
         return
     if settings.limit is None and settings.reference is None:
         click.echo("No --limit is set, so bias is measured but raises no alert.", err=True)
-    serve(
-        settings, sources, host=host, port=port, announce=lambda url: click.echo(f"Monitor: {url}", err=True)
-    )
+    server = MonitorServer(settings, sources, host=host, port=port)
+    click.echo(f"Monitor: {server.url}", err=True)
+    run_until_signalled(server.run, server.stop)
 
 
 def _show(verdicts: Sequence["Verdict"]) -> None:

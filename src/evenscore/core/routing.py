@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices
+from evenscore.core.compiled import compiled
 
 _SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
@@ -19,7 +19,7 @@ def partition_of(ids: Sequence[str], partitions: int) -> Indices:
     return (hashes & 0x7FFFFFFF) % partitions
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _murmur2(data: NDArray[np.uint8], ends: Indices) -> Indices:
     """Hash keys that lie end to end. Kafka's own Python version would cost more than scoring the row."""
     hashes = np.empty_like(ends)

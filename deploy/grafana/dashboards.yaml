@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: evenscore
+    type: file
+    options: { path: /provisioned/dashboards }

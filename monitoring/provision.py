@@ -1,0 +1,30 @@
+"""Writing out the Prometheus rules and the Grafana dashboards."""
+
+import json
+import re
+from importlib.resources import files
+from pathlib import Path
+
+from evenscore.core.atomic import replacing
+from evenscore.core.errors import InputError, listing
+from evenscore.monitoring.dashboards import dashboards
+
+
+def provision(folder: Path, *, runbook_url: str | None = None, force: bool = False) -> list[Path]:
+    """Write ``rules.yaml`` and ``dashboards/*.json``. Files that differ are replaced only with ``force``."""
+    rules = files(__package__).joinpath("rules.yaml").read_text("utf-8")
+    if runbook_url:
+        rules = re.sub(r"docs/runbook\.md(#\w+)", lambda link: json.dumps(runbook_url + link[1]), rules)
+    contents = {folder / "rules.yaml": rules.encode()} | {
+        folder / "dashboards" / f"{name}.json": f"{json.dumps(model, indent=2)}\n".encode()
+        for name, model in dashboards().items()
+    }
+    edited = [
+        str(path) for path, content in contents.items() if path.exists() and path.read_bytes() != content
+    ]
+    if edited and not force:
+        raise InputError(f"Writing would change {listing(edited)}. Choose another folder, or add --force.")
+    for path, content in contents.items():
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+    return list(contents)
