@@ -158,7 +158,8 @@ def _outcome(trial: _Trial, contrast: Contrast, rule: Rule | None, detector: Det
     fired = fire_mask(rule.classifier, values, own.scores)
     before, after = _mean(own.before, weights) / rate_before, _mean(own.after, weights) / rate_after
     ceiling = _mean(own.before | own.after | moved.before, weights) / rate_after
-    status, statement = _verdict(before, after, ceiling, detector, acts=rule.classifier is not None)
+    error = contrast.impact_error(after, rate_after)
+    status, statement = _verdict(before, after, error, ceiling, detector, acts=rule.classifier is not None)
     return outcome(
         status=status,
         statement=contrast.state(statement),
@@ -179,14 +180,14 @@ def _outcome(trial: _Trial, contrast: Contrast, rule: Rule | None, detector: Det
 
 
 def _verdict(
-    before: float, after: float, ceiling: float, detector: Detector, *, acts: bool
+    before: float, after: float, error: float, ceiling: float, detector: Detector, *, acts: bool
 ) -> tuple[Status, str]:
     low, high = detector.target, 1 / detector.target
     verb = "takes" if detector.mode == "enforce" else "would take"
     change = f"enforcing IGD {verb} the disparate impact ratio from {before:.3f} to {after:.3f}"
     if not acts and before == after:
         change = f"IGD flags no one, and the disparate impact ratio is {before:.3f}"
-    change += f" (ceiling {ceiling:.3f})"
+    change += f" (standard error {error:.3f}, ceiling {ceiling:.3f})"
     if low <= after <= high and low <= before <= high:
         return "already met", f"the target of {low:g} is already met; {change}."
     if low <= after <= high:

@@ -1,6 +1,5 @@
 """The first half of Algorithm 1: bias scores, the threshold τ on them, and a detector for each group."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +14,6 @@ from evenscore.core.errors import InputError
 from evenscore.core.groups import Groups
 from evenscore.core.schema import Rows, favorable_sign
 from evenscore.core.scorer import Scorer, decide
-from evenscore.core.uncertainty import effective_size
 from evenscore.offline.igd.learning import fire_mask, learn_classifier, store_classifier
 from evenscore.offline.igd.planning import Contrast, contrasts, plan_flip, plan_transport
 
@@ -50,9 +48,14 @@ def fit_igd(
     options: IgdOptions,
     *,
     drivers: Sequence[int] | None = None,
+    judged_on: int | None = None,
     seed: int = 0,
 ) -> Detector | None:
     """Fit IGD on top of a scorer, at its threshold. It needs no labels.
+
+    The aim is two standard errors above the target, so that the target holds on other rows too.
+    ``judged_on`` is how many those will be, if they are fewer than these. Every override costs accuracy, so
+    this margin stops at parity, and at a third of the way to the ceiling.
 
     There is no detector when IGD is off, or when the scorer makes no decisions to audit.
     """
@@ -70,6 +73,7 @@ def fit_igd(
         for contrast in contrasts(groups)
         if contrast.has_enough_rows
     ]
+    errors = 2 * max(len(rows) / (judged_on or len(rows)), 1) ** 0.5
     # A classifier misses some rows, and one attribute's rule moves another's ratio: so measure, and go on.
     for _ in range(_ROUNDS):
         for draft in drafts:
@@ -77,7 +81,7 @@ def fit_igd(
             for other in drafts:
                 if other.contrast.attribute != draft.contrast.attribute:
                     helped |= other.helps & (other.contrast.group_weights > groups.sample_weights / 2)
-            draft.improve(helped, options)
+            draft.improve(helped, options, errors)
     detector = Detector(options.mode, options.target, tuple(draft.rule for draft in drafts))
     detector.warn()
     return detector
@@ -88,8 +92,8 @@ def bias_scores(scorer: Scorer, scores: Vector, counterfactual_scores: Vector) -
     return favorable_sign(scorer.favorable) * (counterfactual_scores - scores)
 
 
-def choose_tau(bias: Vector, gains: Vector, needed: float, *, spare: float = 0.0) -> float | None:
-    """Return the highest τ at which the rows with ``bias > τ`` gain what is needed, and ``spare`` beyond it.
+def choose_tau(bias: Vector, gains: Vector, needed: float) -> float | None:
+    """Return the highest τ at which the rows with ``bias > τ`` gain what is needed.
 
     ``gains`` is what each row's counterfactual decision would add to the disparate impact ratio. Where the
     sum is out of reach, most of what is within reach will do: the last few gains come from rows that sit
@@ -101,7 +105,7 @@ def choose_tau(bias: Vector, gains: Vector, needed: float, *, spare: float = 0.0
     most = gained.max(initial=0.0)
     if needed <= 0 or most <= 0:
         return None
-    aim = max(min(needed + spare, _SHARE_OF_CEILING * most), needed if needed <= most else 0.0)
+    aim = needed if needed <= most else _SHARE_OF_CEILING * most
     return float(np.nextafter(-levels[np.argmax(gained >= aim)], -np.inf))
 
 
@@ -136,30 +140,23 @@ class _Draft:
     def helps(self) -> Mask:
         return self.fired & self.deserved
 
-    def improve(self, helped: Mask, options: IgdOptions) -> None:
+    def improve(self, helped: Mask, options: IgdOptions, errors: float) -> None:
         """Lower τ by what the ratio still lacks, given the rows that other attributes' rules approve."""
         weights = self.contrast.group_weights / self.contrast.group_weights.sum()
         reference_rate = np.average(self.approved | helped, weights=self.contrast.reference_weights)
         if not reference_rate:
             return
         ratio = weights @ (np.where(self.fired, self.deserved, self.approved) | helped) / reference_rate
-        spare = self._spare(options.target, reference_rate)
+        ceiling = weights @ (self.approved | self.deserved | helped) / reference_rate
+        room = min(max(ceiling - options.target, 0) / 3, 1 - options.target)
+        spare = min(errors * self.contrast.impact_error(options.target, reference_rate), room)
         if ratio >= options.target + (spare / 2 if self.asked else 0):
             return
         self.asked += options.target + spare - ratio
         gains = weights * (1.0 * self.deserved - self.approved) / reference_rate
-        tau = choose_tau(self.bias, gains, self.asked - spare, spare=spare)
+        tau = choose_tau(self.bias, gains, self.asked)
         if tau is not None and (self.rule.tau is None or tau < self.rule.tau):
             self._learn(tau, options.classifier)
-
-    def _spare(self, target: float, reference_rate: float) -> float:
-        """Allow two standard errors of the ratio, short of parity, so that the target holds on new rows."""
-        sides = (
-            (target * reference_rate, self.contrast.group_weights),
-            (reference_rate, self.contrast.reference_weights),
-        )
-        variance = sum((1 - rate) / (rate * effective_size(each.sum(), each @ each)) for rate, each in sides)
-        return min(2 * target * math.sqrt(variance), 1 - target)
 
     def _learn(self, tau: float, classifier: Any) -> None:
         values, scores, bias = self._lessons

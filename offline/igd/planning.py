@@ -1,5 +1,6 @@
 """Choosing each group's counterfactual: a flip if the model takes the attribute, or else a transport."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from evenscore.core.counterfactuals import Flip, Move, Ordering, Transport, stan
 from evenscore.core.groups import Attribute, Groups
 from evenscore.core.names import find_name, find_value, meaning
 from evenscore.core.schema import Feature
+from evenscore.core.uncertainty import effective_size
 
 _QUANTILES = 100
 
@@ -23,6 +25,18 @@ class Contrast:
     group_weights: Vector
     reference_weights: Vector
     has_enough_rows: bool = True
+
+    def impact_error(self, ratio: float, reference_rate: float) -> float:
+        """Return the standard error of a disparate impact ratio that is measured on these rows."""
+        rate = ratio * reference_rate
+        size, reference_size = (
+            effective_size(weights.sum(), weights @ weights)
+            for weights in (self.group_weights, self.reference_weights)
+        )
+        variance = (
+            rate * (1 - rate) / size + ratio**2 * reference_rate * (1 - reference_rate) / reference_size
+        )
+        return math.sqrt(max(variance, 0.0)) / reference_rate
 
     def state(self, finding: str) -> str:
         return f"For {self.attribute.name} {self.group!r} against {self.attribute.reference!r}, {finding}"

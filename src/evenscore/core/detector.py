@@ -15,6 +15,8 @@ from evenscore.core.groups import Attribute
 SCORE = -1
 """The column of a ramp that reads the served score."""
 
+_MEMBER, _OTHER, _UNKNOWN = range(3)
+
 
 class Ramp(Struct, frozen=True, array_like=True):
     """Rises from 0 at ``low`` to 1 at ``high``, and is level beyond. A missing value gives 0."""
@@ -87,15 +89,18 @@ class Rule(Struct, frozen=True):
         if given is None:
             return fired[:0], fired
         texts = [given[row] for row in fired.tolist()]
-        groups_meant = {text: self._group_meant(text) for text in set(texts)}
-        meant = [groups_meant[text] for text in texts]
-        return fired[[group == self.group for group in meant]], fired[[group is None for group in meant]]
+        verdicts = {text: self._membership(text) for text in set(texts)}
+        membership = np.fromiter(map(verdicts.get, texts), np.int8, len(texts))
+        return fired[membership == _MEMBER], fired[membership == _UNKNOWN]
 
-    def _group_meant(self, text: str | None) -> str | None:
-        if text is None or text in self.attribute.values:
-            return text
-        position = self.attribute.find(text)
-        return None if position is None else self.attribute.values[position]
+    def _membership(self, text: str | None) -> int:
+        values = self.attribute.values
+        if text not in values:
+            position = None if text is None else self.attribute.find(text)
+            if position is None:
+                return _UNKNOWN
+            text = values[position]
+        return _MEMBER if text == self.group else _OTHER
 
 
 class Detector(Struct, frozen=True):

@@ -143,6 +143,13 @@ def test_a_small_group_still_gets_an_accurate_detector():
     assert outcome.detector_accuracy > 0.97
 
 
+def test_fewer_rows_to_be_judged_on_get_a_wider_margin():
+    scorer = prejudiced()
+    data = rows_and_groups(HELD_OUT, scorer.model.features)
+    wide, narrow = (fit_igd(scorer, *data, IgdOptions(), judged_on=rows) for rows in (2000, None))
+    assert wide.rules[0].tau < narrow.rules[0].tau
+
+
 def test_a_weight_counts_as_that_many_rows():
     scorer = fitted(prejudiced())[0]
     frame = HELD_OUT.head(2000).with_columns(weight=1 + (pl.col("merit") > 0))
