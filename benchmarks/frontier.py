@@ -9,7 +9,9 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from harness import PROBLEMS, Problem, parser, show
+from harness import IMAGES, PROBLEMS, Problem, parser, show
+from peers import peer_paths
+from pictures import draw_frontiers
 
 from evenscore.core.group_spec import GroupSpec, read_groups
 from evenscore.core.models.lightgbm import LightGBMModel
@@ -25,6 +27,7 @@ from evenscore.offline.synthetic import paper_data
 CUTS = (0.5, 0.75)
 TARGETS = {"Adult, sex": (0.021, 0.048), "M1": (0.025, 0.058), "COMPAS, race": (0.034, 0.066)}
 M1 = Problem("", "y", "1", "low", "group", "0", ("truth",))
+GUARDS = {"--bounds 0.5,8": {"bounds": (0.5, 8)}, "--shrink-only": {"shrink_only": True}}
 NAMES = ("Adult, sex", "M1", "COMPAS, race", "Taiwan, sex", "German, sex")
 
 
@@ -53,9 +56,15 @@ class Split:
 
 
 def splits(name, folder, count=5):
-    """Yield the splits of a problem, in which the reference group is compared with everyone else."""
+    """Yield the splits of a problem. M1 is drawn anew for each, as in the paper."""
     problem = PROBLEMS.get(name, M1)
-    table = as_table(paper_data("M1", 50_000) if problem is M1 else folder / problem.file)
+    for seed in range(count):
+        table = as_table(paper_data("M1", 50_000, seed) if problem is M1 else folder / problem.file)
+        yield train_and_split(problem, table, seed)
+
+
+def train_and_split(problem, table, seed):
+    """Compare the reference group with everyone else."""
     other = (table.texts(problem.group) != problem.reference).cast(pl.Int8).alias("other")
     groups = read_groups(as_table(other.to_frame()), GroupSpec.of(group="other", reference=0))
     labels = table.labels(problem.label, problem.positive)
@@ -63,12 +72,11 @@ def splits(name, folder, count=5):
     rows = table.encode(features)
     leaves, rate = (6, 0.05) if len(table) < 10_000 else (16, 0.07)
     parameters = {"num_iterations": 150, "num_leaves": leaves, "learning_rate": rate}
-    for seed in range(count):
-        parts = split_rows(groups, labels, trains=True, seed=seed)
-        training = rows.values[parts.training], labels[parts.training]
-        model = LightGBMModel.train(features, *training, link="logit", seed=seed, **parameters)
-        everyone = Sample(model, rows, groups, problem.favorable, labels)
-        yield Split(problem, table, parameters, parts, everyone, seed)
+    parts = split_rows(groups, labels, trains=True, seed=seed)
+    training = rows.values[parts.training], labels[parts.training]
+    model = LightGBMModel.train(features, *training, link="logit", seed=seed, **parameters)
+    everyone = Sample(model, rows, groups, problem.favorable, labels)
+    return Split(problem, table, parameters, parts, everyone, seed)
 
 
 def search_as_fit_does(sample, selection, *, seed, **settings):
@@ -93,15 +101,17 @@ def at_cut(original, path, cut):
     return np.full(3, np.nan)
 
 
-def measure_split(split):
+def measure_split(split, peers):
     """Return the original's test outcome, each method's path of test outcomes, and what --bias-cut gives."""
     frontier = search_as_fit_does(split.searching, split.selection, seed=split.seed)
-    shrinking = search_as_fit_does(split.searching, split.selection, seed=split.seed, shrink_only=True)
-    paths = {
-        "evenscore": evaluate(frontier, frontier.efficient(), split.test),
-        "evenscore --shrink-only": evaluate(shrinking, shrinking.efficient(), split.test),
+    paths = {"evenscore": evaluate(frontier, frontier.efficient(), split.test)}
+    for flags, settings in GUARDS.items():
+        guarded = search_as_fit_does(split.searching, split.selection, seed=split.seed, **settings)
+        paths[f"evenscore {flags}"] = evaluate(guarded, guarded.efficient(), split.test)
+    paths |= {
         "Flatten the scores": evaluate(frontier, frontier.baseline("flatten"), split.test),
         "Neutralise the top drivers": evaluate(frontier, frontier.baseline("neutralize"), split.test),
+        **(peer_paths(split) if peers else {}),
     }
     chosen = [frontier.candidates[choose(frontier, Target(bias_cut=cut)).index] for cut in CUTS]
     original, *selected = evaluate(frontier, [frontier.original, *chosen], split.test)
@@ -121,13 +131,30 @@ def cells(results):
     )
 
 
+def draw(originals, paths):
+    """Draw the mean cost of each cut that a method reaches in every split."""
+    cuts, pairs = np.linspace(0.001, 0.85, 171), list(zip(originals, paths, strict=True))
+    costs = {
+        method: np.mean([[at_cut(o, p[method], cut)[0] for cut in cuts] for o, p in pairs], axis=0)
+        for method in paths[0]
+    }
+    title = f"Adult census income, by sex. LightGBM, on held-out rows: the mean of {len(paths)} splits."
+    draw_frontiers(cuts, costs, title, IMAGES / "frontier.png")
+
+
 def main():
     arguments = parser(__doc__, data=True)
     arguments.add_argument("--problem", action="append", choices=NAMES)
+    arguments.add_argument(
+        "--peers", action="store_true", help="run other tools too, and draw Adult's picture"
+    )
     options = arguments.parse_args()
     costs, selections = [], []
     for name in options.problem or NAMES:
-        originals, paths, selected = zip(*map(measure_split, splits(name, options.data)), strict=True)
+        measured = [measure_split(split, options.peers) for split in splits(name, options.data)]
+        originals, paths, selected = zip(*measured, strict=True)
+        if options.peers and name == "Adult, sex":
+            draw(originals, paths)
         bias, loss, auc, impact = np.mean(
             [[o.bias, o.loss, o.auc, o.impact_ratio] for o in originals], axis=0
         )

@@ -1,0 +1,84 @@
+"""The pictures of frontier.py and paper_wasserstein.py, in the report's style."""
+
+import numpy as np
+from matplotlib.colors import Normalize
+from matplotlib.ticker import PercentFormatter
+
+from evenscore.offline.report.canvas import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, new_plot, styled
+
+_LOOKS = {
+    "evenscore": {"color": GREEN, "linewidth": 3.2, "zorder": 5},
+    "fairlearn GridSearch": {"color": BLUE},
+    "OxonFair on logits": {"color": ORANGE},
+    "OxonFair on probabilities": {"color": ORANGE, "linestyle": "-."},
+    "Drop proxies and retrain": {"color": PURPLE, "linestyle": "--"},
+    "Flatten the scores": {"color": GREY, "linestyle": "--"},
+    "EquiPy (needs the attribute)": {"color": INK, "linestyle": ":"},
+}
+_HIGHEST_COST = 0.12
+
+
+@styled()
+def draw_frontiers(cuts, costs, title, path):
+    """Draw each method's mean increase in loss against the share of bias removed. NaN is out of its reach."""
+    plot, [panel] = new_plot(4.5)
+    for name, look in _LOOKS.items():
+        drawn = np.flatnonzero(costs[name] <= _HIGHEST_COST)
+        panel.plot(cuts[drawn], costs[name][drawn], solid_capstyle="round", **look)
+        end = cuts[drawn[-1]], costs[name][drawn[-1]]
+        panel.plot(*end, "o", color=look["color"], markersize=4, clip_on=False)
+        ours = name == "evenscore"
+        panel.annotate(
+            name,
+            end,
+            xytext=(7, 0),
+            textcoords="offset points",
+            va="center",
+            color=look["color"],
+            fontsize=12 if ours else 9,
+            fontweight="bold" if ours else "normal",
+        )
+    panel.set(xlim=(0, cuts[-1] + 0.005), ylim=(0, _HIGHEST_COST * 1.03))
+    panel.set(xlabel="Share of the bias (W1) removed", ylabel="Increase in log loss (lower is better)")
+    panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    panel.set_title(title, fontsize=9, fontweight="normal", color=GREY, pad=10)
+    plot.suptitle("What a fairer model costs", x=0.073, ha="left", fontsize=14, fontweight="bold")
+    _save(plot, path, dpi=170)
+
+
+@styled()
+def draw_paper_findings(compressions, curves, calibration, contests, path):
+    plot, panels = new_plot(8.0, 3, 3)
+    for curve in curves:
+        panels[0].plot(compressions, curve.sum(axis=1), color=INK, linewidth=0.8)
+    positive, negative = np.mean(curves, axis=0).T
+    panels[0].plot(compressions, positive, color=BLUE, linestyle="--", label="Positive part")
+    panels[0].plot(compressions, negative, color=ORANGE, linestyle=":", label="Negative part")
+    panels[0].set(title="M1: the U-shaped curve", xlabel="Compression of X1 and X3", ylabel="W1")
+    panels[0].legend()
+
+    shades = Normalize(calibration[..., 2].min(), calibration[..., 2].max())
+    panels[2].sharex(panels[1])
+    panels[2].sharey(panels[1])
+    for panel, points, title in zip(panels[1:3], calibration, ("calibrated", "not calibrated"), strict=True):
+        dots = panel.scatter(points[:, 0], points[:, 1], c=points[:, 2], s=9, norm=shades, cmap="cividis")
+        panel.set(title=f"M1: {title}", xlabel="W1", ylabel="Log loss")
+    plot.colorbar(dots, cax=panels[2].inset_axes((1.03, 0, 0.05, 1)), label="AUC")
+
+    for panel, key in zip([*panels[3:5], *panels[6:]], contests[0], strict=True):
+        for side, look in enumerate([{"color": GREEN}, {"color": ORANGE, "linestyle": "--", "marker": "."}]):
+            for each in contests:
+                [line] = panel.plot(*each[key][side][1].T, linewidth=1, **look)
+            line.set_label(key[1 + side])
+        panel.set(title=f"{key[0]}: {key[1].lower()}", xlabel="W1", ylabel="Log loss")
+        panel.legend(fontsize=7.5)
+    panels[5].axis("off")
+    panels[5].text(
+        0, 0.5, "One line for each seed,\non rows that neither\nsearched nor selected.", color=GREY
+    )
+    _save(plot, path, dpi=110)
+
+
+def _save(plot, path, *, dpi):
+    path.parent.mkdir(exist_ok=True)
+    plot.savefig(path, dpi=dpi)
