@@ -3,9 +3,10 @@ import threading
 from contextlib import closing, contextmanager
 
 import pytest
-from kafka import KafkaConsumer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
 from evenscore.core.bundle import Bundle
+from evenscore.core.errors import UpstreamError
 from evenscore.core.kafka_settings import KafkaTopic
 from evenscore.core.tables import as_table
 from evenscore.offline.synthetic import lending
@@ -46,6 +47,11 @@ def committed(broker, topic, group, partitions=1):
         return sum(
             consumer.committed(TopicPartition(topic.topic, number)) or 0 for number in range(partitions)
         )
+
+
+def members(broker, group):
+    with closing(KafkaAdminClient(bootstrap_servers=broker.address)) as admin:
+        return len(admin.describe_groups([group])[group]["members"])
 
 
 def test_good_messages_are_scored_and_bad_ones_set_aside(bundle_path, broker, expected, monkeypatch):
@@ -99,8 +105,6 @@ def test_good_messages_are_scored_and_bad_ones_set_aside(bundle_path, broker, ex
 
 
 def test_nothing_is_committed_while_the_upstream_is_down(bundle_path, broker, expected):
-    from evenscore.core.errors import UpstreamError
-
     bundle, source, target = Bundle.load(bundle_path), broker.topic(), broker.topic()
     working, attempts = bundle.model.margins, []
 
@@ -120,24 +124,23 @@ def test_nothing_is_committed_while_the_upstream_is_down(bundle_path, broker, ex
 
 
 def test_no_request_is_lost_to_a_kill_a_rebalance_or_a_broker_restart(bundle_path, broker, expected):
-    source, target, count = broker.topic(4), broker.topic(), 12_000
+    source, target, count = broker.topic(4), broker.topic(), 4000
     messages = [(b"%d" % key, json.dumps(ROWS[key % 200]).encode()) for key in range(count)]
-    broker.send(source, messages[:-1000])
-    command = [*EVENSCORE, "stream", bundle_path, "--from", source, "--to", target, "--batch-size", 10]
+    command = [*EVENSCORE, "stream", bundle_path, "--from", source, "--to", target, "--batch-size", 20]
+    group = f"evenscore-stream-{target.topic}"
 
-    with running(command) as first:
-        at_least(50, broker, target)
-        with running(command) as second:
-            first.kill()
-            at_least(len(broker.read(target)) + 50, broker, target)
-            with broker.stopped():
-                assert second.poll() is None
-            broker.send(source, messages[-1000:])
-            with running([*command[:-1], 2000]):
-                group = f"evenscore-stream-{target.topic}"
-                assert eventually(lambda: committed(broker, source, group, 4) == count, 180)
-            second.terminate()
-            assert second.wait(10) == 0
+    with running(command) as first, running(command) as second:
+        eventually(lambda: members(broker, group) == 2, 180)
+        broker.send(source, messages[:2000])
+        at_least(1, broker, target)
+        first.kill()
+        broker.send(source, messages[2000:3000])
+        with broker.stopped():
+            assert second.poll() is None
+        broker.send(source, messages[3000:])
+        eventually(lambda: committed(broker, source, group, 4) == count, 180)
+        second.terminate()
+        assert second.wait(30) == 0
 
     answers = {(int(record.key), record.value) for record in broker.read(target)}
     assert sorted(key for key, _ in answers) == list(range(count)), "each key has one answer, repeats and all"

@@ -1,0 +1,90 @@
+"""Messages a second through ``evenscore stream``, against a plain consume, predict, produce loop."""
+
+import json
+import sys
+import tempfile
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import lightgbm
+import pandas as pd
+from harness import parser, show
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+import evenscore
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+from support.broker import running_broker
+
+
+def plain_loop(model, categories, source, target, stop):
+    """What one would write first. It makes no score events, and does not wait for acknowledgements."""
+    consumer = KafkaConsumer(
+        source.topic, bootstrap_servers=source.servers[0], group_id=source.topic, auto_offset_reset="earliest"
+    )
+    producer = KafkaProducer(bootstrap_servers=source.servers[0])
+    with closing(consumer), closing(producer):
+        for message in consumer:
+            row = pd.DataFrame([json.loads(message.value)]).astype(categories)
+            score = model.predict(row, num_threads=1)[0]
+            producer.send(target.topic, json.dumps({"score": score}).encode(), message.key)
+            if stop.is_set():
+                return
+
+
+def rate(broker, target, count, run, stop):
+    """Time the results from the first tenth to the last, which leaves out start-up."""
+    thread = threading.Thread(target=run)
+    thread.start()
+    with closing(KafkaConsumer(bootstrap_servers=broker.address)) as watcher:
+
+        def reach(goal):
+            while (done := sum(watcher.end_offsets([TopicPartition(target.topic, 0)]).values())) < goal:
+                time.sleep(0.05)
+            return done, time.perf_counter()
+
+        (first, start), (last, end) = reach(count // 10), reach(count * 9 // 10)
+    stop()
+    thread.join()
+    return (last - first) / (end - start)
+
+
+def main():
+    arguments = parser(__doc__)
+    arguments.add_argument("--messages", type=int, default=150_000)
+    count = arguments.parse_args().messages
+
+    people = evenscore.lending(30_000)
+    rows = people.drop("sex", "default")
+    types = dict.fromkeys(rows.columns, float) | {"occupation": "category"}
+    data = lightgbm.Dataset(rows.to_pandas().astype(types), people["default"].to_numpy())
+    model = lightgbm.train(
+        {"objective": "binary", "num_leaves": 16, "learning_rate": 0.07, "verbose": -1}, data, 150
+    )
+    options = {"label": "default", "positive": 1, "favorable": "low", "group": "sex", "reference": "male"}
+    bundle = evenscore.fit(evenscore.lending(30_000, 1), model=model, bias_cut=0.5, **options).bundle
+    values = [json.dumps(row).encode() for row in rows.to_dicts()]
+
+    with tempfile.TemporaryDirectory() as folder, running_broker(folder) as broker:
+        source, plain_target, target, events = (broker.topic() for _ in range(4))
+        broker.send(source, ((b"%d" % key, values[key % len(values)]) for key in range(count)))
+        stop = threading.Event()
+        plain = rate(
+            broker,
+            plain_target,
+            count // 20,
+            lambda: plain_loop(model, types, source, plain_target, stop),
+            stop.set,
+        )
+        stream = evenscore.Stream(bundle, source=str(source), target=str(target), events=str(events))
+        ours = rate(broker, target, count, stream.run, stream.stop)
+    show(
+        ["Plain loop, messages/s", "evenscore stream, messages/s", "Ratio", "Target"],
+        [[f"{plain:,.0f}", f"{ours:,.0f}", f"{ours / plain:.1f}×", "10×"]],
+    )
+
+
+if __name__ == "__main__":
+    main()
