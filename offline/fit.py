@@ -11,19 +11,18 @@ from evenscore.core.models import adapt_model
 from evenscore.core.schema import Favorable
 from evenscore.core.segments import Criterion
 from evenscore.core.tables import as_table
-from evenscore.offline.drivers import select_drivers
 from evenscore.offline.explanations import Method as Explainer
-from evenscore.offline.explanations import explain
 from evenscore.offline.fitting.columns import Columns
 from evenscore.offline.fitting.conclusion import Fit, conclude
+from evenscore.offline.fitting.driver_choice import DriverChoice
 from evenscore.offline.fitting.facts import SavedSearch
-from evenscore.offline.fitting.guards import adjustable_columns, check_request
+from evenscore.offline.fitting.guards import check_request
 from evenscore.offline.fitting.preparation import prepare
-from evenscore.offline.fitting.split import searchable
+from evenscore.offline.fitting.split import Split, searchable
 from evenscore.offline.frontier import Method
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.progress import Progress, silent
-from evenscore.offline.search import DecisionRule, SearchSettings
+from evenscore.offline.search import DecisionRule, Sample, SearchSettings
 from evenscore.offline.search import search as run_search
 from evenscore.offline.search.settings import (
     USUAL_DRIVERS,
@@ -33,6 +32,7 @@ from evenscore.offline.search.settings import (
     TransformKind,
 )
 from evenscore.offline.selection import Target
+from evenscore.offline.spark import is_spark_frame
 
 __all__ = ["Fit", "fit"]
 
@@ -84,8 +84,8 @@ def fit(
 ) -> Fit:
     """Search for a fairer post-processing of a model, select one, and measure it on held-out rows.
 
-    ``data`` is a path, or pandas, Polars or NumPy data. ``model`` is a fitted model, a model file, an
-    endpoint or a callable, and without one LightGBM is trained. The other keywords are the options of
+    ``data`` is a path, or pandas, Polars, NumPy or Spark data. ``model`` is a fitted model, a model file,
+    an endpoint or a callable, and without one LightGBM is trained. The other keywords are the options of
     ``evenscore fit``. Nothing is written until ``bundle.save`` is called on the result, and a target that
     is out of reach raises nothing: check ``target_met``.
     """
@@ -103,13 +103,13 @@ def fit(
         ),
         criterion=criterion,
         segment=segment,
-        segment_weights=dict(segment_weights) if segment_weights else None,
+        segment_weights={str(name): float(share) for name, share in (segment_weights or {}).items()} or None,
     )
     settings = SearchSettings(
         method=search,
         transform=transform,
         focal_point=focal_point,
-        bounds=bounds,
+        bounds=_pair(bounds),
         calibration=calibration,
         calibrate_to=calibrate_to,
         shrink_only=shrink_only,
@@ -122,60 +122,81 @@ def fit(
         max_loss_increase=max_loss_increase,
         omega=omega,
     )
-    rule = DecisionRule(threshold, approval_rate)
+    rule = DecisionRule(*(None if value is None else float(value) for value in (threshold, approval_rate)))
     igd_options = IgdOptions(mode=igd, target=impact_target, classifier=detector)
-    drop, freeze = ((names,) if isinstance(names, str) else tuple(names) for names in (drop, freeze))
     if not 0 <= seed < 2**31:
         raise InputError(f"--seed is {seed}. Give a whole number from 0 to {2**31 - 1:,}.")
+    seed = int(seed)
 
     progress("Reading the data", 0)
+    portfolio, given = data if is_spark_frame(data) else None, columns
+    if portfolio is not None:
+        from evenscore.offline.spark.fit import check_on_all_rows, draw_sample
+
+        data, columns = draw_sample(portfolio, given, seed=seed)
     table = as_table(data)
-    not_features = columns.not_features(table, drop)
+    not_features = columns.not_features(table, _names(drop))
     if model is not None:
         model = adapt_model(
             model, table, positive=positive, not_features=not_features, allow_pickle=allow_pickle
         )
     sample, split = prepare(table, columns, model, not_features, settings, seed=seed, progress=progress)
     del table  # It is as large as the encoded rows.
-    check_request(sample, settings, target, rule)
-    adjustable = adjustable_columns(sample.model.features, settings, freeze=freeze, never=not_features)
+    check_request(sample, settings, target, rule, igd_options)
+    choice = DriverChoice(
+        frozen=_names(freeze),
+        barred=tuple(not_features),
+        numeric_only=search == "paper",
+        most=int(drivers),
+        top=top,
+        thresholds=_pair(driver_thresholds),
+        explainer=explainer,
+        budget=explain_budget,
+    )
+    saved = _explore(sample, split, columns, choice, settings, rule, seed, progress)
+    result = conclude(saved, sample, split, target, igd_options, progress)
+    return result if portfolio is None else check_on_all_rows(result, portfolio, given)
 
+
+def _explore(
+    sample: Sample,
+    split: Split,
+    columns: Columns,
+    choice: DriverChoice,
+    settings: SearchSettings,
+    rule: DecisionRule,
+    seed: int,
+    progress: Progress,
+) -> SavedSearch:
     progress("Explaining the bias", 0)
     compared = replace(sample, groups=searchable(sample.groups, sample.segments, split))
     searching, selecting = compared.take(split.search), compared.take(split.selection)
-    explanations = explain(
-        sample.model,
-        searching.rows.values,
-        searching.groups,
-        favorable,
-        method=explainer,
-        segments=searching.segments,
-        budget=explain_budget,
-        unseen=sample.rows.unseen,
-        seed=seed,
-    )
-    ranked = select_drivers(
-        explanations, thresholds=driver_thresholds, top=top, most=drivers, among=adjustable
-    )
+    explanations, drivers = choice.rank(searching, seed=seed)
     frontier = run_search(
         searching,
         selecting,
-        drivers=[driver.column for driver in ranked],
+        drivers=[driver.column for driver in drivers],
         settings=settings,
         rule=rule,
         seed=seed,
         progress=progress,
     )
-    del searching, selecting
-    saved = SavedSearch(
+    return SavedSearch(
         data_hash=sample.data_hash(),
         seed=seed,
         columns=columns,
         settings=settings,
-        frozen=freeze,
+        driver_choice=choice,
         rule=rule,
         explanations=explanations,
-        drivers=ranked,
+        drivers=drivers,
         frontier=frontier,
     )
-    return conclude(saved, sample, split, target, igd_options, progress)
+
+
+def _names(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names))
+
+
+def _pair(numbers: tuple[float, float] | None) -> tuple[float, float] | None:
+    return None if numbers is None else (float(numbers[0]), float(numbers[1]))

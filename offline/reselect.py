@@ -61,7 +61,7 @@ def select(
             "These are not the rows that the bundle was fitted on. Give the same data in the same order, "
             "or run `evenscore fit` on the new data."
         )
-    check_request(sample, saved.settings, target, saved.rule)
+    check_request(sample, saved.settings, target, saved.rule, igd_options)
     return conclude(
         saved, sample, Split.from_json(bundle.evidence[SPLIT_FILE]), target, igd_options, progress
     )

@@ -4,11 +4,19 @@ import math
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from evenscore.core.errors import InputError
 from evenscore.offline.frontier import Candidate, Frontier, Outcome
 
 USUAL_LOSS_INCREASE = 0.05
+_RANGES = {
+    "bias_cut": (1, "0.5 to remove half of the bias"),
+    "max_bias": (math.inf, "0.05"),
+    "min_impact_ratio": (1, "0.8"),
+    "max_loss_increase": (math.inf, "0.05 for 5% of the original's loss"),
+    "omega": (math.inf, "0.5"),
+}
 _NO_ALTERNATIVE = "No fairer alternative found, so the model is unchanged"
 
 
@@ -26,16 +34,13 @@ class Target(Struct, frozen=True, kw_only=True):
     omega: float | None = None
 
     def __post_init__(self) -> None:
-        for option, value, most, example in [
-            ("--bias-cut", self.bias_cut, 1, "0.5 to remove half of the bias"),
-            ("--max-bias", self.max_bias, None, "0.05"),
-            ("--min-impact-ratio", self.min_impact_ratio, 1, "0.8"),
-            ("--max-loss-increase", self.max_loss_increase, None, "0.05 for 5% of the original's loss"),
-            ("--omega", self.omega, None, "0.5"),
-        ]:
-            if value is not None and not 0 <= value <= (most or 1e300):
-                allowed = f"from 0 to {most}" if most else "of 0 or more"
-                raise InputError(f"{option} is {value:g}. Give a number {allowed}, such as {example}.")
+        for name, (most, example) in _RANGES.items():
+            if (value := getattr(self, name)) is None:
+                continue
+            if not (0 <= value <= most and math.isfinite(value)):
+                option, allowed = name.replace("_", "-"), "from 0 to 1" if most == 1 else "of 0 or more"
+                raise InputError(f"--{option} is {value:g}. Give a number {allowed}, such as {example}.")
+            force_setattr(self, name, float(value))  # NumPy's numbers cannot be stored as JSON.
         if self.omega is not None and self != Target(omega=self.omega):
             raise InputError("--omega chooses by itself. Leave out either it or the other targets.")
 

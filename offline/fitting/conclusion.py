@@ -1,6 +1,6 @@
 """From a search to a bundle: choose a candidate, add what serving needs, and measure it on held-out rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from evenscore.core.manifest import Manifest
 from evenscore.core.reference import measure_reference
 from evenscore.core.schema import Schema
 from evenscore.core.scorer import Scorer
+from evenscore.offline.audit_result import Audit
 from evenscore.offline.fitting.evidence import Evidence
 from evenscore.offline.fitting.facts import FitFacts, SavedSearch
 from evenscore.offline.fitting.notes import fit_notes
@@ -27,13 +28,17 @@ _BACKGROUND_ROWS = 64
 _IGD_ROWS = 100_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Fit:
-    """The bundle to save or score with, what was found, and which rows did what."""
+    """The bundle to save or score with, what was found, and which rows did what.
 
-    bundle: Bundle = field(repr=False)
-    facts: FitFacts = field(repr=False)
-    split: Split = field(repr=False)
+    After a fit on a Spark DataFrame, ``split`` is of its sample, and ``all_rows`` audits the whole frame.
+    """
+
+    bundle: Bundle
+    facts: FitFacts
+    split: Split
+    all_rows: Audit | None = None
 
     @property
     def target_met(self) -> bool:
@@ -55,7 +60,15 @@ def conclude(
 
     progress("Looking for individual bias", 0)
     seen = sample.take(np.union1d(split.search, split.selection)).thinned(_IGD_ROWS, seed=seed)
-    detector = fit_igd(scorer, seen.rows, seen.groups, igd, drivers=frontier.drivers, seed=seed)
+    detector = fit_igd(
+        scorer,
+        seen.rows,
+        seen.groups,
+        igd,
+        drivers=frontier.drivers,
+        judged_on=len(split.held_out),
+        seed=seed,
+    )
     scorer = replace(scorer, detector=detector)
 
     progress("Measuring the held-out rows", 0)
@@ -89,7 +102,7 @@ def conclude(
         provenance=facts.provenance,
     )
     report = FitReport.of(facts, manifest, HeldOut(held.scores, scores, held.groups, held.labels))
-    return Fit(Bundle(manifest, model, Evidence(report, split)), facts, split)
+    return Fit(Bundle(manifest, model, Evidence(report, split)), facts, split, report)
 
 
 def _provenance(search: SavedSearch, selection: Selection, split: Split, model_hash: str) -> dict[str, Any]:

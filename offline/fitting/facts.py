@@ -8,6 +8,7 @@ from evenscore.offline.bias_report import BiasReport
 from evenscore.offline.drivers import Driver
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.fitting.driver_choice import DriverChoice
 from evenscore.offline.frontier import Candidate, Frontier
 from evenscore.offline.igd import IgdSummary
 from evenscore.offline.search import DecisionRule, SearchSettings
@@ -22,11 +23,15 @@ class SavedSearch(Struct, frozen=True, kw_only=True):
     seed: int
     columns: Columns
     settings: SearchSettings
-    frozen: tuple[str, ...]
+    driver_choice: DriverChoice
     rule: DecisionRule
     explanations: tuple[Explanation, ...]
     drivers: tuple[Driver, ...]
     frontier: Frontier
+
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        return self.driver_choice.frozen
 
 
 class FitFacts(Struct, frozen=True, kw_only=True):

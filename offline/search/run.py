@@ -8,6 +8,8 @@ from threadpoolctl import threadpool_limits
 from evenscore.core.calibration import Calibrator, LinearCalibrator
 from evenscore.core.dependence import draw_background
 from evenscore.core.effects import Effect
+from evenscore.core.errors import InputError
+from evenscore.core.models.remote import RemoteModel
 from evenscore.core.transforms import Transform
 from evenscore.offline.frontier import Candidate, Family, Frontier, Outcome, comparison_name
 from evenscore.offline.progress import Progress, silent, tracked
@@ -122,6 +124,8 @@ def _transform_drivers(
     columns = [column for column in drivers if sample.model.features[column].categories is None]
     if not columns:
         return
+    if settings.method == "paper" and isinstance(sample.model, RemoteModel):
+        _check_budget(sample.model, count_trials(settings) * len(sample))
     if settings.method == "default":
         if sample.model.remote:  # Each trial would be a round of calls.
             return
@@ -137,6 +141,15 @@ def _transform_drivers(
         transforms = space.transforms(trial.point)
         calibrator = fit_calibrator(margins(transforms), sample, settings)
         yield _Proposal("transforms", calibrator, trial.omega, transforms)
+
+
+def _check_budget(model: RemoteModel, rows: int) -> None:
+    calls = 2 * rows // model.endpoint.batch_rows  # Each trial is scored to judge it, and to calibrate it.
+    if model.budget is not None and calls > model.budget:
+        raise InputError(
+            f"--search paper needs over {calls:,} calls to the upstream model, and the budget is "
+            f"{model.budget:,}. Use --search default, or raise --upstream-budget."
+        )
 
 
 def _baselines(margins: Margins, settings: SearchSettings) -> Iterator[_Proposal]:

@@ -1,0 +1,62 @@
+"""Which features a search may adjust."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+
+from evenscore.core.errors import InputError, listing
+from evenscore.core.names import find_name, fold_name
+from evenscore.core.schema import Feature
+from evenscore.offline.drivers import Driver, select_drivers
+from evenscore.offline.explanations import Explanation, explain
+from evenscore.offline.explanations import Method as Explainer
+from evenscore.offline.search import Sample
+
+
+class DriverChoice(Struct, frozen=True, kw_only=True):
+    """How to rank the features, and how many to take.
+
+    ``barred`` holds the protected and dropped columns. A policy does not read them even if the model does.
+    """
+
+    frozen: tuple[str, ...]
+    barred: tuple[str, ...]
+    numeric_only: bool
+    most: int
+    top: int | None
+    thresholds: tuple[float, float] | None
+    explainer: Explainer
+    budget: int | None
+
+    def rank(self, sample: Sample, *, seed: int) -> tuple[tuple[Explanation, ...], tuple[Driver, ...]]:
+        """Explain the bias of all the features, and pick the drivers from those that may be adjusted."""
+        among = self._adjustable(sample.model.features)
+        explanations = explain(
+            sample.model,
+            sample.rows.values,
+            sample.groups,
+            sample.favorable,
+            method=self.explainer,
+            segments=sample.segments,
+            budget=self.budget,
+            unseen=sample.rows.unseen,
+            seed=seed,
+        )
+        drivers = select_drivers(
+            explanations, thresholds=self.thresholds, top=self.top, most=self.most, among=among
+        )
+        return explanations, drivers
+
+    def _adjustable(self, features: Sequence[Feature]) -> Collection[int]:
+        names = [feature.name for feature in features]
+        if unknown := [name for name in self.frozen if find_name(name, names) is None]:
+            raise InputError(f"--freeze names {listing(unknown)}, and the features are {listing(names)}.")
+        fixed = {fold_name(name) for name in (*self.frozen, *self.barred)}
+        free = [column for column, name in enumerate(names) if fold_name(name) not in fixed]
+        if not self.numeric_only:
+            return free
+        if numeric := [column for column in free if features[column].categories is None]:
+            return numeric
+        raise InputError(
+            "--search paper transforms numeric features, and none is free. Use --search default."
+        )
