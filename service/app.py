@@ -1,5 +1,7 @@
 """The BentoML service. ``bentoml serve``, a built Bento and ``evenscore serve`` all run this."""
 
+# mypy: allow-subclassing-any, allow-untyped-decorators
+
 import gc
 import logging
 import os
@@ -25,14 +27,14 @@ _BENTOML_PATHS = ("/schema.json", "/static_content/")
 def _api() -> Api:
     """Load the bundle that the settings name, or else the one in the Bento, or else ``./bundle``."""
     settings = Settings.from_environment()
-    if settings.bundle is None and Evenscore.bento and (models := Evenscore.bento.info.all_models):
-        settings = msgspec.structs.replace(
-            settings, bundle=bentoml.models.get(models[0].tag).path_of("bundle")
-        )
+    if settings.bundle is None and _service.bento and (models := _service.bento.info.all_models):
+        stored = bentoml.models.get(models[0].tag)
+        settings = msgspec.structs.replace(settings, bundle=stored.path_of("bundle"))
     logging.getLogger("kafka").setLevel(logging.CRITICAL)  # It logs every attempt to reconnect.
-    api = Api(Sidecar.load(settings))
-    threadpool_limits(1)  # Workers share the cores, and OpenMP's idle threads spin.
-    return api
+    # Workers share the cores. The model's library is yet to be loaded, and NumPy's BLAS is loaded already.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    threadpool_limits(1)
+    return Api(Sidecar.load(settings))
 
 
 class _DirectService(bentoml.Service[Any]):
@@ -88,6 +90,9 @@ class Evenscore:
         _api.cache_clear()
 
 
+_service: Any = Evenscore  # The decorator has made the class into a Service, which mypy cannot see.
+
+
 def create_app() -> Any:
     """Make the ASGI application of one worker."""
-    return Evenscore.to_asgi()
+    return _service.to_asgi()

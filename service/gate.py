@@ -3,12 +3,13 @@
 import asyncio
 import hmac
 import logging
+import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
 from typing import Any, TypeAlias
 
-import anyio
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -53,7 +54,7 @@ class Gate:
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar = sidecar
         self._settings = sidecar.settings
-        self._threads = anyio.CapacityLimiter(_THREADS)
+        self._threads = asyncio.Semaphore(_THREADS)
         self._admitted = 0
 
     def authorize(self, request: Request) -> None:
@@ -92,12 +93,13 @@ class Gate:
         try:
             body = await self._read(request)
             if not inline or len(body) > _INLINE_BYTES:
-                return await anyio.to_thread.run_sync(
-                    work, request, body, limiter=self._threads, abandon_on_cancel=True
-                )
+                async with self._threads:
+                    return await _in_thread(lambda: work(request, body))
             # Inline work never yields, so the requests that wait behind it are counted or refused first.
             await asyncio.sleep(0)
             return work(request, body)
+        except asyncio.CancelledError:
+            raise HTTPException(503, "The service is stopping. Try again.", {"Retry-After": "1"}) from None
         finally:
             self._admitted -= 1
 
@@ -118,3 +120,18 @@ class Gate:
     def _check_size(self, size: int) -> None:
         if size > self._settings.max_body_mb << 20:
             raise TooLargeError(f"The body is over the limit of {self._settings.max_body_mb} MB. Split it.")
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    """Run in a daemon thread. A pool's threads would hold up the exit while an upstream hangs."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(call())
+            except Exception as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

@@ -44,7 +44,7 @@ def describe_api(manifest: Manifest | None, settings: Settings) -> _Json:
     features = manifest.schema.features if manifest else ()
     example = {feature.name: feature.categories[0] if feature.categories else 1 for feature in features}
     subject = f"Bundle {manifest.id}. A {manifest.schema.favorable} score is favourable. " if manifest else ""
-    specification = {
+    specification: _Json = {
         "openapi": "3.0.3",
         "info": {
             "title": "evenscore",
@@ -59,11 +59,8 @@ def describe_api(manifest: Manifest | None, settings: Settings) -> _Json:
         "components": {"schemas": _schemas(features, settings.max_rows)},
     }
     if settings.token:
-        schemes = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
-        return specification | {
-            "components": specification["components"] | schemes,
-            "security": [{"token": []}],
-        }
+        specification["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        specification["security"] = [{"token": []}]
     return specification
 
 

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 import uvicorn
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from evenscore.core.errors import InputError
@@ -77,7 +78,14 @@ def _several_workers(count: int, stack: ExitStack) -> _Run:
     Sidecar.load(Settings.from_environment()).close()  # Any refusal comes once, and from this process.
     stack.enter_context(_exported({"PROMETHEUS_MULTIPROC_DIR": str(_scratch_folder(stack))}))
     configuration = _configuration(f"{__package__}.app:create_app", factory=True, workers=count)
-    return lambda listeners: Multiprocess(configuration, listeners).run()
+
+    def run(listeners: list[socket.socket]) -> None:
+        supervisor = Multiprocess(configuration, listeners)
+        supervisor.run()
+        if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+            raise ChildProcessError("A worker could not start. Its own message, above, says why.")
+
+    return run
 
 
 def _configuration(app: Any, **options: Any) -> uvicorn.Config:

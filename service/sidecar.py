@@ -39,8 +39,8 @@ class Sidecar:
         if bundle.manifest.detector:
             bundle.manifest.detector.warn()
         if getattr(bundle.model, "remote", False):
-            self._canaries = CanaryWatch(bundle.model_changed, self.metrics, seconds=settings.canary_seconds)
-        self.quick = self._canaries is None and self._warm_up() < _QUICK_SECONDS
+            self._canaries = CanaryWatch(self._model_changed, self.metrics, seconds=settings.canary_seconds)
+        self.quick = self._canaries is None and min(self._try_a_row() for _ in range(3)) < _QUICK_SECONDS
         if settings.events:
             self._publisher = open_publisher(
                 settings.events,
@@ -113,12 +113,14 @@ class Sidecar:
         decision = None if scorer.threshold is None else decide(original, scorer.threshold, scorer.favorable)
         return Scores(original, original, decision)
 
-    def _warm_up(self) -> float:
-        """Compile or load the kernels, and return the CPU time that one row takes afterwards."""
+    def _model_changed(self) -> bool:
+        self._try_a_row()  # A remote model may be absent at start-up, so the kernels are warmed here.
+        return self.bundle.model_changed()
+
+    def _try_a_row(self) -> float:
+        """Score one row, which compiles or loads the kernels the first time, and return the CPU time."""
         manifest = self.bundle.manifest
         row = manifest.background[0] if manifest.background else (0.0,) * len(manifest.schema.features)
-        rows = Rows(np.array([row], dtype=np.float64))
-        self.bundle.scorer.score(rows)
         start = time.thread_time()
-        self.bundle.scorer.score(rows)
+        self.bundle.scorer.score(Rows(np.array([row], dtype=np.float64)))
         return time.thread_time() - start

@@ -38,6 +38,17 @@ def test_bentomls_client_scores_and_explains(server, rows, expected):
         assert max(map(len, client.explain(rows=rows, reasons=2)["reasons"])) == 2
 
 
+def test_the_bentoml_service_can_be_called_in_process(bundle_path, rows, expected, monkeypatch):
+    from evenscore.service.app import Evenscore
+
+    monkeypatch.setenv("EVENSCORE_BUNDLE", str(bundle_path))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    service = Evenscore()
+    assert service.score(rows=rows)["scores"] == expected.score.tolist()
+    assert len(service.explain(rows=rows[:1])["reasons"]) == 1
+    service.drain()
+
+
 @pytest.mark.parametrize("binary", [True, False])
 def test_tritons_client_needs_only_the_address(server, rows, expected, binary):
     needs.module("tritonclient")

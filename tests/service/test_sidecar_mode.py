@@ -1,9 +1,11 @@
+import functools
 import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 from scipy.special import expit
 
@@ -11,7 +13,7 @@ from evenscore.core.bundle import Bundle
 from evenscore.core.errors import UpstreamError
 from evenscore.service.binding import Binder
 from support.processes import cli, eventually, free_port
-from support.serving import in_process, metric
+from support.serving import in_process, metric, served
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -136,3 +138,21 @@ def test_an_upstream_that_answers_only_0_and_1_is_said_to_return_labels(sidecar,
         response = client.post("/v1/score", json={"rows": rows})
     assert response.status_code == 502
     assert "labels" in response.json()["error"]
+
+
+def test_sigterm_ends_the_service_within_10_s_though_the_upstream_hangs_and_the_broker_is_down(
+    bundle_path, upstream, rows
+):
+    entered, released = threading.Event(), threading.Event()
+    flags = ["--upstream", upstream.url, "--events", f"kafka://127.0.0.1:{free_port()}/scores"]
+    with served(bundle_path, *flags) as server, ThreadPoolExecutor() as pool:
+        score = functools.partial(httpx.post, f"{server.url}/v1/score", json={"rows": rows}, timeout=60)
+        assert score().status_code == 200
+        upstream.pause = lambda: (entered.set(), released.wait(60))
+        stuck = pool.submit(score)
+        entered.wait(60)
+        server.process.terminate()
+        status = server.process.wait(10)
+        released.set()
+        assert (status, stuck.result().status_code) == (0, 503)
+        assert "Traceback" not in server.log

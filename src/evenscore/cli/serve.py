@@ -49,4 +49,4 @@ def serve(bundle: Path, quiet: bool, **options: Any) -> None:
     """
     from evenscore.service.server import serve
 
-    serve(bundle, announce=lambda line: quiet or click.echo(line, err=True), **options)
+    serve(bundle, announce=lambda line: None if quiet else click.echo(line, err=True), **options)
