@@ -103,7 +103,7 @@ def test_other_estimators_are_not_converted():
         assert from_sklearn(estimator.fit(COMPLETE, AMOUNTS), FEATURES) is None
 
 
-def xgboost_model(options, *, rounds=None, positive=1):
+def xgboost_model(options, *, positive=1):
     needs.module("xgboost")
     import xgboost
 
@@ -112,14 +112,12 @@ def xgboost_model(options, *, rounds=None, positive=1):
         return xgboost.DMatrix(values, target, feature_types=kinds, enable_categorical=True, nthread=1)
 
     def predict(values):
-        scores = booster.predict(matrix(values), iteration_range=(0, rounds or 0))
+        scores = booster.predict(matrix(values))
         return scores if positive else 1 - scores
 
     binary = options["objective"] == "binary:logistic"
     booster = xgboost.train(options | {"nthread": 1}, matrix(GAPPY, LABELS if binary else AMOUNTS), 30)
-    return Wrapped(
-        predict, from_xgboost(booster, rounds=rounds, positive=positive), "logit" if binary else "identity"
-    )
+    return Wrapped(predict, from_xgboost(booster, positive=positive), "logit" if binary else "identity")
 
 
 @pytest.mark.parametrize(
@@ -138,6 +136,5 @@ def test_xgboost_trees_match(options):
     assert_matches(xgboost_model(options), GAPPY, 1e-6)
 
 
-def test_xgboost_stops_at_the_best_round_and_scores_either_class():
-    options = {"objective": "binary:logistic", "num_parallel_tree": 2}
-    assert_matches(xgboost_model(options, rounds=20, positive=0), GAPPY, 1e-6)
+def test_xgboost_scores_either_class():
+    assert_matches(xgboost_model({"objective": "binary:logistic"}, positive=0), GAPPY, 1e-6)

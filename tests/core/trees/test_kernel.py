@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from evenscore.core.links import to_score
 from evenscore.core.model import Model
 from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.trees.blocks import for_each_block
+from evenscore.core.trees.blocks import blocks, for_each_block, useful_threads
 from evenscore.core.trees.ensemble import float32_edges
 from support.boosters import adapted, awkward_rows, encoded, people, train, training_options
 
@@ -65,6 +65,13 @@ def test_a_model_with_no_split_is_constant():
 @pytest.mark.parametrize("count", [0, 1, 24, 25, 63, 64, 1024, 1025, 1100])
 def test_a_row_has_the_same_bits_in_a_batch_of_any_size(model, many_rows, count):
     assert np.array_equal(model.margins(many_rows[:count]), model.native_margins(many_rows[:count]))
+
+
+def test_infinite_values_go_where_lightgbm_sends_them(model, many_rows):
+    rows = many_rows[:100].copy()
+    rows[::2, :4], rows[1::2, :4] = np.inf, -np.inf
+    for count in (10, 100):
+        assert np.array_equal(model.margins(rows[:count]), model.native_margins(rows[:count]))
 
 
 def test_any_kind_of_array_is_taken_but_not_a_wrong_width(model, many_rows):
@@ -151,7 +158,7 @@ def test_large_batches_use_as_many_threads_as_omp_num_threads_allows(limit, monk
             threads.add(threading.get_ident())
             all_started.wait()
 
-    for_each_block(work, rows=100_000, trees=100)
+    for_each_block(work, blocks(100_000, 1000), threads=useful_threads(rows=100_000, trees=100))
     assert len(threads) == limit
 
 

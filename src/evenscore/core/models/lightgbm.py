@@ -15,7 +15,7 @@ from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.links import Link, to_margin
 from evenscore.core.model import StoredModel
 from evenscore.core.models.lightgbm_features import pandas_categories, read_features, storable_names
-from evenscore.core.models.outputs import multiclass, one_score_each, positive_class
+from evenscore.core.models.outputs import multiclass, one_score_each, positive_class, ranking
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
 from evenscore.core.trees.ensemble import Ensemble
@@ -174,7 +174,7 @@ class LightGBMModel(TreeModel):
             **self.settings.prediction,
         )
         if self.divisor is not None:
-            return np.asarray(answer) / self.divisor
+            return np.asarray(answer, np.float64) / self.divisor
         return to_margin(
             one_score_each(np.asarray(answer), len(values), self.settings.scored_class), self.link
         )
@@ -206,10 +206,7 @@ def _read_file(path: Path) -> ModelText:
 def _link(text: ModelText, source: Any, positive: object) -> Link:
     objective = text.objective[0] if text.objective else "custom"
     if objective in _RANKING or type(source).__name__ == "LGBMRanker":
-        raise InputError(
-            "The model ranks rows within a query, so its scores cannot be compared between people. "
-            "Give a binary classifier or a regressor."
-        )
+        raise ranking()
     if (classes := int(text.header["num_class"])) > (1 if objective == "custom" else 2):
         raise multiclass(classes)
     if objective == "custom" and (positive is not None or hasattr(source, "classes_")):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evenscore.core.errors import InputError, listing
+from evenscore.core.models.inputs import categorical_feature, feature_names
 from evenscore.core.names import fold_value
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
@@ -24,9 +25,9 @@ def read_features(
     from_pandas = _place_pandas_categories(text, table, headers, codes.keys())
     features = [Feature(header) for header in headers]
     for column, known in codes.items():
-        features[column] = Feature(headers[column], tuple(map(str, sorted(known))), "number")
+        features[column] = categorical_feature(headers[column], sorted(known))
     for column, categories in from_pandas.items():
-        features[column] = _pandas_feature(headers[column], categories)
+        features[column] = categorical_feature(headers[column], categories)
     return tuple(features), tuple(sorted(codes.keys() - from_pandas.keys()))
 
 
@@ -52,14 +53,7 @@ def _headers(names: list[str], table: Table, not_features: Collection[str]) -> l
         return names
     if not unnamed or all(map(table.has, names)):
         return [table.find(name) for name in names]
-    headers = [feature.name for feature in table.infer_features(without=not_features)]
-    if len(headers) != len(names):
-        raise InputError(
-            f"The model was trained without column names, so it takes the table's columns in order. It needs "
-            f"{len(names)}, and the table offers {len(headers)}: {listing(headers)}. Name with --drop those "
-            "that are not features, or train the model with feature names."
-        )
-    return headers
+    return feature_names(None, len(names), table, not_features)
 
 
 def _category_codes(text: ModelText) -> dict[int, set[int]]:
@@ -101,11 +95,11 @@ def _place_pandas_categories(
         if not lists or not all(code.is_integer() and code >= -1 for code in seen):
             continue
         top = max(seen, default=0)
-        values = table.texts(header).drop_nulls().unique().sort().head(1000) if table.has(header) else []
+        values = _some_values(table, header)
         for placed, so_far in list(best.items()):
             if placed < len(lists) and (not seen or top < len(lists[placed])):
                 evidence = 2 * (column in categorical) + (top == len(lists[placed]) - 1)
-                fit = so_far.fit + evidence + 4 * _resemblance(list(values), lists[placed])
+                fit = so_far.fit + evidence + 4 * _resemblance(values, lists[placed])
                 candidate = _Placement(fit, (*so_far.columns, column), so_far.rivals)
                 best[placed + 1] = _better(candidate, best.get(placed + 1, candidate), lists)
     if len(lists) not in best:
@@ -121,9 +115,13 @@ def _place_pandas_categories(
     return dict(zip(best[len(lists)].columns, lists, strict=True))
 
 
+def _some_values(table: Table, header: str) -> list[str]:
+    return table.texts(header).drop_nulls().unique().sort().head(1000).to_list() if table.has(header) else []
+
+
 def _resemblance(values: list[str], categories: list[Any]) -> float:
     """Add the share of a column's values that are categories to the share that are also spelt alike."""
-    feature = _pandas_feature("", categories)
+    feature = categorical_feature("", categories)
     spellings = {fold_value(category) for category in feature.categories or ()}
     matches = sum((feature.code(value) is not None) + (fold_value(value) in spellings) for value in values)
     return matches / max(len(values), 1)
@@ -139,13 +137,6 @@ def _better(one: _Placement, other: _Placement, lists: list[list[Any]]) -> _Plac
         and categories != list(range(len(categories)))  # 0, 1, 2, … are their own codes.
     ]
     return other._replace(rivals=one.rivals.union(other.rivals, *disputed))
-
-
-def _pandas_feature(header: str, categories: list[Any]) -> Feature:
-    kinds, texts = set(map(type, categories)), tuple(map(str, categories))
-    if kinds == {bool}:
-        return Feature(header, tuple(text.lower() for text in texts), "boolean")
-    return Feature(header, texts, "number" if kinds <= {int, float} else "text")
 
 
 def _pandas_value(category: str, feature: Feature) -> object:

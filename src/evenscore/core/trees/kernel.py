@@ -1,5 +1,6 @@
 """An ensemble, laid out for fast prediction."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.links import Link, to_margin, to_score
 from evenscore.core.schema import Feature
-from evenscore.core.trees.blocks import blocks, for_each_block
+from evenscore.core.trees.blocks import blocks, for_each_block, useful_threads
 from evenscore.core.trees.ensemble import NEARLY_ZERO, Ensemble
 from evenscore.core.trees.scan import MOST_LEAVES, Scan
 from evenscore.core.trees.walk import Walk
@@ -17,6 +18,8 @@ from evenscore.core.trees.walk import Walk
 FEW_ROWS = 24
 """Up to this many rows, walking is quicker than scanning."""
 
+# A scan keeps its rows in the cache while the trees pass. A walk keeps a tree there while the rows pass.
+_SCANNED_ROWS, _WALKED_ROWS = 1024, 16_384
 _MOST_KEPT_BYTES = 256 * 2**20
 
 
@@ -44,20 +47,19 @@ class Kernel:
         """Predict rows of shape (rows, features)."""
         values = self._prepared(values, self._columns)
         totals = self._starts(len(values))
-
-        def add_block(block: slice) -> None:
-            rows = values[block]
-            if self._scan is None or len(rows) <= FEW_ROWS:
-                self._walk.add(rows, totals[block])
-            else:
-                lanes = self._scan.blank_lanes(len(rows))
-                self._scan.fill(lanes, rows, self._columns)
-                self._scan.add(lanes, totals[block])
-
         if len(values) <= FEW_ROWS:
             self._walk.add(values, totals)
-        else:
-            for_each_block(add_block, rows=len(values), trees=len(self.ensemble.trees))
+            return self._finished(totals)
+
+        def add_block(block: slice) -> None:
+            if self._scan is None:
+                self._walk.add(values[block], totals[block])
+            else:
+                self._scan.add(self._scan.lanes(values[block]), totals[block])
+
+        threads = useful_threads(rows=len(values), trees=len(self.ensemble.trees))
+        size = _SCANNED_ROWS if self._scan else min(_WALKED_ROWS, math.ceil(len(values) / threads))
+        for_each_block(add_block, blocks(len(values), size), threads=threads)
         return self._finished(totals)
 
     def varying(self, values: Matrix, columns: Sequence[int]) -> Callable[[Matrix], Vector] | None:
@@ -66,10 +68,8 @@ class Kernel:
         if scan is None or scan.bytes_per_row * rows > _MOST_KEPT_BYTES:
             return None
         values = self._prepared(values, self._columns)
-        kept = {}
-        for block in blocks(rows):
-            kept[block.start] = scan.blank_lanes(len(values[block]))
-            scan.fill(kept[block.start], values[block], self._columns)
+        parts = blocks(rows, _SCANNED_ROWS)
+        kept = {block.start: scan.lanes(values[block]) for block in parts}
 
         def margins(replacements: Matrix) -> Vector:
             replacements = self._prepared(np.broadcast_to(replacements, (rows, len(chosen))), chosen)
@@ -80,7 +80,9 @@ class Kernel:
                 scan.fill(lanes, replacements[block], chosen)
                 scan.add(lanes, totals[block])
 
-            for_each_block(add_block, rows=rows, trees=len(self.ensemble.trees))
+            for_each_block(
+                add_block, parts, threads=useful_threads(rows=rows, trees=len(self.ensemble.trees))
+            )
             return self._finished(totals)
 
         return margins

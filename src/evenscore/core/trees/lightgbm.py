@@ -62,8 +62,8 @@ def split_edges(tree: Fields) -> Vector:
 def missing_goes_left(tree: Fields) -> Mask:
     kinds = numbers(tree, "decision_type", np.intp)
     has_default = kinds & (ZERO_IS_MISSING | NAN_IS_MISSING) > 0
-    left: Mask = np.where(has_default, kinds & DEFAULT_LEFT > 0, numbers(tree, "threshold") >= 0)
-    return left & (kinds & CATEGORICAL == 0)
+    by_default = np.where(has_default, kinds & DEFAULT_LEFT > 0, numbers(tree, "threshold") >= 0)
+    return np.where(kinds & CATEGORICAL > 0, False, by_default)
 
 
 def _convert(tree: Fields, *, first_set: int) -> Nodes:

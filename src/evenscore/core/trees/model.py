@@ -13,6 +13,7 @@ from evenscore.core.trees.kernel import FEW_ROWS, Kernel
 from evenscore.core.trees.probes import probe_rows
 
 _PROBES = 1000
+_LARGE_BACKGROUND = 500  # Below this, one batch of every changed row is quicker than a call for each value.
 
 
 class TreeModel(Model):
@@ -24,13 +25,12 @@ class TreeModel(Model):
     def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         """Do what ``margins`` promises, with the library's own prediction."""
 
-    def accelerate(self, ensemble: Ensemble | None, *, rows: Matrix | None = None) -> None:
-        """Adopt a kernel if it gives the library's scores, on rows drawn from the splits and on ``rows``."""
+    def accelerate(self, ensemble: Ensemble | None) -> None:
+        """Adopt a kernel if it gives the library's scores for rows drawn from the splits."""
         if ensemble is None or not ensemble.trees:
             return
         kernel = Kernel(ensemble, self.features, self.link)
         probes = probe_rows(self.features, ensemble.edges, count=_PROBES, missing=ensemble.takes_missing)
-        probes = probes if rows is None else np.concatenate([probes, rows])
         expected = to_score(self.native_margins(probes), self.link)
         tolerance = 1e-9 if ensemble.precision is np.float64 else 1e-6
         in_one_batch = kernel.margins(probes)
@@ -47,17 +47,15 @@ class TreeModel(Model):
             self.kernel.margins(np.zeros((rows, len(self.features))))
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        if self.kernel is None or not (self.kernel.ensemble.takes_missing or self._complete(values, unseen)):
-            return self.native_margins(values, unseen)
-        return self.kernel.margins(values)
+        kernel = self._kernel_for(values)
+        return kernel.margins(values) if kernel else self.native_margins(values, unseen)
 
     def varying(self, values: Matrix, columns: Sequence[int]) -> Callable[[Matrix], Vector]:
-        usable = self.kernel is not None and (self.kernel.ensemble.takes_missing or self._complete(values))
-        fast = self.kernel.varying(values, columns) if self.kernel and usable else None
-        return fast or super().varying(values, columns)
+        kernel = self._kernel_for(values)
+        return (kernel and kernel.varying(values, columns)) or super().varying(values, columns)
 
     def sweep(self, background: Matrix, column: int, grid: Vector) -> Matrix:
-        if self.kernel is None or len(background) <= FEW_ROWS:
+        if self.kernel is None or len(background) < _LARGE_BACKGROUND:
             return super().sweep(background, column, grid)
         margins = self.varying(background, [column])
         return np.array([margins(value) for value in grid]).reshape(len(grid), len(background))
@@ -67,6 +65,8 @@ class TreeModel(Model):
             return None
         return self.kernel.ensemble.edges(column)
 
-    @staticmethod
-    def _complete(values: Matrix, unseen: Sequence[str] = ()) -> bool:
-        return not unseen and not np.isnan(values).any()
+    def _kernel_for(self, values: Matrix) -> Kernel | None:
+        """Leave missing values to a library that refuses them, so that it still does."""
+        if self.kernel is None or (not self.kernel.ensemble.takes_missing and np.isnan(values).any()):
+            return None
+        return self.kernel

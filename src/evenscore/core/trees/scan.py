@@ -54,11 +54,14 @@ class Scan:
     def bytes_per_row(self) -> int:
         return len(self._lanes)
 
-    def blank_lanes(self, rows: int) -> Lanes:
-        return np.empty((len(self._lanes), rows + -rows % _ROW_MULTIPLE), np.uint8)
+    def lanes(self, values: Matrix) -> Lanes:
+        """Reduce whole rows to lanes, of shape (lanes, rows and padding)."""
+        lanes = np.empty((len(self._lanes), len(values) + -len(values) % _ROW_MULTIPLE), np.uint8)
+        self.fill(lanes, values, np.arange(values.shape[1]))
+        return lanes
 
     def fill(self, lanes: Lanes, values: Matrix, columns: Indices) -> None:
-        """Write the lanes of some columns, from values of shape (rows, those columns)."""
+        """Rewrite the lanes of some columns, from values of shape (rows, those columns)."""
         _fill(values, columns, self._columns, self._lanes, self._edges, self._outcomes, lanes)
 
     def add(self, lanes: Lanes, totals: NDArray[Any]) -> None:

@@ -6,84 +6,97 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenscore.core.arrays import Mask, Matrix
+from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.compiled import compiled
 from evenscore.core.schema import Feature
 from evenscore.core.trees.ensemble import Ensemble, Nodes
 
-# Sixteen bytes a node. The right child follows the left one. ``number`` is a numeric split's threshold,
-# the place of a categorical split's route, or a leaf's value. A leaf has no child, which is written as 0.
+# Sixteen bytes a node. The right child follows the left one, and a leaf is its own left child.
+# A categorical split has the place of its route for a threshold.
 _STEP = np.dtype(
     [
-        ("number", np.float64),
-        ("child", np.uint32),
+        ("threshold", np.float64),
+        ("left", np.uint32),
         ("column", np.uint16),
-        ("missing_right", np.bool_),
+        ("missing_right", np.uint8),
         ("categorical", np.bool_),
     ]
 )
-_WALKERS = 512
+_LARGEST = float(np.finfo(np.float64).max)
+_WALKERS = 256  # Few enough that their rows stay in the nearest cache.
+_STRIDE = 4  # Levels between looks at who has arrived.
 
 
 class Walk:
     """Moves many (row, tree) pairs down one level at a time, so that none waits for another's memory."""
 
     def __init__(self, ensemble: Ensemble, features: Sequence[Feature]) -> None:
-        nodes, splits, trees = ensemble.nodes, ensemble.splits, len(ensemble.trees)
-        steps = np.zeros(len(nodes), _STEP)
-        steps["number"] = nodes["value"]
-
+        nodes, splits, self._trees = ensemble.nodes, ensemble.splits, len(ensemble.trees)
         forks = np.zeros(len(splits), _STEP)
-        forks["number"], forks["column"] = splits["threshold"], splits["column"]
-        forks["child"], forks["missing_right"] = trees + 2 * np.arange(len(splits)), ~splits["missing_left"]
+        forks["threshold"], forks["column"] = splits["threshold"].clip(max=_LARGEST), splits["column"]
+        forks["left"] = self._trees + 2 * np.arange(len(splits))
+        forks["missing_right"] = ~splits["missing_left"]
         self._routes = np.empty(0, np.bool_)
         for column, feature in enumerate(features):
             if feature.categories is not None:
                 routes, taken = ensemble.category_routes(column, len(feature.categories))
                 which = ensemble.splits_on(column)
-                forks["number"][which] = len(self._routes) + taken * routes.shape[1]
-                forks["categorical"][which] = True
+                forks["threshold"][which] = len(self._routes) + taken * routes.shape[1]
+                forks["categorical"][which], forks["missing_right"][which] = True, False
                 self._routes = np.append(self._routes, routes)
-        steps[nodes["left"] >= 0] = forks
 
-        children = np.column_stack([splits["left"], splits["right"]])
-        self._steps, self._trees = steps[np.append(ensemble.roots, children)], trees
+        order = np.append(ensemble.roots, np.column_stack([splits["left"], splits["right"]]))
+        is_split = nodes["left"] >= 0
+        self._steps = np.zeros(len(order), _STEP)
+        self._steps["threshold"], self._steps["left"] = np.inf, np.arange(len(order))
+        self._steps[is_split[order]] = forks[np.cumsum(is_split)[order[is_split[order]]] - 1]
+        self._leaves = nodes["value"][order]
 
     def add(self, values: Matrix, totals: NDArray[Any]) -> None:
         """Add every tree's leaf to each row's total."""
-        _walk(values, self._steps, self._trees, self._routes, totals)
+        _walk(values, self._steps, self._leaves, self._trees, self._routes, totals)
 
 
 @compiled
-def _walk(values: Matrix, steps: Nodes, trees: int, routes: Mask, totals: NDArray[Any]) -> None:
+def _walk(
+    values: Matrix, steps: Nodes, leaves: Vector, trees: int, routes: Mask, totals: NDArray[Any]
+) -> None:
     # Indices are unsigned throughout, which spares a test for negative ones at every use.
     rows, width = values.shape
-    cells = values.reshape(-1)
-    together = max(1, min(trees, _WALKERS // max(rows, 1)))
-    reached = np.empty(together * rows, np.uint32)
-    walkers = np.empty(together * rows, np.uint32)
-    first_cells = np.empty(together * rows, np.uint32)
-    for first in range(0, trees, together):
-        group = min(together, trees - first)
-        walking = np.uint64(0)
-        for tree in range(group):
-            for row in range(rows):
-                walker = np.uint64(tree * rows + row)
-                reached[walker], first_cells[walker], walkers[walking] = first + tree, row * width, walker
-                walking += np.uint64(steps[first + tree]["child"] != 0)
+    cells, has_routes = values.reshape(-1), len(routes) > 0
+    # NaN is above no threshold, so it goes left. Splits that send it right read a copy where it is infinite.
+    to_copy = np.uint32(0 if np.isfinite(cells.sum()) else len(cells))
+    if to_copy:
+        originals, cells = cells, np.empty(2 * len(cells), np.float64)
+        for cell, value in enumerate(originals):
+            cells[cell] = _LARGEST if value > _LARGEST else value
+            cells[cell + to_copy] = np.inf if np.isnan(value) else cells[cell]
+
+    state = np.empty((4, _WALKERS), np.uint32)
+    walkers, places, first_cells, reached = state[0], state[1], state[2], state[3]
+    tree = row = 0
+    for first in range(0, trees * rows, _WALKERS):
+        count = walking = np.uint64(min(_WALKERS, trees * rows - first))
+        for at in range(count):
+            walkers[at], places[at], first_cells[at] = at, tree, row * width
+            tree, row = (tree, row + 1) if row + 1 < rows else (tree + 1, 0)
         while walking:
-            count, walking = walking, np.uint64(0)
-            for place in range(count):
-                walker = walkers[place]
-                step = steps[reached[walker]]
-                value = cells[first_cells[walker] + step["column"]]
-                if step["categorical"]:
-                    right = routes[np.uint64(step["number"] + (value + 1 if value >= 0 else 0))]
-                else:
-                    right = (value > step["number"]) | (np.isnan(value) & step["missing_right"])
-                child = step["child"] + np.uint32(right)
-                reached[walker], walkers[walking] = child, walker
-                walking += np.uint64(steps[child]["child"] != 0)
-        for tree in range(group):
-            for row in range(rows):
-                totals[row] += steps[reached[np.uint64(tree * rows + row)]]["number"]
+            for _ in range(_STRIDE):
+                for at in range(walking):
+                    step = steps[places[at]]
+                    value = cells[first_cells[at] + step["column"] + to_copy * step["missing_right"]]
+                    if has_routes and step["categorical"]:
+                        right = routes[np.uint64(step["threshold"] + (value + 1 if value >= 0 else 0))]
+                    else:
+                        right = value > step["threshold"]
+                    places[at] = step["left"] + right
+            looked_at, walking = walking, np.uint64(0)
+            for at in range(looked_at):
+                walker, place = walkers[at], places[at]
+                reached[walker] = place
+                walkers[walking], places[walking], first_cells[walking] = walker, place, first_cells[at]
+                walking += np.uint64(steps[place]["left"] != place)
+        target = first % rows
+        for at in range(count):
+            totals[np.uint64(target)] += leaves[reached[at]]
+            target = target + 1 if target + 1 < rows else 0

@@ -15,8 +15,8 @@ _LINKS: dict[str, Link] = {
 }
 
 
-def from_xgboost(booster: Any, *, positive: int = 1, rounds: int | None = None) -> Ensemble | None:
-    """Convert a ``Booster`` with one output, up to ``rounds`` of boosting. A linear one gives None.
+def from_xgboost(booster: Any, *, positive: int = 1) -> Ensemble | None:
+    """Convert a ``Booster`` with one output. A linear one gives None.
 
     ``positive`` is the class that a classifier is to score.
     """
@@ -26,11 +26,10 @@ def from_xgboost(booster: Any, *, positive: int = 1, rounds: int | None = None) 
         return None
     model = boosting.get("gbtree", boosting)["model"]
     weights = boosting.get("weight_drop") or [1.0] * len(model["trees"])
-    count = model["iteration_indptr"][rounds or -1]
 
     trees: list[Nodes] = []
     sets: list[Indices] = []
-    for tree, weight in zip(model["trees"][:count], weights, strict=False):
+    for tree, weight in zip(model["trees"], weights, strict=True):
         trees.append(_convert(tree, weight, first_set=len(sets)))
         segments = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
         sets += [np.array(tree["categories"][first : first + size], np.intp) for first, size in segments]

@@ -1,0 +1,165 @@
+"""The tree kernel against each library's own prediction, and against lleaves."""
+
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import xgboost
+from harness import PROBLEMS, fastest, parser, show
+from sklearn import ensemble, tree
+from threadpoolctl import threadpool_limits
+
+from evenscore.core.links import to_score
+from evenscore.core.models import adapt_model
+from evenscore.core.models.lightgbm import LightGBMModel
+from evenscore.core.tables import as_table
+
+ROWS = 10_000
+SHAPES = ((5, 200, "12×"), (15, 200, "12×"), (30, 300, "7×"), (100, 500, "4×, and past lleaves"))
+
+# lleaves needs an older llvmlite than numba does, so it runs in an interpreter of its own.
+TIME_LLEAVES = """
+import sys, time, timeit, lleaves, numpy
+model, rows = lleaves.Model(sys.argv[1]), numpy.load(sys.argv[2])
+model.compile()
+print(min(timeit.repeat(lambda: model.predict(rows, n_jobs=1), timer=time.process_time, number=1, repeat=5)))
+"""
+
+
+def problem(features, seed):
+    """Draw rows whose label depends on every feature, so that the trees use them all."""
+    random = np.random.default_rng(seed)
+    values = random.normal(size=(ROWS, features))
+    signal = 2 * values @ np.linspace(0.5, 1.5, features) / features**0.5 + values[:, 0] * values[:, 1]
+    return values, signal + random.logistic(size=ROWS) > 0
+
+
+def compare(model, values, predict):
+    """Return the library's time, the kernel's time, and the largest difference in score."""
+    assert model.kernel is not None
+
+    def scores():
+        return to_score(model.margins(values), model.link)
+
+    return fastest(predict, repeats=2), fastest(scores, repeats=10), abs(scores() - predict()).max()
+
+
+def cells(library, kernel, difference):
+    return (
+        f"{library * 1e3:.1f} ms",
+        f"{kernel * 1e3:.2f} ms",
+        f"{difference:.0e}",
+        f"{library / kernel:.1f}×",
+    )
+
+
+def lleaves_seconds(python, booster, values):
+    with tempfile.TemporaryDirectory() as folder:
+        model_file, rows_file = Path(folder, "model.txt"), Path(folder, "rows.npy")
+        booster.save_model(model_file)
+        np.save(rows_file, values)
+        return float(subprocess.check_output([python, "-c", TIME_LLEAVES, model_file, rows_file]))
+
+
+def lightgbm_models(data):
+    adult = PROBLEMS["Adult, sex"]
+    table = as_table(data / adult.file)
+    features = table.infer_features(without=[adult.label, adult.group, *adult.drop])
+    values = table.encode(features).values
+    model = LightGBMModel.train(features, values, table.labels(adult.label, adult.positive), link="logit")
+    yield f"Adult: {len(features)} features, 150 trees", model, values[:ROWS], "12×"
+    for width, trees, target in SHAPES:
+        training, labels = problem(width, seed=0)
+        options = {"objective": "binary", "learning_rate": 0.05, "verbose": -1}
+        booster = lightgbm.train(options, lightgbm.Dataset(training, labels), trees)
+        model = adapt_model(booster, as_table(training))
+        yield f"{width} features, {trees} trees", model, problem(width, seed=1)[0], target
+
+
+def lightgbm_row(name, model, values, target, lleaves):
+    timings = compare(model, values, lambda: model.booster.predict(values, num_threads=1))
+    peer = f"{timings[0] / lleaves_seconds(lleaves, model.booster, values):.1f}×" if lleaves else "not run"
+    return name, *cells(*timings), peer, target
+
+
+def uses_row(name, model, values):
+    one, many = values[:1], np.tile(values, (10, 1))
+    margins, drivers = model.varying(values, [0, 1, 2, 3]), values[:, :4].copy()
+    alone = [
+        fastest(lambda predict=predict: [predict() for _ in range(200)]) / 200 * 1e6
+        for predict in (lambda: model.booster.predict(one, num_threads=1), lambda: model.margins(one))
+    ]
+    growth = fastest(lambda: model.margins(many)) / fastest(lambda: model.margins(values), repeats=20)
+    waits = []
+    for threads in ("2", "1"):
+        os.environ["OMP_NUM_THREADS"] = threads
+        waits.append(fastest(lambda: model.margins(many), clock=time.perf_counter))
+    varied = fastest(lambda: margins(drivers), repeats=10)
+    return (
+        name,
+        f"{alone[0]:.0f} µs",
+        f"{alone[1]:.1f} µs",
+        f"{varied * 1e3:.2f} ms",
+        f"{growth:.1f}×",
+        f"{waits[1] / waits[0]:.2f}×",
+    )
+
+
+def other_libraries():
+    (training, labels), (values, _) = problem(15, seed=0), problem(15, seed=1)
+    for estimator in (
+        xgboost.XGBClassifier(n_jobs=1),
+        ensemble.HistGradientBoostingClassifier(),
+        ensemble.GradientBoostingClassifier(),
+        ensemble.RandomForestClassifier(max_depth=8),
+        ensemble.RandomForestClassifier(),
+        ensemble.ExtraTreesClassifier(),
+        tree.DecisionTreeClassifier(),
+    ):
+        estimator.set_params(random_state=0).fit(training, labels)
+        model = adapt_model(estimator, as_table(training))
+        leaves = max(len(nodes) for nodes in model.kernel.ensemble.trees) // 2 + 1
+        timings = compare(model, values, lambda estimator=estimator: estimator.predict_proba(values)[:, 1])
+        yield (
+            type(estimator).__name__,
+            f"{leaves:,}",
+            *cells(*timings),
+            "3×" if len(model.kernel.ensemble.trees) > 1 else "none",
+        )
+
+
+def main():
+    arguments = parser(__doc__, data=True)
+    arguments.add_argument("--lleaves", metavar="PYTHON", help="an interpreter that has lleaves installed")
+    options = arguments.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+    with threadpool_limits(1):
+        models = list(lightgbm_models(options.data))
+        show(
+            ["LightGBM model", "Booster.predict", "Kernel", "Difference", "Speed-up", "lleaves", "Target"],
+            [lightgbm_row(*model, options.lleaves) for model in models],
+        )
+        show(
+            [
+                "LightGBM model",
+                "One row: Booster",
+                "One row: kernel",
+                "Varying 4 columns",
+                "Time for 10× the rows (≤ 12×)",
+                "Two threads",
+            ],
+            [uses_row(*model[:3]) for model in models],
+        )
+        show(
+            ["Model", "Most leaves", "Own predict", "Kernel", "Difference", "Speed-up", "Target"],
+            other_libraries(),
+        )
+
+
+if __name__ == "__main__":
+    main()
