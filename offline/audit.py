@@ -28,6 +28,7 @@ from evenscore.offline.measures import check_settings, measure, threshold_for
 from evenscore.offline.predictors import predictor_biases
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import data_hash, versions
+from evenscore.offline.spark import is_spark_frame
 
 __all__ = ["Audit", "audit"]
 
@@ -65,11 +66,11 @@ def audit(
     allow_pickle: bool = False,
     progress: Progress = silent,
 ) -> Audit:
-    """Measure the bias of a column of scores, a model or a bundle, and trace it to features if there is a model.
+    """Measure the bias of a column of scores, a model or a bundle, and trace a model's bias to its features.
 
-    ``data`` is a path, or pandas, Polars or NumPy data. ``model`` is a fitted model, a model file, an endpoint
-    or a callable. A ``bundle`` brings its own direction, threshold and groups. The other keywords are the
-    options of ``evenscore audit``.
+    ``data`` is a path, or pandas, Polars or NumPy data. ``model`` is a fitted model, a model file, an
+    endpoint or a callable. A ``bundle`` brings its own direction, threshold and groups. The other keywords
+    are the options of ``evenscore audit``.
 
     >>> rows = {"score": [0.7] * 50 + [0.4] * 50, "sex": ["male"] * 50 + ["female"] * 50}
     >>> found = audit(rows, score="score", group="sex", reference="male", favorable="high")
@@ -104,6 +105,24 @@ def audit(
         segment=segment,
         segment_weights=dict(segment_weights) if segment_weights else None,
     )
+
+    if is_spark_frame(data):
+        from evenscore.offline.spark.audit import audit_frame
+
+        if features or probe:
+            raise InputError("--features and --probe need rows, which stay on Spark. Use them on a sample.")
+        return audit_frame(
+            data,
+            columns,
+            score=score,
+            model=model,
+            bundle=bundle,
+            drop=drop,
+            threshold=threshold,
+            approval_rate=approval_rate,
+            level=confidence,
+            allow_pickle=allow_pickle,
+        )
 
     progress("Reading the data", 0)
     table = as_table(data)
@@ -220,8 +239,8 @@ def _warn_of_doubtful_scores(bias: BiasReport, *, constant: bool) -> None:
         doubts.append("Every row has the same score, so no group can differ. Check the column or the model.")
     if bias.auc is not None and bias.auc < 0.4:
         doubts.append(
-            f"AUC is {bias.auc:.2f}, so the score falls as --positive becomes likelier. Give as --positive the "
-            "label that a high score predicts, and check --favorable."
+            f"AUC is {bias.auc:.2f}, so the score falls as --positive becomes likelier. Give as --positive "
+            "the label that a high score predicts, and check --favorable."
         )
     for doubt in doubts:
         warnings.warn(doubt, EvenscoreWarning, stacklevel=3)

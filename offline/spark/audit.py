@@ -8,7 +8,6 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
 from evenscore.core.bundle import Bundle, describe_model
-from evenscore.core.errors import InputError
 from evenscore.core.manifest import Manifest
 from evenscore.core.models import adapt_model
 from evenscore.core.schema import Schema
@@ -38,11 +37,8 @@ def audit_frame(
     approval_rate: float | None = None,
     level: float = 0.95,
     allow_pickle: bool = False,
-    row_level: bool = False,
 ) -> Audit:
-    """Measure the bias of a column, a model or a bundle. ``row_level`` says that more than that was asked."""
-    if row_level:
-        raise InputError("--features and --probe need rows, which stay on Spark. Use them on a sample.")
+    """Measure the bias of a column, a model or a bundle."""
     if threshold is None and approval_rate is None and bundle:
         threshold = bundle.manifest.threshold
 

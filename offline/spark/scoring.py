@@ -49,7 +49,7 @@ def write_scores(scoring: Scoring, files: DataFrame, out: str) -> int:
     if files.isEmpty():
         raise InputError("DATA is empty: it has no rows. Export it again.")
 
-    unseen = context.accumulator(Unseen(), AddingAccumulatorParam(Unseen()))
+    unseen = context.accumulator(Unseen(), AddingAccumulatorParam[Any](Unseen()))
     ordered = files.orderBy("_metadata.file_path", "_metadata.row_index")  # Spark reads large files first.
     try:
         score_frame(scoring, ordered, unseen=unseen).write.parquet(out)

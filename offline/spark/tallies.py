@@ -120,7 +120,7 @@ def _grid(frame: DataFrame, score: str, threshold: float | None) -> Vector:
     ).collect()
     if not count:
         raise InputError(f"--score {score!r} is empty. Give a column of numbers.")
-    sample = finite.sample(min(1.0, _GRID_SAMPLE / count), seed=0)
+    sample = finite.sample(fraction=min(1.0, _GRID_SAMPLE / count), seed=0)
     ((quantiles,),) = sample.agg(functions.percentile_approx(value, _QUANTILES)).collect()
     cut = 0.5 if threshold is None else threshold
     edges = [cut, np.nextafter(cut, np.inf)] if low <= cut < high else []

@@ -38,6 +38,7 @@ def spark():
             "spark.sql.shuffle.partitions": "2",
             "spark.ui.showConsoleProgress": "false",
             "spark.locality.wait": "0",
+            "spark.task.maxFailures": "2",
         },
     )
     yield session

@@ -31,7 +31,8 @@ def gather(read_chunks: Callable[[], Iterator[Table]], *, as_text: frozenset[str
     if second is None:
         return first
 
-    frames, rows = [], []
+    frames: list[pl.DataFrame] = []
+    rows = []
     for chunk in chain([first, second], chunks):
         numbers = {name: _numbers(chunk, name) for name in numeric}
         if texts := {name for name, column in numbers.items() if column is None}:
