@@ -176,7 +176,9 @@ class _Draft:
         """
         random = np.random.default_rng(self.seed)
         shares = self.contrast.group_weights / self.contrast.group_weights.sum()
-        real = random.choice(len(shares), min(np.count_nonzero(shares), _LESSONS), replace=False, p=shares)
+        real = random.choice(
+            len(shares), min(int(np.count_nonzero(shares)), _LESSONS), replace=False, p=shares
+        )
         first, second = self.rows.values[random.choice(len(shares), (2, _LESSONS - len(real)), p=shares)]
         blends = np.where(random.random(first.shape) < _BLEND, second, first)
         values = np.concatenate([self.rows.values[real], blends])

@@ -30,7 +30,7 @@ class Contrast:
         """Return the standard error of a disparate impact ratio that is measured on these rows."""
         rate = ratio * reference_rate
         size, reference_size = (
-            effective_size(weights.sum(), weights @ weights)
+            effective_size(weights.sum(), float(weights @ weights))
             for weights in (self.group_weights, self.reference_weights)
         )
         variance = (

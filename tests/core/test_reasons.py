@@ -7,6 +7,8 @@ import shap
 
 from evenscore.core.effects import CategoryEffect
 from evenscore.core.errors import InputError
+from evenscore.core.models.endpoint import Endpoint
+from evenscore.core.models.remote import RemoteModel
 from evenscore.core.policy import Policy
 from evenscore.core.reasons import Reason, reasons
 from evenscore.core.schema import Feature, Rows, Schema
@@ -14,6 +16,7 @@ from evenscore.core.tables import as_table
 from evenscore.core.transforms import GlobalTransform
 from evenscore.offline.synthetic import lending
 from support.igd import Formula, flagging_bundle
+from support.upstreams import json_server
 
 FEATURES = (Feature("debt"), Feature("income"), Feature("job", ("clerk", "pilot")), Feature("unused"))
 
@@ -55,6 +58,20 @@ def test_reasons_come_from_the_mitigated_model_and_quote_the_untransformed_value
 def test_a_missing_value_and_an_unseen_category_are_quoted_as_given():
     (found,) = reasons(linear(), Rows(np.array([[np.nan, 0, -1, 0]]), ("diver",)))
     assert [(each.feature, each.value) for each in found] == [("debt", None), ("job", "diver")]
+
+
+def test_a_remote_model_gives_reasons_in_one_batch():
+    requests = []
+
+    def answer(request, _):
+        requests.append(request)
+        return 200, [3 * row["debt"] - 2 * row["income"] + (row["job"] == "pilot") for row in request["rows"]]
+
+    rows = Rows(np.array([[2.0, 1, 1, 7], [1, 3, 0, 0]]))
+    with json_server(answer) as url:
+        remote = replace(linear(), model=RemoteModel(Endpoint(url), FEATURES, "identity"))
+        assert reasons(remote, rows) == reasons(linear(), rows)
+    assert len(requests) == 1
 
 
 def test_no_rows_and_no_harm_give_no_reasons():

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 from msgspec import Struct
 
 from evenscore.core.bundle import Bundle
@@ -38,7 +37,7 @@ def reasons(bundle: Bundle, rows: Rows, count: int = 4) -> list[list[Reason]]:
     contributions = shapley_values(
         lambda values: bundle.scorer.mitigated(Rows(values, rows.unseen)),
         rows.values,
-        np.array(manifest.background[:_BACKGROUND_ROWS], dtype=np.float64),
+        manifest.background_values[:_BACKGROUND_ROWS],
         coalitions=_COALITIONS,
     )
     benefits = favorable_sign(manifest.schema.favorable) * contributions
