@@ -38,6 +38,7 @@ class Fit:
     bundle: Bundle
     facts: FitFacts
     split: Split
+    report: FitReport
     all_rows: Audit | None = None
 
     @property

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 
 from evenscore.offline.bias_report import BiasReport, Curves, GroupBias
 from evenscore.offline.explanations import Explanation
@@ -24,6 +23,7 @@ from evenscore.offline.report.canvas import (
     ORANGE,
     Plot,
     add_legend,
+    as_percent,
     label_rows,
     literal,
     new_plot,
@@ -67,7 +67,7 @@ def plot_intervals(bias: BiasReport, original: BiasReport | None = None) -> Plot
     right.axvline(1, color=GREY, linewidth=0.8)
     right.set(title="Impact ratio", xlabel="Shaded: 0.80 to 1.25", xlim=(0, max(1.35, right.get_xlim()[1])))
     right.tick_params(axis="y", length=0)
-    right.grid(visible=False)
+    right.grid(visible=False, axis="x")
     add_legend(plot, {**entries, "W1 from noise alone": noise})
     return plot
 
@@ -90,7 +90,7 @@ def plot_distributions(compared: Compared, stages: Mapping[str, Curves], favorab
             title=_sentence(prefix + "the gap, whose area is W1"), ylabel="Share at or below", ylim=(0, 1.02)
         )
         for panel in left, right:
-            panel.yaxis.set_major_formatter(PercentFormatter(1))
+            panel.yaxis.set_major_formatter(as_percent)
             panel.locator_params(nbins=5)
     for panel in panels[-2:]:
         panel.set_xlabel(f"Score ({favorable} is favourable)")
@@ -128,7 +128,7 @@ def plot_cut_offs(comparison: GroupBias, original: GroupBias | None = None) -> P
     by_rate.axhline(1, color=GREY, linewidth=0.8)
     by_rate.set(title="Impact ratio", xlabel="Share of all rows approved", xlim=(0, 1), ylim=(0, None))
     for axis in by_threshold.yaxis, by_quantile.xaxis, by_rate.xaxis:
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(as_percent)
     for panel in by_threshold, by_quantile, by_rate:
         panel.locator_params(nbins=4)
     add_legend(plot, entries)

@@ -32,6 +32,8 @@ _STYLE = {
     "axes.titlesize": 9.5,
     "axes.titleweight": "bold",
     "axes.titley": 1.0,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.wspace": 0.04,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     "font.size": 8.5,
     "grid.color": FAINT,
@@ -89,6 +91,11 @@ def label_rows(panel: Axes, names: Sequence[str], *, longest: int = 44) -> None:
     panel.set_ylim(len(names) - 0.4, -0.6)
     panel.tick_params(axis="y", length=0)
     panel.grid(visible=False, axis="y")
+
+
+def as_percent(share: float, _place: int | None = None) -> str:
+    """Label a tick."""
+    return f"{round(100 * share, 6):zg}%".replace("-", "−")
 
 
 def literal(text: str, longest: int = 24) -> str:

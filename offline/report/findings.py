@@ -9,6 +9,7 @@ from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientDat
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.fitting.facts import FitFacts
 from evenscore.offline.igd import IgdSummary
+from evenscore.offline.report.held_out import GroupChange
 from evenscore.offline.report.wording import (
     FOUR_FIFTHS,
     Compared,
@@ -35,9 +36,13 @@ class Finding(Struct, frozen=True):
     caution: bool = False
 
 
+def ranked(bias: BiasReport) -> list[GroupBias]:
+    """Order the comparisons by W1, with those that noise cannot explain first."""
+    return sorted(bias.measured, key=lambda each: (not each.detected, -each.w1))
+
+
 def leading_comparison(bias: BiasReport) -> GroupBias | None:
-    """Return the largest bias that noise cannot explain, or failing that the largest."""
-    return max(bias.measured, key=lambda each: (each.detected, each.w1), default=None)
+    return next(iter(ranked(bias)), None)
 
 
 def paired(before: BiasReport, after: BiasReport) -> list[tuple[GroupBias, GroupBias]]:
@@ -63,9 +68,9 @@ def audit_findings(audit: Audit) -> Iterator[Finding]:
     if lead := leading_comparison(bias):
         yield _size(lead, bias)
         yield _approvals(lead, bias)
-        if others := [each for each in bias.measured if each.detected and each is not lead]:
+        if others := [each for each in ranked(bias) if each.detected and each is not lead]:
             yield Finding(f"The scores also differ beyond noise for {_names(others)}.")
-        yield from _outside_four_fifths([each for each in bias.measured if each is not lead], "also ")
+        yield from _outside_four_fifths([each for each in bias.measured if each is not lead])
         if audit.original and audit.original.worst and bias.worst:
             amount = score_format(bias)
             yield Finding(
@@ -94,32 +99,39 @@ def fit_headline(fit: FitFacts) -> str:
     if fit.after.worst.w1 >= fit.before.worst.w1:
         return "The selected model is no fairer on held-out rows."
     removed = percent(1 - fit.after.worst.w1 / fit.before.worst.w1, 0)
-    return f"The selected model removes {removed} of the bias on held-out rows."
+    which = "largest " if len(fit.before.measured) > 1 else ""
+    flattened = fit.frontier.loss_at(fit.chosen.outcome.bias, "flatten")
+    if flattened is not None and flattened <= fit.chosen.outcome.loss:
+        return (
+            f"The selected model removes {removed} of the {which}bias, no more cheaply than flattening does."
+        )
+    return f"The selected model removes {removed} of the {which}bias on held-out rows."
 
 
-def fit_findings(fit: FitFacts) -> Iterator[Finding]:
-    changed = fit.selection.index != 0
+def fit_findings(fit: FitFacts, groups: Sequence[GroupChange]) -> Iterator[Finding]:
+    changed, lead = fit.selection.index != 0, leading_comparison(fit.before)
+    if changed and lead:
+        yield from _improvement(lead, fit)
+        yield from _decisions(lead, groups, fit.after)
     yield Finding(fit.selection.statement, caution=not fit.selection.met)
+    yield from _near_miss(fit)
     yield from (Finding(note, caution=True) for note in fit.notes)
-    if lead := leading_comparison(fit.before):
-        if changed:
-            yield from _improvement(lead, fit)
-        else:
-            yield _size(lead, fit.before)
-            yield _approvals(lead, fit.before)
-        yield from _outside_four_fifths(fit.after.measured, "")
-        if lead.detected:
-            yield from _causes(lead, fit.search.explanations)
+    if lead and not changed:
+        yield _size(lead, fit.before)
+        yield _approvals(lead, fit.before)
+    yield from _outside_four_fifths([each for each in fit.after.measured if changed or each != lead])
+    if lead and lead.detected:
+        yield from _causes(lead, fit.search.explanations)
     if amplified := list(map(quoted, fit.amplified)):
         yield Finding(
-            f"The correction amplifies some of the effect of {series(amplified, most=8)}, "
-            "to offset bias from elsewhere. --shrink-only forbids that.",
+            f"The correction amplifies part of the effect of {series(amplified, most=8)}, "
+            "to offset bias from elsewhere.",
             caution=True,
         )
     elif changed:
         yield Finding("The correction amplifies no feature's effect relative to the others.")
     if fit.igd:
-        yield from _individual_fairness(fit.igd)
+        yield from _enforcement(fit.igd)
     yield from _gaps_in_data(fit.after)
 
 
@@ -127,8 +139,8 @@ def _size(lead: GroupBias, bias: BiasReport) -> Finding:
     amount = score_format(bias)
     within = " within segments" if lead.segments else ""
     sentence = (
-        f"The scores of {quoted(group_name(lead))} would have to move by {amount(lead.w1)} on average to match "
-        f"those of {quoted(lead.reference)}{within}. That is the bias, W1 "
+        f"The scores of {quoted(group_name(lead))} would have to move by {amount(lead.w1)} on average "
+        f"to match those of {quoted(lead.reference)}{within}. That is the bias, W1 "
         f"({100 * bias.level:g}% interval {amount(lead.low)} to {amount(lead.high)}). "
         f"Equal groups of these sizes would show about {amount(lead.noise)}."
     )
@@ -152,8 +164,8 @@ def _improvement(lead: GroupBias, fit: FitFacts) -> Iterator[Finding]:
     before, after, amount = fit.before, fit.after, score_format(fit.before)
     now = next(second for first, second in paired(before, after) if first is lead)
     yield Finding(
-        f"On held-out rows, the bias (W1) between {quoted(group_name(lead))} and {quoted(lead.reference)} goes "
-        f"from {amount(lead.w1)} to {amount(now.w1)}. With {percent(before.approval_rate, 0)} of all rows "
+        f"The bias (W1) between {quoted(group_name(lead))} and {quoted(lead.reference)} goes from "
+        f"{amount(lead.w1)} to {amount(now.w1)}. With {percent(before.approval_rate, 0)} of all rows "
         f"approved, their impact ratio goes from {fixed(lead.impact_ratio)} to {fixed(now.impact_ratio)}."
     )
     if now.high >= lead.low:
@@ -171,17 +183,38 @@ def _improvement(lead: GroupBias, fit: FitFacts) -> Iterator[Finding]:
         yield Finding(f"In return, {series(costs)}.")
 
 
+def _decisions(lead: GroupBias, groups: Sequence[GroupChange], after: BiasReport) -> Iterator[Finding]:
+    if after.threshold is not None:
+        moves = [
+            f"from {percent(each.approved_before)} to {percent(each.approved_after)} for {quoted(each.group)}"
+            for each in groups
+            if each.attribute == lead.attribute and each.group in (lead.group, lead.reference)
+        ]
+        yield Finding(f"At the decision threshold, approvals go {series(moves)}.")
+
+
+def _near_miss(fit: FitFacts) -> Iterator[Finding]:
+    """Explain a held-out W1 that is just over the target. A clear miss is one of the search's notes."""
+    before, after = fit.before.worst, fit.after.worst
+    if fit.selection.met and before and after:
+        limit, amount = fit.selection.target.bias_limit(before.w1), score_format(fit.before)
+        if after.low <= limit < after.w1:
+            yield Finding(
+                f"On held-out rows W1 is {amount(after.w1)}, where the target would allow {amount(limit)}. "
+                "The difference is within the sampling error."
+            )
+
+
 def _is_disparate(comparison: GroupBias) -> bool:
-    return (
-        comparison.impact_ratio is not None and not FOUR_FIFTHS <= comparison.impact_ratio <= 1 / FOUR_FIFTHS
-    )
+    ratio = comparison.impact_ratio
+    return ratio is not None and not FOUR_FIFTHS <= ratio <= 1 / FOUR_FIFTHS
 
 
-def _outside_four_fifths(comparisons: Sequence[GroupBias], also: str) -> Iterator[Finding]:
-    if outside := list(filter(_is_disparate, comparisons)):
-        named = [f"{quoted(group_name(each))} ({fixed(each.impact_ratio)})" for each in outside]
+def _outside_four_fifths(comparisons: Sequence[GroupBias]) -> Iterator[Finding]:
+    if outside := sorted(filter(_is_disparate, comparisons), key=lambda each: each.impact_ratio or 0):
+        named = series([f"{quoted(group_name(each))} ({fixed(each.impact_ratio)})" for each in outside])
         yield Finding(
-            f"The impact ratio is {also}outside the four-fifths rule of thumb, 0.80 to 1.25, for {series(named)}.",
+            f"The impact ratio is outside 0.80 to 1.25, the four-fifths rule of thumb, for {named}.",
             caution=True,
         )
 
@@ -192,19 +225,18 @@ def _causes(lead: GroupBias, explanations: Sequence[Explanation]) -> Iterator[Fi
             same_way = [each for each in explanation.features if each.net * lead.net > 0]
             if largest := sorted(same_way, key=lambda each: -abs(each.net))[:3]:
                 names = series([quoted(each.feature) for each in largest])
-                yield Finding(f"The model's bias comes mostly through {names}.")
+                yield Finding(f"The model's bias comes most strongly through {names}.")
 
 
-def _individual_fairness(igd: IgdSummary) -> Iterator[Finding]:
+def _enforcement(igd: IgdSummary) -> Iterator[Finding]:
     if igd.mode == "enforce":
         yield Finding(
             "This bundle changes some decisions according to the person's group (IGD in enforce mode). "
-            "That is unlawful in some settings. The figures for scores and thresholds leave these changes out.",
+            "That is unlawful in some settings. Only the individual-fairness figures include the changes.",
             caution=True,
         )
-        unmet_first = sorted(igd.outcomes, key=lambda each: each.status in ("met", "already met"))
-        for outcome in unmet_first[:_STATEMENTS]:
-            yield Finding(outcome.statement, caution=outcome.status not in ("met", "already met"))
+        missed = [each for each in igd.outcomes if each.status in ("missed", "out of reach")]
+        yield from (Finding(each.statement, caution=True) for each in missed[:_STATEMENTS])
 
 
 def _gaps_in_data(bias: BiasReport) -> Iterator[Finding]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter
 
 from evenscore.offline.frontier import Candidate, Frontier
 from evenscore.offline.report.bias_plots import MOST_GROUPS
@@ -21,6 +20,7 @@ from evenscore.offline.report.canvas import (
     PURPLE,
     Plot,
     add_legend,
+    as_percent,
     label_rows,
     literal,
     new_plot,
@@ -143,7 +143,7 @@ def plot_calibration(calibration: Calibration, groups: Sequence[GroupChange]) ->
     right.axvline(0, color=INK, linewidth=0.8, linestyle=":")
     right.hlines(range(len(errors)), *np.reshape(list(errors.values()), (-1, 2)).T, color=GREY, zorder=1)
     right.set(title="Each group", xlabel="Mean score − mean outcome")
-    right.locator_params(axis="x", nbins=4)
+    right.locator_params(axis="x", nbins=5)
     label_rows(right, list(errors), longest=34)
     add_legend(plot, entries)
     return plot
@@ -166,11 +166,11 @@ def plot_approvals(groups: Sequence[GroupChange]) -> Plot:
     )
     gained = panel.barh(places, [each.gained for each in groups], 0.66, color="#7CC4AE")
     for bars in lost, gained:
-        panel.bar_label(bars, fmt=lambda share: f"{abs(share):.1%}", padding=4)
+        panel.bar_label(bars, fmt=lambda share: f"{abs(share):.1%}" if share else "", padding=4)
     reach = 1.18 * max(0.01, *(max(each.gained, each.lost) for each in groups))
     panel.axvline(0, color=GREY, linewidth=0.8)
     panel.set(xlabel="Share of the group", xlim=(-reach, reach))
-    panel.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * abs(share):.3g}%"))
+    panel.xaxis.set_major_formatter(lambda share, _: as_percent(abs(share)))
     panel.spines["left"].set_visible(False)
     label_rows(panel, [group_name(each) for each in groups])
     add_legend(plot, {"Lose approval": lost, "Gain approval": gained})

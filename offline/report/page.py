@@ -1,23 +1,41 @@
 """Filling the page templates. Jinja escapes every value, and each plot is an image that can run nothing."""
 
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import jinja2
 import msgspec
 
+from evenscore.offline.bias_report import BiasReport, GroupBias
+from evenscore.offline.explanations import Explanation
 from evenscore.offline.report import bias_plots, fit_plots, wording
 from evenscore.offline.report.canvas import Plot
-from evenscore.offline.report.findings import leading_comparison, paired
+from evenscore.offline.report.findings import leading_comparison, paired, ranked
 
-_DRAWN_COMPARISONS = 4
+_DRAWN_COMPARISONS = 3
 _DRAWN_SEGMENTS = 2
+_PROBE_PAIRS = 5
 
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
+
+
+def featured(bias: BiasReport) -> list[GroupBias]:
+    """Choose the comparisons that get plots of their own: each attribute's leading one before any second."""
+    order = ranked(bias)
+    attributes = [each.attribute for each in order]
+    places = sorted(range(len(order)), key=lambda place: attributes[:place].count(attributes[place]))
+    return [order[place] for place in places[:_DRAWN_COMPARISONS]]
+
+
+def featured_explanations(bias: BiasReport, explanations: Sequence[Explanation]) -> list[Explanation]:
+    """Choose the featured comparisons' explanations. A fit may explain groups that it could not measure."""
+    by_name = {wording.group_name(each): each for each in explanations}
+    names = [name for name in map(wording.group_name, featured(bias)) if name in by_name]
+    return [by_name[name] for name in names or by_name][:_DRAWN_COMPARISONS]
 
 
 @cache
@@ -41,10 +59,12 @@ def _environment() -> jinja2.Environment:
         "value": _feature_value,
     }
     environment.globals |= {
+        "featured": featured,
+        "featured_explanations": featured_explanations,
         "leading_comparison": leading_comparison,
         "paired": paired,
         "score_format": wording.score_format,
-        "most_comparisons": _DRAWN_COMPARISONS,
+        "most_pairs": _PROBE_PAIRS,
         "most_segments": _DRAWN_SEGMENTS,
         "most_groups": bias_plots.MOST_GROUPS,
         "most_features": bias_plots.MOST_FEATURES,

@@ -30,7 +30,7 @@ from evenscore.offline.report.findings import (
     paired,
 )
 from evenscore.offline.report.held_out import Calibration, GroupChange, HeldOut, calibration, group_changes
-from evenscore.offline.report.page import render
+from evenscore.offline.report.page import featured_explanations, render
 from evenscore.offline.report.wording import Compared, group_name
 
 REPORT_FORMAT = 1
@@ -74,7 +74,9 @@ class Report(ABC):
         if not self.explanations:
             raise InputError("There are no explanations to plot. They need a model, not only its scores.")
         if group is None:
-            return bias_plots.plot_drivers(max(self.explanations, key=lambda each: each.features[0].total))
+            return bias_plots.plot_drivers(
+                featured_explanations(self.original or self.bias, self.explanations)[0]
+            )
         return bias_plots.plot_drivers(_named(group, self.explanations))
 
     def to_html(self) -> str:
@@ -93,7 +95,7 @@ class Report(ABC):
             raise InputError(
                 f"--report is {str(path)!r}. Give a name that ends in .html, such as report.html."
             )
-        with replacing(path) as page, replacing(path.with_suffix(".json")) as facts:
+        with replacing(path.with_suffix(".json")) as facts, replacing(path) as page:
             page.write_bytes(self.to_html().encode())
             facts.write_bytes(self.to_json())
 
@@ -148,14 +150,15 @@ class FitReport(Report):
 
     @classmethod
     def of(cls, fit: FitFacts, manifest: Manifest, held_out: HeldOut) -> "FitReport":
+        groups = group_changes(held_out, fit.before, fit.after)
         return cls(
             headline=fit_headline(fit),
-            findings=tuple(fit_findings(fit)),
+            findings=tuple(fit_findings(fit, groups)),
             bias=fit.after,
             original=fit.before if fit.selection.index else None,
             explanations=fit.search.explanations,
             fit=fit,
-            groups=group_changes(held_out, fit.before, fit.after),
+            groups=groups,
             calibration=calibration(held_out),
             bundle_id=manifest.id,
             link=manifest.model.link,

@@ -1,0 +1,116 @@
+import json
+import re
+
+import polars as pl
+import pytest
+
+from evenscore.core.errors import InputError
+from evenscore.offline.audit import audit
+from evenscore.offline.report.reports import AuditReport
+from support import needs
+
+MARKUP = '</td><script>document.title = "run"</script><img src=x onerror=alert(1)>{{ 7 * 7 }}'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    needs.module("playwright")
+    from playwright.sync_api import sync_playwright
+
+    program = needs.program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def open_page(browser, tmp_path):
+    """Open a page with no network, and check that it asks for nothing and that every plot appears."""
+
+    def opened(html):
+        path = tmp_path / "report.html"
+        path.write_bytes(html)
+        page, complaints = context.new_page(), []
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
+        page.goto(path.as_uri())
+        assert complaints == []
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
+        return page
+
+    with browser.new_context(offline=True) as context:
+        yield opened
+
+
+def test_a_fits_page_has_every_section_and_candidate(open_page, halved):
+    page = open_page(halved.bundle.evidence["report.html"])
+    assert page.inner_text("h1") == halved.report.headline
+    assert page.eval_on_selector_all("section", "sections => sections.map(section => section.id)") == [
+        *["bias", "distributions", "drivers", "search", "policy", "approvals", "calibration"],
+        *["individual", "provenance", "reading", "candidates"],
+    ]
+    assert page.locator("#candidates tbody tr").count() == len(halved.facts.frontier.candidates)
+    assert page.text_content("#candidates .selected td") == str(halved.facts.selection.index)
+    assert halved.bundle.manifest.model_hash in page.inner_text("#provenance")
+
+
+def test_the_page_fits_a_phone_and_a_sheet_of_paper(open_page, halved):
+    page = open_page(halved.bundle.evidence["report.html"])
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 680, "height": 1000})  # A4, less the margins.
+    assert page.evaluate("document.documentElement.scrollWidth") == 680
+    assert 5 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 16
+
+
+def test_users_text_stays_text(open_page, loans, fit_loans):
+    names = {"sex": f"sex{MARKUP}", "occupation": f"occupation{MARKUP}", "income": "_$income$"}
+    data = loans.with_columns(pl.col("sex", "occupation") + MARKUP).rename(names)
+    groups = {"group": names["sex"], "reference": f"male{MARKUP}"}
+    fitted = fit_loans(data, **groups, bias_cut=0.3)
+    probed = AuditReport.of(audit(data, bundle=fitted.bundle, **groups, probe=True, probe_budget=1000))
+    for html in fitted.bundle.evidence["report.html"], probed.to_html().encode():
+        page = open_page(html)
+        assert page.locator("script, [onerror]").count() == 0
+        assert f"female{MARKUP}" in page.inner_text("#individual")
+        assert f"occupation{MARKUP}" in page.inner_text("#drivers")
+    assert "→" in page.inner_text("#individual table")
+
+
+def test_the_json_holds_the_pages_facts(halved):
+    facts = json.loads(halved.bundle.evidence["report.json"])
+    assert (facts["format"], facts["kind"], facts["bundle_id"]) == (1, "fit", halved.bundle.manifest.id)
+    assert facts["headline"] == halved.report.headline
+    assert facts["after"]["comparisons"][0]["w1"] == halved.facts.after.worst.w1
+    selected = facts["search"]["candidates"][facts["selection"]["index"]]
+    assert (selected["bias"], selected["efficient"]) == (halved.facts.chosen.outcome.bias, True)
+
+
+def test_the_same_seed_gives_the_same_bytes(halved, fit_loans):
+    assert fit_loans(bias_cut=0.5).report.files() == {
+        name: halved.bundle.evidence[name] for name in ("report.html", "report.json")
+    }
+
+
+def test_a_regression_without_labels_or_threshold_has_a_report(loans, fit_loans):
+    def limit(rows):
+        return rows["income"] / 5 + 300 * rows["late_payments"]
+
+    data = loans.select("income", "late_payments", "sex")
+    html = fit_loans(
+        data, model=limit, label=None, positive=None, favorable="high", bias_cut=0.3
+    ).report.to_html()
+    assert "There is no threshold" in html
+    assert 'id="calibration"' not in html
+
+
+def test_saving_writes_the_page_and_its_json_or_neither(loans, tmp_path):
+    report = AuditReport.of(audit(loans, score="income", group="sex", reference="male", favorable="high"))
+    with pytest.raises(InputError, match=r"ends in \.html"):
+        report.save(tmp_path / "audit.json")
+    (tmp_path / "taken.html").mkdir()
+    with pytest.raises(InputError, match="is a folder"):
+        report.save(tmp_path / "taken.html")
+    report.save(tmp_path / "audit.html")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["audit.html", "audit.json", "taken.html"]
+    assert json.loads((tmp_path / "audit.json").read_bytes())["comparisons"][0]["w1"] == report.bias.worst.w1
