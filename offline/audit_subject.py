@@ -1,13 +1,15 @@
 """What an audit examines: a column of scores, a model, or a bundle."""
 
+import warnings
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from evenscore.core.arrays import Vector
 from evenscore.core.bundle import Bundle, describe_model
-from evenscore.core.errors import InputError
+from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.links import Link
 from evenscore.core.model import Model
 from evenscore.core.policy import Policy
@@ -49,9 +51,11 @@ class Subject:
     @classmethod
     def of_model(cls, table: Table, model: Model, favorable: Favorable) -> "Subject":
         rows, scorer = table.encode(model.features), Scorer(model, Policy(), favorable)
-        return cls(
-            scorer.mitigated(rows), model.features, rows, {"model_hash": describe_model(model)[1]}, scorer
-        )
+        origin = {}
+        # An audit stores no model, so it does not matter whether or how this one can be stored.
+        with suppress(InputError), warnings.catch_warnings(action="ignore", category=EvenscoreWarning):
+            origin["model_hash"] = describe_model(model)[1]
+        return cls(scorer.mitigated(rows), model.features, rows, origin, scorer)
 
     @classmethod
     def of_bundle(cls, table: Table, bundle: Bundle) -> "Subject":

@@ -10,11 +10,11 @@ from evenscore.core.errors import InputError
 from evenscore.core.groups import Comparison, Groups, large_enough
 from evenscore.core.schema import Favorable, favorable_sign
 from evenscore.core.scorer import decide
-from evenscore.core.segments import Segment
+from evenscore.core.segments import EVERYONE, Segment
 from evenscore.core.uncertainty import w1_interval
 from evenscore.core.wasserstein import bias_on_support
 from evenscore.offline.bias_report import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
-from evenscore.offline.tally import Distributions, Tally, tally
+from evenscore.offline.tally import Distributions, Outcomes, Tally, tally
 
 _THRESHOLDS = 201
 _QUANTILES = np.arange(1, 100) / 100
@@ -55,6 +55,7 @@ def check_settings(*, threshold: float | None, approval_rate: float | None, leve
 def threshold_for(approval_rate: float, scores: Vector, weights: Vector, favorable: Favorable) -> float:
     """Return the threshold that approves a share of the rows, as nearly as tied scores allow."""
     scored = ~np.isnan(scores)
+    _check_weight(weights[scored])
     below = 1 - approval_rate if favorable == "high" else approval_rate
     return float(np.quantile(scores[scored], below, weights=weights[scored], method="inverted_cdf"))
 
@@ -70,8 +71,7 @@ def measure_tally(
     """Measure as ``measure`` does, from distributions that may be merged histograms."""
     check_settings(threshold=threshold, approval_rate=approval_rate, level=level)
     support, everyone = counted.overall.support, counted.overall.everyone
-    if not everyone.any():
-        raise InputError("No row has both a score and a weight above 0, so there is nothing to measure.")
+    _check_weight(everyone)
     if threshold is None and approval_rate is None and _are_probabilities(support):
         threshold = 0.5
     if approval_rate is None:
@@ -97,6 +97,11 @@ def measure_tally(
             for comparison in counted.comparisons
         ),
     )
+
+
+def _check_weight(weights: Vector) -> None:
+    if not weights.any():
+        raise InputError("No row has both a score and a weight above 0, so there is nothing to measure.")
 
 
 def _shortfall(counted: Tally, comparison: Comparison) -> InsufficientData | None:
@@ -129,7 +134,7 @@ def _group_bias(
     level: float,
 ) -> GroupBias:
     overall = counted.overall
-    parts = counted.segments or {("", 1.0): overall}
+    parts = counted.segments or {(EVERYONE, 1.0): overall}
     joint_level = 1 - (1 - level) / len(parts)  # So that all the segments' bounds hold together.
     segments = tuple(
         _segment_bias(name, weight, part, comparison, favorable, joint_level)
@@ -224,22 +229,19 @@ def _approvals(part: Distributions, comparison: Comparison, favorable: Favorable
     )
 
 
-def _performance(support: Vector, outcomes: Matrix) -> tuple[float | None, float | None, str | None]:
+def _performance(support: Vector, outcomes: Outcomes) -> tuple[float | None, float | None, str | None]:
     """Return AUC, and the loss with its name, as far as they mean anything for these labels and scores."""
-    weights, positives, squares = outcomes
-    total = weights.sum()
-    if total == 0:
+    if outcomes.weight == 0:
         return None, None, None
-    if not np.array_equal(positives, squares):  # Only 0 and 1 are their own squares.
-        error = (squares - 2 * support * positives + support**2 * weights).sum() / total
-        return None, float(error), "mean squared error"
+    if not outcomes.binary:
+        return None, outcomes.squared_error / outcomes.weight, "mean squared error"
 
-    negatives = weights - positives
+    negatives, positives = outcomes.by_class
     auc = _ratio(positives @ _mid_ranks(negatives), positives.sum()) if negatives.any() else None
     if not _are_probabilities(support):
         return auc, None, None
     likelihood = xlogy(positives, support.clip(_SUREST)) + xlogy(negatives, (1 - support).clip(_SUREST))
-    return auc, float(-likelihood.sum() / total), "log loss"
+    return auc, float(-likelihood.sum() / outcomes.weight), "log loss"
 
 
 def _are_probabilities(support: Vector) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.groups import Comparison, Groups
 from evenscore.core.histogram import linear_histogram
-from evenscore.core.segments import Segment
+from evenscore.core.segments import EVERYONE, Segment
 from evenscore.core.uncertainty import effective_size
 
 
@@ -41,12 +41,26 @@ class Distributions:
 
 
 @dataclass(frozen=True)
-class Tally:
-    """Score distributions overall and in each segment, which is keyed by its name and weight.
+class Outcomes:
+    """Sums over the labelled rows. ``by_class`` is the weight of the labels 0 and 1 at each point."""
 
-    ``outcomes`` has shape (3, points). At each point it sums the labelled rows' weights, their weights
-    times the label, and their weights times the label's square.
-    """
+    weight: float
+    squared_error: float
+    binary: bool
+    by_class: Matrix
+
+    def __add__(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes(
+            self.weight + other.weight,
+            self.squared_error + other.squared_error,
+            self.binary and other.binary,
+            self.by_class + other.by_class,
+        )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Score distributions overall and in each segment, which is keyed by its name and weight."""
 
     comparisons: tuple[Comparison, ...]
     min_group_size: int
@@ -54,7 +68,7 @@ class Tally:
     excluded_rows: int
     overall: Distributions
     segments: dict[tuple[str, float], Distributions]
-    outcomes: Matrix
+    outcomes: Outcomes
 
     def __add__(self, other: "Tally") -> "Tally":
         """Merge two tallies that were made on the same grid, with the same groups and segments."""
@@ -78,12 +92,8 @@ def tally(
 ) -> Tally:
     """Sum up rows: exactly, on their own distinct scores, or in histograms on a ``grid``."""
     scored = ~np.isnan(scores)
-    if len(segments) == 1 and segments[0].name == Segment.everyone(0).name and segments[0].mask.all():
-        segments = ()
-    outcomes = np.full(len(scores), np.nan) if labels is None else labels
-    labelled = np.where(np.isnan(outcomes), 0, groups.sample_weights)
-    outcomes = np.nan_to_num(outcomes)
-
+    segments = [segment for segment in segments if segment.name != EVERYONE]
+    labels = np.full(len(scores), np.nan) if labels is None else labels
     bins = _Bins(scores, scored, grid)
     return Tally(
         comparisons=groups.comparisons,
@@ -95,7 +105,7 @@ def tally(
             (segment.name, segment.weight): _Bins(scores, scored & segment.mask, grid).distributions(groups)
             for segment in segments
         },
-        outcomes=np.array([bins.total((labelled * outcomes**power)[scored]) for power in range(3)]),
+        outcomes=bins.outcomes(labels[scored], groups.sample_weights[scored]),
     )
 
 
@@ -120,3 +130,12 @@ class _Bins:
             mass[column] = self.total(weights)
         everyone = self.total(groups.sample_weights)
         return Distributions(self.support, everyone, mass, groups.members, groups.squared_weights)
+
+    def outcomes(self, labels: Vector, weights: Vector) -> Outcomes:
+        known = ~np.isnan(labels)
+        return Outcomes(
+            weight=float(weights[known].sum()),
+            squared_error=float(weights[known] @ (labels - self.scores)[known] ** 2),
+            binary=bool(np.isin(labels[known], (0, 1)).all()),
+            by_class=np.array([self.total(weights * (labels == label)) for label in (0, 1)]),
+        )

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import get_args
 
-import numpy as np
-
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.arrays import Matrix
 from evenscore.core.errors import InputError, listing
 from evenscore.core.groups import Groups
 from evenscore.core.model import Model
@@ -48,41 +46,36 @@ def explain(
         return ()
     if unseen:
         model = ScoredModel(Scorer(model, Policy(), favorable), unseen)
-    if budget is None and getattr(model, "remote", False):
+    if budget is None and model.remote:
         budget = _REMOTE_BUDGET + len(values)
 
     errors = None
     if method in ("pdp", "individual"):
         individual = method == "individual"
         parts = dependence_biases(model, values, contrast, individual=individual, budget=budget, seed=seed)
-    elif method == "shapley":
-        parts = MarginalGame.play(model, values, contrast, budget=budget, seed=seed).shapley_biases()
     else:
-        parts, errors = MarginalGame.play(model, values, contrast, budget=budget, seed=seed).bias_shares()
+        game = MarginalGame.play(model, values, contrast, budget=budget, seed=seed)
+        parts, errors = game.shapley_biases() if method == "shapley" else game.bias_shares()
 
-    explanations = []
-    for place, comparison in enumerate(contrast.comparisons):
-        features = [
-            FeatureBias.of(feature.name, column, *parts[column, place].tolist())
-            if errors is None
-            else _with_flows(feature.name, column, parts[column, place], float(errors[column, place]))
-            for column, feature in enumerate(model.features)
-        ]
-        explanations.append(
-            Explanation(
-                attribute=comparison.attribute,
-                group=comparison.group,
-                reference=comparison.reference,
-                method=method,
-                features=tuple(sorted(features, key=lambda feature: -feature.total)),
-            )
+    def feature_bias(column: int, place: int) -> FeatureBias:
+        name, (positive, negative) = model.features[column].name, parts[column, place].tolist()
+        error = None if errors is None else float(errors[column, place])
+        if method != "bias-game":
+            return FeatureBias.of(name, column, positive, negative, error)
+        flows = Flows.of(positive, negative)
+        return FeatureBias.of(name, column, flows.for_reference, flows.against_reference, error, flows)
+
+    def ranked(place: int) -> tuple[FeatureBias, ...]:
+        features = (feature_bias(column, place) for column in range(len(model.features)))
+        return tuple(sorted(features, key=lambda feature: -feature.total))
+
+    return tuple(
+        Explanation(
+            attribute=comparison.attribute,
+            group=comparison.group,
+            reference=comparison.reference,
+            method=method,
+            features=ranked(place),
         )
-    return tuple(explanations)
-
-
-def _with_flows(name: str, column: int, shares: Vector, error: float) -> FeatureBias:
-    """Split a feature's shares of the two parts of the bias by sign (Miroshnikov et al., 5.1 and 5.3)."""
-    flows = Flows(*np.maximum(np.outer(shares, [1, -1]), 0).ravel().tolist())
-    positive = flows.raises_positive + flows.lowers_negative
-    negative = flows.raises_negative + flows.lowers_positive
-    return FeatureBias.of(name, column, positive, negative, error, flows)
+        for place, comparison in enumerate(contrast.comparisons)
+    )

@@ -1,5 +1,6 @@
 """Bias explanations from Shapley values in the marginal game (Miroshnikov et al., 2.3.2 and 2.3.3)."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,19 +16,24 @@ from evenscore.offline.explanations.contrast import Contrast
 _ROWS, _BACKGROUND, _COALITIONS = 2000, 20, 256
 _LEAST_ROWS, _LEAST_BACKGROUND = 30, 4  # The rows are for each group in each segment.
 _MOST_COALITIONS = 4096
+_FOLDS, _RESAMPLES = _LEAST_BACKGROUND, 12
 
 
 @dataclass(frozen=True)
 class MarginalGame:
     """Each coalition's expected score, shape (coalitions, rows), on a sample of rows.
 
-    ``whole_bias`` is the model's positive and negative bias on all rows, shape (comparisons, 2).
+    ``whole_bias`` is the model's positive and negative bias on all rows, shape (comparisons, 2). For standard
+    errors, ``fold_payoffs`` are the payoffs on parts of the background, and ``resamples`` weigh the sample's
+    rows at random, as a bootstrap does. Either is empty if no rows were left out.
     """
 
     coalitions: Coalitions
     payoffs: Matrix
     sample: Contrast
     whole_bias: Matrix
+    fold_payoffs: Sequence[Matrix]
+    resamples: Sequence[Contrast]
 
     @classmethod
     def play(
@@ -40,25 +46,64 @@ class MarginalGame:
         scores = score(values)
         rows, weights = _stratified(contrast, scores, row_count, seed)
         background = draw_background(values, contrast.groups.sample_weights, background_size, seed)
-        payoffs = marginal_payoffs(score, values[rows], background, coalitions.members)
-        return cls(coalitions, payoffs, contrast.sample(rows, weights), contrast.biases(scores[None])[0])
+        folds = np.array_split(background, _FOLDS)
+        fold_payoffs = [marginal_payoffs(score, values[rows], fold, coalitions.members) for fold in folds]
+        jitters = np.random.default_rng(seed).exponential(size=(_RESAMPLES, len(rows)))
+        return cls(
+            coalitions,
+            np.average(fold_payoffs, axis=0, weights=[len(fold) for fold in folds]),
+            contrast.sample(rows, weights),
+            contrast.biases(scores[None])[0],
+            fold_payoffs if len(background) < len(values) else (),
+            [contrast.sample(rows, weights * jitter) for jitter in jitters]
+            if row_count < len(values)
+            else (),
+        )
 
-    def shapley_biases(self) -> Matrix:
-        """Measure the bias of each feature's Shapley values: shape (features, comparisons, 2)."""
-        return self.sample.biases(self.coalitions.shares(self.payoffs))
+    def shapley_biases(self) -> tuple[Matrix, Matrix]:
+        """Measure the bias of each feature's Shapley values.
+
+        Return the two parts, shape (features, comparisons, 2), and a standard error for each pair.
+        """
+
+        def biases(payoffs: Matrix, sample: Contrast) -> Matrix:
+            return sample.biases(self.coalitions.shares(payoffs))
+
+        by_orders = [self.sample.biases(estimator @ self.payoffs) for estimator in self.coalitions.estimators]
+        return biases(self.payoffs, self.sample), self._errors(biases, by_orders)
 
     def bias_shares(self) -> tuple[Matrix, Matrix]:
         """Share the model's positive and negative bias among the features, as players of the bias game.
 
-        Return the shares, shape (features, comparisons, 2), and for each pair the larger standard error of
-        its sum and its difference.
+        The result has the form of ``shapley_biases``.
         """
-        biases = self.sample.biases(self.payoffs)
-        biases[-1] = self.whole_bias
-        positive, negative = biases[..., 0], biases[..., 1]
-        shares = np.stack([self.coalitions.shares(positive), self.coalitions.shares(negative)], axis=-1)
-        errors = self.coalitions.errors
-        return shares, np.maximum(errors(positive + negative), errors(positive - negative))
+        shape = (-1, *self.whole_bias.shape)
+
+        def worths(payoffs: Matrix, sample: Contrast) -> Matrix:
+            biases = sample.biases(payoffs)
+            biases[-1] = self.whole_bias
+            return biases.reshape(len(biases), -1)
+
+        def shares(payoffs: Matrix, sample: Contrast) -> Matrix:
+            return self.coalitions.shares(worths(payoffs, sample)).reshape(shape)
+
+        played = worths(self.payoffs, self.sample)
+        by_orders = [(estimator @ played).reshape(shape) for estimator in self.coalitions.estimators]
+        return np.mean(by_orders, axis=0), self._errors(shares, by_orders)
+
+    def _errors(self, estimate: Callable[[Matrix, Contrast], Matrix], by_orders: Sequence[Matrix]) -> Matrix:
+        """Add up the variances from sampling coalitions, the background and the rows.
+
+        The error is that of the two parts' sum or of their difference, whichever is larger.
+        """
+        by_folds = [estimate(payoffs, self.sample) for payoffs in self.fold_payoffs]
+        by_rows = [estimate(self.payoffs, resample) for resample in self.resamples]
+        variances = np.zeros_like(by_orders[0])
+        for estimates, averaged in ((by_orders, len(by_orders)), (by_folds, len(by_folds)), (by_rows, 1)):
+            if len(estimates) > 1:
+                variances += np.var(np.array(estimates) @ [[1, 1], [1, -1]], axis=0, ddof=1) / averaged
+        errors: Matrix = np.sqrt(variances.max(axis=-1))
+        return errors
 
 
 def _affordable(

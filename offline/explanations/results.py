@@ -18,11 +18,27 @@ class Flows(Struct, frozen=True):
     raises_negative: float
     lowers_negative: float
 
+    @classmethod
+    def of(cls, positive_share: float, negative_share: float) -> "Flows":
+        """Split a feature's Shapley values in the positive and the negative bias game by their signs."""
+        return cls(
+            *(max(0.0, sign * share) for share in (positive_share, negative_share) for sign in (1, -1))
+        )
+
+    @property
+    def for_reference(self) -> float:
+        return self.raises_positive + self.lowers_negative
+
+    @property
+    def against_reference(self) -> float:
+        return self.raises_negative + self.lowers_positive
+
 
 class FeatureBias(Struct, frozen=True, kw_only=True):
     """How far one feature moves scores in favour of the reference group (``positive``) and against it.
 
-    The bias game also gives ``flows``, and in ``error`` the standard error from sampling its coalitions.
+    The two Shapley methods give in ``error`` the standard error from their sampling, and the bias game
+    also gives ``flows``.
     """
 
     feature: str

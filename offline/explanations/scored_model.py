@@ -15,7 +15,7 @@ class ScoredModel(Model):
     def __init__(self, scorer: Scorer, unseen: Sequence[str]) -> None:
         self.scorer, self.unseen = scorer, tuple(unseen)
         self.features, self.link = scorer.model.features, "identity"
-        self.remote = getattr(scorer.model, "remote", False)
+        self.remote = scorer.model.remote
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         return self.scorer.mitigated(Rows(values, self.unseen))

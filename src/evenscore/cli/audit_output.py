@@ -6,12 +6,14 @@ from pathlib import Path
 
 from rich import box
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
 from evenscore.core.errors import InputError
 from evenscore.offline.audit_result import Audit
 from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientData, SegmentBias
+from evenscore.offline.igd import Probe
 from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
 from evenscore.offline.report.wording import fixed, group_name, percent, score_format, significant
 
@@ -57,18 +59,8 @@ def _sections(audit: Audit) -> Iterator[RenderableType]:
             yield _companions(bias)
     if (lead := leading_comparison(audit.bias)) and audit.predictors:
         yield _drivers(audit, lead) if audit.explanations else _predictors(audit, lead)
-    for search in audit.probe or ():
-        if search.pairs:
-            rows = [
-                (
-                    "\n".join(f"{name}: {pair.row[name]} → {value}" for name, value in pair.changes.items()),
-                    significant(pair.score),
-                    significant(pair.counterfactual_score),
-                )
-                for pair in search.pairs[:_MOST_PAIRS]
-            ]
-            title = f"Changes that reverse a decision, for {group_name(search)}"
-            yield _table(title, ["Change", "Score", "Changed score"], rows)
+    if (search := max(audit.probe or (), key=lambda search: search.found, default=None)) and search.pairs:
+        yield _pairs(search)
 
 
 def _bias(bias: BiasReport, when: str) -> RenderableType:
@@ -109,13 +101,14 @@ def _companions(bias: BiasReport) -> RenderableType:
         for each in bias.measured
     ]
     notes = [
-        f"Approved is the group's rate / the reference's, with {percent(bias.approval_rate)} approved in all."
+        f"Approved is the group's rate / the reference's, at {percent(bias.approval_rate)} overall. "
+        "SMD is the standardised mean difference."
     ]
     if bias.auc is not None:
         notes.append(f"AUC: {fixed(bias.auc, 4)}")
     if bias.loss_name:
         notes.append(f"{bias.loss_name.capitalize()}: {significant(bias.loss)}")
-    headers = ["Group", "W1 of ranks", "Approved", "Impact ratio", "Std. mean diff."]
+    headers = ["Group", "W1 of ranks", "Approved", "Impact ratio", "SMD"]
     return _table("Measures that do not fall when scores merely bunch together", headers, rows, notes)
 
 
@@ -153,6 +146,24 @@ def _predictors(audit: Audit, lead: GroupBias) -> RenderableType:
     return _table(f"Features of {group_name(lead)}", headers, rows, _notes(audit, features))
 
 
+def _pairs(search: Probe) -> RenderableType:
+    def shown(value: float | str | None) -> str:
+        return f"{value:,.6g}" if isinstance(value, float) else value or "missing"
+
+    rows = [
+        [
+            ", ".join(
+                f"{name}: {shown(pair.row[name])} → {shown(new)}" for name, new in pair.changes.items()
+            ),
+            significant(pair.score),
+            significant(pair.counterfactual_score),
+        ]
+        for pair in search.pairs[:_MOST_PAIRS]
+    ]
+    title = f"Changes that reverse a decision, for {group_name(search)}"
+    return _table(title, ["Change", "Score", "New score"], rows, ["--json and --report have more, in full."])
+
+
 def _notes(audit: Audit, features: Sequence[object]) -> Iterator[str]:
     yield "Separation, from 0 to 1, is how well the feature alone tells the groups apart."
     if len(features) > _MOST_FEATURES or len(audit.bias.measured) > 1:
@@ -167,6 +178,6 @@ def _table(
     table = Table(
         first, *figures, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
     )
-    for row in rows:
-        table.add_row(*row)
+    for name, *cells in rows:
+        table.add_row(Padding.indent(name.lstrip(), len(name) - len(name.lstrip())), *cells)
     return Group(Text(title, style="bold"), table, *(Text(note, style="dim") for note in notes))

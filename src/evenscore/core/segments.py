@@ -20,6 +20,7 @@ from evenscore.core.tables import Table
 Criterion: TypeAlias = Literal["parity", "equal-opportunity", "equalized-odds"]
 
 MAX_SEGMENTS = 20
+EVERYONE = ""  # The name of parity's one segment. No cell has it, since an empty cell is missing.
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Segment:
 
     @classmethod
     def everyone(cls, rows: int) -> "Segment":
-        return cls("all rows", np.ones(rows, dtype=bool), 1.0)
+        return cls(EVERYONE, np.ones(rows, dtype=bool), 1.0)
 
     def take(self, which: Indices | Mask) -> "Segment":
         return Segment(self.name, self.mask[which], self.weight)
@@ -85,6 +86,8 @@ def _by_column(table: Table, column: str, weights: Mapping[str, float] | None) -
         raise InputError(
             f"--segment-weights names {listing(absent)}, and the values of {column!r} are {listing(present)}."
         )
+    if len(set(map(meaning, weights))) < len(weights):
+        raise InputError(f"--segment-weights names a segment twice, among {listing(weights)}.")
     if not all(0 < weight < np.inf for weight in weights.values()):
         raise InputError("--segment-weights must be above 0. To leave out a segment, do not name it.")
     positions, total = value_positions(texts, list(weights)), sum(weights.values())

@@ -54,12 +54,6 @@ class Coalitions:
         """Turn payoffs, shape (coalitions, games), into Shapley values, shape (players, games)."""
         return np.asarray(sum(estimator @ payoffs for estimator in self.estimators)) / len(self.estimators)
 
-    def errors(self, payoffs: Matrix) -> Matrix:
-        """Return the standard errors of ``shares`` that come from not playing every coalition."""
-        estimates = np.array([estimator @ payoffs for estimator in self.estimators])
-        errors: Matrix = estimates.std(axis=0) / np.sqrt(max(len(estimates) - 1, 1))
-        return errors
-
 
 def marginal_payoffs(
     function: Callable[[Matrix], Vector], rows: Matrix, background: Matrix, members: Mask

@@ -68,7 +68,23 @@ def w1_interval(
     # Wilson's interval, take the variance also from distributions that are only as far apart as the bound.
     closer = cdfs + (pooled - cdfs) * (below / w1 if w1 > below else 1.0)
     below, above = map(max, (below, above), _margins(closer, sizes, widths, tail))
+    # It also understates the gap when it misses a long tail. Hall's correction for skewness allows for that.
+    deviations = float(ndtri(1 - tail))
+    skewness = _skewness(support, (reference_mass, group_mass), sizes)
+    above *= 1 + abs(skewness) * (2 * deviations**2 + 1) / (6 * deviations)
     return Interval(max(w1 - below, 0.0), w1 + above, noise)
+
+
+def _skewness(support: Vector, masses: tuple[Vector, Vector], sizes: Vector) -> float:
+    """Return the skewness of the difference between the two samples' means."""
+    variance = third_moment = 0.0
+    for sign, mass, size in zip((1, -1), masses, sizes, strict=True):
+        shares = mass / mass.sum()
+        offsets = (support - shares @ support) / np.ptp(support)
+        squares = shares * offsets**2
+        variance += squares.sum() / size
+        third_moment += sign * (squares @ offsets) / size**2
+    return float(third_moment / variance**1.5) if variance > 1e-24 else 0.0
 
 
 def _margins(cdfs: Matrix, sizes: Vector, widths: Vector, tail: float) -> tuple[float, float]:

@@ -1,0 +1,141 @@
+"""The audit's speed against SciPy, scikit-learn and LightGBM, and how often its intervals hold."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import pandas as pd
+from harness import PROBLEMS, fastest, parser, show
+from scipy.special import expit
+from scipy.stats import norm, wasserstein_distance
+from sklearn.inspection import partial_dependence
+from threadpoolctl import threadpool_limits
+
+from evenscore.core.dependence import draw_background, feature_cells
+from evenscore.core.group_spec import GroupSpec, read_groups
+from evenscore.core.models import adapt_model
+from evenscore.core.tables import as_table
+from evenscore.core.uncertainty import w1_interval
+from evenscore.core.wasserstein import bias_on_support, score_bias
+from evenscore.offline.audit import audit
+from evenscore.offline.explanations import explain
+from evenscore.offline.report import AuditReport
+
+ADULT = PROBLEMS["Adult, sex"]
+BACKGROUND_ROWS = 200
+SAMPLES = 1000
+
+# The mean and deviation of the margin, for the reference group and for the other.
+POPULATIONS = {
+    "No bias": ((-2, 2.5), (-2, 2.5)),
+    "Slight bias": ((-2, 2.5), (-2.3, 2.5)),
+    "As large as Adult's": ((-1.6, 2.5), (-4, 2.3)),
+    "Distributions that cross": ((0, 1), (0, 1.6)),
+    "Rare outcome": ((-4.5, 1.5), (-3.5, 1.5)),
+}
+
+
+def w1_speed():
+    random = np.random.default_rng(0)
+    in_group = random.random(10_000_000) < 0.3
+    scores = expit(random.normal(-in_group.astype(float), 2))
+    reference, group = scores[~in_group], scores[in_group]
+    weights = (~in_group).astype(float), in_group.astype(float)
+    assert abs(score_bias(scores, *weights, "high").w1 - wasserstein_distance(reference, group)) < 1e-9
+    peer = fastest(lambda: wasserstein_distance(reference, group), repeats=2)
+    ours = fastest(lambda: score_bias(scores, *weights, "high"), repeats=2)
+    return "W1 and its parts, 10,000,000 scores", "SciPy", peer, ours, f"{peer / ours:.1f}× faster", "2×"
+
+
+def train(features, labels):
+    settings = {"n_estimators": 150, "num_leaves": 16, "learning_rate": 0.07, "n_jobs": 1, "verbose": -1}
+    return lightgbm.LGBMClassifier(**settings).fit(features, labels)
+
+
+def dependence_speed(frame, classifier):
+    """Time scikit-learn on encoded rows, which spares it pandas, and on the curves alone."""
+    table = as_table(frame)
+    model = adapt_model(classifier, table)
+    values = table.encode(model.features).values
+    groups = read_groups(table, GroupSpec.of(group=ADULT.group, reference=ADULT.reference))
+    background = draw_background(values, groups.sample_weights, BACKGROUND_ROWS, seed=0)
+    grids = [feature_cells(model, values[:, column], column).points for column in range(values.shape[1])]
+
+    def brute_force():
+        return [
+            partial_dependence(classifier, background, [at], custom_values={at: grid}, method="brute")
+            for at, grid in enumerate(grids)
+        ]
+
+    curves = brute_force()
+    for feature in explain(model, values, groups, "high")[0].features:
+        cells = feature_cells(model, values[:, feature.column], feature.column)
+        outputs = curves[feature.column]["average"][0][cells.index]
+        assert abs(score_bias(outputs, *groups.membership.T, "high").w1 - feature.total) < 1e-9
+    peer, ours = fastest(brute_force, repeats=3), fastest(lambda: explain(model, values, groups, "high"))
+    return (
+        "Partial-dependence explanations, Adult",
+        "scikit-learn",
+        peer,
+        ours,
+        f"{peer / ours:.1f}× faster",
+        "20×",
+    )
+
+
+def audit_speed(path, features, labels):
+    with tempfile.TemporaryDirectory() as folder:
+        model, report = Path(folder, "model.txt"), Path(folder, "report.html")
+        train(features, labels).booster_.save_model(model)
+        options = {"group": ADULT.group, "reference": ADULT.reference, "favorable": ADULT.favorable}
+        ours = fastest(lambda: AuditReport.of(audit(path, model=model, **options)).save(report), repeats=3)
+    peer = fastest(lambda: train(features, labels), repeats=3)
+    task = "Audit of Adult, from files to report"
+    return task, "LightGBM's training", peer, ours, f"{ours / peer:.1f}× as long", "10× at most"
+
+
+def coverage(name, sizes):
+    margins = np.linspace(-14, 10, 601)
+    support = expit(margins)
+    truths = [norm.pdf(margins, *shape) / norm.pdf(margins, *shape).sum() for shape in POPULATIONS[name]]
+    truth = bias_on_support(support, *truths, "high").w1
+    random = np.random.default_rng(0)
+    samples = (
+        [random.multinomial(*each) * 1.0 for each in zip(sizes, truths, strict=True)] for _ in range(SAMPLES)
+    )
+    low, high, _ = np.array([w1_interval(support, *masses, *sizes) for masses in samples]).T
+    rates = (low <= truth) & (truth <= high), low > truth, high < truth
+    return name, f"{sizes[0]:,} and {sizes[1]:,}", f"{truth:.3f}", *(f"{rate.mean():.1%}" for rate in rates)
+
+
+def main():
+    path = parser(__doc__, data=True).parse_args().data / ADULT.file
+    frame = pd.read_csv(path)
+    features = frame.drop(columns=[ADULT.label, ADULT.group, *ADULT.drop])
+    features = features.astype(dict.fromkeys(features.select_dtypes(exclude="number"), "category"))
+    labels = frame[ADULT.label] == ADULT.positive
+
+    timings = [
+        w1_speed(),
+        dependence_speed(frame, train(features, labels)),
+        audit_speed(path, features, labels),
+    ]
+    show(
+        ["Task", "Peer", "Peer's CPU time", "Ours", "Ratio", "Target"],
+        [
+            (task, peer, f"{theirs:.3f} s", f"{ours:.3f} s", *rest)
+            for task, peer, theirs, ours, *rest in timings
+        ],
+    )
+    show(
+        ["Population", "Rows", "True W1", "Covered (target 95%)", "Interval too high", "Interval too low"],
+        [coverage(name, sizes) for name in POPULATIONS for sizes in ((300, 30), (9000, 1000))],
+    )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    with threadpool_limits(1):
+        main()

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from scipy.stats import wasserstein_distance
+
+from evenscore.core.histogram import linear_histogram
+from evenscore.core.wasserstein import bias_on_support
+
+
+@pytest.mark.parametrize("grid", [np.linspace(0, 1, 11), np.array([0, 0.01, 0.5, 1]), np.array([0.0, 1.0])])
+def test_a_histogram_keeps_the_weight_and_the_mean(grid):
+    values, weights = np.random.default_rng(0).random((2, 500))
+    mass = linear_histogram(grid, values, weights)
+    assert mass.sum() == pytest.approx(weights.sum())
+    assert mass @ grid == pytest.approx(weights @ values)
+
+
+def test_values_on_or_beyond_the_ends_go_to_the_ends():
+    assert linear_histogram(np.arange(3.0), np.array([-5, 0, 1, 2, 9.0])).tolist() == [2, 1, 2]
+
+
+def test_no_values_give_an_empty_histogram():
+    assert linear_histogram(np.arange(3.0), np.empty(0)).tolist() == [0, 0, 0]
+
+
+def test_w1_is_exact_when_the_distribution_functions_do_not_cross():
+    reference = np.random.default_rng(0).random(1000)
+    grid = np.linspace(0, 1, 9)
+    masses = (linear_histogram(grid, scores) for scores in (reference, reference**2))
+    exact = wasserstein_distance(reference, reference**2)
+    assert bias_on_support(grid, *masses, "high").w1 == pytest.approx(exact, abs=1e-12)

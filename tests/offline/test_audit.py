@@ -1,0 +1,136 @@
+import threading
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import wasserstein_distance
+
+from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.offline.audit import audit
+from evenscore.offline.scoring import score
+from evenscore.offline.synthetic import lending
+
+BY_SEX = {"group": "sex", "reference": "male", "favorable": "high"}
+FEATURES = ["income", "noise", "club"]
+
+
+@pytest.fixture(scope="module")
+def people():
+    """A string category is the only proxy for sex, though income matters more to the score."""
+    random = np.random.default_rng(0)
+    male = random.random(3000) < 0.6
+    club = np.where(
+        random.random(3000) < np.where(male, 0.8, 0.2), "golf", random.choice(["chess", "polo"], 3000)
+    )
+    frame = pd.DataFrame({"income": random.normal(size=3000), "noise": random.normal(size=3000)})
+    frame["club"], frame["sex"] = pd.Categorical(club), np.where(male, "male", "female")
+    frame["repaid"] = np.where(
+        2 * frame.income + 1.5 * (club == "golf") + random.logistic(size=3000) > 1, "y", "n"
+    )
+    return frame
+
+
+@pytest.fixture(scope="module")
+def classifier(people):
+    settings = {"n_estimators": 40, "num_leaves": 6, "verbose": -1, "n_jobs": 1}
+    return lightgbm.LGBMClassifier(**settings).fit(people[FEATURES], people.repaid)
+
+
+def w1_by_sex(scores, sexes):
+    scores, male = np.asarray(scores), np.asarray(sexes) == "male"
+    return wasserstein_distance(scores[male], scores[~male])
+
+
+def test_a_model_and_its_column_of_scores_have_the_same_bias(people, classifier):
+    scores = classifier.predict_proba(people[FEATURES])[:, 1]
+    labelled = BY_SEX | {"label": "repaid", "positive": "y"}
+    of_model = audit(people, model=classifier, **labelled)
+    of_column = audit(people.assign(score=scores), score="score", features=FEATURES, **labelled)
+    for result in (of_model, of_column):
+        assert result.comparisons[0].w1 == pytest.approx(w1_by_sex(scores, people.sex), abs=1e-12)
+        assert result.predictors[0].feature == "club"
+    assert of_model.bias.auc == pytest.approx(of_column.bias.auc)
+    assert of_column.explanations == ()
+
+
+@pytest.mark.parametrize("explainer", ["pdp", "individual", "shapley", "bias-game"])
+def test_a_string_category_that_is_the_only_proxy_ranks_first(people, classifier, explainer):
+    result = audit(people, model=classifier, explainer=explainer, **BY_SEX)
+    assert result.explanations[0].features[0].feature == "club"
+    assert (result.drivers[0].feature, result.drivers[0].direction) == ("club", "positive")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_function_is_explained_from_its_predictions_alone_even_if_it_cannot_be_stored(people):
+    lock = threading.Lock()
+
+    def rule(rows):
+        with lock:
+            return rows["income"] + 3 * (rows["club"] == "golf")
+
+    result = audit(people, model=rule, drop="repaid", **BY_SEX)
+    expected = 3 * w1_by_sex((people.club == "golf") * 1.0, people.sex)
+    assert (result.drivers[0].feature, result.drivers[0].positive) == ("club", pytest.approx(expected))
+
+
+def test_categories_that_the_model_has_not_seen_are_explained(people, classifier):
+    renamed = people.assign(club=people.club.astype(str).replace("polo", "squash"))
+    with pytest.warns(EvenscoreWarning, match="not seen"):
+        assert audit(renamed, model=classifier, **BY_SEX).drivers[0].feature == "club"
+
+
+def test_the_same_seed_gives_the_same_json(people, classifier):
+    first, again, other = (audit(people, model=classifier, seed=seed, **BY_SEX) for seed in (1, 1, 2))
+    assert first.to_json() == again.to_json()
+    assert first.explanations != other.explanations
+
+
+def test_a_bundle_brings_its_groups_and_is_measured_beside_its_model(bundle_path):
+    rows = lending(1500, seed=3)
+    scored = score(bundle_path, rows)
+    result = audit(rows, bundle=bundle_path)
+    assert result.bias.favorable == "low"
+    assert result.bias.worst.w1 == pytest.approx(w1_by_sex(scored["score"], rows["sex"]))
+    assert result.original.worst.w1 == pytest.approx(w1_by_sex(scored["original_score"], rows["sex"]))
+    assert result.original.approval_rate == result.bias.approval_rate
+    game = audit(rows, bundle=bundle_path, explainer="bias-game", explain_budget=50_000)
+    assert sum(each.net for each in game.explanations[0].features) == pytest.approx(result.bias.worst.net)
+    with pytest.raises(InputError, match="fitted with 'low'"):
+        audit(rows, bundle=bundle_path, favorable="high")
+
+
+def test_a_probe_finds_pairs_on_either_side_of_the_threshold_for_the_approval_rate(people, classifier):
+    result = audit(people, model=classifier, probe=True, probe_budget=1000, approval_rate=0.3, **BY_SEX)
+    pair = result.probe[0].pairs[0]
+    assert (pair.score > result.bias.threshold) != (pair.counterfactual_score > result.bias.threshold)
+
+
+@pytest.mark.parametrize(("sign", "doubt"), [(0, "the same score"), (-1, "AUC is 0.1")])
+def test_doubtful_scores_get_a_warning(people, sign, doubt):
+    with pytest.warns(EvenscoreWarning, match=doubt):
+        audit(people.assign(s=sign * people.income), score="s", label="repaid", positive="y", **BY_SEX)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "one of --score"),
+        ({"score": "income", "model": "model.txt"}, "not --score and --model together"),
+        ({"score": np.zeros(3)}, "name of a column"),
+        ({"score": "club"}, "--score needs a number"),
+        ({"score": "sex"}, "another option also names"),
+        ({"score": "blank"}, "'blank' is empty"),
+        ({"score": "income", "favorable": None}, "--favorable high or"),
+        ({"score": "income", "favorable": "up"}, "high or low"),
+        ({"score": "income", "probe": True}, "needs --model"),
+        ({"score": "income", "label": "repaid"}, "--positive"),
+        ({"score": "income", "threshold": 0, "approval_rate": 0.5}, "only one"),
+        ({"score": "income", "weight": "zero"}, "nothing to measure"),
+        ({"score": "income", "weight": "zero", "approval_rate": 0.5}, "nothing to measure"),
+        ({"model": "model.txt", "features": "income"}, "--features goes with --score"),
+    ],
+)
+def test_bad_requests_are_refused_with_the_cause(people, options, message):
+    with pytest.raises(InputError, match=message):
+        audit(people.assign(blank=np.nan, zero=0), **BY_SEX | options)
