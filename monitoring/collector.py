@@ -51,7 +51,7 @@ METRICS = {
     "driver_unseen_ratio": "Share of rows in which the driver has a category that the model has not seen.",
     "window_rows": "Scored rows in the window.",
     "window_unknown_group_rows": "Rows whose group is not one that the monitor knows.",
-    "join_coverage_ratio": "Share of the window's rows that have their group, or their label.",
+    "join_coverage_ratio": "Share of the window's rows that have a known group, or a label.",
     "fleet_cumulative_rows": "The group's rows up to a point of the score's grid. Adds across replicas.",
     "fleet_squared_weight": "Sum of the squares of the group's row weights. Adds across replicas.",
     "fleet_grid_step": "Distance between the points of the score's grid.",

@@ -6,6 +6,7 @@ import logging
 import numpy as np
 
 from evenscore.core.arrays import Mask
+from evenscore.core.errors import listing
 from evenscore.monitoring.clock import Clock
 from evenscore.monitoring.decoding import Decoder
 from evenscore.monitoring.polls import Delivery, Stream
@@ -28,6 +29,7 @@ REASONS = {
     "too_many_bundles": f"the windows hold {MAX_BUNDLES} other bundles",
 }
 
+_ENOUGH_TO_DOUBT = 100
 _JOINED_FIELDS = {"groups": ["membership", "grouped"], "labels": ["label"]}
 _log = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ class Counts:
         self.windows = [Buckets(window, 1) if keep_all else Buckets(window) for window in settings.windows]
         self.accepted: collections.Counter[Stream] = collections.Counter()
         self.rejected: collections.Counter[tuple[Stream, str]] = collections.Counter()
-        self._keep_all = keep_all
+        self._keep_all, self._warned = keep_all, False
         self._decoder = Decoder(settings, self.roster)
         self._scored: dict[str, Recent] = {}
         self._groups, self._labels = self._new_memory(), self._new_memory()
@@ -62,6 +64,10 @@ class Counts:
                 self._add_facts(delivery.stream, rows)
         if not self._keep_all:
             self._forget_old()
+        if not self._warned and self.accepted["scores"] >= _ENOUGH_TO_DOUBT and self.roster.lacks_reference:
+            self._warned = True
+            groups = listing(group.value for group in self.roster.groups.values())
+            _log.warning("No bias is measured, since --reference is none of the groups so far: %s.", groups)
 
     def _add_scores(self, bundle: str, rows: Records, *, backlog: bool) -> None:
         low, high = self.settings.score_range
@@ -113,7 +119,8 @@ class Counts:
         self.clock.observe(rows["time"], rows["arrival"], backlog=backlog)
         reached = np.maximum(np.maximum.accumulate(rows["time"]), before)
         reached = np.minimum(reached, self.clock.latest(self.settings.longest))
-        return np.greater_equal(rows["time"], reached - self.settings.longest - window.width)
+        timely: Mask = rows["time"] >= reached - self.settings.longest - window.width
+        return timely
 
     def _count(self, bundle: str, rows: Records, *counters: Counter) -> None:
         reference = self.settings.reference_for(bundle)

@@ -98,6 +98,7 @@ def measure_window(
     for bundle in sorted({bundle for bundle, _ in tallies}):
         own = {column: tally for (name, column), tally in tallies.items() if name == bundle}
         everyone, reference = own[EVERYONE], settings.reference_for(bundle)
+        unknown_rows = own.get(UNKNOWN, Tally()).weight
         if everyone.weight < settings.min_group_size:
             reference = None
         figures.append(
@@ -105,9 +106,9 @@ def measure_window(
                 bundle=bundle,
                 window=window,
                 rows=everyone.weight,
-                group_coverage=everyone.grouped / everyone.weight,
+                group_coverage=max(everyone.grouped - unknown_rows, 0) / everyone.weight,
                 label_coverage=everyone.labelled / everyone.weight,
-                unknown_rows=own.get(UNKNOWN, Tally()).weight,
+                unknown_rows=unknown_rows,
                 score_psi=_psi(everyone.score_bins, reference.score_shares) if reference else None,
                 drifts=_drifts(bundle, everyone, settings),
                 groups={

@@ -20,7 +20,7 @@ from evenscore.monitoring.polls import Delivery, Poll, Progress, Stream
 
 _CHECK_SECONDS = 1.0
 _TIMEOUT_MS = 5000
-_PACES = 20  # While catching up, partitions keep within this fraction of the lookback of one another.
+_MOST_LEAD_SECONDS = 60
 _log = logging.getLogger(__name__)
 
 
@@ -36,7 +36,7 @@ def follow_topics(
         "isolation_level": "read_committed",
         "allow_auto_create_topics": False,
         "metrics_enabled": False,
-        "max_poll_records": 20_000,
+        "max_poll_records": 4000,
         "fetch_max_bytes": 16 << 20,
         "fetch_max_wait_ms": 100,
         "session_timeout_ms": 10_000,
@@ -51,7 +51,8 @@ def follow_topics(
             for poll in _Reader(topics, settings, lookback).polls():
                 ready, complaint = poll.progress.ready, None
                 yield poll
-        except (KafkaError, OSError) as error:
+        # The client raises the last two when a rebalance takes a partition away between two calls.
+        except (KafkaError, OSError, KeyError, ValueError) as error:
             if complaint != (complaint := type(error)):
                 _log.warning("Cannot read %s, and will keep trying: %s", topics["scores"], error)
         # A replica that is cut off has lost its partitions to the others, who now count those rows.
@@ -145,7 +146,7 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         )
         self._backlog = {own: end for own, end in self._backlog.items() if self._position(own) < end}
         slowest = min((self._reached[partition] for partition in self._backlog), default=math.inf)
-        ahead = {own for own, reached in self._reached.items() if reached > slowest + self._lookback / _PACES}
+        ahead = {own for own, reached in self._reached.items() if reached > slowest + _MOST_LEAD_SECONDS}
         self._consumer.pause(*ahead - self._consumer.paused())
         self._consumer.resume(*self._consumer.paused() - ahead)
 

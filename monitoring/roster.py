@@ -1,8 +1,8 @@
 """The groups that the monitor knows: a bounded list, which bounds the metrics' labels too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain, product
 from typing import TypeAlias
 
@@ -48,7 +48,7 @@ class Roster:
         self._settings = settings
         self.groups: dict[int, Group] = {}
         self._columns: dict[tuple[str, str | float], int] = {}
-        self._column = lru_cache(1024)(self._find_column)
+        self._column: Callable[[str, GroupValue], int] = lru_cache(1024)(self._find_column)
         for attribute in settings.attributes:
             for value in attribute.values:
                 self._enrol(Group(attribute.name, value, value == attribute.reference))
@@ -63,18 +63,24 @@ class Roster:
             for column, parts in self._crossings(attribute).items()
         }
 
+    @property
+    def lacks_reference(self) -> bool:
+        return bool(self.groups) and not any(group.is_reference for group in self.groups.values())
+
     def fill(self, rows: Records, attributes: Mapping[str, Sequence[GroupValue]]) -> None:
         """Set the rows' groups from one column of values for each attribute."""
         membership = rows["membership"]
         for attribute, values in attributes.items():
-            column_of = partial(self._column, attribute)
             which, weights = np.arange(len(rows)), np.ones(len(rows))
-            if dict in set(map(type, values)):
+            try:
+                distinct = dict.fromkeys(values)
+            except TypeError:  # Some rows hold probabilities.
                 shares = [value if isinstance(value, dict) else {value: 1.0} for value in values]
                 which = np.repeat(which, list(map(len, shares)))
                 weights = np.array([weight for share in shares for weight in share.values()])
                 values = list(chain.from_iterable(shares))
-            known = {value: column_of(value) for value in dict.fromkeys(values)}
+                distinct = dict.fromkeys(values)
+            known = {value: self._column(attribute, value) for value in distinct}
             columns = np.fromiter(map(known.__getitem__, values), np.intp, len(values))
             given = columns != _ABSENT
             membership[which[given], columns[given]] = weights[given]
@@ -88,7 +94,9 @@ class Roster:
             return column
         if fold_value(value) in MISSING_WORDS:
             return _ABSENT
-        if self._settings.attributes or max(len(attribute), len(value)) > MAX_NAME_LENGTH:
+        if watched := [fold_name(one.name) for one in self._settings.attributes]:
+            return UNKNOWN if fold_name(attribute) in watched else _ABSENT
+        if max(len(attribute), len(value)) > MAX_NAME_LENGTH:
             return UNKNOWN
         reference = find_value(value, self._settings.references)
         # The last columns are kept for reference groups, without which nothing could be compared.

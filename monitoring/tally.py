@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import ArrayLike
 
-from evenscore.core.arrays import Mask, Matrix, Vector
+from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.histogram import linear_histogram
 from evenscore.core.reference import BINS, Reference
 from evenscore.core.uncertainty import effective_size
@@ -17,8 +18,8 @@ from evenscore.monitoring.settings import Settings
 EVERYONE = -1
 """Stands for all of a bundle's rows, where a group's column is expected."""
 
-_CALIBRATION_BINS = 10
-_NOTHING: Any = np.zeros(())
+_CALIBRATION_BANDS = 10
+_NOTHING: Vector = np.zeros(())
 _CERTAINTY = 1e-15
 
 
@@ -56,7 +57,7 @@ class Tally(Struct, frozen=True, kw_only=True):
 
 
 def total(tallies: list[Tally]) -> Tally:
-    sums = map(sum, zip(*map(msgspec.structs.astuple, tallies), strict=True))
+    sums: Iterator[Any] = map(sum, zip(*map(msgspec.structs.astuple, tallies), strict=True))
     return Tally(**dict(zip(Tally.__struct_fields__, sums, strict=True)))
 
 
@@ -65,29 +66,23 @@ Counter: TypeAlias = Callable[[Records, Settings, Reference | None], Iterator[tu
 
 
 def count_scores(rows: Records, _: Settings, reference: Reference | None) -> Iterator[tuple[int, Tally]]:
-    score_bins = np.bincount(reference.score_bins(rows["score"]), minlength=BINS) if reference else _NOTHING
-    yield (
-        EVERYONE,
-        Tally(weight=len(rows), score_bins=score_bins, driver_bins=_driver_bins(rows, np.ones(len(rows)))),
-    )
+    weights = np.ones(len(rows))
+    score_bins = _sums(reference.score_bins(rows["score"]), weights, BINS) if reference else _NOTHING
+    yield EVERYONE, Tally(weight=len(rows), score_bins=score_bins, driver_bins=_driver_bins(rows, weights))
 
 
 def count_labels(rows: Records, *_: object) -> Iterator[tuple[int, Tally]]:
-    yield EVERYONE, Tally(labelled=np.count_nonzero(~np.isnan(rows["label"])))
+    yield EVERYONE, Tally(labelled=np.isfinite(rows["label"]).sum())
 
 
 def count_groups(rows: Records, settings: Settings, _: object) -> Iterator[tuple[int, Tally]]:
-    yield EVERYONE, Tally(grouped=np.count_nonzero(rows["grouped"]))
+    yield EVERYONE, Tally(grouped=rows["grouped"].sum())
     for column, members, weights in _by_group(rows):
-        original = members["original_score"]
-        known = np.isfinite(original)
         tally = Tally(
             weight=weights.sum(),
-            squared_weight=weights @ weights,
-            scores=linear_histogram(settings.grid, members["score"], weights),
-            original_scores=linear_histogram(settings.grid, original[known], weights[known])
-            if known.any()
-            else _NOTHING,
+            squared_weight=float(weights @ weights),
+            scores=_histogram(members["score"], weights, settings),
+            original_scores=_histogram(members["original_score"], weights, settings),
             driver_bins=_driver_bins(members, weights),
             decided=weights @ (members["approved"] != NOT_GIVEN),
             approved=weights @ (members["approved"] == 1),
@@ -99,23 +94,20 @@ def count_groups(rows: Records, settings: Settings, _: object) -> Iterator[tuple
 
 
 def count_outcomes(rows: Records, settings: Settings, _: object) -> Iterator[tuple[int, Tally]]:
-    low, high = settings.score_range
-    for column, members, weights in _by_group(rows[~np.isnan(rows["label"])]):
+    band_edges = np.linspace(*settings.score_range, _CALIBRATION_BANDS + 1)[1:-1]
+    for column, members, weights in _by_group(rows[np.isfinite(rows["label"])]):
         scores, labels = members["score"], members["label"]
-        bins = np.minimum((scores - low) / (high - low) * _CALIBRATION_BINS, _CALIBRATION_BINS - 1)
-        residuals = np.bincount(bins.astype(np.intp), weights * (scores - labels), _CALIBRATION_BINS)
-        if not settings.probabilities:
-            yield (
-                column,
-                Tally(labelled=weights.sum(), loss=weights @ (scores - labels) ** 2, residuals=residuals),
-            )
-            continue
+        losses, positives, negatives = (scores - labels) ** 2, _NOTHING, _NOTHING
+        if settings.probabilities:
+            losses = -np.log(np.maximum(np.where(labels == 1, scores, 1 - scores), _CERTAINTY))
+            positives = _histogram(scores, weights * labels, settings)
+            negatives = _histogram(scores, weights * (1 - labels), settings)
         tally = Tally(
             labelled=weights.sum(),
-            loss=weights @ -np.log(np.maximum(np.where(labels == 1, scores, 1 - scores), _CERTAINTY)),
-            residuals=residuals,
-            scores_of_positives=linear_histogram(settings.grid, scores, weights * labels),
-            scores_of_negatives=linear_histogram(settings.grid, scores, weights * (1 - labels)),
+            loss=float(weights @ losses),
+            residuals=_sums(np.digitize(scores, band_edges), weights * (scores - labels), _CALIBRATION_BANDS),
+            scores_of_positives=positives,
+            scores_of_negatives=negatives,
         )
         yield column, tally
 
@@ -127,9 +119,17 @@ def _by_group(rows: Records) -> Iterator[tuple[int, Records, Vector]]:
         yield column, rows.take(members), membership[members, column].astype(float)
 
 
+def _histogram(scores: Vector, weights: Vector, settings: Settings) -> Vector:
+    given = np.isfinite(scores)
+    return linear_histogram(settings.grid, scores[given], weights[given]) if given.any() else _NOTHING
+
+
 def _driver_bins(rows: Records, weights: Vector) -> Matrix:
-    present: Mask = rows["has_drivers"]
-    if not present.any():
-        return np.asarray(_NOTHING)
-    bins, weights = np.minimum(rows["drivers"].T, BINS - 1, order="C"), weights * present
-    return np.array([np.bincount(driver, weights, BINS) for driver in bins])
+    if not rows["has_drivers"].any():
+        return _NOTHING
+    bins, weights = np.minimum(rows["drivers"].T, BINS - 1, order="C"), weights * rows["has_drivers"]
+    return np.array([_sums(driver, weights, BINS) for driver in bins])
+
+
+def _sums(bins: ArrayLike, weights: Vector, count: int) -> Vector:
+    return np.bincount(np.asarray(bins), weights, count).astype(float, copy=False)

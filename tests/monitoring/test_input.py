@@ -160,6 +160,13 @@ def test_a_group_that_the_bundle_never_saw_is_counted_as_unknown():
         .scrape()
     )
     assert (metrics("group_rows", group="female"), metrics("window_unknown_group_rows")) == (1, 1)
+    assert metrics("join_coverage_ratio", stream="groups") == 0.5
+
+
+def test_a_reference_that_never_comes_is_pointed_out_once(caplog):
+    InProcess(reference=["male"]).send(plain_events(200)).send(plain_events(200, seed=1))
+    (record,) = caplog.records
+    assert "--reference is none of the groups" in record.message
 
 
 def test_rows_that_are_scored_again_after_a_crash_count_once():

@@ -10,8 +10,8 @@ import pytest
 
 from evenscore.monitoring.provision import provision
 from evenscore.offline.synthetic import lending
-from support.monitoring import keyed, watching
-from support.processes import cli, eventually
+from support.monitoring import keyed, watched_bundle, watching
+from support.processes import eventually
 from support.prometheus import alertmanager, prometheus, webhook
 from support.serving import served
 
@@ -21,9 +21,7 @@ ROWS = 3000
 @pytest.fixture(scope="module")
 def stack(broker, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stack")
-    lending(12_000).write_parquet(folder / "loans.parquet")
-    fit = "--label default --positive 1 --favorable low --group sex --reference male --bias-cut 0"
-    cli("fit", folder / "loans.parquet", *fit.split(), "--out", folder / "bundle")
+    watched_bundle(igd=True).save(folder / "bundle")
     rules, *dashboards = provision(folder)
     rules.write_text(re.sub(r"for: \d+m", "for: 0s", rules.read_text()))
     scores, groups, labels = (broker.topic(2) for _ in range(3))

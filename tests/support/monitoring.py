@@ -22,6 +22,7 @@ from evenscore.monitoring.collector import MonitorCollector
 from evenscore.monitoring.monitor import Monitor
 from evenscore.monitoring.polls import Delivery, Poll, Progress
 from evenscore.monitoring.settings import configure
+from evenscore.offline.igd import IgdOptions, fit_igd
 from evenscore.offline.synthetic import lending
 from support.lending import handmade_bundle
 from support.processes import EVENSCORE, eventually, free_port, running
@@ -148,7 +149,7 @@ def scipy_w1(events, group="b", reference="a"):
 
 
 @cache
-def watched_bundle():
+def watched_bundle(*, igd=False):
     """Return the handmade bundle with a reference, in which every feature is a driver."""
     bundle, table = handmade_bundle(), as_table(lending(6000, seed=9))
     rows, groups = (
@@ -156,7 +157,10 @@ def watched_bundle():
         read_groups(table, GroupSpec.of(group="sex", reference="male")),
     )
     reference = measure_reference(bundle.scorer, rows, groups, drivers=range(len(bundle.model.features)))
-    return replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, reference=reference))
+    detector = fit_igd(bundle.scorer, rows, groups, IgdOptions(mode="audit"), drivers=[0, 1]) if igd else None
+    return replace(
+        bundle, manifest=msgspec.structs.replace(bundle.manifest, reference=reference, detector=detector)
+    )
 
 
 def scored(frame, *, ids=None, at=None):

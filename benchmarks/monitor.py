@@ -1,0 +1,260 @@
+"""The monitor: accuracy, false and missed alerts, speed against a plain consumer, and memory.
+
+Needs Java and Maven, for the broker that the tests use.
+"""
+
+import gc
+import json
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections import deque
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import PROBLEMS, fastest, parser, show
+from kafka import KafkaConsumer
+from lightgbm import LGBMClassifier
+from prometheus_client import generate_latest
+from scipy.stats import wasserstein_distance
+
+from evenscore.core.histogram import linear_histogram
+from evenscore.monitoring.collector import MonitorCollector
+from evenscore.monitoring.figures import measure_window
+from evenscore.monitoring.kafka_source import follow_topics
+from evenscore.monitoring.roster import Group
+from evenscore.monitoring.settings import configure
+from evenscore.monitoring.tally import EVERYONE, Tally
+from evenscore.offline.synthetic import lending
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+from support.broker import running_broker
+from support.monitoring import InProcess, batches, encoded, scored, watched_bundle
+
+RANDOM = np.random.default_rng(0)
+HOUR = 1_700_002_800
+EVENTS, BATCH = 600_000, 500
+WINDOW_SECONDS, SCRAPE_SECONDS = 600, 15
+
+
+def adult_scores(folder):
+    """Return men's and women's held-out scores."""
+    problem = PROBLEMS["Adult, sex"]
+    table = pd.read_csv(folder / problem.file).sample(frac=1, random_state=0)
+    features = pd.get_dummies(table.drop(columns=[problem.label, problem.group, *problem.drop])).to_numpy(
+        float
+    )
+    half = len(table) // 2
+    model = LGBMClassifier(n_estimators=150, num_leaves=16, learning_rate=0.07, verbose=-1)
+    model.fit(features[:half], table[problem.label][:half] == problem.positive)
+    scores = model.booster_.predict(features[half:])
+    male = (table[problem.group][half:] == problem.reference).to_numpy()
+    return scores[male], scores[~male]
+
+
+def accuracy(men, women):
+    levels = RANDOM.random(12)
+    populations = {
+        "Adult, sex": (men, women),
+        "Equal groups": (men, men),
+        "Scores near 0.002": (RANDOM.beta(1, 500, 10_000), RANDOM.beta(3, 1500, 10_000)),
+        "12 distinct scores": (RANDOM.choice(levels, 100), RANDOM.choice(levels, 100)),
+    }
+    rows = []
+    for name, groups in populations.items():
+        monitor, errors, minutes = InProcess(), [], deque(maxlen=61)  # The oldest bucket is taken whole.
+        for minute in range(180):
+            minutes.append(
+                [RANDOM.choice(scores, size) for scores, size in zip(groups, (45, 5), strict=True)]
+            )
+            events = [
+                {"time": HOUR + 60 * minute + 1, "score": score, "group": group}
+                for group, scores in zip("ab", minutes[-1], strict=True)
+                for score in scores
+            ]
+            monitor.send(events, backlog=True)
+            if minute % 10 == 9:
+                exact = wasserstein_distance(*map(np.concatenate, zip(*minutes, strict=True)))
+                errors.append(abs(monitor.scrape()("bias_w1") - exact))
+        rows.append((name, len(errors), f"{max(errors):.1e}", "1e-4"))
+    show(("Scores", "Windows", "Largest gap from SciPy", "Target"), rows)
+
+
+def alert_rates(reference, group, size, excess, trials):
+    """Draw windows with a 10% minority, and return how many the monitor and a bare threshold alert on."""
+    limit = wasserstein_distance(reference, group) - excess
+    settings = configure(reference=["a"], favorable="high", limit=limit)
+    roster = {1: Group("group", "a", True), 2: Group("group", "b", False)}
+    alerts = np.zeros(2)
+    for _ in range(trials):
+        tallies = {("none", EVERYONE): Tally(weight=size)}
+        for column, population, rows in ((1, reference, size - size // 10), (2, group, size // 10)):
+            scores = linear_histogram(settings.grid, RANDOM.choice(population, rows))
+            tallies["none", column] = Tally(weight=rows, squared_weight=rows, scores=scores)
+        ((compared,),) = (
+            one.comparisons for one in measure_window(settings.windows[0], tallies, roster, settings)
+        )
+        alerts += compared.over_limit, compared.bias.served.w1 > limit
+    return f"{limit:.3f}", *(f"{share:.1%}" for share in alerts / trials)
+
+
+def alerts(men, women, trials):
+    mild = np.concatenate([women, RANDOM.choice(men, 5 * len(women))])
+    wide, narrow = RANDOM.beta(2, 2, 50_000), RANDOM.beta(8, 8, 50_000)
+    cases = {
+        "Adult, no bias": (men, men),
+        "Adult, mild bias": (men, mild),
+        "Adult, sex": (men, women),
+        "Crossing curves": (wide, narrow),
+    }
+    rows = [
+        (name, f"{size:,}", 0, *alert_rates(*groups, size, 0, trials), "at most 1%")
+        for name, groups in cases.items()
+        for size in (1000, 10_000)
+    ]
+    cases = {
+        "Adult, moderate bias": (men, np.concatenate([women, RANDOM.choice(men, 2 * len(women))])),
+        **dict(list(cases.items())[2:]),
+    }
+    rows += [
+        (name, "10,000", 0.05, *alert_rates(*groups, 10_000, 0.05, trials // 4), "95% or more")
+        for name, groups in cases.items()
+    ]
+    show(("Scores", "Rows", "Excess", "Limit", "Monitor alerts", "Bare threshold alerts", "Target"), rows)
+
+
+def plain_consumer(topic):
+    """Read the topic, and return the function that answers a scrape."""
+    window = deque()
+    with closing(
+        KafkaConsumer(topic.topic, **topic.client_settings(), auto_offset_reset="earliest")
+    ) as consumer:
+        for message in islice(consumer, EVENTS):
+            event = json.loads(message.value)
+            window.append((event["time"], event["score"], event["group"]))
+            while window[0][0] < event["time"] - WINDOW_SECONDS:
+                window.popleft()
+    return lambda: wasserstein_distance(
+        *([score for _, score, group in window if group == sex] for sex in ("male", "female"))
+    )
+
+
+def our_consumer(topic):
+    monitor = InProcess(watched_bundle().manifest, window=[f"{WINDOW_SECONDS}s"]).monitor
+    with closing(follow_topics({"scores": topic}, lookback=3600)) as polls:
+        for poll in polls:
+            monitor.take(poll)
+            if poll.progress.ready:
+                break
+    assert monitor.snapshot(0).accepted["scores"] == EVENTS
+    return lambda: generate_latest(MonitorCollector(monitor))
+
+
+def send_traffic(broker, plain, batched):
+    """Send one window of the same scored rows to both topics."""
+    frame, start = lending(EVENTS), time.time() - WINDOW_SECONDS
+    requests = [
+        scored(
+            frame[first : first + BATCH],
+            ids=[f"application-{row:08}" for row in range(first, first + BATCH)],
+            at=start + WINDOW_SECONDS * first / EVENTS,
+        )
+        for first in range(0, EVENTS, BATCH)
+    ]
+    events = (
+        {"id": key, "time": request.time, "score": score, "group": sex}
+        for request in requests
+        for key, score, sex in zip(
+            request.ids, request.scores.score.tolist(), request.groups["sex"], strict=True
+        )
+    )
+    broker.send(plain, [(None, encoded(event)) for event in events])
+    broker.send(batched, [(None, batches(request)[0]) for request in requests])
+
+
+def speed():
+    with tempfile.TemporaryDirectory() as folder, running_broker(folder) as broker:
+        plain, batched = broker.topic(), broker.topic()
+        send_traffic(broker, plain, batched)
+        gc.freeze()
+        readers = (
+            ("Plain consumer", plain_consumer, plain, ""),
+            ("Monitor, plain events", our_consumer, plain, "1.5×"),
+            (f"Monitor, batches of {BATCH} with ids and 7 drivers", our_consumer, batched, "20×"),
+        )
+        costs = []
+        for _, consume, topic, _ in readers:
+            start = time.process_time()
+            scrape = consume(topic)
+            reading, scraping = time.process_time() - start, fastest(scrape, repeats=2)
+            costs.append((reading, scraping, reading + scraping * WINDOW_SECONDS / SCRAPE_SECONDS))
+    rows = [
+        (
+            name,
+            f"{1e6 * reading / EVENTS:.2f}",
+            f"{costs[0][0] / reading:.1f}×",
+            f"{1000 * scraping:.0f}",
+            f"{EVENTS / both:,.0f}",
+            f"{costs[0][2] / both:.1f}×",
+            target,
+        )
+        for (name, _, _, target), (reading, scraping, both) in zip(readers, costs, strict=True)
+    ]
+    show(
+        (
+            "Reader",
+            "Reading, µs an event",
+            "Reading alone",
+            "Scrape, ms",
+            "Events a CPU second, with scrapes",
+            "With scrapes",
+            "Target",
+        ),
+        rows,
+    )
+
+
+def fill(monitor, rows):
+    """Spread rows over every bucket of an hour."""
+    frame = lending(rows // 60)
+    for minute in range(60):
+        monitor.send(batches(scored(frame, at=HOUR + 60 * minute)), backlog=True)
+
+
+def memory():
+    manifest, rows = watched_bundle().manifest, []
+    for count, remember in ((6_000, 1), (60_000, 1), (600_000, 1), (600_000, 100_000), (1_200_000, 100_000)):
+        tracemalloc.start()
+        fill(monitor := InProcess(manifest, remember=remember), count)
+        size = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        scrape = fastest(lambda monitor=monitor: generate_latest(MonitorCollector(monitor.monitor)))
+        rows.append(
+            (
+                f"{count:,}",
+                f"{remember:,}",
+                f"{size / 1e6:.1f}",
+                f"{1000 * scrape:.1f}",
+                "no growth with rows",
+            )
+        )
+    show(("Rows in the window", "--remember", "Memory, MB", "Scrape, ms", "Target"), rows)
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__, data=True)
+    arguments.add_argument("--only", choices=["accuracy", "alerts", "speed", "memory"])
+    arguments.add_argument("--trials", type=int, default=1000, help="windows for each false-alert rate")
+    options = arguments.parse_args()
+    parts = {
+        "accuracy": lambda: accuracy(*adult_scores(options.data)),
+        "alerts": lambda: alerts(*adult_scores(options.data), options.trials),
+        "speed": speed,
+        "memory": memory,
+    }
+    for part in [options.only] if options.only else parts:
+        parts[part]()
