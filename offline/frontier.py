@@ -21,14 +21,16 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """What a candidate's calibrated scores do on some rows.
 
     ``biases`` has the W1 of each comparison, averaged over the objective's segments, and ``bias`` is the
-    largest. ``rank_bias`` is the same for the scores' ranks. Both impact ratios are the lowest over the
-    groups: ``impact_ratio`` at the original model's approval rate, and ``decision_impact_ratio`` at
-    ``threshold``, which approves the share ``approval_rate``.
+    largest. ``rank_bias`` is the same for the scores' ranks. ``departure`` is the increase in loss that is
+    expected if the original scores are right. Both impact ratios are the lowest over the groups:
+    ``impact_ratio`` at the original model's approval rate, and ``decision_impact_ratio`` at ``threshold``,
+    which approves the share ``approval_rate``.
     """
 
     bias: float
     biases: tuple[float, ...]
     loss: float
+    departure: float
     auc: float | None
     rank_bias: float
     impact_ratio: float | None
@@ -87,10 +89,13 @@ class Frontier(Struct, frozen=True, kw_only=True):
     def efficient(self) -> list[Candidate]:
         """Return the candidates that none beats on both bias and loss, the most biased first.
 
-        Algorithm 1 keeps only those on the convex envelope.
+        Algorithm 1 keeps those on the convex envelope. The default search first sets aside any candidate
+        that departs further from the original than a fairer one does: its lead would be luck in the labels.
         """
-        efficient = _undominated(candidate for candidate in self.candidates if not candidate.is_baseline)
-        return _convex_envelope(efficient) if self.method == "paper" else efficient
+        candidates = [candidate for candidate in self.candidates if not candidate.is_baseline]
+        if self.method == "paper":
+            return _convex_envelope(_undominated(candidates))
+        return _undominated(_ever_fairer(sorted(candidates, key=lambda each: each.outcome.departure)))
 
     def loss_at(self, bias: float, family: Family | None = None) -> float | None:
         """Interpolate the loss at a bias, on the frontier or in one family. None if it is never reached."""
@@ -118,8 +123,12 @@ def compress_effects(parts: Sequence[Effect], multipliers: Sequence[float]) -> t
 
 
 def _undominated(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return _ever_fairer(sorted(candidates, key=lambda each: (each.outcome.loss, each.outcome.bias)))
+
+
+def _ever_fairer(candidates: Iterable[Candidate]) -> list[Candidate]:
     kept: list[Candidate] = []
-    for candidate in sorted(candidates, key=lambda each: (each.outcome.loss, each.outcome.bias)):
+    for candidate in candidates:
         if not kept or candidate.outcome.bias < kept[-1].outcome.bias:
             kept.append(candidate)
     return kept

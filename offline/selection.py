@@ -41,7 +41,7 @@ class Target(Struct, frozen=True, kw_only=True):
                 option, allowed = name.replace("_", "-"), "from 0 to 1" if most == 1 else "of 0 or more"
                 raise InputError(f"--{option} is {value:g}. Give a number {allowed}, such as {example}.")
             force_setattr(self, name, float(value))  # NumPy's numbers cannot be stored as JSON.
-        if self.omega is not None and self != Target(omega=self.omega):
+        if self.omega is not None and (self.limits_bias or self.max_loss_increase is not None):
             raise InputError("--omega chooses by itself. Leave out either it or the other targets.")
 
     @property

@@ -59,6 +59,7 @@ class Judge:
             bias=float(biases.max()),
             biases=tuple(biases.tolist()),
             loss=sample.loss(scores),
+            departure=sample.departure(scores),
             auc=self._auc(level),
             rank_bias=sample.bias((through - mass / 2)[level]),
             impact_ratio=self._impact_ratio(approved),

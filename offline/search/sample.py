@@ -56,7 +56,8 @@ class Sample:
         membership = self.groups.membership
         in_group = membership @ (1 / np.maximum(membership.sum(axis=0), _TINY))
         chances = np.minimum(most * (self.weights + in_group / in_group.sum()) / 2, 1)
-        kept = np.flatnonzero(np.random.default_rng(seed).random(len(self)) < chances)
+        random = np.random.default_rng(seed).spawn(1)[0]  # Made-up data may come from the seed's own stream.
+        kept = np.flatnonzero(random.random(len(self)) < chances)
         sample = self.take(kept)
         groups = replace(
             sample.groups,
