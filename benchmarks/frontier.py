@@ -119,21 +119,19 @@ def measure_split(split, peers):
 
 
 def cells(results):
-    """Format the splits' means, or say in how many splits the cut was reached."""
-    reached = ~np.isnan(results[:, 0])
-    if not reached.all():
-        return f"reached in {reached.sum()} of {len(reached)}", "", ""
-    loss, auc, impact = results.mean(axis=0)
-    return (
-        f"{loss:.4f} ± {results[:, 0].std(ddof=1) / np.sqrt(len(results)):.4f}",
-        f"{auc:.3f}",
-        f"{impact:.2f}",
-    )
+    """Format the means over the splits in which the cut was reached, and count those if some are missing."""
+    reached = results[~np.isnan(results[:, 0])]
+    count = "" if len(reached) == len(results) else f"reached in {len(reached)} of {len(results)}"
+    if len(reached) < 2:
+        return count, "", ""
+    loss, auc, impact = reached.mean(axis=0)
+    error = reached[:, 0].std(ddof=1) / np.sqrt(len(reached))
+    return f"{loss:.4f} ± {error:.4f} {count}".strip(), f"{auc:.3f}", f"{impact:.2f}"
 
 
 def draw(originals, paths):
     """Draw the mean cost of each cut that a method reaches in every split."""
-    cuts, pairs = np.linspace(0.001, 0.85, 171), list(zip(originals, paths, strict=True))
+    cuts, pairs = np.linspace(0.001, 0.8, 161), list(zip(originals, paths, strict=True))
     costs = {
         method: np.mean([[at_cut(o, p[method], cut)[0] for cut in cuts] for o, p in pairs], axis=0)
         for method in paths[0]

@@ -2,47 +2,67 @@
 
 import numpy as np
 from matplotlib.colors import Normalize
-from matplotlib.ticker import PercentFormatter
 
-from evenscore.offline.report.canvas import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, new_plot, styled
+from evenscore.offline.report.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PURPLE,
+    as_percent,
+    new_plot,
+    styled,
+)
 
-_LOOKS = {
-    "evenscore": {"color": GREEN, "linewidth": 3.2, "zorder": 5},
-    "fairlearn GridSearch": {"color": BLUE},
-    "OxonFair on logits": {"color": ORANGE},
-    "OxonFair on probabilities": {"color": ORANGE, "linestyle": "-."},
-    "Drop proxies and retrain": {"color": PURPLE, "linestyle": "--"},
-    "Flatten the scores": {"color": GREY, "linestyle": "--"},
-    "EquiPy (needs the attribute)": {"color": INK, "linestyle": ":"},
+# Each method's line, its label, and the label's offset in points from the end of the line.
+_METHODS = {
+    "Flatten the scores": ({"color": GREY, "linestyle": "--"}, "Flatten the scores", (-8, 0)),
+    "Drop proxies and retrain": ({"color": PURPLE, "linestyle": "--"}, "Drop proxies and retrain", (8, 0)),
+    "OxonFair on probabilities": (
+        {"color": ORANGE, "linestyle": "-."},
+        "OxonFair on\nprobabilities",
+        (-1, 15),
+    ),
+    "fairlearn GridSearch": ({"color": BLUE}, "fairlearn GridSearch\n(retrains)", (-6, 2)),
+    "OxonFair on logits": ({"color": ORANGE}, "OxonFair on logits\n(infers the attribute)", (8, -8)),
+    "EquiPy (needs the attribute)": (
+        {"color": INK, "linestyle": ":"},
+        "EquiPy\n(needs the attribute)",
+        (8, -6),
+    ),
+    "evenscore": ({"color": GREEN, "linewidth": 3}, "evenscore", (8, 7)),
 }
 _HIGHEST_COST = 0.12
 
 
 @styled()
-def draw_frontiers(cuts, costs, title, path):
+def draw_frontiers(cuts, costs, subtitle, path):
     """Draw each method's mean increase in loss against the share of bias removed. NaN is out of its reach."""
-    plot, [panel] = new_plot(4.5)
-    for name, look in _LOOKS.items():
+    plot, [panel] = new_plot(4.7)
+    plot.get_layout_engine().set(w_pad=0.15, h_pad=0.15)
+    for name, (look, label, offset) in _METHODS.items():
         drawn = np.flatnonzero(costs[name] <= _HIGHEST_COST)
-        panel.plot(cuts[drawn], costs[name][drawn], solid_capstyle="round", **look)
-        end = cuts[drawn[-1]], costs[name][drawn[-1]]
-        panel.plot(*end, "o", color=look["color"], markersize=4, clip_on=False)
-        ours = name == "evenscore"
+        panel.plot(cuts[drawn], costs[name][drawn], marker="o", markevery=[-1], clip_on=False, **look)
+        font = {"fontsize": 13, "fontweight": "bold"} if name == "evenscore" else {"fontsize": 9}
         panel.annotate(
-            name,
-            end,
-            xytext=(7, 0),
+            label,
+            (cuts[drawn[-1]], costs[name][drawn[-1]]),
+            xytext=offset,
             textcoords="offset points",
+            ha="left" if offset[0] > 0 else "right",
             va="center",
             color=look["color"],
-            fontsize=12 if ours else 9,
-            fontweight="bold" if ours else "normal",
+            **font,
         )
-    panel.set(xlim=(0, cuts[-1] + 0.005), ylim=(0, _HIGHEST_COST * 1.03))
+    panel.set(xlim=(0, cuts[-1]), ylim=(0, _HIGHEST_COST * 1.04))
     panel.set(xlabel="Share of the bias (W1) removed", ylabel="Increase in log loss (lower is better)")
-    panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    panel.set_title(title, fontsize=9, fontweight="normal", color=GREY, pad=10)
-    plot.suptitle("What a fairer model costs", x=0.073, ha="left", fontsize=14, fontweight="bold")
+    panel.xaxis.set_major_formatter(as_percent)
+    panel.grid(visible=False, axis="x")
+    panel.set_title("What a fairer model costs", fontsize=15, pad=24)
+    panel.annotate(
+        subtitle, (0, 1), xycoords="axes fraction", xytext=(0, 8), textcoords="offset points", color=GREY
+    )
     _save(plot, path, dpi=170)
 
 
@@ -71,7 +91,9 @@ def draw_paper_findings(compressions, curves, calibration, contests, path):
                 [line] = panel.plot(*each[key][side][1].T, linewidth=1, **look)
             line.set_label(key[1 + side])
         panel.set(title=f"{key[0]}: {key[1].lower()}", xlabel="W1", ylabel="Log loss")
-        panel.legend(fontsize=7.5)
+        low, high = panel.get_ylim()
+        panel.set_ylim(low, high + 0.22 * (high - low))
+        panel.legend(fontsize=7.5, loc="upper right")
     panels[5].axis("off")
     panels[5].text(
         0, 0.5, "One line for each seed,\non rows that neither\nsearched nor selected.", color=GREY
