@@ -1,0 +1,77 @@
+"""What the serving benchmarks share: a bundle for Adult, requests to it, and wrk."""
+
+import json
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import polars as pl
+import psutil
+from harness import PROBLEMS
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))  # For the broker and the servers.
+
+ADULT = PROBLEMS["Adult, sex"]
+
+_SCRIPT = """
+local requests, turn = {{}}, 0
+function init()
+  for line in io.lines([[{bodies}]]) do
+    table.insert(requests, wrk.format("POST", "/v1/score", {{["Content-Type"] = "application/json"}}, line))
+  end
+end
+function request()
+  turn = turn % #requests + 1
+  return requests[turn]
+end
+function done(summary, latency)
+  local errors = summary.errors
+  print(summary.requests, summary.duration, latency:percentile(99), errors.status,
+        errors.connect + errors.read + errors.write + errors.timeout)
+end
+"""
+
+
+@dataclass(frozen=True)
+class Load:
+    requests: int
+    per_second: float
+    p99_seconds: float
+    refused: int
+    unanswered: int
+
+
+def adult_bundle(data, folder):
+    from evenscore.offline.fit import fit
+
+    options = asdict(ADULT)
+    fit(data / options.pop("file"), bias_cut=0.5, **options).bundle.save(folder)
+    return folder
+
+
+def adult_requests(data, names, *, rows, count):
+    frame = pl.read_csv(data / ADULT.file).sample(rows * count, with_replacement=True, seed=0)
+    return [
+        {
+            "rows": part.select(names).to_dicts(),
+            "ids": [f"application-{number}-{row}" for row in range(rows)],
+            "groups": part[ADULT.group].to_list(),
+        }
+        for number, part in enumerate(frame.iter_slices(rows))
+    ]
+
+
+def wrk(url, requests, folder, *, connections, seconds):
+    """Send the requests in turn, over and over, from one thread."""
+    (folder / "bodies").write_text("\n".join(map(json.dumps, requests)))
+    (folder / "load.lua").write_text(_SCRIPT.format(bodies=folder / "bodies"))
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", folder / "load.lua"]
+    output = subprocess.run(["wrk", *options, url], capture_output=True, text=True, check=True).stdout
+    count, microseconds, p99, refused, unanswered = map(float, output.splitlines()[-1].split())
+    return Load(int(count), count / microseconds * 1e6, p99 / 1e6, int(refused), int(unanswered))
+
+
+def processes(server):
+    parent = psutil.Process(server.process.pid)
+    return [parent, *parent.children(recursive=True)]
