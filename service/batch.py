@@ -1,8 +1,12 @@
 """One request, whichever protocol brought it: rows, and the ids and groups that go to the monitor."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, TypeAlias
+
+import msgspec
+from msgspec import Meta
 
 from evenscore.core.errors import InputError, listing
 from evenscore.core.manifest import Manifest
@@ -15,6 +19,8 @@ from .binding import Binder, as_text
 MAX_ROWS = 10_000
 MAX_TEXT_LENGTH = 256
 """For an id or a group's value, so that an event stays within what a broker accepts."""
+
+_ShortTexts: TypeAlias = list[Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)] | None]
 
 
 class TooLargeError(InputError):
@@ -57,12 +63,13 @@ class BatchReader:
         """Read the ids and the groups of this many rows. Either may be None."""
         if ids is not None:
             ids = _texts(ids, "ids", count)
-            if None in ids:
-                raise InputError(f"Row {ids.index(None)} has a null id. Give every row an id, or none.")
+            if not all(ids):
+                row = [bool(text) for text in ids].index(False)
+                raise InputError(f"Row {row} has an empty id. Give every row an id, or none.")
         return ids, None if groups is None else self._groups(groups, count)
 
     def _groups(self, groups: Any, count: int) -> RowGroups:
-        if isinstance(groups, list) and dict in set(map(type, groups)):
+        if isinstance(groups, list) and isinstance(next((g for g in groups if g is not None), None), dict):
             groups = self._by_attribute(groups)
         elif isinstance(groups, list):
             if len(self._attributes) > 1:
@@ -108,8 +115,8 @@ class BatchReader:
 def _texts(cells: Any, name: str, count: int) -> list[str | None]:
     if not isinstance(cells, list) or len(cells) != count:
         raise InputError(f"{name!r} must be a list with one entry for each row: {count:,} in all.")
-    if set(map(type, cells)) == {str} and max(map(len, cells)) <= MAX_TEXT_LENGTH:
-        return cells
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(cells, _ShortTexts)
     for row, cell in enumerate(cells):
         if isinstance(cell, list | dict) or len(str(cell)) > MAX_TEXT_LENGTH:
             raise InputError(

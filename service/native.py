@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
@@ -36,7 +35,9 @@ class RequestDecoder(BatchReader):
                 request = self._exact.decode(body)
         if request is None:
             return self.read(request_fields(body))
-        cells = list(chain.from_iterable(map(astuple, self.counted(request.rows, "rows"))))
+        cells: list[Any] = []
+        for row in self.counted(request.rows, "rows"):
+            cells += astuple(row)
         return self.batch(self.binder.flat(cells), request.ids, request.groups)
 
     def read(self, fields: dict[str, Any]) -> Batch:
@@ -87,7 +88,9 @@ def _exact_decoder(features: Sequence[Feature]) -> msgspec.json.Decoder[Any] | N
 
 
 def _cell_type(feature: Feature) -> Any:
-    """A literal decodes to the one string that it was declared with, which is neither copied nor hashed."""
+    if feature.categories is None:
+        return float | str | bool | None
     if feature.categories and feature.category_type == "text":
+        # A literal decodes to the string that it was declared with, which is neither copied nor hashed.
         return Literal[feature.categories] | None
     return _Scalar

@@ -96,7 +96,7 @@ ROW = applications(1)[0]
         ({"rows": [ROW, ROW | {"income": "high"}]}, "Row 1, column 'income' must be a number"),
         ({"rows": [ROW | {"occupation": ["trades"]}]}, "Row 0, column 'occupation'"),
         ({"rows": [ROW], "ids": [1, 2]}, "'ids' must be a list with one entry for each row"),
-        ({"rows": [ROW], "ids": [None]}, "Row 0 has a null id"),
+        ({"rows": [ROW], "ids": [None]}, "Row 0 has an empty id"),
         ({"rows": [ROW], "ids": ["x" * 257]}, "Row 0 of 'ids'"),
         ({"rows": [ROW], "groups": "male"}, "'groups' must be a list"),
         ({"rows": [ROW], "groups": [{"race": "x"}]}, "none of the attributes 'sex'"),
