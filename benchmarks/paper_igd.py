@@ -157,6 +157,8 @@ def draw(results, measure):
             errors = {"yerr": bars["deviation"], "error_kw": {"linewidth": 0.8}}
             panel.bar(positions, bars["mean"], width, color=COLORS[method], label=method, **errors)
         panel.set_xticks(range(len(bars)), bars["problem"].str.replace(", ", "\n"))
+        for place in np.flatnonzero(bars["splits"] == 0):
+            panel.text(place, 0.05, "one class only", rotation=90, horizontalalignment="center", color="gray")
         panel.axhline(IDEALS[measure], color="black", linestyle=":", linewidth=1)
         panel.set(title=classifier, ylim=(0, None), xlim=(-0.6, len(bars) - 0.4))
         panel.spines[["top", "right"]].set_visible(False)

@@ -18,7 +18,7 @@ from evenscore.offline.igd.learning import fire_mask, learn_classifier, store_cl
 from evenscore.offline.igd.planning import Contrast, contrasts, plan_flip, plan_transport
 
 _MOST_ROWS = 50_000
-_LESSONS = 4_000
+_LESSONS = 8_000
 _BLEND = 0.3
 _ROUNDS = 4
 _SHARE_OF_CEILING = 0.95
@@ -55,7 +55,7 @@ def fit_igd(
 
     The aim is two standard errors above the target, so that the target holds on other rows too.
     ``judged_on`` is how many those will be, if they are fewer than these. Every override costs accuracy, so
-    this margin stops at parity, and at a third of the way to the ceiling.
+    this margin stops at parity, and two standard errors below the ceiling.
 
     There is no detector when IGD is off, or when the scorer makes no decisions to audit.
     """
@@ -88,8 +88,12 @@ def fit_igd(
 
 
 def bias_scores(scorer: Scorer, scores: Vector, counterfactual_scores: Vector) -> Vector:
-    """Return how much better each row would have scored in the reference group."""
-    return favorable_sign(scorer.favorable) * (counterfactual_scores - scores)
+    """Return how much better each row would have scored in the reference group.
+
+    Single precision keeps τ from splitting rows whose gaps differ only by rounding, as a linear model's do.
+    """
+    gaps = favorable_sign(scorer.favorable) * (counterfactual_scores - scores)
+    return gaps.astype(np.float32).astype(np.float64)
 
 
 def choose_tau(bias: Vector, gains: Vector, needed: float) -> float | None:
@@ -148,8 +152,8 @@ class _Draft:
             return
         ratio = weights @ (np.where(self.fired, self.deserved, self.approved) | helped) / reference_rate
         ceiling = weights @ (self.approved | self.deserved | helped) / reference_rate
-        room = min(max(ceiling - options.target, 0) / 3, 1 - options.target)
-        spare = min(errors * self.contrast.impact_error(options.target, reference_rate), room)
+        noise = errors * self.contrast.impact_error(options.target, reference_rate)
+        spare = max(min(noise, ceiling - noise - options.target, 1 - options.target), 0.0)
         if ratio >= options.target + (spare / 2 if self.asked else 0):
             return
         self.asked += options.target + spare - ratio
@@ -160,7 +164,7 @@ class _Draft:
 
     def _learn(self, tau: float, classifier: Any) -> None:
         values, scores, bias = self._lessons
-        if 0 < np.mean(bias > tau) < 1:
+        if (bias > tau).any():
             features = self.scorer.model.features
             learnt = learn_classifier(
                 features, values, scores, bias > tau, classifier=classifier, seed=self.seed
@@ -183,11 +187,8 @@ class _Draft:
         blends = np.where(random.random(first.shape) < _BLEND, second, first)
         values = np.concatenate([self.rows.values[real], blends])
         scores = self._score(values)
-        return (
-            values,
-            scores,
-            bias_scores(self.scorer, scores, self._score(self.rule.counterfactual(values, scores))),
-        )
+        moved = self._score(self.rule.counterfactual(values, scores))
+        return values, scores, bias_scores(self.scorer, scores, moved)
 
     def _score(self, values: Matrix) -> Vector:
         return self.scorer.mitigated(Rows(values, self.rows.unseen))

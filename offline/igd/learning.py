@@ -32,6 +32,8 @@ def learn_classifier(
     seed: int = 0,
 ) -> LinearClassifier | StoredClassifier:
     """Fit logistic regression, or a copy of the given classifier, with both classes weighted equally."""
+    if biased.all():
+        return LinearClassifier(Inputs(), weights=(), intercept=1.0)
     inputs = _choose_inputs(features, values, scores, biased)
     design, weights = inputs(values, scores), compute_sample_weight("balanced", biased)
     if classifier is None:
@@ -98,7 +100,11 @@ def _describe_score(scores: Vector, biased: Mask) -> Inputs:
 def _describe(feature: Feature, column: int, values: Vector) -> Inputs:
     present = values[np.isfinite(values)]
     if feature.categories is None and len(present):
-        return _ramps(column, np.quantile(present, np.linspace(0.001, 0.999, _RAMPS_PER_FEATURE + 1)))
+        # Damped counts keep one common value, such as zero, from taking all the knots.
+        levels, counts = np.unique(present, return_counts=True)
+        mass = np.cumsum(np.sqrt(counts))
+        shares = np.linspace(0.001, 0.999, _RAMPS_PER_FEATURE + 1)
+        return _ramps(column, levels[mass.searchsorted(shares * mass[-1])])
     if feature.categories and len(feature.categories) <= _MOST_CATEGORIES:
         return Inputs(indicators=(Indicators(column, len(feature.categories)),))
     return Inputs()

@@ -19,7 +19,7 @@ from evenscore.core.policy import Policy
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
 from evenscore.offline.igd.fitting import choose_tau
 from evenscore.offline.synthetic import lending
-from support.igd import applicants, flagging_bundle, prejudiced, rows_and_groups
+from support.igd import Formula, applicants, flagging_bundle, prejudiced, rows_and_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore:IGD is in enforce mode")
 
@@ -136,6 +136,26 @@ def test_too_few_rows_or_no_approvals_are_insufficient_data(fitting, threshold):
     (outcome,) = summary.outcomes
     assert (outcome.status, outcome.impact_after) == ("insufficient data", None)
     assert not summary.target_met
+
+
+def test_a_regressor_that_docks_everyone_the_same_has_the_whole_group_flagged():
+    scorer = prejudiced(female=-1.1)
+    scorer = replace(scorer, model=Formula(scorer.model.features, scorer.model.formula, "identity"))
+    (outcome,) = fitted(scorer)[1].outcomes
+    assert (outcome.status, outcome.flag_rate, outcome.individual_bias_after) == ("met", 1, 0)
+
+
+def test_group_probabilities_are_enough_to_fit_and_to_judge():
+    def guessed(frame):
+        female = 0.1 + 0.8 * (pl.col("sex") == "female")
+        return frame.with_columns(female=female, male=1 - female)
+
+    scorer = replace(flagging_bundle().scorer, policy=Policy())
+    options = {"group": (), "group_probabilities": ["female", "male"]}
+    data = rows_and_groups(guessed(lending(6000, 3)), scorer.model.features, **options)
+    detector = fit_igd(scorer, *data, IgdOptions(target=0.9), drivers=[0, 1, 2])
+    (outcome,) = assess_igd(replace(scorer, detector=detector), *data).outcomes
+    assert outcome.impact_before < 0.9 <= outcome.impact_after
 
 
 def test_a_small_group_still_gets_an_accurate_detector():
