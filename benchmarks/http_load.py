@@ -8,7 +8,10 @@ from pathlib import Path
 
 import polars as pl
 import psutil
-from harness import PROBLEMS
+from harness import PROBLEMS, parser
+
+import evenscore
+from evenscore.core.manifest import read_manifest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))  # For the broker and the servers.
 
@@ -42,12 +45,20 @@ class Load:
     unanswered: int
 
 
-def adult_bundle(data, folder):
-    from evenscore.offline.fit import fit
+def parse_arguments(description, *, seconds):
+    options = parser(description, data=True)
+    options.add_argument("--bundle", type=Path, help="a bundle for Adult, to save fitting one")
+    options.add_argument("--seconds", type=int, default=seconds, help="length of a run")
+    return options.parse_args()
 
-    options = asdict(ADULT)
-    fit(data / options.pop("file"), bias_cut=0.5, **options).bundle.save(folder)
-    return folder
+
+def adult_bundle(arguments, folder):
+    """Return the bundle's path and its features' names."""
+    path = (arguments.bundle or folder / "bundle").resolve()
+    if not arguments.bundle:
+        options = asdict(ADULT)
+        evenscore.fit(arguments.data / options.pop("file"), bias_cut=0.5, **options).bundle.save(path)
+    return path, read_manifest(path).schema.names
 
 
 def adult_requests(data, names, *, rows, count):

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import httpx
 import numpy as np
-from harness import parser, show
-from http_load import adult_bundle, adult_requests, processes, wrk
+from harness import show
+from http_load import adult_bundle, adult_requests, parse_arguments, processes, wrk
 
-from evenscore.core.manifest import read_manifest
 from support.broker import running_broker
 from support.processes import eventually
 from support.serving import metric, served, started
@@ -78,14 +77,10 @@ def compare(bundle, broker, requests, folder, seconds):
 
 
 def main():
-    options = parser(__doc__, data=True)
-    options.add_argument("--bundle", type=Path, help="a bundle for Adult, to save fitting one")
-    options.add_argument("--seconds", type=int, default=6, help="length of each run")
-    arguments = options.parse_args()
+    arguments = parse_arguments(__doc__, seconds=6)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        bundle = (arguments.bundle or adult_bundle(arguments.data, folder / "bundle")).resolve()
-        names = read_manifest(bundle).schema.names
+        bundle, names = adult_bundle(arguments, folder)
         requests = {
             rows: adult_requests(arguments.data, names, rows=rows, count=max(20, 1000 // rows))
             for rows in CASES

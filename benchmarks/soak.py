@@ -5,10 +5,9 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import httpx
-from harness import parser, show
-from http_load import adult_bundle, adult_requests, processes, wrk
+from harness import show
+from http_load import adult_bundle, adult_requests, parse_arguments, processes, wrk
 
-from evenscore.core.manifest import read_manifest
 from support.broker import running_broker
 from support.processes import eventually
 from support.serving import metric, served
@@ -51,14 +50,10 @@ def soak(server, broker, requests_for, folder, seconds):
 
 
 def main():
-    options = parser(__doc__, data=True)
-    options.add_argument("--bundle", type=Path, help="a bundle for Adult, to save fitting one")
-    options.add_argument("--seconds", type=int, default=600, help="length of the load, at least 10")
-    arguments = options.parse_args()
+    arguments = parse_arguments(__doc__, seconds=600)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        bundle = arguments.bundle or adult_bundle(arguments.data, folder / "bundle")
-        names = read_manifest(bundle).schema.names
+        bundle, names = adult_bundle(arguments, folder)
 
         def requests_for(phase):
             return mixed_requests(arguments.data, names, phase)

@@ -1,9 +1,8 @@
 import functools
-import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -14,47 +13,23 @@ from evenscore.core.errors import UpstreamError
 from evenscore.service.binding import Binder
 from support.processes import cli, eventually, free_port
 from support.serving import in_process, metric, served
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        upstream = self.server
-        rows = Binder(upstream.model.features).records(
-            json.loads(self.rfile.read(int(self.headers["Content-Length"])))["rows"]
-        )
-        upstream.pause()
-        body = json.dumps({"scores": upstream.link(upstream.model.margins(rows.values)).tolist()}).encode()
-        self.send_response(upstream.status)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-class Upstream(ThreadingHTTPServer):
-    """The unmitigated model behind a plain JSON route, with faults that a test can switch on."""
-
-    request_queue_size = 64
-
-    def __init__(self, model):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.model, self.link, self.status, self.pause = model, expit, 200, lambda: None
-        self.url = f"http://127.0.0.1:{self.server_port}/predict"
-
-    def handle_error(self, *_):
-        """Stay quiet when a client that has timed out is gone."""
+from support.upstreams import json_server
 
 
 @pytest.fixture
 def upstream(bundle, monkeypatch):
+    """The unmitigated model behind a plain JSON route, with faults that a test can switch on."""
     monkeypatch.setenv("EVENSCORE_UPSTREAM_RETRIES", "0")
     monkeypatch.setenv("EVENSCORE_UPSTREAM_TIMEOUT", "60")
-    with Upstream(bundle.model) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+    upstream = SimpleNamespace(link=expit, status=200, pause=lambda: None)
+
+    def answer(request, _):
+        margins = bundle.model.margins(Binder(bundle.model.features).records(request["rows"]).values)
+        upstream.pause()
+        return upstream.status, {"scores": upstream.link(margins).tolist()}
+
+    with json_server(answer) as upstream.url:
+        yield upstream
 
 
 @pytest.fixture
