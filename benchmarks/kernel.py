@@ -93,7 +93,8 @@ def uses_row(name, model, values):
         fastest(lambda predict=predict: [predict() for _ in range(200)]) / 200 * 1e6
         for predict in (lambda: model.booster.predict(one, num_threads=1), lambda: model.margins(one))
     ]
-    growth = fastest(lambda: model.margins(many)) / fastest(lambda: model.margins(values), repeats=20)
+    ten_batches = fastest(lambda: [model.margins(values) for _ in range(10)])
+    growth = 10 * fastest(lambda: model.margins(many)) / ten_batches
     waits = []
     for threads in ("2", "1"):
         os.environ["OMP_NUM_THREADS"] = threads

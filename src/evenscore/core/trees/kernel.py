@@ -80,9 +80,8 @@ class Kernel:
                 scan.fill(lanes, replacements[block], chosen)
                 scan.add(lanes, totals[block])
 
-            for_each_block(
-                add_block, parts, threads=useful_threads(rows=rows, trees=len(self.ensemble.trees))
-            )
+            threads = useful_threads(rows=rows, trees=len(self.ensemble.trees))
+            for_each_block(add_block, parts, threads=threads)
             return self._finished(totals)
 
         return margins
@@ -92,10 +91,9 @@ class Kernel:
             raise ValueError(f"Expected rows of {len(columns)} values, and got the shape {values.shape}.")
         if self.ensemble.zero_is_missing:
             values = np.where(self._zero_is_missing[columns] & (abs(values) <= NEARLY_ZERO), np.nan, values)
-        # Any other kind of array would be compiled for anew.
-        return (
-            values if values.dtype == np.float64 and values.flags.carray else values.astype(np.float64, "C")
-        )
+        if values.dtype != np.float64 or not values.flags.carray:  # It would be compiled for anew.
+            values = values.astype(np.float64, "C")
+        return values
 
     def _starts(self, rows: int) -> NDArray[Any]:
         totals = np.empty(rows, self.ensemble.precision)

@@ -30,7 +30,7 @@ _TEST = np.dtype(
 # A numeric lane counts ranks from ``offset``. A categorical lane has its bytes at ``offset`` in one table.
 _LANE = np.dtype([("offset", np.int32), ("missing", np.uint8)], align=True)
 _COLUMN = np.dtype(
-    [(name, np.int64) for name in ("first_lane", "lanes", "first_edge", "edges", "categorical")]
+    [(name, np.int64) for name in ("first_lane", "lanes", "first_edge", "rank_bits", "categorical")]
 )
 
 
@@ -73,8 +73,9 @@ class Scan:
         splits = ensemble.splits[which]
         edges, ranks = np.unique(splits["threshold"], return_inverse=True)
         kinds, lane = np.unique(ranks // _RANKS * 2 + ~splits["missing_left"], return_inverse=True)
-        self._columns[column] = len(self._lanes), len(kinds), len(self._edges), len(edges), False
-        self._edges = np.append(self._edges, edges)
+        rank_bits = len(edges).bit_length()
+        self._columns[column] = len(self._lanes), len(kinds), len(self._edges), rank_bits, False
+        self._edges = np.concatenate([self._edges, edges, np.full(2**rank_bits - len(edges), np.inf)])
         self._set_tests(which, lane, mask=255, cut=ranks % _RANKS)
         self._add_lanes(offset=kinds // 2 * _RANKS, missing=kinds % 2 * 255)
 
@@ -141,16 +142,14 @@ def _fill(
                     target[row] = table[ranks[row]]
             continue
 
-        # A binary search of all rows in step, which leaves nothing for the processor to mispredict.
+        # A binary search of all rows in step, one bit of the rank at a time, with no branch to mispredict.
         for row in range(rows):
             cells[row], ranks[row] = values[row, source], 0
-        candidates = column["edges"] + 1
-        while candidates > 1:
-            half = candidates // 2
-            middles = edges[column["first_edge"] + half - 1 :]
+        for bit in range(column["rank_bits"] - 1, -1, -1):
+            middles, stride = edges[column["first_edge"] + (1 << bit) - 1 :], np.uint32(2 << bit)
             for row in range(rows):
-                ranks[row] += half * (middles[ranks[row]] < cells[row])
-            candidates -= half
+                above = middles[np.uint32(ranks[row] * stride)] < cells[row]
+                ranks[row] = np.uint32(2) * ranks[row] + np.uint32(above)
         for lane in range(first_lane, last_lane):
             offset, missing, target = layout[lane]["offset"], layout[lane]["missing"], lanes[lane]
             for row in range(rows):
