@@ -5,12 +5,13 @@ Needs Java and Maven, for the broker that the tests use.
 
 import gc
 import json
+import pickle
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections import deque
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -190,59 +191,39 @@ def speed():
         for _, consume, topic, _ in readers:
             start = time.process_time()
             scrape = consume(topic)
-            reading, scraping = time.process_time() - start, fastest(scrape, repeats=2)
-            costs.append((reading, scraping, reading + scraping * WINDOW_SECONDS / SCRAPE_SECONDS))
-    rows = [
-        (
-            name,
-            f"{1e6 * reading / EVENTS:.2f}",
-            f"{costs[0][0] / reading:.1f}×",
-            f"{1000 * scraping:.0f}",
-            f"{EVENTS / both:,.0f}",
-            f"{costs[0][2] / both:.1f}×",
-            target,
-        )
-        for (name, _, _, target), (reading, scraping, both) in zip(readers, costs, strict=True)
-    ]
-    show(
-        (
-            "Reader",
-            "Reading, µs an event",
-            "Reading alone",
-            "Scrape, ms",
-            "Events a CPU second, with scrapes",
-            "With scrapes",
-            "Target",
-        ),
-        rows,
-    )
+            costs.append(np.array([time.process_time() - start, fastest(scrape, repeats=2)]))
 
-
-def fill(monitor, rows):
-    """Spread rows over every bucket of an hour."""
-    frame = lending(rows // 60)
-    for minute in range(60):
-        monitor.send(batches(scored(frame, at=HOUR + 60 * minute)), backlog=True)
+    # The same rows may fill a short window or a long one, which is scraped more often while they come.
+    scrapes = {"Reading alone": 0, "10m window": 600 / SCRAPE_SECONDS, "1h window": 3600 / SCRAPE_SECONDS}
+    rows = []
+    for (name, _, _, target), cost in zip(readers, costs, strict=True):
+        ratios = (f"{costs[0] @ (1, count) / (cost @ (1, count)):.1f}×" for count in scrapes.values())
+        rows.append((name, f"{1e6 * cost[0] / EVENTS:.2f}", f"{1000 * cost[1]:.1f}", *ratios, target))
+    show(("Reader", "Reading, µs an event", "Scrape, ms", *scrapes, "Target"), rows)
 
 
 def memory():
-    manifest, rows = watched_bundle().manifest, []
-    for count, remember in ((6_000, 1), (60_000, 1), (600_000, 1), (600_000, 100_000), (1_200_000, 100_000)):
-        tracemalloc.start()
-        fill(monitor := InProcess(manifest, remember=remember), count)
-        size = tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
+    """Fill every bucket of an hour, and weigh the monitor's state by pickling it."""
+    rows = []
+    for count, remember in ((6000, 1), (60_000, 1), (600_000, 1), (300_000, 100_000), (600_000, 100_000)):
+        monitor = InProcess(watched_bundle().manifest, remember=remember)
+        request = scored(lending(count // 60))
+        for minute in range(60):
+            monitor.send(batches(replace(request, time=HOUR + 60 * minute)), backlog=True)
+        counts = monitor.monitor._counts
+        windows, ids = (len(pickle.dumps(state)) / 1e6 for state in (counts.windows, counts._scored))
         scrape = fastest(lambda monitor=monitor: generate_latest(MonitorCollector(monitor.monitor)))
         rows.append(
             (
                 f"{count:,}",
                 f"{remember:,}",
-                f"{size / 1e6:.1f}",
+                f"{windows:.2f}",
+                f"{ids:.2f}",
                 f"{1000 * scrape:.1f}",
                 "no growth with rows",
             )
         )
-    show(("Rows in the window", "--remember", "Memory, MB", "Scrape, ms", "Target"), rows)
+    show(("Rows in the window", "--remember", "Windows, MB", "Ids, MB", "Scrape, ms", "Target"), rows)
 
 
 if __name__ == "__main__":

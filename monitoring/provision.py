@@ -10,8 +10,9 @@ from evenscore.core.errors import InputError, listing
 from evenscore.monitoring.dashboards import dashboards
 
 
-def provision(folder: Path, *, runbook_url: str | None = None, force: bool = False) -> list[Path]:
+def provision(folder: str | Path, *, runbook_url: str | None = None, force: bool = False) -> list[Path]:
     """Write ``rules.yaml`` and ``dashboards/*.json``. Files that differ are replaced only with ``force``."""
+    folder = Path(folder)
     rules = files(__package__).joinpath("rules.yaml").read_text("utf-8")
     if runbook_url:
         rules = re.sub(r"docs/runbook\.md(#\w+)", lambda link: json.dumps(runbook_url + link[1]), rules)

@@ -33,7 +33,7 @@ class Verdict:
     quiet_limit: float | None
 
 
-def replay(settings: Settings, sources: Sources) -> list[Verdict]:
+def judge_windows(settings: Settings, sources: Sources) -> list[Verdict]:
     """Read all that the sources hold now, and judge every window in it."""
     counts = _read(settings, sources)
     judged: dict[tuple[str, str, str, str], dict[float, ComparisonFigures]] = defaultdict(dict)
@@ -74,8 +74,6 @@ def replay(settings: Settings, sources: Sources) -> list[Verdict]:
 
 
 def _read(settings: Settings, sources: Sources) -> Counts:
-    if sources.consumer_group:
-        raise InputError("--replay reads every partition by itself. Leave out --consumer-group.")
     counts = Counts(settings, keep_all=True)
     with closing(sources.follow(lookback=math.inf)) as polls:
         for poll in polls:

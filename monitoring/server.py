@@ -5,8 +5,10 @@ import socket
 import threading
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from socketserver import ThreadingMixIn
+from typing import Self
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -38,6 +40,8 @@ class MonitorServer:
 
     def run(self) -> None:
         """Read events until ``stop`` is called."""
+        if self._monitor.settings.limit is None and self._monitor.settings.reference is None:
+            _log.warning("No --limit is set, so bias is measured but raises no alert.")
         threading.Thread(target=self._http.serve_forever, args=[0.1], daemon=True).start()
         threading.Thread(target=self._keep_history, daemon=True).start()
         # Twice the longest window, since a group may come that long before the oldest row's score.
@@ -49,6 +53,14 @@ class MonitorServer:
 
     def stop(self) -> None:
         self._stopping.set()
+
+    def __enter__(self) -> Self:
+        self._running = ThreadPoolExecutor(1).submit(self.run)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._running.result()
 
     def _keep_history(self) -> None:
         while not self._stopping.wait(self._page.sampling_seconds):

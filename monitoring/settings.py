@@ -86,19 +86,20 @@ class Settings:
 def configure(
     manifest: Manifest | None = None,
     *,
-    reference: Sequence[str] = (),
+    reference: Sequence[str] | str = (),
     favorable: Favorable | None = None,
-    window: Sequence[str] = ("10m", "1h"),
+    window: Sequence[str] | str = ("10m", "1h"),
     limit: float | None = None,
     threshold: float | None = None,
     score_range: tuple[float, float] | None = None,
     min_group_size: int = MIN_GROUP_SIZE,
-    fields: Mapping[str, str] | None = None,
+    field: Mapping[str, str] | None = None,
     remember: int = 500_000,
 ) -> Settings:
     """Check the options of ``evenscore monitor``, and fill in what the bundle knows."""
     attributes = manifest.attributes if manifest else ()
-    _check_references(reference, attributes)
+    references = tuple(map(str, reference)) if isinstance(reference, list | tuple) else (str(reference),)
+    _check_references(references, attributes)
     if manifest and favorable not in (None, manifest.schema.favorable):
         raise InputError(
             f"--favorable is {favorable}, but the bundle's is {manifest.schema.favorable}. Leave it out."
@@ -118,21 +119,25 @@ def configure(
     if limit is not None and not 0 <= limit < math.inf:
         raise InputError(f"--limit is {limit}. Give a W1 of 0 or more, in the score's units.")
 
-    windows = sorted({Window.parse(text) for text in window}, key=lambda one: (one.seconds, one.name))
+    if min_group_size < 2 or remember < 1:
+        raise InputError("--min-group-size must be 2 or more, and --remember 1 or more.")
+
+    lengths = [window] if isinstance(window, str) else window
+    windows = sorted({Window.parse(text) for text in lengths}, key=lambda one: (one.seconds, one.name))
     if not 1 <= len(windows) <= MAX_WINDOWS:
         raise InputError(f"--window has {len(windows)} lengths. Give from 1 to {MAX_WINDOWS}.")
     return Settings(
         bundle=manifest.id if manifest else "none",
         reference=manifest.reference if manifest else None,
         attributes=attributes,
-        references=tuple(reference),
+        references=references,
         favorable=favorable,
         score_range=(low, high),
         threshold=threshold,
         limit=limit,
         windows=tuple(windows),
         min_group_size=min_group_size,
-        fields=_field_names(fields or {}),
+        fields=_field_names(field or {}),
         remember=remember,
     )
 

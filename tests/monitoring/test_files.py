@@ -4,9 +4,23 @@ import time
 import httpx
 import pytest
 
+from evenscore.monitoring import commands
 from evenscore.monitoring.file_source import follow_files
 from evenscore.monitoring.status import StatusPage
-from support.monitoring import PLAIN_FLAGS, InProcess, only, plain_events, scipy_w1, watching, write_lines
+from evenscore.offline.synthetic import lending
+from support.monitoring import (
+    PLAIN_FLAGS,
+    InProcess,
+    Watching,
+    batches,
+    only,
+    plain_events,
+    scipy_w1,
+    scored,
+    watched_bundle,
+    watching,
+    write_lines,
+)
 
 
 def lines_from(polls):
@@ -55,6 +69,16 @@ def test_the_command_shows_a_saved_file_then_live_traffic_and_then_nothing(tmp_p
 
         monitor.process.send_signal(signal.SIGINT)
         assert monitor.process.wait(20) == 0
+
+
+def test_from_python_it_runs_for_the_length_of_a_with_block(tmp_path):
+    events = write_lines(tmp_path / "events.jsonl", batches(scored(lending(200))))
+
+    with commands.monitor(watched_bundle(), events=events, window="1h", port=0) as server:
+        assert Watching(None, server.url).after(200)("bias_w1_limit") > 0
+
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(server.url)
 
 
 def test_the_status_page_keeps_a_group_s_name_as_text():

@@ -53,7 +53,7 @@ def test_another_service_s_field_names_and_scale():
         for event in events
     ]
     monitor = InProcess(
-        fields={"id": "n", "score": "fico", "group": "gender"}, score_range=(300, 850), threshold=600
+        field={"id": "n", "score": "fico", "group": "gender"}, score_range=(300, 850), threshold=600
     )
 
     metrics = monitor.send(foreign).scrape()

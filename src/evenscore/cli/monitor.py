@@ -78,7 +78,6 @@ class _Text(click.types.StringParamType):
 )
 @server_option(
     "--field",
-    "fields",
     type=_Text(),
     metavar="NAME=KEY",
     multiple=True,
@@ -107,35 +106,17 @@ class _Text(click.types.StringParamType):
     "--replay", is_flag=True, help="Run the limits over all the saved events, print the result and exit."
 )
 def monitor(
-    bundle: Path | None,
-    events: str,
-    group_events: str | None,
-    label_events: str | None,
-    consumer_group: str | None,
-    host: str,
-    port: int,
-    replay: bool,
-    **options: Any,
+    bundle: Path | None, consumer_group: str | None, host: str, port: int, replay: bool, **options: Any
 ) -> None:
     """Watch a stream of scores for bias and drift, and export the figures to Prometheus."""
-    from evenscore.core.manifest import read_manifest
-    from evenscore.monitoring.replay import replay as run_replay
-    from evenscore.monitoring.server import MonitorServer
-    from evenscore.monitoring.settings import configure
-    from evenscore.monitoring.sources import Sources
+    from evenscore.monitoring import commands
 
-    settings = configure(read_manifest(bundle) if bundle else None, **options)
-    sources = Sources.of(
-        events, group_events=group_events, label_events=label_events, consumer_group=consumer_group
-    )
     if replay:
-        _show(run_replay(settings, sources))
-        return
-    if settings.limit is None and settings.reference is None:
-        click.echo("No --limit is set, so bias is measured but raises no alert.", err=True)
-    server = MonitorServer(settings, sources, host=host, port=port)
-    click.echo(f"Monitor: {server.url}", err=True)
-    run_until_signalled(server.run, server.stop)
+        _show(commands.replay(bundle, **options))
+    else:
+        server = commands.monitor(bundle, consumer_group=consumer_group, host=host, port=port, **options)
+        click.echo(f"Monitor: {server.url}", err=True)
+        run_until_signalled(server.run, server.stop)
 
 
 def _show(verdicts: Sequence["Verdict"]) -> None:
