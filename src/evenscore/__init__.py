@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from evenscore.core.errors import UpstreamError as UpstreamError
     from evenscore.core.models.endpoint import Endpoint as Endpoint
     from evenscore.core.tables import TableFile as TableFile
+    from evenscore.monitoring.commands import monitor as monitor
+    from evenscore.monitoring.commands import replay as replay
+    from evenscore.monitoring.provision import provision as provision
     from evenscore.offline.audit import Audit as Audit
     from evenscore.offline.audit import audit as audit
     from evenscore.offline.estimators import FairClassifier as FairClassifier
@@ -43,7 +46,10 @@ _MODULES = {
     "export": "offline.export",
     "fit": "offline.fit",
     "lending": "offline.synthetic",
+    "monitor": "monitoring.commands",
     "package": "offline.packaging",
+    "provision": "monitoring.provision",
+    "replay": "monitoring.commands",
     "score": "offline.scoring",
     "select": "offline.reselect",
     "serve": "service.server",
