@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from evenscore.core.arrays import Vector
 from evenscore.core.bundle import Bundle
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.group_spec import GroupSpec
@@ -19,7 +20,6 @@ from evenscore.core.tables import as_table
 from evenscore.offline import igd
 from evenscore.offline.audit_result import Audit
 from evenscore.offline.audit_subject import Subject
-from evenscore.offline.bias_report import BiasReport
 from evenscore.offline.drivers import select_drivers
 from evenscore.offline.explanations import Explanation, Method, explain
 from evenscore.offline.fitting.columns import Columns
@@ -145,7 +145,7 @@ def audit(
             features=subject.features,
             values=rows.values,
             labels=labels,
-            scores=scores,
+            scores=scores if subject.original_scores is None else subject.original_scores,
             group_columns=protected,
         )
     del table  # It is as large as the encoded rows.
@@ -157,7 +157,7 @@ def audit(
         threshold = bundle.manifest.threshold
     measured: dict[str, Any] = {"labels": labels, "segments": segments, "level": confidence}
     bias = measure(scores, groups, favorable, threshold=threshold, approval_rate=approval_rate, **measured)
-    _warn_of_doubtful_scores(bias, constant=bool(np.nanmin(scores) == np.nanmax(scores)))
+    _warn_of_doubtful_scores(scores, threshold, bias.auc)
     original = None
     if subject.original_scores is not None:
         measured |= {"threshold": threshold, "approval_rate": bias.approval_rate}
@@ -233,13 +233,18 @@ def _direction(favorable: Favorable | None, bundle: Bundle | None) -> Favorable:
     return known
 
 
-def _warn_of_doubtful_scores(bias: BiasReport, *, constant: bool) -> None:
-    doubts = []
-    if constant:
+def _warn_of_doubtful_scores(scores: Vector, threshold: float | None, auc: float | None) -> None:
+    doubts, lowest, highest = [], np.nanmin(scores), np.nanmax(scores)
+    if lowest == highest:
         doubts.append("Every row has the same score, so no group can differ. Check the column or the model.")
-    if bias.auc is not None and bias.auc < 0.4:
+    elif threshold is not None and not lowest <= threshold < highest:
         doubts.append(
-            f"AUC is {bias.auc:.2f}, so the score falls as --positive becomes likelier. Give as --positive "
+            f"Scores run from {lowest:g} to {highest:g}, so the threshold {threshold:g} decides "
+            "every row alike. Check --threshold."
+        )
+    if auc is not None and auc < 0.4:
+        doubts.append(
+            f"AUC is {auc:.2f}, so the score falls as --positive becomes likelier. Give as --positive "
             "the label that a high score predicts, and check --favorable."
         )
     for doubt in doubts:

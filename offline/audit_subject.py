@@ -16,6 +16,7 @@ from evenscore.core.policy import Policy
 from evenscore.core.schema import Favorable, Feature, Rows
 from evenscore.core.scorer import Scorer
 from evenscore.core.tables import Table
+from evenscore.core.uncertainty import LARGEST_VALUE
 from evenscore.offline.explanations import ScoredModel
 
 
@@ -43,6 +44,11 @@ class Subject:
         scores = table.numbers(header, role="--score")
         if np.isnan(scores).all():
             raise InputError(f"--score {header!r} is empty. Give a column of numbers.")
+        for row in np.flatnonzero(np.abs(scores) > LARGEST_VALUE)[:1].tolist():
+            raise InputError(
+                f"--score {header!r} is {scores[row]:g} in {table.place(row)}, and the limit is "
+                f"{LARGEST_VALUE:g}. If that stands for a missing score, name it with --missing."
+            )
         described = tuple(table.infer_feature(table.find(name, role="--features")) for name in features)
         return cls(
             scores, described, table.encode(described) if described else _no_rows(table), {"score": header}

@@ -140,9 +140,11 @@ def _group_bias(
         _segment_bias(name, weight, part, comparison, favorable, joint_level)
         for (name, weight), part in parts.items()
     )
-    positive, negative, low, high, noise, rank_w1 = sum(
-        part.weight * np.array([part.positive, part.negative, part.low, part.high, part.noise, part.rank_w1])
-        for part in segments
+    figures = [
+        [part.positive, part.negative, part.low, part.high, part.noise, part.rank_w1] for part in segments
+    ]
+    positive, negative, low, high, noise, rank_w1 = np.dot(
+        [part.weight for part in segments], figures
     ).tolist()
 
     support = overall.support

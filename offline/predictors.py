@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.groups import Groups
+from evenscore.core.histogram import weighted_counts
 from evenscore.core.schema import Feature
 from evenscore.core.segments import Segment
 from evenscore.core.wasserstein import bias_on_support
@@ -44,11 +45,11 @@ def predictor_biases(
     contrast = Contrast.of(groups, segments, "high")
     biases = []
     for feature, column in zip(features, values.T, strict=True):
-        support, cells = np.unique(np.where(np.isinf(column), np.nan, column), return_inverse=True)
+        support, cells = np.unique(column, return_inverse=True)
         distances = np.zeros((len(contrast.comparisons), 2))
         for place, weight, reference_mass, group_mass in contrast.masses(cells, len(support)):
             distances[place] += weight * np.array(_distances(feature, support, reference_mass, group_mass))
-        deviation = _deviation(support, np.bincount(cells, groups.sample_weights))
+        deviation = _deviation(support, weighted_counts(cells, groups.sample_weights, len(support)))
         biases += [
             PredictorBias(
                 attribute=comparison.attribute,

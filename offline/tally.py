@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evenscore.core.arrays import Mask, Matrix, Vector
+from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.groups import Comparison, Groups
-from evenscore.core.histogram import linear_histogram
+from evenscore.core.histogram import linear_histogram, weighted_counts
 from evenscore.core.segments import EVERYONE, Segment
 from evenscore.core.uncertainty import effective_size
 
@@ -114,14 +114,15 @@ class _Bins:
 
     def __init__(self, scores: Vector, rows: Mask, grid: Vector | None) -> None:
         self.rows, self.scores = rows, scores[rows]
-        self.support, self.places = (
-            np.unique(self.scores, return_inverse=True) if grid is None else (grid, None)
-        )
+        self.places: Indices | None = None
+        if grid is None:
+            grid, self.places = np.unique(self.scores, return_inverse=True)
+        self.support: Vector = grid
 
     def total(self, weights: Vector) -> Vector:
         if self.places is None:
             return linear_histogram(self.support, self.scores, weights)
-        return np.bincount(self.places, weights, len(self.support)).astype(np.float64, copy=False)
+        return weighted_counts(self.places, weights, len(self.support))
 
     def distributions(self, groups: Groups) -> Distributions:
         groups = groups if self.rows.all() else groups.take(self.rows)

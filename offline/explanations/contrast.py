@@ -7,9 +7,10 @@ import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.groups import Comparison, Groups
+from evenscore.core.histogram import weighted_counts
 from evenscore.core.schema import Favorable
 from evenscore.core.segments import Segment
-from evenscore.core.wasserstein import bias_parts
+from evenscore.core.wasserstein import bias_parts, excess_mass
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Contrast:
         ordered = np.take_along_axis(outputs, order, axis=1)
         biases = np.zeros((len(outputs), len(self.comparisons), 2))
         for place, weight, reference_mass, group_mass in self.masses(cells, outputs.shape[1]):
-            parts = bias_parts(ordered, reference_mass[order], group_mass[order], self.favorable)
+            parts = bias_parts(ordered, excess_mass(reference_mass, group_mass)[order], self.favorable)
             biases[:, place] += weight * np.column_stack(parts)
         return biases
 
@@ -62,7 +63,7 @@ class Contrast:
             masses = {}
             for column in self.columns:
                 weights = self.groups.membership[:, column] * segment.mask
-                masses[column] = weights if cells is None else np.bincount(cells, weights, count)
+                masses[column] = weights if cells is None else weighted_counts(cells, weights, count)
             for place, comparison in enumerate(self.comparisons):
                 yield (
                     place,

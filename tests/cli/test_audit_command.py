@@ -55,6 +55,13 @@ def test_the_summary_opens_with_the_finding_and_shows_users_text_as_it_is(scores
         assert shown in result.stdout
 
 
+def test_escape_codes_in_a_group_s_name_do_not_reach_the_terminal(tmp_path):
+    rows = write(tmp_path / "rows.csv", score=[0.9, 0.1] * 50, g=["a", "b\x1b[2Jc"] * 50)
+    shown = run(rows, *BY_G).stdout
+    assert "b [2Jc" in shown
+    assert "\x1b" not in shown
+
+
 def test_an_empty_group_is_one_excluded_row_from_csv_and_parquet_alike(tmp_path):
     columns = {"score": [0.9, 0.7, 0.2, 0.4, 0.5], "g": ["a", "a", "b", "b", ""]}
     paths = [write(tmp_path / name, **columns) for name in ("rows.csv", "rows.parquet")]

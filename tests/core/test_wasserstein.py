@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import wasserstein_distance
 
 from evenscore.core.errors import InputError
-from evenscore.core.wasserstein import bias_parts, score_bias
+from evenscore.core.wasserstein import score_bias
 
 
 def sample(seed):
@@ -43,13 +43,6 @@ def test_the_favourable_direction_swaps_the_parts():
     high, low = (score_bias(*sample(1), favorable) for favorable in ("high", "low"))
     assert (high.positive, high.negative) == (low.negative, low.positive)
     assert high.positive != high.negative
-
-
-def test_a_batch_gives_what_each_of_its_rows_does():
-    random = np.random.default_rng(0)
-    support, reference, group = np.sort(random.random((5, 20))), *random.random((2, 5, 20))
-    alone = [bias_parts(*row, "low") for row in zip(support, reference, group, strict=True)]
-    np.testing.assert_allclose(np.column_stack(bias_parts(support, reference, group, "low")), alone)
 
 
 def test_an_unknown_direction_is_refused():

@@ -106,10 +106,14 @@ def test_a_probe_finds_pairs_on_either_side_of_the_threshold_for_the_approval_ra
     assert (pair.score > result.bias.threshold) != (pair.counterfactual_score > result.bias.threshold)
 
 
-@pytest.mark.parametrize(("sign", "doubt"), [(0, "the same score"), (-1, "AUC is 0.1")])
-def test_doubtful_scores_get_a_warning(people, sign, doubt):
+@pytest.mark.parametrize(
+    ("scale", "threshold", "doubt"),
+    [(0, None, "the same score"), (-1, None, "AUC is 0.1"), (1, 650, "every row alike")],
+)
+def test_doubtful_scores_get_a_warning(people, scale, threshold, doubt):
+    rows = people.assign(s=scale * people.income)
     with pytest.warns(EvenscoreWarning, match=doubt):
-        audit(people.assign(s=sign * people.income), score="s", label="repaid", positive="y", **BY_SEX)
+        audit(rows, score="s", label="repaid", positive="y", threshold=threshold, **BY_SEX)
 
 
 @pytest.mark.parametrize(
@@ -120,6 +124,8 @@ def test_doubtful_scores_get_a_warning(people, sign, doubt):
         ({"score": np.zeros(3)}, "name of a column"),
         ({"score": "club"}, "--score needs a number"),
         ({"score": "sex"}, "another option also names"),
+        ({"score": "huge"}, "in row 1, and the limit"),
+        ({"score": "income", "weight": "huge"}, "in row 1. Each row needs"),
         ({"score": "blank"}, "'blank' is empty"),
         ({"score": "income", "favorable": None}, "--favorable high or"),
         ({"score": "income", "favorable": "up"}, "high or low"),
@@ -133,4 +139,4 @@ def test_doubtful_scores_get_a_warning(people, sign, doubt):
 )
 def test_bad_requests_are_refused_with_the_cause(people, options, message):
     with pytest.raises(InputError, match=message):
-        audit(people.assign(blank=np.nan, zero=0), **BY_SEX | options)
+        audit(people.assign(blank=np.nan, zero=0, huge=1e300), **BY_SEX | options)

@@ -41,9 +41,9 @@ def check_report_path(report: Path, *, inputs: Iterable[object]) -> None:
 
 def show_audit(audit: Audit) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print(audit_headline(audit), style="bold")
+    console.print(_printable(audit_headline(audit)), style="bold")
     for finding in audit_findings(audit):
-        console.print(finding.text, style="yellow" if finding.caution else None)
+        console.print(_printable(finding.text), style="yellow" if finding.caution else None)
     for section in _sections(audit):
         console.print()
         console.print(section)
@@ -179,5 +179,10 @@ def _table(
         first, *figures, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
     )
     for name, *cells in rows:
-        table.add_row(Padding.indent(name.lstrip(), len(name) - len(name.lstrip())), *cells)
-    return Group(Text(title, style="bold"), table, *(Text(note, style="dim") for note in notes))
+        table.add_row(Padding.indent(_printable(name.lstrip()), len(name) - len(name.lstrip())), *cells)
+    return Group(Text(_printable(title), style="bold"), table, *(Text(note, style="dim") for note in notes))
+
+
+def _printable(text: str) -> str:
+    """Keep line breaks and escape codes in users' text from acting on the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

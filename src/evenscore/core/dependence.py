@@ -52,7 +52,9 @@ def _spaced(ordered: Vector, count: int, offset: float) -> Vector:
 def systematic_sample(weights: Vector, size: int, random: np.random.Generator) -> Indices:
     """Draw rows at even steps through their cumulative weight. A heavy row may be drawn several times."""
     cumulative = np.cumsum(weights)
-    return np.searchsorted(cumulative, (np.arange(size) + random.uniform(0.01, 0.99)) / size * cumulative[-1])
+    steps = (np.arange(size) + random.uniform(0.01, 0.99)) / size
+    rows: Indices = np.searchsorted(cumulative, steps * cumulative[-1])
+    return rows
 
 
 def draw_background(values: Matrix, weights: Vector, size: int, seed: int) -> Matrix:

@@ -15,6 +15,7 @@ from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.groups import MIN_GROUP_SIZE, Attribute, Groups
 from evenscore.core.names import fold_name, fold_value, meaning
 from evenscore.core.tables import Table
+from evenscore.core.uncertainty import LARGEST_VALUE
 
 MAX_GROUPS = 100
 PROBABLE_ATTRIBUTE = "group"
@@ -213,7 +214,9 @@ def _sample_weights(table: Table, column: str | None) -> Vector:
     if column is None:
         return np.ones(len(table))
     weights = table.numbers(column, role="--weight")
-    for row in np.flatnonzero(np.isnan(weights) | (weights < 0))[:1].tolist():
+    for row in np.flatnonzero(np.isnan(weights) | (weights < 0) | (weights > LARGEST_VALUE))[:1].tolist():
         found = "empty" if np.isnan(weights[row]) else f"{weights[row]:g}"
-        raise InputError(f"--weight {column!r} is {found} in {table.place(row)}. Each row needs 0 or more.")
+        raise InputError(
+            f"--weight {column!r} is {found} in {table.place(row)}. Each row needs 0 to {LARGEST_VALUE:g}."
+        )
     return weights

@@ -21,5 +21,10 @@ def linear_histogram(grid: Vector, values: Vector, weights: Vector | None = None
     """Split each value's weight between its two neighbouring grid points, and sum at each point."""
     lower, upper_share = split_linearly(grid, values)
     whole = 1.0 if weights is None else weights
-    below = np.bincount(lower, whole * (1 - upper_share), len(grid))
-    return np.add(below, np.bincount(lower + 1, whole * upper_share, len(grid)), dtype=np.float64)
+    below = weighted_counts(lower, whole * (1 - upper_share), len(grid))
+    return below + weighted_counts(lower + 1, whole * upper_share, len(grid))
+
+
+def weighted_counts(cells: Indices, weights: Vector, count: int) -> Vector:
+    """Sum the weights in each of ``count`` cells. ``np.bincount`` gives integers for no rows."""
+    return np.bincount(cells, weights, count).astype(np.float64, copy=False)

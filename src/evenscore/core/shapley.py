@@ -52,7 +52,8 @@ class Coalitions:
 
     def shares(self, payoffs: Matrix) -> Matrix:
         """Turn payoffs, shape (coalitions, games), into Shapley values, shape (players, games)."""
-        return np.asarray(sum(estimator @ payoffs for estimator in self.estimators)) / len(self.estimators)
+        shares: Matrix = np.mean([estimator @ payoffs for estimator in self.estimators], axis=0)
+        return shares
 
 
 def marginal_payoffs(

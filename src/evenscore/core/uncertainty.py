@@ -13,6 +13,9 @@ from scipy.special import ndtri
 
 from evenscore.core.arrays import Matrix, Vector
 
+LARGEST_VALUE = 1e100
+"""The largest score or weight, so that sums of squares cannot overflow."""
+
 _POINTS = 48
 _DRAWS = 4000
 _DOUBT = 3.0  # A gap counts as real only for its part beyond this many standard errors.
@@ -101,7 +104,7 @@ def _margins(cdfs: Matrix, sizes: Vector, widths: Vector, tail: float) -> tuple[
     sure_gap = gap - gap.clip(-doubt, doubt)
     added = np.abs(sure_gap + errors) @ widths - np.abs(sure_gap) @ widths
     # Sampling can take most from a gap that has one sign, whose area is a difference of means.
-    taken = ndtri(1 - tail) * np.sqrt(max(widths @ covariance @ widths, 0))
+    taken = ndtri(1 - tail) * np.sqrt(max(float(widths @ covariance @ widths), 0.0))
     return float(np.quantile(added, 1 - tail)), float(taken)
 
 

@@ -24,32 +24,40 @@ class Bias:
         return self.positive - self.negative
 
 
-def bias_on_support(
-    support: Vector, reference_mass: Vector, group_mass: Vector, favorable: Favorable
-) -> Bias:
-    """Integrate ``F_group − F_reference`` for two distributions on the same ascending points.
-
-    The points may be sorted rows or a histogram's grid. The masses need not sum to one.
-    """
-    positive, negative = bias_parts(support, reference_mass, group_mass, favorable)
-    return Bias(float(positive), float(negative))
-
-
-def bias_parts(
-    support: Matrix, reference_mass: Matrix, group_mass: Matrix, favorable: Favorable
-) -> tuple[Vector, Vector]:
-    """Do as ``bias_on_support`` does along the last axis, and return the positive and the negative parts."""
-    gap = group_mass / group_mass.sum(axis=-1, keepdims=True)
-    gap -= reference_mass / reference_mass.sum(axis=-1, keepdims=True)
-    areas = np.cumsum(gap, axis=-1, out=gap)[..., :-1]
-    areas *= np.diff(support, axis=-1)
-    above, below = np.maximum(areas, 0).sum(axis=-1), abs(np.minimum(areas, 0).sum(axis=-1))
-    return (above, below) if favorable_sign(favorable) > 0 else (below, above)
-
-
 def score_bias(
     scores: Vector, reference_weights: Vector, group_weights: Vector, favorable: Favorable
 ) -> Bias:
-    """Measure exact W1 between two weightings of the same scores."""
-    order = np.argsort(scores)
-    return bias_on_support(scores[order], reference_weights[order], group_weights[order], favorable)
+    """Measure exact W1 between two weightings of the same scores.
+
+    >>> score_bias(np.array([1.0, 4.0, 2.0, 2.0]), np.array([1, 1, 0, 0]), np.array([0, 0, 1, 1]), "high")
+    Bias(positive=1.0, negative=0.5)
+    """
+    # Sorting a second time is quicker than fetching the scores in the first sort's order.
+    excess = excess_mass(reference_weights, group_weights)[np.argsort(scores)]
+    return Bias(*map(float, bias_parts(np.sort(scores), excess, favorable)))
+
+
+def bias_on_support(
+    support: Vector, reference_mass: Vector, group_mass: Vector, favorable: Favorable
+) -> Bias:
+    """Measure W1 between two distributions on the same ascending points: sorted rows, or a histogram's grid.
+
+    The masses need not sum to one.
+    """
+    return Bias(*map(float, bias_parts(support, excess_mass(reference_mass, group_mass), favorable)))
+
+
+def excess_mass(reference_mass: Vector, group_mass: Vector) -> Vector:
+    """Return the group's share at each point, less the reference group's."""
+    excess: Vector = group_mass / group_mass.sum() - reference_mass / reference_mass.sum()
+    return excess
+
+
+def bias_parts(support: Matrix, excess: Matrix, favorable: Favorable) -> tuple[Vector, Vector]:
+    """Integrate ``F_group − F_reference`` along the last axis, and return the positive and negative parts.
+
+    This is equation 2.4 of Miroshnikov et al. ``support`` ascends, and ``excess`` is from ``excess_mass``.
+    """
+    areas = np.cumsum(excess[..., :-1], axis=-1) * np.diff(support, axis=-1)
+    above, below = np.maximum(areas, 0).sum(axis=-1), abs(np.minimum(areas, 0).sum(axis=-1))
+    return (above, below) if favorable_sign(favorable) > 0 else (below, above)
