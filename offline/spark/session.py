@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -24,7 +25,9 @@ def read_parquet(path: str, master: str) -> Iterator["DataFrame"]:
     running = SparkSession.getActiveSession()
     session = running or start_session(master)
     try:
-        with plain_errors():
+        with plain_errors(), warnings.catch_warnings():
+            # Rows travel as Arrow batches, so the version of pandas does not matter.
+            warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
             yield session.read.parquet(path)
     finally:
         if not running:

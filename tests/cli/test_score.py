@@ -4,6 +4,7 @@ import pytest
 
 from evenscore.core.bundle import Bundle
 from evenscore.core.tables import as_table, delimited
+from evenscore.offline.fit import fit
 from evenscore.offline.scoring import score
 from evenscore.offline.synthetic import lending
 from support.lending import handmade_bundle
@@ -45,6 +46,20 @@ def test_python_scores_pandas_and_arrays_as_the_command_does(run, bundle_path):
 
 def test_there_is_no_decision_without_a_threshold():
     assert score(handmade_bundle(threshold=None), DATA).columns == ["score", "original_score"]
+
+
+@pytest.mark.filterwarnings("ignore::evenscore.EvenscoreWarning")
+def test_igd_overrides_decisions_only_when_the_file_has_the_groups(run, tmp_path):
+    options = {"label": "default", "positive": 1, "favorable": "low", "group": "sex", "reference": "male"}
+    fit(lending(4000), bias_cut=0, drivers=2, igd="enforce", approval_rate=0.5, **options).bundle.save("igd")
+
+    run(DATA, "--keep", "sex", bundle=tmp_path / "igd")
+    changed = pl.read_csv("out.csv").filter(pl.col("decision") != pl.col("decision_before"))
+    assert changed.select("sex", "flagged").unique().rows() == [("female", 1)]
+
+    assert "no column 'sex'" in run(DATA.drop("sex"), bundle=tmp_path / "igd")
+    written = pl.read_csv("out.csv")
+    assert (written["decision"] == written["decision_before"]).all()
 
 
 def test_reasons_name_features(run):

@@ -80,3 +80,8 @@ def test_training_rows_are_told_from_holdout_rows():
     (found,) = hints(DATA, scores=model.predict(numbers(DATA)))
     assert "training rows" in found
     assert hints(holdout, scores=model.predict(numbers(holdout))) == []
+
+
+def test_a_model_of_the_other_class():
+    (found,) = hints(DATA, scores=DATA["income"].rank().to_numpy() / len(DATA))
+    assert "predict the other class" in found

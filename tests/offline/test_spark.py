@@ -23,6 +23,7 @@ from support import needs
 from support.processes import cli, eventually
 
 ROWS = 20_000
+QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 SEX = {"group": "sex", "reference": "male"}
 
 
@@ -39,6 +40,9 @@ def spark():
             "spark.ui.showConsoleProgress": "false",
             "spark.locality.wait": "0",
             "spark.task.maxFailures": "2",
+            "spark.sql.codegen.wholeStage": "false",
+            "spark.driver.extraJavaOptions": QUICK_START,
+            "spark.executor.extraJavaOptions": QUICK_START,
         },
     )
     yield session
@@ -169,6 +173,22 @@ def test_a_fit_on_a_sample_is_checked_on_all_rows(frame, people, bundle_path, mo
     assert_agree(result.all_rows.bias, exact.bias)
     assert_agree(result.all_rows.original, exact.original)
     assert exact.bias.worst.w1 < 0.65 * exact.original.worst.w1
+
+
+def test_each_worker_loads_the_model_once(frame, tmp_path):
+    calls = []
+
+    def model(rows):
+        if "SPARK_REUSE_WORKER" in os.environ:
+            calls.append(len(rows))  # Each load has a copy of this list.
+            with (tmp_path / f"calls-{os.getpid()}").open("a") as log:
+                log.write(f"{len(calls)}\n")
+        return 1 / (1 + rows["income"] / 50_000)
+
+    audit(frame.select("income", "sex").repartition(6), model=model, favorable="low", **SEX)
+    counts = [list(map(int, log.read_text().split())) for log in tmp_path.glob("calls-*")]
+    assert all(count == list(range(1, len(count) + 1)) for count in counts)
+    assert max(map(len, counts)) > 1
 
 
 def test_an_audit_survives_an_executor_killed_in_mid_job(frame, people, tmp_path):

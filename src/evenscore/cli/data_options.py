@@ -58,9 +58,9 @@ def data_argument(command: Callable[..., Any]) -> Callable[..., Any]:
         if master := options.pop("spark", None):
             from evenscore.offline.spark.session import read_parquet
 
-            if reading["missing"]:
+            if reading["missing"] or reading["categorical"]:
                 raise click.UsageError(
-                    "--missing does not apply with --spark. Store missing values as nulls."
+                    "--missing and --categorical do not apply with --spark, which goes by the columns' types."
                 )
             with read_parquet(data, master) as frame:
                 return command(data=frame, **options)

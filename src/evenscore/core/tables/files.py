@@ -15,7 +15,6 @@ from evenscore.core.tables.delimited import read_delimited
 from evenscore.core.tables.grids import refuse_totals
 from evenscore.core.tables.json_lines import read_json_lines
 from evenscore.core.tables.packing import gather
-from evenscore.core.tables.parquet import read_parquet
 from evenscore.core.tables.table import Table
 from evenscore.core.tables.workbooks import read_workbook
 
@@ -84,6 +83,8 @@ class TableFile:
     def _parts(self) -> Iterator[Table]:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
         if self.path.is_dir() or suffix in (".parquet", ".pq"):
+            from evenscore.core.tables.parquet import read_parquet  # pyarrow's datasets import pandas.
+
             return read_parquet(self.path)
         if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
             return read_workbook(self.path, sheet=self.sheet, decimal=self.decimal, skip_rows=self.skip_rows)
