@@ -108,7 +108,7 @@ def plot_cut_offs(comparison: GroupBias, original: GroupBias | None = None) -> P
     """Show how the gap depends on the threshold, on the rank within a group, and on the approval rate."""
     plot, (by_threshold, by_quantile, by_rate) = new_plot(2.6, columns=3)
     entries = _directions(comparison)
-    stages = [
+    stages: list[tuple[GroupBias | None, dict[str, Any]]] = [
         (original, {"color": GREY, "linestyle": ":"}),
         (comparison, {"color": GREEN if original else INK}),
     ]

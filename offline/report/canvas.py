@@ -93,7 +93,7 @@ def label_rows(panel: Axes, names: Sequence[str], *, longest: int = 44) -> None:
     panel.grid(visible=False, axis="y")
 
 
-def as_percent(share: float, _place: int | None = None) -> str:
+def as_percent(share: float, _place: float = 0) -> str:
     """Label a tick."""
     return f"{round(100 * share, 6):zg}%".replace("-", "−")
 

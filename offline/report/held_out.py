@@ -112,7 +112,7 @@ def _reliability(scores: Vector, labels: Vector, weights: Vector) -> Reliability
     bins = np.unique(edges.searchsorted(scores), return_inverse=True)[1]
     mass = np.bincount(bins, weights)
     predicted, observed = (np.bincount(bins, weights * values) / mass for values in (scores, labels))
-    error = _mean(np.abs(predicted - observed), mass)
+    error = float(np.average(np.abs(predicted - observed), weights=mass))
     return Reliability(tuple(predicted.tolist()), tuple(observed.tolist()), error)
 
 

@@ -84,10 +84,10 @@ def _feature_value(value: float | str | None) -> str:
     return "missing" if value is None else value
 
 
-def _entries(record: object) -> Iterator[tuple[str, str]]:
+def _entries(record: object, without: Sequence[str]) -> Iterator[tuple[str, str]]:
     """List what a record sets, as names and text for people to read."""
     for name, value in msgspec.to_builtins(record).items():
-        if text := _text(value):
+        if name not in without and (text := _text(value)):
             yield name.replace("_", " ").capitalize(), text
 
 
