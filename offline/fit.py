@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from evenscore.core.errors import InputError
 from evenscore.core.group_spec import GroupSpec
@@ -75,7 +75,7 @@ def fit(
     calibration: Calibration = "linear",
     calibrate_to: CalibrationTarget = "model",
     thresholdout: bool = False,
-    igd: str = "audit",
+    igd: Literal["off", "audit", "enforce"] = "audit",
     impact_target: float = 0.8,
     detector: Any = None,
     seed: int = 0,

@@ -1,7 +1,7 @@
 """Choosing another point from the search that a bundle holds."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -28,7 +28,7 @@ def select(
     min_impact_ratio: float | None = None,
     max_loss_increase: float | None = None,
     omega: float | None = None,
-    igd: str = "audit",
+    igd: Literal["off", "audit", "enforce"] = "audit",
     impact_target: float = 0.8,
     detector: Any = None,
     allow_pickle: bool = False,

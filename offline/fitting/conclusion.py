@@ -84,7 +84,7 @@ def conclude(
         before=before,
         after=after,
         changes=driver_changes(frontier, chosen, model.features, seen.rows.values),
-        igd=detector and assess_igd(scorer, held.rows, held.groups, labels=held.labels),
+        igd=assess_igd(scorer, held.rows, held.groups, labels=held.labels) if detector else None,
         notes=tuple(fit_notes(frontier, selection, before, after)),
         provenance=_provenance(search, selection, split, model_hash),
     )

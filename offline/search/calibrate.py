@@ -13,6 +13,7 @@ from evenscore.core.calibration import (
 )
 from evenscore.core.links import Link, to_margin, to_score
 from evenscore.offline.search.sample import Sample
+from evenscore.offline.search.saturation import unsaturated
 from evenscore.offline.search.settings import SearchSettings
 
 _ISOTONIC_KNOTS = 64
@@ -28,11 +29,14 @@ def fit_calibrator(margins: Vector, sample: Sample, settings: SearchSettings) ->
         return LinearCalibrator()
     onto_labels = settings.calibrate_to == "labels"
     if kind == "linear" and not onto_labels:
-        return LinearCalibrator(*least_squares(margins, sample.margins, sample.weights))
+        weights = unsaturated(sample.line_weights, margins, link)
+        return LinearCalibrator(*least_squares(margins, sample.margins, weights))
 
     targets, weights = sample.targets if onto_labels else (sample.scores, sample.weights)
     if kind == "linear":
-        return LinearCalibrator(*_generalised_line(margins, targets, weights, link))
+        return LinearCalibrator(
+            *_generalised_line(margins, targets, unsaturated(weights, margins, link), link)
+        )
     scores = to_score(margins, link)
     if kind == "logistic":
         return LogisticCalibrator(*_generalised_line(scores, targets, weights, "logit"))

@@ -71,8 +71,8 @@ def driver_changes(
 
 def _factors(transform: Transform) -> Vector:
     if isinstance(transform, AsymmetricTransform):
-        return 1 / np.array([transform.below, transform.above])
-    return 1 / np.array([transform.compression])
+        return np.array([1 / transform.below, 1 / transform.above])
+    return np.array([1 / transform.compression])
 
 
 def _total(parts: Sequence[Effect], multipliers: Vector, grid: Vector) -> tuple[float, ...]:

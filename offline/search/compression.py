@@ -29,7 +29,7 @@ class CompressionObjective:
     def __init__(self, part_values: Matrix, sample: Sample, *, calibrated: bool = True) -> None:
         self._sample, self._calibrated = sample, calibrated
         self._parts = part_values
-        self._mean = sample.weights @ sample.margins
+        self._mean = sample.line_weights @ sample.margins
         self._original = sample.margins - self._mean
         self.sizes: Vector = self._parts.std(axis=1) / sample.margins.std()
 
@@ -47,7 +47,7 @@ class CompressionObjective:
         )
         if self._calibrated:  # The line is refitted as the margins move, so its mean and slope move too.
             through_slope = (self._original - 2 * slope * deviations) * (gradient @ deviations / variance)
-            gradient = slope * gradient + sample.weights * (through_slope - slope * gradient.sum())
+            gradient = slope * gradient + sample.line_weights * (through_slope - slope * gradient.sum())
         return sample.departure(scores) + omega * bias, self._parts @ gradient
 
     def _forward(self, multipliers: Vector) -> tuple[Vector, Vector, float, float]:
@@ -55,10 +55,10 @@ class CompressionObjective:
         deviations = self._original + (multipliers - 1) @ self._parts
         slope, variance = 1.0, 1.0
         if self._calibrated:
-            deviations -= sample.weights @ deviations
-            weighted = sample.weights * deviations
-            variance = max(weighted @ deviations, np.finfo(float).tiny)
-            slope = weighted @ self._original / variance
+            deviations -= sample.line_weights @ deviations
+            weighted = sample.line_weights * deviations
+            variance = max(float(weighted @ deviations), 1e-300)
+            slope = float(weighted @ self._original) / variance
         return to_score(self._mean + slope * deviations, sample.link), deviations, slope, variance
 
 

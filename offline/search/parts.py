@@ -8,9 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.dependence import partial_dependence
+from evenscore.core.dependence import individual_dependence
 from evenscore.core.effects import CategoryEffect, CurveEffect, Effect, StepEffect
 from evenscore.core.model import Model
+from evenscore.offline.search.saturation import tamed
 
 _SEGMENTS = 6
 _MOST_STEPS = 128
@@ -28,7 +29,7 @@ def effect_parts(model: Model, values: Matrix, background: Matrix, drivers: Sequ
     """
     parts: list[Effect] = []
     for column in drivers:
-        dependence = partial(partial_dependence, model, background, column)
+        dependence = partial(_dependence, model, background, column)
         categories = model.features[column].categories
         if categories is None:
             own = _numeric_parts(column, values[:, column], dependence, model.thresholds(column))
@@ -36,6 +37,11 @@ def effect_parts(model: Model, values: Matrix, background: Matrix, drivers: Sequ
             own = _category_parts(column, values[:, column], dependence, len(categories))
         parts += [part for part in own if np.ptp(part(values[:, column])) > 1e-12 * _size(part)]
     return parts
+
+
+def _dependence(model: Model, background: Matrix, column: int, grid: Vector) -> Vector:
+    means: Vector = tamed(individual_dependence(model, background, column, grid), model.link).mean(axis=1)
+    return means
 
 
 def _size(part: Effect) -> float:

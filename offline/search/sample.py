@@ -16,6 +16,7 @@ from evenscore.core.wasserstein import bias_on_support
 from evenscore.offline.bias_report import BiasReport
 from evenscore.offline.measures import measure
 from evenscore.offline.provenance import data_hash
+from evenscore.offline.search.saturation import unsaturated
 
 _EDGE = 1e-15
 _TINY = 1e-300
@@ -104,6 +105,11 @@ class Sample:
         return weights
 
     @cached_property
+    def line_weights(self) -> Vector:
+        """The weights for fitting a line to the original margins."""
+        return unsaturated(self.weights, self.margins, self.link)
+
+    @cached_property
     def targets(self) -> tuple[Vector, Vector]:
         """The labels, and weights that leave out unlabelled rows. With no labels, the original scores."""
         if self.labels is None:
@@ -116,7 +122,7 @@ class Sample:
         """Shape (comparisons, segments, 2, rows): the reference's and the group's weights, summing to one."""
         pairs = np.array([self.groups.weights(comparison) for comparison in self.groups.comparisons])
         masks = [segment.mask for segment in self.segments or [Segment.everyone(len(self))]]
-        masses = pairs[:, None] * np.array(masks)[:, None]
+        masses: Matrix = pairs[:, None] * np.array(masks)[:, None]
         masses /= np.maximum(masses.sum(axis=-1, keepdims=True), _TINY)
         return masses
 
@@ -132,7 +138,8 @@ class Sample:
             [bias_on_support(support, reference, group, self.favorable).w1 for reference, group in pairs]
             for pairs in self.masses.take(order, axis=-1)
         ]
-        return np.array(distances) @ self.segment_weights
+        biases: Vector = np.array(distances) @ self.segment_weights
+        return biases
 
     def bias(self, scores: Vector) -> float:
         """Return the largest comparison's W1: the bias that targets are set on."""

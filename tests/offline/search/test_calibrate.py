@@ -4,6 +4,7 @@ from scipy.special import expit
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
+from evenscore.core.links import to_margin
 from evenscore.offline.search import SearchSettings
 from evenscore.offline.search.calibrate import fit_calibrator
 from support.searching import lending_sample
@@ -39,6 +40,12 @@ def test_c3_and_c4_onto_labels_are_logistic_regressions(sample, margins, kind):
     )
     scores = calibrator(margins, sample, kind, "labels")(margins, "logit")
     np.testing.assert_allclose(scores, regression.predict_proba(inputs)[:, 1], atol=1e-5)
+
+
+def test_c4_ignores_the_stand_in_margins_of_a_forests_zeros(sample, margins):
+    with_zeros = np.where(np.arange(len(margins)) % 10 == 0, to_margin(np.zeros(1), "logit"), margins)
+    line, expected = (calibrator(each, sample, "linear", "model") for each in (with_zeros, margins))
+    assert line.slope == pytest.approx(expected.slope, rel=0.01)
 
 
 def test_c1_is_isotonic_regression(sample, margins):

@@ -1,0 +1,22 @@
+"""Probabilities of exactly 0 or 1, which forests give. Their stand-in margins would swamp any average."""
+
+import numpy as np
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.links import Link
+
+_SATURATED = 20.0
+_NEARLY_CERTAIN = 7.0  # About one in a thousand.
+
+
+def unsaturated(weights: Vector, margins: Vector, link: Link) -> Vector:
+    """Return weights that sum to one and leave out the saturated rows, unless those are all that count."""
+    kept = weights * (np.abs(margins) < _SATURATED) if link == "logit" else weights
+    shares: Vector = kept / kept.sum() if kept.any() else weights
+    return shares
+
+
+def tamed(margins: Matrix, link: Link) -> Matrix:
+    """Replace each saturated margin with that of a probability very near to its own."""
+    saturated = (link == "logit") & (np.abs(margins) >= _SATURATED)
+    return np.where(saturated, np.copysign(_NEARLY_CERTAIN, margins), margins)
