@@ -1,13 +1,15 @@
 """What IGD costs a request, and what the probe finds for each model call, on Adult."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
-from harness import parser, show
-from http_load import adult_bundle, adult_requests, processes, wrk
+from harness import show
+from http_load import adult_bundle, adult_requests, parse_arguments, processes, wrk
 from igd_problems import CLASSIFIERS, DATA_SETS, BlackBox
 
 from evenscore.core.bundle import Bundle
@@ -21,32 +23,32 @@ ROUNDS = 12
 PROBE_CALLS = 10_000
 
 
-def request_costs(data, folder):
-    """Serve one bundle with and without its detector, and load the two servers in turn."""
-    audit = Bundle.load(adult_bundle(data, folder / "audit"))
+def request_costs(arguments, folder):
+    """Serve one bundle with and without its detector, and load both at once, so that they share the noise."""
+    path, names = adult_bundle(arguments, folder)
+    audit = Bundle.load(path)
     replace(audit, manifest=msgspec.structs.replace(audit.manifest, detector=None)).save(folder / "off")
-    with served(folder / "off") as without, served(folder / "audit") as auditing:
+    with (
+        served(folder / "off") as without,
+        served(path) as auditing,
+        ThreadPoolExecutor() as pool,
+    ):
         for rows in (1, 1000):
-            requests = adult_requests(
-                data, audit.manifest.schema.names, rows=rows, count=max(20, 1000 // rows)
-            )
-            seconds = np.array(
-                [
-                    [cpu_per_request(server, requests, folder) for server in (without, auditing)]
-                    for _ in range(ROUNDS)
-                ]
-            )
+            requests = adult_requests(arguments.data, names, rows=rows, count=max(20, 1000 // rows))
+            measure = partial(cpu_per_request, requests=requests, seconds=arguments.seconds)
+            seconds = np.array([list(pool.map(measure, (without, auditing))) for _ in range(ROUNDS)])
             low, middle, high = np.quantile(seconds[:, 1] / seconds[:, 0] - 1, [0.25, 0.5, 0.75])
             times = [f"{each * 1e6:,.0f}" for each in np.median(seconds, axis=0)]
             yield [f"{rows:,}", *times, f"{middle:+.1%} (< 10%)", f"{low:+.1%} to {high:+.1%}"]
 
 
-def cpu_per_request(server, requests, folder):
+def cpu_per_request(server, requests, seconds):
     def spent():
         return sum(sum(process.cpu_times()[:2]) for process in processes(server))
 
     before = spent()
-    load = wrk(server.url, requests, folder, connections=1, seconds=1)
+    with tempfile.TemporaryDirectory() as folder:
+        load = wrk(server.url, requests, Path(folder), connections=4, seconds=seconds)
     assert load.refused == load.unanswered == 0, load
     return (spent() - before) / load.requests
 
@@ -73,14 +75,17 @@ def probe_yields(data):
 
 
 def main():
-    data = parser(__doc__, data=True).parse_args().data
+    arguments = parse_arguments(__doc__, seconds=2)
     with tempfile.TemporaryDirectory() as folder:
         show(
             ["Rows", "CPU µs, off", "CPU µs, audit", "Added (target)", "Quartiles"],
-            request_costs(data, Path(folder)),
+            request_costs(arguments, Path(folder)),
         )
     searches = ["Random inputs", "Random real rows", "Global search alone", "Probe"]
-    show(["Hits per 1,000 calls", "Attribute", *searches, "Probe over random (target)"], probe_yields(data))
+    show(
+        ["Hits per 1,000 calls", "Attribute", *searches, "Probe over random (target)"],
+        probe_yields(arguments.data),
+    )
 
 
 if __name__ == "__main__":
