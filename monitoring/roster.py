@@ -48,7 +48,7 @@ class Roster:
         self._settings = settings
         self.groups: dict[int, Group] = {}
         self._columns: dict[tuple[str, str | float], int] = {}
-        self._column: Callable[[str, GroupValue], int] = lru_cache(1024)(self._find_column)
+        self._column: Callable[..., int] = lru_cache(1024)(self._find_column)
         for attribute in settings.attributes:
             for value in attribute.values:
                 self._enrol(Group(attribute.name, value, value == attribute.reference))

@@ -167,7 +167,13 @@ def scored(frame, *, ids=None, at=None):
     """Score lending rows with the watched bundle, as one request."""
     bundle = watched_bundle()
     rows = as_table(frame).encode(bundle.model.features)
-    return Scored(at or time.time(), rows, bundle.scorer.score(rows), ids, {"sex": frame["sex"].to_list()})
+    return Scored(
+        at or time.time(),
+        rows,
+        bundle.scorer.score(rows),
+        ids and list(map(str, ids)),
+        {"sex": frame["sex"].to_list()},
+    )
 
 
 def batches(*requests):

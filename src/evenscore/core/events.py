@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct
@@ -53,7 +53,7 @@ class Scored:
     time: float
     rows: Rows
     scores: Scores
-    ids: Sequence[str | int | None] | None = None
+    ids: Sequence[str | None] | None = None
     groups: RowGroups | None = None
 
 
@@ -100,16 +100,16 @@ def make_batches(
         yield partition, batch
 
 
-def _texts(columns: Sequence[Sequence[Any] | None], sizes: Sequence[int]) -> NDArray[np.object_]:
-    """Join one optional column of each request, as text with None for what was not given."""
+def _texts(columns: Sequence[Sequence[str | None] | None], sizes: Sequence[int]) -> NDArray[np.object_]:
+    """Join one optional column of each request, with None for what was not given."""
     filled = (
         [None] * size if column is None else column for column, size in zip(columns, sizes, strict=True)
     )
-    return np.array([None if item is None else str(item) for item in chain(*filled)], dtype=object)
+    return np.fromiter(chain.from_iterable(filled), dtype=object, count=sum(sizes))
 
 
 def _route(ids: NDArray[np.object_], partitions: int) -> Iterator[tuple[int | None, Indices]]:
-    named = np.array([text is not None for text in ids], dtype=bool)
+    named = ids.astype(bool)
     routes = np.where(named, 0, -1)
     if partitions > 1 and named.any():
         from evenscore.core.routing import partition_of  # Loads numba, which the monitor does without.
