@@ -1,0 +1,49 @@
+import re
+
+import pytest
+
+import evenscore
+from evenscore.cli import main
+from support.needs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def named(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@named([page for page in PAGES if blocks(page, "python")])
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "example"}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), namespace)
+    assert len(namespace) > 2
+
+
+@named(PAGES)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@named(PAGES)
+def test_commands_use_only_options_that_exist(page):
+    lines = re.findall(
+        r"^\s*(?:\$ |uv run )?evenscore ([a-z]+) (.*)", page.read_text().replace("\\\n", " "), re.MULTILINE
+    )
+    for name, rest in lines:
+        if command := main.get_command(None, name):
+            flags = {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
+            assert set(re.findall(r"(?<!\S)--[a-z-]+", rest)) <= flags, f"evenscore {name} {rest}"
+
+
+def test_every_public_name_exists_and_is_in_the_reference():
+    reference = (ROOT / "docs" / "python.md").read_text()
+    assert [name for name in evenscore.__all__ if not getattr(evenscore, name).__doc__] == []
+    assert [name for name in evenscore.__all__ if f"`{name}" not in reference] == []
