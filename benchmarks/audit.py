@@ -21,7 +21,7 @@ from evenscore.core.uncertainty import w1_interval
 from evenscore.core.wasserstein import bias_on_support, score_bias
 from evenscore.offline.audit import audit
 from evenscore.offline.explanations import explain
-from evenscore.offline.report import AuditReport
+from evenscore.offline.report.reports import AuditReport
 
 ADULT = PROBLEMS["Adult, sex"]
 BACKGROUND_ROWS = 200

@@ -16,8 +16,8 @@ from pictures import draw_frontiers
 from evenscore.core.group_spec import GroupSpec, read_groups
 from evenscore.core.models.lightgbm import LightGBMModel
 from evenscore.core.tables import Table, as_table
-from evenscore.offline.drivers import select_drivers
 from evenscore.offline.explanations import explain
+from evenscore.offline.explanations.drivers import select_drivers
 from evenscore.offline.fitting.split import split_rows
 from evenscore.offline.search import Sample, SearchSettings, evaluate, search
 from evenscore.offline.search.settings import USUAL_DRIVERS

@@ -18,14 +18,14 @@ from evenscore.core.schema import Favorable, favorable_sign
 from evenscore.core.segments import Criterion
 from evenscore.core.tables import as_table
 from evenscore.offline import igd
-from evenscore.offline.audit_result import Audit
-from evenscore.offline.audit_subject import Subject
-from evenscore.offline.drivers import select_drivers
+from evenscore.offline.auditing.result import Audit
+from evenscore.offline.auditing.subject import Subject
+from evenscore.offline.bias.measures import check_settings, measure, threshold_for
 from evenscore.offline.explanations import Explanation, Method, explain
+from evenscore.offline.explanations.drivers import select_drivers
+from evenscore.offline.explanations.predictors import predictor_biases
 from evenscore.offline.fitting.columns import Columns
 from evenscore.offline.hints import warn_about
-from evenscore.offline.measures import check_settings, measure, threshold_for
-from evenscore.offline.predictors import predictor_biases
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import data_hash, versions
 from evenscore.offline.spark import is_spark_frame

@@ -11,7 +11,7 @@ from evenscore.core.manifest import Manifest
 from evenscore.core.reference import measure_reference
 from evenscore.core.schema import Schema
 from evenscore.core.scorer import Scorer
-from evenscore.offline.audit_result import Audit
+from evenscore.offline.auditing.result import Audit
 from evenscore.offline.fitting.evidence import Evidence
 from evenscore.offline.fitting.facts import FitFacts, SavedSearch
 from evenscore.offline.fitting.notes import fit_notes
@@ -19,7 +19,8 @@ from evenscore.offline.fitting.split import Split
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
 from evenscore.offline.progress import Progress
 from evenscore.offline.provenance import versions
-from evenscore.offline.report import FitReport, HeldOut
+from evenscore.offline.report.held_out import HeldOut
+from evenscore.offline.report.reports import FitReport
 from evenscore.offline.search import Sample
 from evenscore.offline.search.changes import driver_changes
 from evenscore.offline.selection import Selection, Target, choose

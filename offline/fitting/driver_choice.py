@@ -7,9 +7,9 @@ from msgspec import Struct
 from evenscore.core.errors import InputError, listing
 from evenscore.core.names import find_name, fold_name
 from evenscore.core.schema import Feature
-from evenscore.offline.drivers import Driver, select_drivers
 from evenscore.offline.explanations import Explanation, explain
 from evenscore.offline.explanations import Method as Explainer
+from evenscore.offline.explanations.drivers import Driver, select_drivers
 from evenscore.offline.search import Sample
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from evenscore.offline.bias_report import BiasReport
-from evenscore.offline.drivers import Driver
+from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.explanations import Explanation
+from evenscore.offline.explanations.drivers import Driver
 from evenscore.offline.fitting.columns import Columns
 from evenscore.offline.fitting.driver_choice import DriverChoice
 from evenscore.offline.frontier import Candidate, Frontier

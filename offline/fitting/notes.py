@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from evenscore.core.errors import listing
-from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientData
+from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.frontier import Frontier, Outcome, comparison_name
 from evenscore.offline.selection import Selection
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from evenscore.offline.bias_report import BiasReport, Curves, GroupBias
+from evenscore.offline.bias.results import BiasReport, Curves, GroupBias
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.report.canvas import (
     AFTER,

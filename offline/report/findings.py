@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from evenscore.offline.audit_result import Audit
-from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientData
+from evenscore.offline.auditing.result import Audit
+from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.fitting.facts import FitFacts
 from evenscore.offline.igd import IgdSummary

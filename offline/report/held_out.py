@@ -9,7 +9,7 @@ from evenscore.core.arrays import Mask, Vector
 from evenscore.core.groups import Groups
 from evenscore.core.schema import favorable_sign
 from evenscore.core.scorer import decide
-from evenscore.offline.bias_report import BiasReport
+from evenscore.offline.bias.results import BiasReport
 
 _BINS = 10
 

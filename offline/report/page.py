@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import msgspec
 
-from evenscore.offline.bias_report import BiasReport, GroupBias
+from evenscore.offline.bias.results import BiasReport, GroupBias
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.report import bias_plots, fit_plots, wording
 from evenscore.offline.report.canvas import Plot

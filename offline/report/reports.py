@@ -14,8 +14,8 @@ from evenscore.core.errors import InputError, listing
 from evenscore.core.links import Link
 from evenscore.core.manifest import Manifest
 from evenscore.core.names import fold_value
-from evenscore.offline.audit_result import Audit
-from evenscore.offline.bias_report import BiasReport, Curves, GroupBias
+from evenscore.offline.auditing.result import Audit
+from evenscore.offline.bias.results import BiasReport, Curves, GroupBias
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.fitting.facts import FitFacts
 from evenscore.offline.report import bias_plots, fit_plots

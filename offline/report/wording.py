@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from evenscore.offline.bias_report import BiasReport
+from evenscore.offline.bias.results import BiasReport
 
 NO_FIGURE = "–"
 FOUR_FIFTHS = 0.8

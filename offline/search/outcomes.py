@@ -8,8 +8,8 @@ from evenscore.core.errors import InputError
 from evenscore.core.links import Link
 from evenscore.core.schema import favorable_sign
 from evenscore.core.scorer import decide
+from evenscore.offline.bias.measures import check_settings, threshold_for
 from evenscore.offline.frontier import Outcome
-from evenscore.offline.measures import check_settings, threshold_for
 from evenscore.offline.search.sample import Sample
 
 

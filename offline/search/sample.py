@@ -13,8 +13,8 @@ from evenscore.core.model import Model
 from evenscore.core.schema import Favorable, Rows
 from evenscore.core.segments import Segment
 from evenscore.core.wasserstein import bias_on_support
-from evenscore.offline.bias_report import BiasReport
-from evenscore.offline.measures import measure
+from evenscore.offline.bias.measures import measure
+from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.provenance import data_hash
 from evenscore.offline.search.saturation import unsaturated
 

@@ -11,10 +11,10 @@ from evenscore.core.bundle import Bundle, describe_model
 from evenscore.core.manifest import Manifest
 from evenscore.core.models import adapt_model
 from evenscore.core.schema import Schema
-from evenscore.offline.audit_result import Audit
-from evenscore.offline.bias_report import BiasReport
+from evenscore.offline.auditing.result import Audit
+from evenscore.offline.bias.measures import measure_tally, threshold_for
+from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.fitting.columns import Columns
-from evenscore.offline.measures import measure_tally, threshold_for
 from evenscore.offline.provenance import versions
 from evenscore.offline.scoring import Scoring
 from evenscore.offline.spark.failures import plain_errors

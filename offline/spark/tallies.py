@@ -17,9 +17,9 @@ from evenscore.core.group_spec import find_attributes, read_groups
 from evenscore.core.groups import Attribute
 from evenscore.core.segments import Segment, read_segments
 from evenscore.core.tables import Table
+from evenscore.offline.bias.tally import Tally, tally
 from evenscore.offline.fitting.columns import Columns
 from evenscore.offline.spark.frames import column, header, parts, select, values_of
-from evenscore.offline.tally import Tally, tally
 
 _EVEN_POINTS = 4096
 _QUANTILES = np.linspace(0, 1, 4096).tolist()

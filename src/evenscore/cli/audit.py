@@ -61,7 +61,7 @@ def audit(data: Any, as_json: bool, report: Path | None, **options: Any) -> None
 
     from evenscore.cli.audit_output import check_report_path, show_audit
     from evenscore.offline.audit import audit
-    from evenscore.offline.report import AuditReport
+    from evenscore.offline.report.reports import AuditReport
 
     if report:
         check_report_path(report, inputs=(getattr(data, "path", None), options["model"]))

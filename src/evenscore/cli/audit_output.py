@@ -11,8 +11,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from evenscore.core.errors import InputError
-from evenscore.offline.audit_result import Audit
-from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientData, SegmentBias
+from evenscore.offline.auditing.result import Audit
+from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.igd import Probe
 from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
 from evenscore.offline.report.wording import fixed, group_name, percent, score_format, significant

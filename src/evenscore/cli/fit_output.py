@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from evenscore.cli.options import TARGET_NOT_MET
 from evenscore.core.bundle import check_destination
 from evenscore.core.manifest import CHECKSUMS_FILE
-from evenscore.offline.bias_report import GroupBias
+from evenscore.offline.bias.results import GroupBias
 from evenscore.offline.fit import Fit
 from evenscore.offline.fitting.facts import FitFacts
 from evenscore.offline.progress import Progress

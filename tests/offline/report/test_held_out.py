@@ -4,7 +4,7 @@ from sklearn.calibration import calibration_curve
 
 from evenscore.core.group_spec import GroupSpec, read_groups
 from evenscore.core.tables import as_table
-from evenscore.offline.measures import measure
+from evenscore.offline.bias.measures import measure
 from evenscore.offline.report.held_out import HeldOut, calibration, group_changes
 
 

@@ -8,8 +8,8 @@ from evenscore.core.errors import InputError
 from evenscore.core.group_spec import GroupSpec, read_groups
 from evenscore.core.segments import Segment
 from evenscore.core.tables import as_table
-from evenscore.offline.measures import measure, measure_tally, threshold_for
-from evenscore.offline.tally import tally
+from evenscore.offline.bias.measures import measure, measure_tally, threshold_for
+from evenscore.offline.bias.tally import tally
 
 ROWS = 3000
 RANDOM = np.random.default_rng(0)

@@ -13,8 +13,8 @@ from evenscore.core.scorer import decide
 from evenscore.core.segments import EVERYONE, Segment
 from evenscore.core.uncertainty import w1_interval
 from evenscore.core.wasserstein import bias_on_support
-from evenscore.offline.bias_report import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
-from evenscore.offline.tally import Distributions, Outcomes, Tally, tally
+from evenscore.offline.bias.results import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
+from evenscore.offline.bias.tally import Distributions, Outcomes, Tally, tally
 
 _THRESHOLDS = 201
 _QUANTILES = np.arange(1, 100) / 100

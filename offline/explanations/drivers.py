@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from evenscore.core.errors import InputError
-from evenscore.offline.explanations import Explanation
+from evenscore.offline.explanations.results import Explanation
 
 Direction: TypeAlias = Literal["positive", "negative", "mixed"]
 

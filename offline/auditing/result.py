@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from evenscore.offline.bias_report import BiasReport, GroupBias, InsufficientData
-from evenscore.offline.drivers import Driver
+from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.explanations import Explanation
+from evenscore.offline.explanations.drivers import Driver
+from evenscore.offline.explanations.predictors import PredictorBias
 from evenscore.offline.igd import Probe
-from evenscore.offline.predictors import PredictorBias
 
 
 class Audit(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,1 @@
+"""Measuring the bias of scores, from rows or from merged histograms."""
