@@ -22,16 +22,17 @@ def read_parquet(path: str, master: str) -> Iterator["DataFrame"]:
 
     from evenscore.offline.spark.failures import plain_errors
 
-    running = SparkSession.getActiveSession()
-    session = running or start_session(master)
-    try:
-        with plain_errors(), warnings.catch_warnings():
-            # Rows travel as Arrow batches, so the version of pandas does not matter.
-            warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
-            yield session.read.parquet(path)
-    finally:
-        if not running:
-            session.stop()
+    with warnings.catch_warnings():
+        # Rows travel as Arrow batches, so the version of pandas does not matter.
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+        running = SparkSession.getActiveSession()
+        session = running or start_session(master)
+        try:
+            with plain_errors():
+                yield session.read.parquet(path)
+        finally:
+            if not running:
+                session.stop()
 
 
 def start_session(master: str, settings: dict[str, str] | None = None) -> "SparkSession":
