@@ -21,7 +21,6 @@ from evenscore.core.uncertainty import w1_interval
 from evenscore.core.wasserstein import bias_on_support, score_bias
 from evenscore.offline.audit import audit
 from evenscore.offline.explanations import explain
-from evenscore.offline.report.reports import AuditReport
 
 ADULT = PROBLEMS["Adult, sex"]
 BACKGROUND_ROWS = 200
@@ -90,7 +89,7 @@ def audit_speed(path, features, labels):
         model, report = Path(folder, "model.txt"), Path(folder, "report.html")
         train(features, labels).booster_.save_model(model)
         options = {"group": ADULT.group, "reference": ADULT.reference, "favorable": ADULT.favorable}
-        ours = fastest(lambda: AuditReport.of(audit(path, model=model, **options)).save(report), repeats=3)
+        ours = fastest(lambda: audit(path, model=model, **options).report.save(report), repeats=3)
     peer = fastest(lambda: train(features, labels), repeats=3)
     task = "Audit of Adult, from files to report"
     return task, "LightGBM's training", peer, ours, f"{ours / peer:.1f}× as long", "10× at most"

@@ -17,7 +17,6 @@ from evenscore.core.models import adapt_model
 from evenscore.core.schema import Favorable, favorable_sign
 from evenscore.core.segments import Criterion
 from evenscore.core.tables import as_table
-from evenscore.offline import igd
 from evenscore.offline.auditing.result import Audit
 from evenscore.offline.auditing.subject import Subject
 from evenscore.offline.bias.measures import check_settings, measure, threshold_for
@@ -180,6 +179,8 @@ def audit(
     drivers = select_drivers(explanations, thresholds=driver_thresholds, top=top)
     probes = None
     if probe and subject.scorer:
+        from evenscore.offline import igd
+
         progress("Probing for changed decisions", 0)
         scorer, moved = replace(subject.scorer, threshold=bias.threshold), [each.column for each in drivers]
         probes = igd.probe(scorer, rows, groups, budget=probe_budget, drivers=moved or None, seed=seed)

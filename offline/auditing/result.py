@@ -1,6 +1,6 @@
 """What an audit found."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
@@ -9,7 +9,10 @@ from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientDa
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.explanations.drivers import Driver
 from evenscore.offline.explanations.predictors import PredictorBias
-from evenscore.offline.igd import Probe
+
+if TYPE_CHECKING:  # These bring scikit-learn and Matplotlib, which an audit of scores does without.
+    from evenscore.offline.igd import Probe
+    from evenscore.offline.report.reports import AuditReport
 
 
 class Audit(Struct, frozen=True, kw_only=True):
@@ -23,7 +26,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     explanations: tuple[Explanation, ...] = ()
     drivers: tuple[Driver, ...] = ()
     predictors: tuple[PredictorBias, ...] = ()
-    probe: tuple[Probe, ...] | None = None
+    probe: "tuple[Probe, ...] | None" = None
     provenance: dict[str, Any] = {}
 
     @property
@@ -33,6 +36,13 @@ class Audit(Struct, frozen=True, kw_only=True):
     @property
     def excluded_rows(self) -> int:
         return self.bias.excluded_rows
+
+    @property
+    def report(self) -> "AuditReport":
+        """The findings in words, the plots, and the page that ``save`` writes."""
+        from evenscore.offline.report.reports import AuditReport
+
+        return AuditReport.of(self)
 
     def __repr__(self) -> str:
         findings = (

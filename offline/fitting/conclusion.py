@@ -19,8 +19,8 @@ from evenscore.offline.fitting.split import Split
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
 from evenscore.offline.progress import Progress
 from evenscore.offline.provenance import versions
+from evenscore.offline.report.fit_report import FitReport
 from evenscore.offline.report.held_out import HeldOut
-from evenscore.offline.report.reports import FitReport
 from evenscore.offline.search import Sample
 from evenscore.offline.search.changes import driver_changes
 from evenscore.offline.selection import Selection, Target, choose

@@ -10,7 +10,7 @@ import msgspec
 
 from evenscore.offline.bias.results import BiasReport, GroupBias
 from evenscore.offline.explanations import Explanation
-from evenscore.offline.report import bias_plots, fit_plots, wording
+from evenscore.offline.report import bias_plots, wording
 from evenscore.offline.report.canvas import Plot
 from evenscore.offline.report.findings import leading_comparison, paired, ranked
 
@@ -68,8 +68,6 @@ def _environment() -> jinja2.Environment:
         "most_segments": _DRAWN_SEGMENTS,
         "most_groups": bias_plots.MOST_GROUPS,
         "most_features": bias_plots.MOST_FEATURES,
-        "most_drivers": fit_plots.MOST_DRIVERS,
-        "most_categories": fit_plots.MOST_CATEGORIES,
     }
     return environment
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -153,3 +155,11 @@ def test_compas_deciles_favour_caucasians_by_scipy_s_distance():
     assert found["positive"] == pytest.approx(
         wasserstein_distance(deciles["Caucasian"], deciles[found["group"]])
     )
+
+
+def test_an_audit_of_scores_starts_without_the_libraries_for_models_and_plots(scores):
+    command = [sys.executable, "-X", "importtime", "-m", "evenscore", "audit", scores, *BY_G]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "polars" in imported
+    assert not imported & {"lightgbm", "matplotlib", "numba", "pandas", "sklearn"}

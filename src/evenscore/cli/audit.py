@@ -61,14 +61,13 @@ def audit(data: Any, as_json: bool, report: Path | None, **options: Any) -> None
 
     from evenscore.cli.audit_output import check_report_path, show_audit
     from evenscore.offline.audit import audit
-    from evenscore.offline.report.reports import AuditReport
 
     if report:
         check_report_path(report, inputs=(getattr(data, "path", None), options["model"]))
     with Console(stderr=True).status("Auditing") as status:
         result = audit(data, progress=lambda step, _: status.update(step), **options)
     if report:
-        AuditReport.of(result).save(report)
+        result.report.save(report)
     if as_json:
         click.echo(result.to_json())
     else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -13,9 +14,11 @@ from rich.text import Text
 from evenscore.core.errors import InputError
 from evenscore.offline.auditing.result import Audit
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData, SegmentBias
-from evenscore.offline.igd import Probe
 from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
 from evenscore.offline.report.wording import fixed, group_name, percent, score_format, significant
+
+if TYPE_CHECKING:
+    from evenscore.offline.igd import Probe
 
 _MOST_FEATURES = 10
 _MOST_PAIRS = 3
@@ -146,7 +149,7 @@ def _predictors(audit: Audit, lead: GroupBias) -> RenderableType:
     return _table(f"Features of {group_name(lead)}", headers, rows, _notes(audit, features))
 
 
-def _pairs(search: Probe) -> RenderableType:
+def _pairs(search: "Probe") -> RenderableType:
     def shown(value: float | str | None) -> str:
         return f"{value:,.6g}" if isinstance(value, float) else value or "missing"
 

@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from evenscore.offline.audit import audit
-from evenscore.offline.report.findings import fit_findings, fit_headline
-from evenscore.offline.report.reports import AuditReport
+from evenscore.offline.report.fit_findings import fit_findings, fit_headline
 from evenscore.offline.selection import Target, choose
 
 EVEN = np.linspace(0.2, 0.7, 1000)
@@ -17,7 +16,7 @@ def report_on(favorable="high", **scores):
         "score": np.concatenate(list(scores.values())),
         "team": [name for name, values in scores.items() for _ in values],
     }
-    return AuditReport.of(audit(data, score="score", group="team", reference="a", favorable=favorable))
+    return audit(data, score="score", group="team", reference="a", favorable=favorable).report
 
 
 def cautions(findings):

@@ -6,7 +6,6 @@ import pytest
 
 from evenscore.core.errors import InputError
 from evenscore.offline.audit import audit
-from evenscore.offline.report.reports import AuditReport
 from support import needs
 
 MARKUP = '</td><script>document.title = "run"</script><img src=x onerror=alert(1)>{{ 7 * 7 }}'
@@ -68,7 +67,7 @@ def test_users_text_stays_text(open_page, loans, fit_loans):
     data = loans.with_columns(pl.col("sex", "occupation") + MARKUP).rename(names)
     groups = {"group": names["sex"], "reference": f"male{MARKUP}"}
     fitted = fit_loans(data, **groups, bias_cut=0.3)
-    probed = AuditReport.of(audit(data, bundle=fitted.bundle, **groups, probe=True, probe_budget=1000))
+    probed = audit(data, bundle=fitted.bundle, **groups, probe=True, probe_budget=1000).report
     for html in fitted.bundle.evidence["report.html"], probed.to_html().encode():
         page = open_page(html)
         assert page.locator("script, [onerror]").count() == 0
@@ -105,7 +104,7 @@ def test_a_regression_without_labels_or_threshold_has_a_report(loans, fit_loans)
 
 
 def test_saving_writes_the_page_and_its_json_or_neither(loans, tmp_path):
-    report = AuditReport.of(audit(loans, score="income", group="sex", reference="male", favorable="high"))
+    report = audit(loans, score="income", group="sex", reference="male", favorable="high").report
     with pytest.raises(InputError, match=r"ends in \.html"):
         report.save(tmp_path / "audit.json")
     (tmp_path / "taken.html").mkdir()

@@ -6,12 +6,11 @@ import pytest
 
 from evenscore.core.errors import InputError
 from evenscore.offline.audit import audit
-from evenscore.offline.report.reports import AuditReport
 
 
 def report_on(scores, teams, reference="a"):
     data = {"score": scores, "team": teams}
-    return AuditReport.of(audit(data, score="score", group="team", reference=reference, favorable="high"))
+    return audit(data, score="score", group="team", reference=reference, favorable="high").report
 
 
 def texts(plot):

@@ -1,0 +1,135 @@
+"""The conclusions that a fit's report opens with."""
+
+from collections.abc import Iterator, Sequence
+
+from evenscore.offline.bias.results import BiasReport, GroupBias
+from evenscore.offline.fitting.facts import FitFacts
+from evenscore.offline.igd import IgdSummary
+from evenscore.offline.report.findings import (
+    MOST_STATEMENTS,
+    Finding,
+    approval_rates,
+    causes,
+    gaps_in_data,
+    leading_comparison,
+    outside_four_fifths,
+    paired,
+    size_of_bias,
+)
+from evenscore.offline.report.held_out import GroupChange
+from evenscore.offline.report.wording import (
+    fixed,
+    group_name,
+    percent,
+    quoted,
+    score_format,
+    series,
+    significant,
+)
+
+
+def fit_headline(fit: FitFacts) -> str:
+    target, original, changed = fit.selection.target, fit.frontier.original.outcome, fit.selection.index != 0
+    if not fit.selection.met:
+        return "The target was not met" + ("." if changed else ": no fairer alternative found.")
+    if fit.igd and fit.igd.failed:
+        return "The target for the impact ratio was not met."
+    if not changed:
+        if target.limits_bias and target.shortfall(original, original) == 0:
+            return "The model meets the target as it is, and is unchanged."
+        return "No fairer alternative found. The model is unchanged."
+    if fit.before.worst is None or fit.after.worst is None:
+        return "Insufficient data: too few held-out rows to confirm the selected model."
+    if fit.after.worst.w1 >= fit.before.worst.w1:
+        return "The selected model is no fairer on held-out rows."
+    removed = percent(1 - fit.after.worst.w1 / fit.before.worst.w1, 0)
+    which = "largest " if len(fit.before.measured) > 1 else ""
+    flattened = fit.frontier.loss_at(fit.chosen.outcome.bias, "flatten")
+    if flattened is not None and flattened <= fit.chosen.outcome.loss:
+        return (
+            f"The selected model removes {removed} of the {which}bias, no more cheaply than flattening does."
+        )
+    return f"The selected model removes {removed} of the {which}bias on held-out rows."
+
+
+def fit_findings(fit: FitFacts, groups: Sequence[GroupChange]) -> Iterator[Finding]:
+    changed, lead = fit.selection.index != 0, leading_comparison(fit.before)
+    if changed and lead:
+        yield from _improvement(lead, fit)
+        yield from _decisions(lead, groups, fit.after)
+    yield Finding(fit.selection.statement, caution=not fit.selection.met)
+    yield from _near_miss(fit)
+    yield from (Finding(note, caution=True) for note in fit.notes)
+    if lead and not changed:
+        yield size_of_bias(lead, fit.before)
+        yield approval_rates(lead, fit.before)
+    yield from outside_four_fifths([each for each in fit.after.measured if changed or each != lead])
+    if lead and lead.detected:
+        yield from causes(lead, fit.search.explanations)
+    if amplified := list(map(quoted, fit.amplified)):
+        yield Finding(
+            f"The correction amplifies part of the effect of {series(amplified, most=8)}, "
+            "to offset bias from elsewhere.",
+            caution=True,
+        )
+    elif changed:
+        yield Finding("The correction amplifies no feature's effect relative to the others.")
+    if fit.igd:
+        yield from _enforcement(fit.igd)
+    yield from gaps_in_data(fit.after)
+
+
+def _improvement(lead: GroupBias, fit: FitFacts) -> Iterator[Finding]:
+    before, after, amount = fit.before, fit.after, score_format(fit.before)
+    now = next(second for first, second in paired(before, after) if first is lead)
+    yield Finding(
+        f"The bias (W1) between {quoted(group_name(lead))} and {quoted(lead.reference)} goes from "
+        f"{amount(lead.w1)} to {amount(now.w1)}. With {percent(before.approval_rate, 0)} of all rows "
+        f"approved, their impact ratio goes from {fixed(lead.impact_ratio)} to {fixed(now.impact_ratio)}."
+    )
+    if now.high >= lead.low:
+        yield Finding(
+            "The intervals before and after overlap, so the held-out rows say little about the size of the "
+            "improvement. More rows would narrow them.",
+            caution=True,
+        )
+    costs = []
+    if before.auc is not None:
+        costs.append(f"AUC goes from {fixed(before.auc, 3)} to {fixed(after.auc, 3)}")
+    if before.loss is not None:
+        costs.append(f"{before.loss_name} goes from {significant(before.loss)} to {significant(after.loss)}")
+    if costs:
+        yield Finding(f"In return, {series(costs)}.")
+
+
+def _decisions(lead: GroupBias, groups: Sequence[GroupChange], after: BiasReport) -> Iterator[Finding]:
+    if after.threshold is not None:
+        moves = [
+            f"from {percent(each.approved_before)} to {percent(each.approved_after)} for {quoted(each.group)}"
+            for each in groups
+            if each.attribute == lead.attribute and each.group in (lead.group, lead.reference)
+        ]
+        yield Finding(f"At the decision threshold, approvals go {series(moves)}.")
+
+
+def _near_miss(fit: FitFacts) -> Iterator[Finding]:
+    """Explain a held-out W1 that is just over the target. A clear miss is one of the search's notes."""
+    before, after = fit.before.worst, fit.after.worst
+    if fit.selection.met and before and after:
+        limit, amount = fit.selection.target.bias_limit(before.w1), score_format(fit.before)
+        if after.low <= limit < after.w1:
+            yield Finding(
+                f"On held-out rows W1 is {amount(after.w1)}, where the target would allow {amount(limit)}. "
+                "The difference is within the sampling error."
+            )
+
+
+def _enforcement(igd: IgdSummary) -> Iterator[Finding]:
+    if igd.mode == "enforce":
+        yield Finding(
+            "This bundle changes some decisions according to the person's group (IGD in enforce mode). "
+            "That is unlawful in some settings. Only the individual-fairness figures include the changes.",
+            caution=True,
+        )
+        missed = [each for each in igd.outcomes if each.status in ("missed", "out of reach")]
+        yield from (Finding(each.statement, caution=True) for each in missed[:MOST_STATEMENTS])

@@ -1,0 +1,99 @@
+"""A fit's report, which adds the search and what the correction does to a report's measurements."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from evenscore.core.errors import InputError
+from evenscore.core.links import Link
+from evenscore.core.manifest import Manifest
+from evenscore.offline.fitting.facts import FitFacts
+from evenscore.offline.report import fit_plots
+from evenscore.offline.report.canvas import Plot
+from evenscore.offline.report.fit_findings import fit_findings, fit_headline
+from evenscore.offline.report.held_out import Calibration, GroupChange, HeldOut, calibration, group_changes
+from evenscore.offline.report.reports import Report
+
+_EFFECT_UNITS = {"logit": "log-odds", "log": "log score", "identity": "score"}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class FitReport(Report):
+    kind = "fit"
+    most_drivers = fit_plots.MOST_DRIVERS
+    most_categories = fit_plots.MOST_CATEGORIES
+
+    fit: FitFacts
+    groups: tuple[GroupChange, ...]
+    calibration: Calibration | None
+    bundle_id: str
+    link: Link
+
+    @classmethod
+    def of(cls, fit: FitFacts, manifest: Manifest, held_out: HeldOut) -> "FitReport":
+        groups = group_changes(held_out, fit.before, fit.after)
+        return cls(
+            headline=fit_headline(fit),
+            findings=tuple(fit_findings(fit, groups)),
+            bias=fit.after,
+            original=fit.before if fit.selection.index else None,
+            explanations=fit.search.explanations,
+            fit=fit,
+            groups=groups,
+            calibration=calibration(held_out),
+            bundle_id=manifest.id,
+            link=manifest.model.link,
+        )
+
+    def plot_frontier(self) -> Plot:
+        """Plot every candidate, the efficient frontier, the baselines and the selected model."""
+        return fit_plots.plot_frontier(self.fit.frontier, self.fit.chosen)
+
+    def plot_policy(self) -> Plot:
+        """Plot what the correction does to each driver's average effect."""
+        if not self.fit.changes:
+            raise InputError("There is nothing to plot: the selected model changes no feature's effect.")
+        return fit_plots.plot_changes(self.fit.changes, _EFFECT_UNITS[self.link])
+
+    def plot_calibration(self) -> Plot:
+        """Plot outcomes against scores, before and after."""
+        if self.calibration is None:
+            raise InputError("Calibration needs outcomes. Fit again with --label.")
+        return fit_plots.plot_calibration(self.calibration, self.groups)
+
+    def plot_approvals(self) -> Plot:
+        """Plot the share of each group that gains approval, and the share that loses it."""
+        self._comparison(None)
+        return fit_plots.plot_approvals(self.groups)
+
+    def files(self) -> dict[str, bytes]:
+        """Give the report as a bundle keeps it."""
+        return {"report.html": self.to_html().encode(), "report.json": self.to_json()}
+
+    def candidates(self) -> list[dict[str, Any]]:
+        """List every candidate's outcome on the selection rows. ``number`` is its place in the search."""
+        efficient = set(map(id, self.fit.frontier.efficient()))
+        return [
+            {
+                "number": number,
+                "family": candidate.family,
+                "omega": candidate.omega,
+                "efficient": id(candidate) in efficient,
+                **msgspec.structs.asdict(candidate.outcome),
+            }
+            for number, candidate in enumerate(self.fit.frontier.candidates)
+        ]
+
+    def _facts(self) -> dict[str, Any]:
+        facts = msgspec.structs.asdict(self.fit)
+        search = msgspec.structs.asdict(facts.pop("search"))
+        del search["frontier"]  # Its candidates' parameters are large, and the bundle has them already.
+        return {
+            "bundle_id": self.bundle_id,
+            "target_met": self.fit.target_met,
+            **facts,
+            "groups": self.groups,
+            "calibration": self.calibration,
+            "search": {**search, "loss_name": self.fit.frontier.loss_name, "candidates": self.candidates()},
+        }
