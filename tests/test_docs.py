@@ -1,4 +1,5 @@
 import re
+import runpy
 
 import pytest
 
@@ -47,3 +48,8 @@ def test_every_public_name_exists_and_is_in_the_reference():
     reference = (ROOT / "docs" / "python.md").read_text()
     assert [name for name in evenscore.__all__ if not getattr(evenscore, name).__doc__] == []
     assert [name for name in evenscore.__all__ if f"`{name}" not in reference] == []
+
+
+def test_the_command_reference_is_up_to_date():
+    expected = runpy.run_path(str(ROOT / "docs" / "write_cli_reference.py"))["reference"]()
+    assert (ROOT / "docs" / "cli.md").read_text() == expected, "run: python docs/write_cli_reference.py"

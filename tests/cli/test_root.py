@@ -22,7 +22,7 @@ HEAVY = {
 
 
 def test_help_imports_nothing_heavy():
-    program = "import sys; from evenscore.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    program = "import sys, evenscore.cli as c; c.main(['-h'], standalone_mode=False); print(*sys.modules)"
     printed = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout

@@ -122,7 +122,7 @@ def onnx_pipeline(folder):
 
     frame, labels = training()
     fitted = pipeline().fit(frame[FEATURES], labels)
-    example = frame[FEATURES].astype({name: np.float32 for name in FEATURES} | {"occupation": object})
+    example = frame[FEATURES].astype(dict.fromkeys(FEATURES, np.float32) | {"occupation": object})
     converted = to_onnx(fitted, example[:1])
     (folder / "model.onnx").write_bytes(converted.SerializeToString())
     return UserModel(

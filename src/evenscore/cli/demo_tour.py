@@ -28,7 +28,6 @@ from evenscore.offline.synthetic import lending
 
 _WINDOW_SECONDS = 5
 _PATIENCE_SECONDS = 60
-_FIT_OPTIONS = "--label default --positive 1 --favorable low --group sex --reference male"
 
 
 def run_demo(folder: Path | None, events: str | None, *, keep_running: bool) -> None:
@@ -80,19 +79,20 @@ def run_demo(folder: Path | None, events: str | None, *, keep_running: bool) -> 
             )
             traffic.run_for_ever()
 
+    _suggest_next_steps(shlex.quote(str(data)), shlex.quote(str(bundle)))
+
+
+def _suggest_next_steps(data: str, bundle: str) -> None:
     _step("The servers have stopped. To try next:")
-    report, data_file, bundle_folder = (
-        shlex.quote(str(path)) for path in (bundle / "report.html", data, bundle)
-    )
-    click.echo(f"  Open the validator's report:  {report}")
-    click.echo("  Watch the status page:        evenscore demo --keep-running")
-    click.echo(
-        f"  Score a file, with reasons:   evenscore score {bundle_folder} {data_file} --reasons 3 --out scores.csv"
-    )
-    click.echo(
-        f"  Ask for more:                 evenscore fit {data_file} {_FIT_OPTIONS} --bias-cut 0.8 --out bundle"
-    )
-    click.echo("  Audit your own model:         evenscore audit --help")
+    steps = {
+        "Read the validator's report": f"{bundle}/report.html",
+        "Watch the status page": "evenscore demo --keep-running",
+        "Score a file, with reasons": f"evenscore score {bundle} {data} --reasons 3 --out scores.csv",
+        "Remove more of the bias": f"evenscore select {bundle} {data} --bias-cut 0.8 --out bundle",
+        "Audit your own model": "evenscore audit --help",
+    }
+    for purpose, command in steps.items():
+        click.echo(f"  {purpose + ':':<30}{command}")
 
 
 def _step(title: str) -> None:

@@ -2,7 +2,6 @@
 
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -31,10 +30,10 @@ class _Refusal(click.ClickException):
 
 class _Evenscore(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _COMMANDS if find_spec(f"evenscore.cli.{name}")]
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _COMMANDS:
             return None
         command: click.Command = getattr(import_module(f"evenscore.cli.{cmd_name}"), cmd_name)
         if not any(parameter.name == "config" for parameter in command.params):
@@ -49,7 +48,9 @@ class _Evenscore(click.Group):
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise  # Click ends quietly when the reader of a pipe has gone.
-            except (InputError, UpstreamError, OSError) as error:
+            except InputError as error:
+                raise _Refusal("\n".join([str(error), *getattr(error, "__notes__", ())])) from error
+            except (UpstreamError, OSError) as error:
                 raise _Refusal(str(error)) from error
 
 

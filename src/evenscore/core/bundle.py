@@ -114,7 +114,7 @@ def check_destination(folder: Path) -> None:
     present = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
     if others := sorted(present - own - {".DS_Store"}):
         raise InputError(
-            f"{folder} holds {listing(others, most=5)}, which is no part of a bundle, so it is left as it is. "
+            f"{folder} holds {listing(others, most=5)}, which no bundle has, so it is left as it is. "
             "Move that away, or choose another --out."
         )
 
