@@ -15,6 +15,7 @@ from evenscore.core.detector import SCORE, Indicators, Inputs, LinearClassifier,
 from evenscore.core.errors import InputError
 from evenscore.core.firing import firing, load_classifier
 from evenscore.core.schema import Feature
+from evenscore.core.skops_format import to_skops
 
 # These bound what a detector costs to fit and to run, however wide the model is.
 _MOST_FEATURES = 16
@@ -51,13 +52,11 @@ def learn_classifier(
 
 def store_classifier(classifier: Any) -> bytes:
     """Write a classifier in the skops format, and refuse now what a server would refuse later."""
-    import skops.io
-
     if isinstance(classifier, type) or not (
         hasattr(classifier, "__sklearn_tags__") and is_classifier(classifier)
     ):
         raise InputError(f"detector is {classifier!r}. Give a classifier, such as RandomForestClassifier().")
-    content: bytes = skops.io.dumps(classifier)
+    content = to_skops(classifier)
     load_classifier(content)
     return content
 

@@ -9,7 +9,7 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.compiled import compiled
 from evenscore.core.detector import SCORE, LinearClassifier, StoredClassifier
 from evenscore.core.errors import InputError, listing
-from evenscore.core.trusted_types import TRUSTED_TYPES
+from evenscore.core.skops_format import foreign_code, from_skops
 
 Firing: TypeAlias = Callable[[Matrix, Vector], Indices]
 """From rows and their scores, to the positions at which a classifier fires."""
@@ -32,15 +32,12 @@ def firing(classifier: LinearClassifier | StoredClassifier) -> Firing:
 
 def load_classifier(content: bytes) -> Any:
     """Build a classifier from skops' bytes, unless that would run code from outside the trusted types."""
-    import skops.io
-
-    named = skops.io.get_untrusted_types(data=content)
-    if code := sorted(set(named) - set(TRUSTED_TYPES)):
+    if code := foreign_code(content):
         raise InputError(
             f"Loading the IGD detector would run code: {listing(code)}. "
             "Give a detector that is built from scikit-learn's own classifiers."
         )
-    return skops.io.loads(content, trusted=named)
+    return from_skops(content)
 
 
 @compiled

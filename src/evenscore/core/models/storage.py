@@ -7,7 +7,7 @@ from typing import Any
 from zipfile import BadZipFile
 
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.core.trusted_types import TRUSTED_TYPES
+from evenscore.core.skops_format import foreign_code, from_skops, to_skops
 
 SKOPS_FILE = "model.skops"
 PICKLE_FILE = "model.pickle"
@@ -18,18 +18,16 @@ def serialize(model: object, *, skops_first: bool) -> tuple[str, bytes]:
     import cloudpickle
 
     if skops_first:
-        from skops import io
-
         with suppress(TypeError, RecursionError):
-            content = io.dumps(model)
-            if set(io.get_untrusted_types(data=content)) <= set(TRUSTED_TYPES):
+            if not foreign_code(content := to_skops(model)):
                 return SKOPS_FILE, content
     try:
         content = cloudpickle.dumps(model)
     except Exception as error:  # Pickling runs the object's own code, which may raise anything.
         raise InputError(f"The model cannot be stored: {error}. Serve it, and give --upstream.") from error
     warnings.warn(
-        "The model holds code of its own, so it is stored as a pickle. Its bundle loads only with --allow-pickle.",
+        "The model holds code of its own, so it is stored as a pickle. "
+        "Its bundle loads only with --allow-pickle.",
         EvenscoreWarning,
         stacklevel=2,
     )
@@ -37,20 +35,19 @@ def serialize(model: object, *, skops_first: bool) -> tuple[str, bytes]:
 
 
 def load_skops(path: Path, *, allow_pickle: bool) -> Any:
-    from skops import io
-
+    content = path.read_bytes()
     try:
-        named = io.get_untrusted_types(file=path)
+        code = foreign_code(content)
     except (BadZipFile, KeyError, ValueError) as error:
         raise InputError(
             f"{path} is not a skops file ({error}). Save the model with skops.io.dump."
         ) from error
-    if (code := sorted(set(named) - set(TRUSTED_TYPES))) and not allow_pickle:
+    if code and not allow_pickle:
         raise InputError(
             f"Loading {path} would run code: {listing(code)}. If you trust it, give --allow-pickle."
         )
     try:
-        return io.load(path, trusted=named)
+        return from_skops(content)
     except (ImportError, AttributeError) as error:
         raise _unloadable(path, error) from error
 
