@@ -1,21 +1,29 @@
+import functools
+import pickle
 import sys
+import textwrap
 
 import joblib
 import numpy as np
 import pytest
-from sklearn.ensemble import GradientBoostingRegressor
+import skops.io
+from lightgbm import LGBMClassifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier, VotingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import LinearSVC
 
+from evenscore.core.bundle import describe_model
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.links import to_score
 from evenscore.core.models import adapt_model, restore_model
 from evenscore.core.tables import as_table
 from evenscore.offline.synthetic import lending
 from support import needs, user_models
-from support.user_models import FEATURES, NUMBERS, training
+from support.user_models import FEATURES, NUMBERS, categorised, training
 
 FRESH = lending(600, seed=5).to_pandas()
 NOT_FEATURES = ("sex", "default")
@@ -85,6 +93,68 @@ def test_numbers_that_a_pipeline_encodes_are_categories():
     assert scores_of(model) == pytest.approx(estimator.predict_proba(FRESH[["late_payments"]])[:, 1])
 
 
+def test_no_rows_have_no_scores(user_model):
+    model = adapt(user_model.fitted)
+    assert model.margins(np.empty((0, len(model.features)))).shape == (0,)
+
+
+@pytest.mark.parametrize("missing", [np.nan, None])
+def test_a_category_that_is_missing_from_a_whole_batch_is_scored_as_in_training(missing):
+    frame, labels = training()
+    frame = frame.astype({"occupation": object})
+    frame.loc[frame["occupation"] == "care", "occupation"] = missing
+    estimator = user_models.pipeline().fit(frame, labels)
+    without = frame[frame["occupation"].isna()]
+    assert scores_of(adapt(estimator, frame), without) == pytest.approx(
+        estimator.predict_proba(without)[:, 1]
+    )
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        GridSearchCV(LGBMClassifier(n_estimators=5, verbose=-1), {"num_leaves": [4]}, cv=2),
+        CalibratedClassifierCV(LGBMClassifier(n_estimators=5, verbose=-1), cv=2),
+        VotingClassifier([("only", user_models.pipeline())], voting="soft"),
+    ],
+)
+def test_a_wrapper_takes_the_categories_of_the_model_inside_it(wrapper):
+    frame, labels = training()
+    wrapper.fit(categorised(frame), labels)
+    assert scores_of(adapt(wrapper)) == pytest.approx(wrapper.predict_proba(categorised(FRESH))[:, 1])
+
+
+def test_catboost_gets_categories_with_the_spaces_that_it_was_trained_on():
+    needs.module("catboost")
+    from catboost import CatBoostClassifier
+
+    frame, labels = training()
+    frame = frame[["occupation", "income"]].assign(occupation=" " + frame["occupation"])
+    native = CatBoostClassifier(10, cat_features=["occupation"], verbose=0, allow_writing_files=False)
+    expected = native.fit(frame, labels).predict_proba(frame)[:, 1]
+    assert scores_of(adapt(native, frame), frame) == pytest.approx(expected)
+
+
+def test_probabilities_that_round_past_one_are_probabilities_and_others_are_refused():
+    model = adapt(lambda rows: (rows["income"] / FRESH["income"].median()).clip(-1e-7, 1 + 1e-7))
+    assert model.link == "logit"
+    with pytest.raises(InputError, match="outside 0 to 1"):
+        scores_of(adapt(lambda rows: rows["income"] / FRESH["income"].max()), FRESH.assign(income=1e9))
+
+
+def test_a_forest_is_stored_as_the_same_bytes_each_time():
+    frame, labels = training()
+    saved = pickle.dumps(RandomForestClassifier(3).fit(frame[NUMBERS], labels))
+    forests = [pickle.loads(saved) for _ in range(3)]
+    assert len({describe_model(adapt(forest))[1] for forest in forests}) == 1
+
+
+def test_a_skops_file_with_other_code_inside_a_partial_needs_the_flag(tmp_path):
+    skops.io.dump(FunctionTransformer(functools.partial(textwrap.indent, prefix=" ")), tmp_path / "own.skops")
+    with pytest.raises(InputError, match=r"would run code: 'textwrap\.indent'"):
+        adapt(tmp_path / "own.skops")
+
+
 def test_text_classes_are_found_by_name():
     frame, labels = training()
     estimator = user_models.pipeline().fit(frame, np.where(labels, "bad", "good"))
@@ -148,6 +218,8 @@ def test_multiclass_and_ranking_models_are_refused():
         (lambda: lambda rows: rows["income"] > 50_000, "labels, not scores"),
         (lambda: lambda rows: [0.5], "must score every row"),
         (lambda: lambda rows: rows["sex"], "asks for 'sex'"),
+        (lambda: lambda rows: rows.sex, "refuses these rows"),
+        (lambda: LinearRegression().fit(FRESH[NUMBERS[:2]], FRESH[NUMBERS[2:4]]), "2 classes or outputs"),
         (lambda: 7, "not a model"),
         (lambda: "nowhere.txt", "no model file"),
     ],

@@ -43,6 +43,7 @@ def adapt_model(
         source = Endpoint.configured({}, url=source)
     elif isinstance(source, str | PathLike):
         source = _open(Path(source), allow_pickle=allow_pickle)
+    source = getattr(source, "best_estimator_", source)  # What a search over hyperparameters predicts with.
     if Model in type(source).__mro__:
         model: Model = source
     else:

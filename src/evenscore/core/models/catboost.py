@@ -11,7 +11,7 @@ from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
 from evenscore.core.links import Link
 from evenscore.core.model import Model, StoredModel
-from evenscore.core.models.inputs import decode_frame, feature_names
+from evenscore.core.models.inputs import decode_frame, feature_names, listed_feature
 from evenscore.core.models.outputs import multiclass, positive_class, ranking
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
@@ -51,10 +51,9 @@ class CatBoostModel(Model):
         own_names = native.feature_names_
         is_unnamed = own_names == [str(number) for number in range(len(own_names))]
         names = feature_names(None if is_unnamed else own_names, len(own_names), table, not_features)
-        # CatBoost keeps only hashes of its categories, so they are listed from the data.
         categorical = set(native.get_cat_feature_indices())
         features = tuple(
-            _categories(name, table) if column in categorical else Feature(name)
+            listed_feature(name, table) if column in categorical else Feature(name)
             for column, name in enumerate(names)
         )
         link = _LINKS.get(loss, "identity")
@@ -68,6 +67,8 @@ class CatBoostModel(Model):
         return cls(_load(folder / _FILE), features, stored.link, **stored.settings)
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        if not len(values):
+            return np.empty(0)
         frame = decode_frame(self.features, values, unseen, missing="nan")
         frame.columns = self.native.feature_names_
         margins: Vector = self.native.predict(frame, prediction_type="RawFormulaVal")
@@ -84,10 +85,3 @@ def _load(path: Path) -> Any:
         return catboost.CatBoost().load_model(str(path))
     except catboost.CatBoostError as error:
         raise InputError(f"{path} is not a CatBoost model. Save one with its save_model method.") from error
-
-
-def _categories(name: str, table: Table) -> Feature:
-    categories = tuple(table.texts(name).drop_nulls().unique().sort())
-    if {category.lower() for category in categories} <= {"false", "true"}:
-        return Feature(name, ("false", "true"), "boolean")
-    return Feature(name, categories)

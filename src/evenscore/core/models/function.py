@@ -5,12 +5,21 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.errors import InputError
-from evenscore.core.links import Link, to_margin
+from evenscore.core.links import Link
 from evenscore.core.model import Model, StoredModel
 from evenscore.core.models.inputs import decode_frame
-from evenscore.core.models.outputs import failed, link_of, one_score_each, positive_class, trial_rows
+from evenscore.core.models.outputs import (
+    checked_margins,
+    failed,
+    link_of,
+    one_score_each,
+    positive_class,
+    trial_rows,
+)
 from evenscore.core.models.storage import load_stored, serialize
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
@@ -47,6 +56,8 @@ class FunctionModel(Model):
         return cls(function, features, stored.link, stored.settings["scored_class"], file)
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        if not len(values):
+            return np.empty(0)
         try:
             answer = self.function(decode_frame(self.features, values, unseen))
         except KeyError as error:
@@ -54,9 +65,9 @@ class FunctionModel(Model):
                 f"The function asks for {error}, and is given only the columns that are not the label, "
                 "protected or dropped."
             ) from error
-        except (ValueError, TypeError) as error:
+        except (ArithmeticError, AttributeError, IndexError, NameError, TypeError, ValueError) as error:
             raise failed(error, self.features, values) from error
-        return to_margin(one_score_each(answer, len(values), self.scored_class), self.link)
+        return checked_margins(one_score_each(answer, len(values), self.scored_class), self.link)
 
     def save(self, folder: Path) -> StoredModel:
         self._file = name, content = self._file or serialize(self.function, skops_first=False)

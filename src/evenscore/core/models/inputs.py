@@ -1,6 +1,7 @@
-"""A model's inputs: finding out what they are, and giving encoded rows back the form that it was trained on."""
+"""A model's inputs: finding out what they are, and giving encoded rows the form that it was trained on."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,12 +31,18 @@ def decode_frame(
 ) -> "pd.DataFrame":
     import pandas as pd
 
-    columns = (
-        decode_column(feature, column, unseen, missing)
-        for feature, column in zip(features, values.T, strict=True)
-    )
-    frame = pd.DataFrame(dict(zip((feature.name for feature in features), columns, strict=True)))
-    return frame.infer_objects()
+    columns = {}
+    for feature, encoded in zip(features, values.T, strict=True):
+        decoded = decode_column(feature, encoded, unseen, missing)
+        column = pd.Series(decoded, dtype=decoded.dtype)
+        # Text that happens to be missing in every row of a batch must not pass for numbers.
+        columns[feature.name] = column if feature.category_type == "text" else column.infer_objects()
+    return pd.DataFrame(columns)
+
+
+def listed_feature(name: str, table: Table) -> Feature:
+    """Describe a feature by the data's values, for a model that takes categories and does not list them."""
+    return replace(table, categorical=(name,)).infer_feature(name)
 
 
 def categorical_feature(name: str, categories: Sequence[Any]) -> Feature:
@@ -61,8 +68,9 @@ def feature_names(
     remaining = [feature.name for feature in table.infer_features(without=not_features)]
     if len(remaining) != count:
         raise InputError(
-            f"The model takes {count} features and does not know their names, and the data has {len(remaining)} "
-            f"to offer: {listing(remaining)}. Leave the others out with --drop, or train on a data frame."
+            f"The model takes {count} features and does not know their names, and the data has "
+            f"{len(remaining)} to offer: {listing(remaining)}. Leave the others out with --drop, "
+            "or train on a data frame."
         )
     return remaining
 

@@ -199,7 +199,8 @@ def _read_file(path: Path) -> ModelText:
         return _read_object(lightgbm.Booster(model_str=str(ModelText.parse(content))))
     except (ValueError, lightgbm.basic.LightGBMError) as error:
         raise InputError(
-            f"{path} is not a whole LightGBM model: {str(error).strip()}. Write it again with save_model."
+            f"{path} is not a whole LightGBM model: {str(error).strip()}. Write it again with save_model. "
+            "Other libraries' files must end in .json, .ubj, .skops, .cbm, .onnx, .pkl or .joblib."
         ) from error
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
-from evenscore.core.links import Link, to_margin
+from evenscore.core.links import Link
 from evenscore.core.model import Model, StoredModel
-from evenscore.core.models.inputs import decode_column, feature_names
+from evenscore.core.models.inputs import decode_column, feature_names, listed_feature
 from evenscore.core.models.outputs import (
+    checked_margins,
     failed,
     link_of,
     one_score_each,
@@ -75,10 +76,12 @@ class OnnxModel(Model):
         return cls((folder / _FILE).read_bytes(), features, stored.link, **stored.settings)
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        if not len(values):
+            return np.empty(0)
         (answer,) = self._run(values, unseen, [self._output])
         if isinstance(answer, list):
             answer = [list(probabilities.values()) for probabilities in answer]
-        return to_margin(one_score_each(answer, len(values), self.scored_class), self.link)
+        return checked_margins(one_score_each(answer, len(values), self.scored_class), self.link)
 
     def save(self, folder: Path) -> StoredModel:
         (folder / _FILE).write_bytes(self.content)
@@ -88,7 +91,10 @@ class OnnxModel(Model):
         widths = [tensor.shape[1] if len(tensor.shape) == 2 else 1 for tensor in self._inputs]
         if all(tensor.type in _TYPES for tensor in self._inputs):
             if set(widths) == {1}:
-                return tuple(_column_feature(tensor, table) for tensor in self._inputs)
+                return tuple(
+                    listed_feature(tensor.name, table) if tensor.type == _STRING else Feature(tensor.name)
+                    for tensor in self._inputs
+                )
             if len(widths) == 1 and isinstance(widths[0], int) and self._inputs[0].type != _STRING:
                 return tuple(map(Feature, feature_names(None, widths[0], table, not_features)))
         raise InputError(
@@ -109,12 +115,6 @@ class OnnxModel(Model):
         except Exception as error:  # As above.
             raise failed(error, self.features, values) from error
         return answers
-
-
-def _column_feature(tensor: Any, table: Table) -> Feature:
-    if tensor.type != _STRING:
-        return Feature(tensor.name)
-    return Feature(tensor.name, tuple(table.texts(tensor.name).drop_nulls().unique().sort()))
 
 
 def _as_tensor(column: Any, tensor: Any) -> Any:

@@ -7,12 +7,13 @@ from numpy.typing import ArrayLike
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.errors import InputError, listing
-from evenscore.core.links import Link
+from evenscore.core.links import Link, to_margin
 from evenscore.core.names import find_value
 from evenscore.core.schema import Feature, Rows
 from evenscore.core.tables import Table
 
 _TRIAL_ROWS = 500
+_ROUNDING = 1e-5  # Summed in float32, a forest's probabilities stray past 0 and 1.
 
 
 def trial_rows(table: Table, features: Sequence[Feature]) -> Rows:
@@ -61,20 +62,27 @@ def one_score_each(answer: ArrayLike, rows: int, scored_class: int) -> Vector:
         raise multiclass(scores.shape[1])
     if not np.isfinite(scores).all():
         raise InputError("The model answered a missing or infinite score. It must score every row.")
-    return (
-        scores[:, scored_class]
-        if scores.shape[1] == 2
-        else scores[:, 0]
-        if scored_class
-        else 1 - scores[:, 0]
-    )
+    if scores.shape[1] == 2:
+        return scores[:, scored_class]
+    return scores[:, 0] if scored_class else 1 - scores[:, 0]
 
 
 def link_of(scores: Vector) -> Link:
     """Tell probabilities from other scores, for a model that is known only by its answers."""
     if are_labels(scores):
         raise returns_labels()
-    return "logit" if scores.min() >= 0 and scores.max() <= 1 else "identity"
+    return "logit" if _are_probabilities(scores) else "identity"
+
+
+def checked_margins(scores: Vector, link: Link) -> Vector:
+    """Apply a link that ``link_of`` chose from other rows, and refuse scores that it would cut off."""
+    if link == "logit" and not _are_probabilities(scores):
+        raise InputError("The model answered a score outside 0 to 1, which is no probability.")
+    return to_margin(scores, link)
+
+
+def _are_probabilities(scores: Vector) -> bool:
+    return bool((abs(scores - 0.5) <= 0.5 + _ROUNDING).all())
 
 
 def are_labels(scores: Vector) -> bool:
@@ -88,18 +96,22 @@ def returns_labels() -> InputError:
 
 
 def failed(error: Exception, features: Sequence[Feature], values: Matrix) -> InputError:
-    """Explain a library's refusal of some rows. Its own message may quote their values, which servers log."""
-    for cause, cells in (
-        ("a missing value", np.isnan(values)),
-        ("a category that it has not seen", values < 0),
-    ):
-        for column, feature in enumerate(features):
-            if cells[:, column].any() and (feature.categories is not None or cause == "a missing value"):
-                return InputError(
-                    f"The model refuses these rows ({type(error).__name__}), and the column {feature.name!r} "
-                    f"has {cause}. Correct the data, or give a model that handles this."
-                )
-    return InputError(f"The model refuses these rows: {str(error).strip().splitlines()[0]}")
+    """Explain a library's refusal of some rows. Its own words may quote them, so they are only a note."""
+    categorical = np.array([feature.categories is not None for feature in features])
+    suspects = [
+        f" The column {features[cells.any(axis=0).argmax()].name!r} has {cause}, which may be why."
+        for cause, cells in (
+            ("a missing value", np.isnan(values)),
+            ("a category that the model has not seen", categorical & (values < 0)),
+        )
+        if cells.any()
+    ]
+    refusal = InputError(
+        f"The model refuses these rows ({type(error).__name__}).{''.join(suspects)} "
+        "Correct the data, or give a model that handles it."
+    )
+    refusal.add_note(f"It said: {str(error).strip()[:500]}")
+    return refusal
 
 
 def ranking() -> InputError:

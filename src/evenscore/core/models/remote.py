@@ -13,11 +13,11 @@ from urllib3.exceptions import HTTPError, MaxRetryError, ReadTimeoutError
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError
-from evenscore.core.links import Link, to_margin
+from evenscore.core.links import Link
 from evenscore.core.model import Model, StoredModel
 from evenscore.core.models import protocols
 from evenscore.core.models.endpoint import Endpoint, credentials
-from evenscore.core.models.outputs import link_of, one_score_each, positive_class, trial_rows
+from evenscore.core.models.outputs import checked_margins, link_of, one_score_each, positive_class, trial_rows
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
 
@@ -65,19 +65,15 @@ class RemoteModel(Model):
         return model
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        size, scores = self.endpoint.batch_rows, np.empty(len(values))
+        size, margins = self.endpoint.batch_rows, np.empty(len(values))
         for start in range(0, len(values), size):
-            scores[start : start + size] = self._scores(values[start : start + size], unseen)
-        if self.link == "logit" and ((scores < 0) | (scores > 1)).any():
-            raise UpstreamError(
-                "The upstream model answered a score outside 0 to 1, which is no probability."
-            )
-        return to_margin(scores, self.link)
+            margins[start : start + size] = self._batch_margins(values[start : start + size], unseen)
+        return margins
 
     def save(self, folder: Path) -> StoredModel:
         return StoredModel("remote", self.link, msgspec.to_builtins(self.endpoint))
 
-    def _scores(self, values: Matrix, unseen: Sequence[str]) -> Vector:
+    def _batch_margins(self, values: Matrix, unseen: Sequence[str]) -> Vector:
         if self.budget is not None and next(self._calls) > self.budget:
             raise InputError(
                 f"The budget of {self.budget:,} calls to the upstream model is spent. "
@@ -102,7 +98,8 @@ class RemoteModel(Model):
         find_scores = protocols.oip_scores if self._protocol == "oip" else protocols.json_scores
         try:
             answer = find_scores(msgspec.json.decode(body), self.endpoint.output)
-            return one_score_each(answer, rows, int(self.endpoint.scored_class != 0))
+            scores = one_score_each(answer, rows, int(self.endpoint.scored_class != 0))
+            return checked_margins(scores, self.link)
         except InputError as error:
             raise UpstreamError(f"The upstream cannot be used. {error}") from error
         except (KeyError, TypeError, ValueError) as error:

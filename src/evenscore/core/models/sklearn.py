@@ -1,11 +1,11 @@
 """scikit-learn estimators and whole pipelines."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
@@ -17,7 +17,7 @@ from evenscore.core.errors import InputError
 from evenscore.core.links import Link, to_margin
 from evenscore.core.model import StoredModel
 from evenscore.core.models.inputs import categorical_feature, decode_frame, feature_names
-from evenscore.core.models.outputs import failed, one_score_each, positive_class, trial_rows
+from evenscore.core.models.outputs import failed, multiclass, one_score_each, positive_class, trial_rows
 from evenscore.core.models.storage import load_stored, serialize
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
@@ -38,15 +38,19 @@ class SklearnModel(TreeModel):
         self.estimator, self.features, self.scored_class, self._file = estimator, features, scored_class, file
         self.link: Link = "logit" if is_classifier(estimator) else "identity"
         self._takes_frame = hasattr(estimator, "feature_names_in_")
-        last_step = estimator[-1] if isinstance(estimator, Pipeline) else estimator
-        self._takes_categories = type(last_step).__module__.startswith(("lightgbm", "xgboost"))
+        parts = list(_parts(estimator))
+        self._takes_categories = any(
+            type(part).__module__.startswith(("lightgbm", "xgboost")) for part in parts
+        )
+        # An encoder tells None from NaN, and Polars and databases leave None for a missing text.
+        knows_none = any(None in list(known) for part in parts for known in getattr(part, "categories_", ()))
+        self._missing = None if knows_none else np.nan
         self.accelerate(from_sklearn(estimator, features, positive=scored_class))
 
     @classmethod
     def adapt(
         cls, estimator: Any, table: Table, *, positive: object, not_features: Collection[str]
     ) -> "SklearnModel":
-        estimator = getattr(estimator, "best_estimator_", estimator)
         _check_usable(estimator)
         scored_class = positive_class(positive, estimator.classes_) if is_classifier(estimator) else 1
         model = cls(estimator, _features(estimator, table, not_features), scored_class)
@@ -67,12 +71,13 @@ class SklearnModel(TreeModel):
         predict = self.estimator.predict_proba if self.link == "logit" else self.estimator.predict
         try:
             answer = predict(self._inputs(values, unseen))
-        except (ValueError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise failed(error, self.features, values) from error
+        if self.link != "logit" and np.size(answer) > len(values):
+            raise multiclass(np.size(answer) // len(values))
         return to_margin(one_score_each(answer, len(values), self.scored_class), self.link)
 
     def save(self, folder: Path) -> StoredModel:
-        # skops writes other bytes each time, and a bundle is named by its model's hash.
         self._file = name, content = self._file or serialize(self.estimator, skops_first=True)
         (folder / name).write_bytes(content)
         return StoredModel("sklearn", self.link, {"scored_class": self.scored_class})
@@ -81,7 +86,7 @@ class SklearnModel(TreeModel):
         categorical = [feature.name for feature in self.features if feature.categories is not None]
         if not (self._takes_frame or categorical):
             return values
-        frame = decode_frame(self.features, values, unseen)
+        frame = decode_frame(self.features, values, unseen, self._missing)
         if self._takes_categories:
             frame = frame.astype(dict.fromkeys(categorical, "category"))
         return frame if self._takes_frame else frame.to_numpy()
@@ -102,7 +107,7 @@ def _check_usable(estimator: Any) -> None:
 
 
 def _features(estimator: Any, table: Table, not_features: Collection[str]) -> tuple[Feature, ...]:
-    """Find the columns that the estimator uses. What an encoder takes is a category, even if it is a number."""
+    """Find the columns that the estimator uses. What an encoder takes is a category, even a number."""
     own_names = getattr(estimator, "feature_names_in_", None)
     names = feature_names(own_names, estimator.n_features_in_, table, not_features)
     first = _steps(estimator)[0]
@@ -120,14 +125,24 @@ def _features(estimator: Any, table: Table, not_features: Collection[str]) -> tu
                 columns, map(categorical_feature, columns, getattr(encoder, "categories_", ())), strict=True
             )
 
-    takes_only_numbers = not isinstance(estimator, Pipeline) and not type(first).__name__.startswith(
-        "Calibrated"
-    )
+    takes_only_numbers = not any(isinstance(part, BaseEstimator) for part in estimator.get_params().values())
     return tuple(
         encoded.get(name) or (Feature(name) if takes_only_numbers else table.infer_feature(name))
         for name in names
         if name in used or own_names is None
     )
+
+
+def _parts(estimator: Any) -> Iterator[Any]:
+    """Yield an estimator and those inside it: the fitted transformers, and the models that it wraps."""
+    yield estimator
+    if isinstance(estimator, ColumnTransformer):
+        inside = [transformer for _, transformer, _ in getattr(estimator, "transformers_", ())]
+    else:
+        inside = list(estimator.get_params().values())
+    for part in inside:
+        if isinstance(part, BaseEstimator):
+            yield from _parts(part)
 
 
 def _steps(estimator: Any) -> list[Any]:
