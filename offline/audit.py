@@ -1,6 +1,5 @@
 """The audit: is a model biased, how sure are we, and which features cause it?"""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from evenscore.core.arrays import Vector
 from evenscore.core.bundle import Bundle
-from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.errors import InputError
 from evenscore.core.group_spec import GroupSpec
 from evenscore.core.groups import MIN_GROUP_SIZE
 from evenscore.core.models import adapt_model
@@ -24,7 +22,7 @@ from evenscore.offline.explanations import Explanation, Method, explain
 from evenscore.offline.explanations.drivers import select_drivers
 from evenscore.offline.explanations.predictors import predictor_biases
 from evenscore.offline.fitting.columns import Columns
-from evenscore.offline.hints import warn_about
+from evenscore.offline.hints import warn_about, warn_if_undecided
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import data_hash, versions
 from evenscore.offline.spark import is_spark_frame
@@ -137,16 +135,14 @@ def audit(
         subject = Subject.of_model(table, model, favorable)
     labels, groups, segments = columns.read(table, subject.link)
     scores, rows = subject.scores, subject.rows
-    if subject.scorer:
-        protected = columns.groups.group_columns
-        warn_about(
-            table,
-            features=subject.features,
-            values=rows.values,
-            labels=labels,
-            scores=scores if subject.original_scores is None else subject.original_scores,
-            group_columns=protected,
-        )
+    hints = warn_about(
+        table,
+        features=subject.features if subject.scorer else (),
+        values=rows.values if subject.scorer else rows.values[:, :0],
+        labels=labels,
+        scores=scores if subject.original_scores is None else subject.original_scores,
+        group_columns=columns.groups.protected,
+    )
     del table  # It is as large as the encoded rows.
 
     progress("Measuring the bias", 0)
@@ -156,7 +152,7 @@ def audit(
         threshold = bundle.manifest.threshold
     measured: dict[str, Any] = {"labels": labels, "segments": segments, "level": confidence}
     bias = measure(scores, groups, favorable, threshold=threshold, approval_rate=approval_rate, **measured)
-    _warn_of_doubtful_scores(scores, threshold, bias.auc)
+    hints += warn_if_undecided(scores, threshold)
     original = None
     if subject.original_scores is not None:
         measured |= {"threshold": threshold, "approval_rate": bias.approval_rate}
@@ -193,6 +189,8 @@ def audit(
         drivers=drivers,
         predictors=predictor_biases(subject.features, rows.values, groups, segments=segments),
         probe=probes,
+        warnings=hints,
+        declared=columns,
         provenance={
             "data_hash": data_hash(read, labels, groups, segments),
             **subject.origin,
@@ -232,21 +230,3 @@ def _direction(favorable: Favorable | None, bundle: Bundle | None) -> Favorable:
         )
     favorable_sign(known)
     return known
-
-
-def _warn_of_doubtful_scores(scores: Vector, threshold: float | None, auc: float | None) -> None:
-    doubts, lowest, highest = [], np.nanmin(scores), np.nanmax(scores)
-    if lowest == highest:
-        doubts.append("Every row has the same score, so no group can differ. Check the column or the model.")
-    elif threshold is not None and not lowest <= threshold < highest:
-        doubts.append(
-            f"Scores run from {lowest:g} to {highest:g}, so the threshold {threshold:g} decides "
-            "every row alike. Check --threshold."
-        )
-    if auc is not None and auc < 0.4:
-        doubts.append(
-            f"AUC is {auc:.2f}, so the score falls as --positive becomes likelier. Give as --positive "
-            "the label that a high score predicts, and check --favorable."
-        )
-    for doubt in doubts:
-        warnings.warn(doubt, EvenscoreWarning, stacklevel=3)

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -29,8 +29,8 @@ def warn_about(
     labels: Vector | None = None,
     scores: Vector | None = None,
     group_columns: Collection[str] = (),
-) -> None:
-    """Warn of what looks like a mistake.
+) -> tuple[str, ...]:
+    """Warn of what looks like a mistake, and return the warnings, for the report.
 
     ``values`` are the table's encoded rows. ``scores`` are those of a model that the user trained.
     """
@@ -40,15 +40,41 @@ def warn_about(
     protected = {fold_name(name) for name in group_columns}
     secrets = {name: _largest_class(table.take(sample).texts(name)) for name in group_columns}
     for feature, column in zip(features, values[sample].T, strict=True):
-        hints += _doubtful_categories(feature, column)
+        hints += _doubtful_values(feature, column)
         if count >= _FEWEST_ROWS and fold_name(feature.name) not in protected:
             hints += _giveaways(feature, column, None if labels is None else labels[sample], secrets)
-    if count >= _FEWEST_ROWS:
+    if count >= _FEWEST_ROWS and features:
         hints += _repeated_rows(values[sample])
-        if labels is not None and scores is not None:
-            hints += _doubtful_scores(scores[sample], labels[sample])
+    if labels is not None and scores is not None:
+        hints += _doubtful_scores(scores[sample], labels[sample])
+    return _warned(hints)
+
+
+def warn_if_undecided(scores: Vector, threshold: float | None) -> tuple[str, ...]:
+    """Warn of scores that are all alike, or all on one side of the user's threshold."""
+    lowest, highest = np.nanmin(scores), np.nanmax(scores)
+    if lowest == highest:
+        return _warned(["Every row has the same score, so no group can differ. Check the column or model."])
+    if threshold is None or lowest <= threshold < highest:
+        return ()
+    return _warned(
+        [
+            f"Scores run from {lowest:g} to {highest:g}, so the threshold {threshold:g} decides "
+            "every row alike. Check --threshold."
+        ]
+    )
+
+
+def warn_if_backwards(auc: float | None) -> tuple[str, ...]:
+    """Warn of the wrong ``--positive``, given an AUC from so many rows that its noise is small."""
+    return _warned(() if auc is None else _backwards(auc, margin=0.05))
+
+
+def _warned(hints: Iterable[str]) -> tuple[str, ...]:
+    hints = tuple(hints)
     for hint in hints:
-        warnings.warn(hint, EvenscoreWarning, stacklevel=3)
+        warnings.warn(hint, EvenscoreWarning, stacklevel=4)
+    return hints
 
 
 def _protected(features: Sequence[Feature], group_columns: Collection[str]) -> Iterator[str]:
@@ -66,7 +92,9 @@ def _protected(features: Sequence[Feature], group_columns: Collection[str]) -> I
             )
 
 
-def _doubtful_categories(feature: Feature, column: Vector) -> Iterator[str]:
+def _doubtful_values(feature: Feature, column: Vector) -> Iterator[str]:
+    if np.isnan(column).all():
+        yield f"The feature {feature.name!r} is empty in every row that was looked at. Check the export."
     if feature.categories is None:
         return
     if (unseen := float(np.mean(column < 0))) > 0.01:
@@ -158,16 +186,15 @@ def _repeated_rows(sample: Matrix) -> Iterator[str]:
 
 def _doubtful_scores(scores: Vector, labels: Vector) -> Iterator[str]:
     """Notice a classifier that predicts the other class, or does as well as it does on rows that it knows."""
-    known = ~np.isnan(labels)
+    known = ~np.isnan(labels + scores)
     scores, labels = scores[known], labels[known]
-    if set(np.unique(labels)) != {0, 1} or scores.min() < 0 or scores.max() > 1:
+    if set(np.unique(labels)) != {0, 1}:
         return
-    gap = scores[labels == 1].mean() - scores[labels == 0].mean()
-    if gap < -4 * scores.std() / np.sqrt(len(labels) * labels.var()):
-        yield (
-            "The model's score falls as --positive becomes likelier, so it seems to predict the other class. "
-            "Give that one as --positive, and check --favorable."
-        )
+    ranks = pl.Series(scores).rank().to_numpy() / len(scores)
+    auc = 0.5 + ranks[labels == 1].mean() - ranks[labels == 0].mean()
+    yield from _backwards(auc, margin=3 / np.sqrt(12 * len(labels) * labels.var()))  # Three standard errors.
+    if len(labels) < _FEWEST_ROWS or scores.min() < 0 or scores.max() > 1:
+        return
     errors = np.sum((labels - scores) ** 2)
     expected = np.sum(scores * (1 - scores))
     noise = np.sqrt(np.sum(scores * (1 - scores) * (1 - 2 * scores) ** 2))
@@ -177,4 +204,12 @@ def _doubtful_scores(scores: Vector, labels: Vector) -> Iterator[str]:
             "These look like the model's training rows: it predicts their labels better than its own "
             "probabilities expect, or almost perfectly. Use holdout rows that it has not seen, since bias "
             "and accuracy on training rows mislead."
+        )
+
+
+def _backwards(auc: float, *, margin: float) -> Iterator[str]:
+    if auc < 0.5 - margin:
+        yield (
+            f"AUC is {auc:.2f}: the score falls as --positive becomes likelier, so it seems to predict the "
+            "other class. Give that one as --positive, and check --favorable."
         )

@@ -9,6 +9,7 @@ from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientDa
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.explanations.drivers import Driver
 from evenscore.offline.explanations.predictors import PredictorBias
+from evenscore.offline.fitting.columns import Columns
 
 if TYPE_CHECKING:  # These bring scikit-learn and Matplotlib, which an audit of scores does without.
     from evenscore.offline.igd import Probe
@@ -19,6 +20,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     """The bias of some scores, and what causes it if the model is known.
 
     When a bundle is audited, ``bias`` is of the scores that it serves and ``original`` of its model's own.
+    ``warnings`` are the doubts that were raised about the data, and ``declared`` says how it was read.
     """
 
     bias: BiasReport
@@ -27,6 +29,8 @@ class Audit(Struct, frozen=True, kw_only=True):
     drivers: tuple[Driver, ...] = ()
     predictors: tuple[PredictorBias, ...] = ()
     probe: "tuple[Probe, ...] | None" = None
+    warnings: tuple[str, ...] = ()
+    declared: Columns
     provenance: dict[str, Any] = {}
 
     @property

@@ -121,7 +121,7 @@ class AuditReport(Report):
     def of(cls, audit: Audit) -> "AuditReport":
         return cls(
             headline=audit_headline(audit),
-            findings=tuple(audit_findings(audit)),
+            findings=(*(Finding(text, caution=True) for text in audit.warnings), *audit_findings(audit)),
             bias=audit.bias,
             original=audit.original,
             explanations=audit.explanations,

@@ -1,5 +1,6 @@
 """Auditing a Spark DataFrame."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
 from evenscore.core.bundle import Bundle, describe_model
+from evenscore.core.errors import EvenscoreWarning
 from evenscore.core.manifest import Manifest
 from evenscore.core.models import adapt_model
 from evenscore.core.schema import Schema
@@ -15,6 +17,7 @@ from evenscore.offline.auditing.result import Audit
 from evenscore.offline.bias.measures import measure_tally, threshold_for
 from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.hints import warn_if_backwards
 from evenscore.offline.provenance import versions
 from evenscore.offline.scoring import Scoring
 from evenscore.offline.spark.failures import plain_errors
@@ -50,12 +53,21 @@ def audit_frame(
             )
         return measure_tally(counted, columns.favorable, threshold=threshold, approval_rate=rate, level=level)
 
+    def result(bias: BiasReport, original: BiasReport | None, origin: dict[str, str]) -> Audit:
+        return Audit(
+            bias=bias,
+            original=original,
+            warnings=warn_if_backwards((original or bias).auc),
+            declared=columns,
+            provenance={**origin, "versions": versions()},
+        )
+
     with plain_errors():
         census = Census.of(frame, columns)
         if score is not None:
             score = header(frame).find(score, role="--score")
             bias = measure(frame, score, threshold, approval_rate)
-            return Audit(bias=bias, provenance={"score": score, "versions": versions()})
+            return result(bias, None, {"score": score})
 
         scorer = bundle or _unchanged(frame, model, columns, drop, allow_pickle=allow_pickle)
         without_igd = Bundle(
@@ -70,8 +82,7 @@ def audit_frame(
         finally:
             scored.unpersist()
     origin = {"bundle": bundle.manifest.id} if bundle else {}
-    provenance = {**origin, "model_hash": scorer.manifest.model_hash, "versions": versions()}
-    return Audit(bias=bias, original=original, provenance=provenance)
+    return result(bias, original, {**origin, "model_hash": scorer.manifest.model_hash})
 
 
 def _unchanged(
@@ -86,6 +97,7 @@ def _unchanged(
         not_features=columns.not_features(first, drop),
         allow_pickle=allow_pickle,
     )
-    stored, model_hash = describe_model(model)
+    with warnings.catch_warnings(action="ignore", category=EvenscoreWarning):  # Nobody will load it.
+        stored, model_hash = describe_model(model)
     schema = Schema(model.features, columns.favorable)
     return Bundle(Manifest(schema=schema, model=stored, model_hash=model_hash), model)

@@ -140,3 +140,17 @@ def test_doubtful_scores_get_a_warning(people, scale, threshold, doubt):
 def test_bad_requests_are_refused_with_the_cause(people, options, message):
     with pytest.raises(InputError, match=message):
         audit(people.assign(blank=np.nan, zero=0, huge=1e300), **BY_SEX | options)
+
+
+def test_a_booster_read_backwards_gets_one_warning_which_the_report_repeats(people, classifier):
+    with pytest.warns(EvenscoreWarning, match="predict the other class") as caught:
+        result = audit(people, model=classifier.booster_, label="repaid", positive="n", **BY_SEX)
+    assert [str(warning.message) for warning in caught] == list(result.warnings)
+    (warning,) = result.warnings
+    assert warning in [finding.text for finding in result.report.findings if finding.caution]
+
+
+def test_the_report_says_how_the_rows_were_weighted(people):
+    result = audit(people.assign(survey=2), score="income", weight="survey", **BY_SEX)
+    assert result.to_dict()["declared"]["groups"]["weight"] == "survey"
+    assert "weight: survey" in result.report.to_html()

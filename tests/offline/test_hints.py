@@ -4,6 +4,7 @@ import lightgbm
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from evenscore.core.tables import as_table
 from evenscore.offline.hints import warn_about
@@ -85,3 +86,18 @@ def test_training_rows_are_told_from_holdout_rows():
 def test_a_model_of_the_other_class():
     (found,) = hints(DATA, scores=DATA["income"].rank().to_numpy() / len(DATA))
     assert "predict the other class" in found
+
+
+def test_a_backwards_score_is_noticed_on_any_scale_and_its_auc_is_exact():
+    scores = np.round(DATA["income"].fill_null(0).to_numpy(), -3)
+    (found,) = hints(DATA, scores=scores)
+    assert found.startswith(f"AUC is {roc_auc_score(DATA['default'], scores):.2f}")
+
+
+def test_a_score_that_is_mere_noise_is_not_called_backwards():
+    assert hints(DATA[:200], scores=np.random.default_rng(0).random(200)) == []
+
+
+def test_an_empty_feature():
+    (found,) = hints(DATA.with_columns(income=pl.lit(None, pl.Float64)))
+    assert "'income' is empty" in found
