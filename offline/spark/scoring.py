@@ -11,9 +11,9 @@ from pyspark.sql.types import ByteType, DoubleType, StringType, StructField, Str
 
 from evenscore.core.errors import InputError
 from evenscore.offline.scoring import Scoring
+from evenscore.offline.scoring.unseen import Unseen
 from evenscore.offline.spark.frames import header, parts, select
 from evenscore.offline.spark.shipping import Shipment, unpack
-from evenscore.offline.unseen import Unseen
 
 _SPARK_TYPES = {"Float64": DoubleType(), "Int8": ByteType(), "String": StringType()}
 

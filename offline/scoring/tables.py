@@ -12,8 +12,8 @@ from evenscore.core.bundle import Bundle
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.schema import Rows
 from evenscore.core.tables import Table, as_table
+from evenscore.offline.scoring.unseen import Unseen
 from evenscore.offline.spark import is_spark_frame
-from evenscore.offline.unseen import Unseen
 
 
 def score(bundle: Bundle | str | Path, data: Any, *, keep: Sequence[str] = (), reasons: int = 0) -> Any:

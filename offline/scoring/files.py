@@ -11,8 +11,8 @@ import pyarrow.parquet
 from evenscore.core.atomic import replacing
 from evenscore.core.errors import InputError
 from evenscore.core.tables import TableFile
-from evenscore.offline.scoring import Scoring
-from evenscore.offline.unseen import Unseen
+from evenscore.offline.scoring.tables import Scoring
+from evenscore.offline.scoring.unseen import Unseen
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?$"
