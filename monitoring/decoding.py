@@ -3,26 +3,27 @@
 import codecs
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import DTypeLike, NDArray
 
 from evenscore.core.arrays import Vector
-from evenscore.core.events import ScoreBatch
+from evenscore.core.events import CODE, NUMBER, GroupColumn, ScoreBatch
 from evenscore.core.reference import BINS
 from evenscore.core.scorer import decide
-from evenscore.monitoring.roster import MAX_NAME_LENGTH, GroupValue, Roster
+from evenscore.monitoring.roster import MAX_NAME_LENGTH, GroupValue, Roster, Shares
 from evenscore.monitoring.rows import NOT_GIVEN, Records, blank_rows, keys_of, row_type
 from evenscore.monitoring.settings import FIELDS, Settings
 
 _Probabilities = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]]
 _Group = str | int | float | bool | _Probabilities | None
+_NOT_GIVEN = np.int8(NOT_GIVEN).tobytes()
 _LAST_SECOND = 1e11  # In the year 5138. A larger epoch time is in milliseconds, or finer.
 
 
@@ -83,35 +84,32 @@ class Decoder:
     def _batch_rows(self, bundle: str, received: Sequence[tuple[ScoreBatch, float]]) -> Records:
         reference = self._settings.reference_for(bundle)
         drivers = [driver.name for driver in reference.drivers] if reference else []
-        rows = blank_rows(sum(len(batch.scores) for batch, _ in received), self.row_type)
-        start = 0
-        for batch, arrival in received:
-            size = len(batch.scores)
-            part = rows[start : start + size]
-            start += size
-            # Rows without ids get keys from the batch's, so that a batch that is sent twice counts once.
-            part["key"] = keys_of(batch.ids) if batch.ids else hash(batch.batch) ^ np.arange(size)
-            part["arrival"] = arrival
-            part["time"] = np.fromiter(batch.times, float, size)
-            part["score"] = np.fromiter(batch.scores, float, size)
-            part["original_score"] = np.fromiter(batch.original_scores, float, size)
-            if batch.decisions:
-                part["approved"] = _bytes(batch.decisions)
-            if batch.decisions and batch.decisions_before:
-                part["overridden"] = part["approved"] != _bytes(batch.decisions_before)
-            if batch.flagged:
-                part["flagged"] = _bytes(batch.flagged)
-            if drivers and all(name in batch.drivers for name in drivers):
-                bins = _bytes(b"".join(batch.drivers[name] for name in drivers)).reshape(len(drivers), size)
-                part["drivers"], part["has_drivers"] = bins.T, (bins < BINS).all()
+        batches, arrivals = zip(*received, strict=True)
+        sizes = list(map(len, batches))
 
-        columns = {
-            name: list(
-                chain(*(batch.groups.get(name) or [None] * len(batch.scores) for batch, _ in received))
-            )
-            for name in dict.fromkeys(name for batch, _ in received for name in batch.groups)
-        }
-        self._roster.fill(rows, columns)
+        def unpacked(columns: Iterable[bytes | None], dtype: DTypeLike = np.int8) -> NDArray[Any]:
+            filled = [column or _NOT_GIVEN * size for column, size in zip(columns, sizes, strict=True)]
+            return np.frombuffer(b"".join(filled), dtype)
+
+        rows = blank_rows(sum(sizes), self.row_type)
+        # Rows without ids get keys from the batch's, so that a batch that is sent twice counts once.
+        rows["key"] = np.concatenate(
+            [keys_of(one.ids) if one.ids else hash(one.batch) ^ np.arange(len(one)) for one in batches]
+        )
+        rows["arrival"] = np.repeat(arrivals, sizes)
+        times, repeats = np.reshape([run for batch in batches for run in batch.times], (-1, 2)).T
+        rows["time"] = np.repeat(times, repeats.astype(np.intp))
+        rows["score"] = unpacked((batch.scores for batch in batches), NUMBER)
+        rows["original_score"] = unpacked((batch.original_scores for batch in batches), NUMBER)
+        rows["flagged"] = unpacked(batch.flagged for batch in batches)
+        rows["approved"] = approved = unpacked(batch.decisions for batch in batches)
+        before = unpacked(batch.decisions_before for batch in batches)
+        rows["overridden"] = np.where(np.minimum(before, approved) < 0, NOT_GIVEN, before != approved)
+        if drivers:
+            bins = np.array([unpacked((one.drivers.get(name) for one in batches), "u1") for name in drivers])
+            rows["drivers"], rows["has_drivers"] = bins.T, bins.max(axis=0) < BINS
+        attributes = dict.fromkeys(name for batch in batches for name in batch.groups)
+        self._roster.fill(rows, {name: _group_values(batches, name) for name in attributes})
         return rows
 
     def _plain_rows(self, received: Sequence[tuple[PlainEvent, float]]) -> Records:
@@ -133,20 +131,27 @@ class Decoder:
         stated = _numbers([event.decision for event in events])
         rows["approved"] = np.where(np.isnan(stated), implied, stated)
 
-        self._roster.fill(rows, {self._roster.default_attribute: [event.group for event in events]})
+        first = Shares.of([event.group for event in events])
+        self._roster.fill(rows, {self._roster.default_attribute: first})
         by_name: dict[str, dict[int, GroupValue]] = defaultdict(dict)
         for index, event in enumerate(events):
             for name in event.groups or ():
                 by_name[name][index] = event.groups[name]  # type: ignore[index]
         for name, values in by_name.items():
             part = rows[list(values)]
-            self._roster.fill(part, {name: list(values.values())})
+            self._roster.fill(part, {name: Shares.of(list(values.values()))})
             rows[list(values)] = part
         return rows
 
 
-def _bytes(values: Sequence[int]) -> np.ndarray[Any, np.dtype[np.uint8]]:
-    return np.frombuffer(bytes(values), np.uint8)
+def _group_values(batches: Sequence[ScoreBatch], attribute: str) -> Shares:
+    values: list[GroupValue] = []
+    codes = []
+    for batch in batches:
+        column = batch.groups.get(attribute) or GroupColumn([None], bytes(len(batch) * CODE.itemsize))
+        codes.append(np.frombuffer(column.codes, CODE).astype(np.intp) + len(values))
+        values += column.values
+    return Shares(values, np.concatenate(codes))
 
 
 def _numbers(values: list[Any]) -> Vector | float:

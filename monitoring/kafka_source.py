@@ -18,6 +18,9 @@ from kafka.errors import KafkaError
 from evenscore.core.kafka_settings import KafkaTopic
 from evenscore.monitoring.polls import Delivery, Poll, Progress, Stream
 
+FETCH_BYTES = 4 << 20
+"""The most to take from a partition at once. Counting is cheaper for each row in large lots."""
+
 _CHECK_SECONDS = 1.0
 _TIMEOUT_MS = 5000
 _MOST_LEAD_SECONDS = 60
@@ -37,7 +40,8 @@ def follow_topics(
         "allow_auto_create_topics": False,
         "metrics_enabled": False,
         "max_poll_records": 4000,
-        "fetch_max_bytes": 16 << 20,
+        "fetch_max_bytes": 4 * FETCH_BYTES,
+        "max_partition_fetch_bytes": FETCH_BYTES,
         "fetch_max_wait_ms": 100,
         "session_timeout_ms": 10_000,
         "heartbeat_interval_ms": 1000,

@@ -1,13 +1,16 @@
 """The groups that the monitor knows: a bounded list, which bounds the metrics' labels too."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain, product
+from itertools import chain, count, product
 from typing import TypeAlias
 
 import numpy as np
 
+from evenscore.core.arrays import Indices, Vector
 from evenscore.core.groups import Attribute, Comparison
 from evenscore.core.names import MISSING_WORDS, find_value, fold_name, fold_value, meaning
 from evenscore.monitoring.rows import Records
@@ -22,6 +25,32 @@ _ABSENT = -1
 
 GroupValue: TypeAlias = str | int | float | bool | dict[str, float] | None
 """A group's name, or the probability of each."""
+
+
+@dataclass(frozen=True)
+class Shares:
+    """One attribute of some rows, as positions in ``values``.
+
+    With probabilities, each code has a row and a weight. Otherwise there is one code for each row.
+    """
+
+    values: Sequence[GroupValue]
+    codes: Indices
+    rows: Indices | None = None
+    weights: Vector | None = None
+
+    @classmethod
+    def of(cls, given: Sequence[GroupValue]) -> "Shares":
+        codes: dict[GroupValue, int] = defaultdict(count().__next__)
+        with suppress(TypeError):  # Probabilities cannot be hashed.
+            coded = np.fromiter(map(codes.__getitem__, given), np.intp, len(given))
+            return cls(list(codes), coded)
+        shares = [value if isinstance(value, dict) else {value: 1.0} for value in given]
+        return replace(
+            cls.of(list(chain.from_iterable(shares))),
+            rows=np.repeat(np.arange(len(shares)), list(map(len, shares))),
+            weights=np.array([weight for share in shares for weight in share.values()]),
+        )
 
 
 @dataclass(frozen=True)
@@ -67,24 +96,16 @@ class Roster:
     def lacks_reference(self) -> bool:
         return bool(self.groups) and not any(group.is_reference for group in self.groups.values())
 
-    def fill(self, rows: Records, attributes: Mapping[str, Sequence[GroupValue]]) -> None:
-        """Set the rows' groups from one column of values for each attribute."""
+    def fill(self, rows: Records, attributes: Mapping[str, Shares]) -> None:
+        """Set the rows' groups, for each attribute."""
         membership = rows["membership"]
-        for attribute, values in attributes.items():
-            which, weights = np.arange(len(rows)), np.ones(len(rows))
-            try:
-                distinct = dict.fromkeys(values)
-            except TypeError:  # Some rows hold probabilities.
-                shares = [value if isinstance(value, dict) else {value: 1.0} for value in values]
-                which = np.repeat(which, list(map(len, shares)))
-                weights = np.array([weight for share in shares for weight in share.values()])
-                values = list(chain.from_iterable(shares))
-                distinct = dict.fromkeys(values)
-            known = {value: self._column(attribute, value) for value in distinct}
-            columns = np.fromiter(map(known.__getitem__, values), np.intp, len(values))
-            given = columns != _ABSENT
-            membership[which[given], columns[given]] = weights[given]
-            rows["grouped"][which[given]] = True
+        for attribute, shares in attributes.items():
+            known = np.array([self._column(attribute, value) for value in shares.values], np.intp)
+            columns = known[shares.codes]
+            given = np.flatnonzero(columns != _ABSENT)
+            which = given if shares.rows is None else shares.rows[given]
+            membership[which, columns[given]] = 1.0 if shares.weights is None else shares.weights[given]
+            rows["grouped"][which] = True
         for column, parts in self._intersections.items():
             membership[:, column] = membership[:, parts].prod(axis=1)
 

@@ -6,10 +6,9 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 from msgspec import Struct
-from numpy.typing import ArrayLike
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.histogram import linear_histogram
+from evenscore.core.histogram import even_histogram, weighted_counts
 from evenscore.core.reference import BINS, Reference
 from evenscore.core.uncertainty import effective_size
 from evenscore.monitoring.rows import NOT_GIVEN, Records
@@ -67,7 +66,9 @@ Counter: TypeAlias = Callable[[Records, Settings, Reference | None], Iterator[tu
 
 def count_scores(rows: Records, _: Settings, reference: Reference | None) -> Iterator[tuple[int, Tally]]:
     weights = np.ones(len(rows))
-    score_bins = _sums(reference.score_bins(rows["score"]), weights, BINS) if reference else _NOTHING
+    score_bins = (
+        weighted_counts(reference.score_bins(rows["score"]), weights, BINS) if reference else _NOTHING
+    )
     yield EVERYONE, Tally(weight=len(rows), score_bins=score_bins, driver_bins=_driver_bins(rows, weights))
 
 
@@ -105,7 +106,9 @@ def count_outcomes(rows: Records, settings: Settings, _: object) -> Iterator[tup
         tally = Tally(
             labelled=weights.sum(),
             loss=float(weights @ losses),
-            residuals=_sums(np.digitize(scores, band_edges), weights * (scores - labels), _CALIBRATION_BANDS),
+            residuals=weighted_counts(
+                np.digitize(scores, band_edges), weights * (scores - labels), _CALIBRATION_BANDS
+            ),
             scores_of_positives=positives,
             scores_of_negatives=negatives,
         )
@@ -120,16 +123,13 @@ def _by_group(rows: Records) -> Iterator[tuple[int, Records, Vector]]:
 
 
 def _histogram(scores: Vector, weights: Vector, settings: Settings) -> Vector:
-    given = np.isfinite(scores)
-    return linear_histogram(settings.grid, scores[given], weights[given]) if given.any() else _NOTHING
+    if not (given := np.isfinite(scores)).all():
+        scores, weights = scores[given], weights[given]
+    return even_histogram(settings.grid, scores, weights) if len(scores) else _NOTHING
 
 
 def _driver_bins(rows: Records, weights: Vector) -> Matrix:
     if not rows["has_drivers"].any():
         return _NOTHING
     bins, weights = np.minimum(rows["drivers"].T, BINS - 1, order="C"), weights * rows["has_drivers"]
-    return np.array([_sums(driver, weights, BINS) for driver in bins])
-
-
-def _sums(bins: ArrayLike, weights: Vector, count: int) -> Vector:
-    return np.bincount(np.asarray(bins), weights, count).astype(float, copy=False)
+    return np.array([weighted_counts(driver, weights, BINS) for driver in bins])

@@ -68,7 +68,7 @@ class TopicWriter:
                 **self._settings,
                 # Each write ends in a flush, so lingering costs no time and fills the batches.
                 linger_ms=1000,
-                batch_size=256 * 1024,
+                batch_size=MAX_MESSAGE_BYTES,
                 bootstrap_timeout_ms=5000,
                 max_block_ms=5000,
                 request_timeout_ms=10_000,

@@ -10,6 +10,7 @@ from evenscore.core.errors import InputError
 from evenscore.core.events import Scored, make_batches
 from evenscore.core.kafka_settings import KafkaTopic, parse_events_url
 from evenscore.core.manifest import Manifest
+
 from .producer import Message, TopicWriter
 
 
@@ -31,7 +32,7 @@ class KafkaSink:
         batches = list(make_batches(self._manifest, requests, partitions=self._writer.partitions()))
         messages = [Message(msgspec.json.encode(batch), partition=partition) for partition, batch in batches]
         errors = self._writer.write(messages)
-        return sum(len(batch.scores) for (_, batch), error in zip(batches, errors, strict=True) if error)
+        return sum(len(batch) for (_, batch), error in zip(batches, errors, strict=True) if error)
 
     def close(self) -> None:
         self._writer.close()

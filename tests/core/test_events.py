@@ -8,6 +8,7 @@ from kafka.partitioner import murmur2
 from evenscore.core.events import BATCH_ROWS, ScoreBatch, make_batches
 from evenscore.core.routing import partition_of
 from evenscore.offline.synthetic import lending
+from support.events import packed, unpacked
 from support.monitoring import batches, scored, watched_bundle
 
 
@@ -24,18 +25,24 @@ def test_requests_are_packed_together_and_split_by_id_with_each_row_intact():
 
     made = list(make_batches(watched_bundle().manifest, [named, nameless], partitions=3))
 
-    assert [len(batch.scores) for partition, batch in made if partition is None] == [
-        BATCH_ROWS,
-        BATCH_ROWS,
-        200,
+    assert [len(batch) for partition, batch in made if partition is None] == [BATCH_ROWS, BATCH_ROWS, 200]
+    routed = [
+        (partition, unpacked(msgspec.json.encode(batch)))
+        for partition, batch in made
+        if partition is not None
     ]
-    routed = [(partition, batch) for partition, batch in made if partition is not None]
-    assert sorted(int(text) for _, batch in routed for text in batch.ids) == list(range(300))
+    assert sorted(int(text) for _, batch in routed for text in batch["ids"]) == list(range(300))
     for partition, batch in routed:
-        rows = [int(text) for text in batch.ids]
-        assert set(partition_of(batch.ids, 3)) == {partition}
-        assert batch.scores == named.scores.score[rows].tolist()
-        assert batch.groups == {"sex": frame["sex"][rows].to_list()}
+        rows = [int(text) for text in batch["ids"]]
+        assert set(partition_of(batch["ids"], 3)) == {partition}
+        assert batch["scores"] == named.scores.score[rows].tolist()
+        assert batch["times"] == [round(named.time, 3)] * len(rows)
+        assert batch["groups"] == {"sex": frame["sex"][rows].to_list()}
+
+
+def test_each_row_keeps_the_time_of_its_request():
+    (message,) = batches(scored(lending(2), at=10.5), scored(lending(3), at=11), scored(lending(1), at=11))
+    assert unpacked(message)["times"] == [10.5, 10.5, 11, 11, 11, 11]
 
 
 def test_events_hold_no_feature_value():
@@ -46,7 +53,17 @@ def test_events_hold_no_feature_value():
     assert len(msgspec.json.decode(message, type=ScoreBatch).drivers["income"]) == 5
 
 
-def test_a_batch_with_ragged_columns_is_refused():
-    message = b'{"evenscore":1,"batch":"a","bundle":"b","times":[1],"scores":[1,2],"original_scores":[1,2]}'
-    with pytest.raises(msgspec.ValidationError, match="same length"):
-        msgspec.json.decode(message, type=ScoreBatch)
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"times": [[1, 3]]}, "same length"),
+        ({"ids": ["a"]}, "same length"),
+        ({"groups": {"sex": {"values": ["a"], "codes": "AAA="}}}, "same length"),
+        ({"groups": {"sex": {"values": ["a"], "codes": "AAABAA=="}}}, "position"),
+        ({"flagged": [1, 2]}, "0 or 1"),
+    ],
+)
+def test_a_malformed_batch_is_refused(fault, message):
+    columns = {"times": [[1, 2]], "scores": [1, 2], "original_scores": [1, 2]}
+    with pytest.raises(msgspec.ValidationError, match=message):
+        msgspec.json.decode(packed(**columns | fault), type=ScoreBatch)

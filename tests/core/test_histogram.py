@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.histogram import linear_histogram
+from evenscore.core.histogram import even_histogram, linear_histogram
 from evenscore.core.wasserstein import bias_on_support
 
 
@@ -28,3 +28,11 @@ def test_w1_is_exact_when_the_distribution_functions_do_not_cross():
     masses = (linear_histogram(grid, scores) for scores in (reference, reference**2))
     exact = wasserstein_distance(reference, reference**2)
     assert bias_on_support(grid, *masses, "high").w1 == pytest.approx(exact, abs=1e-12)
+
+
+def test_an_even_grid_gives_the_same_histogram_without_a_search():
+    random, grid = np.random.default_rng(0), np.linspace(300, 850, 101)
+    values = np.concatenate([random.uniform(250, 900, 1000), grid, [-1e308, 1e308]])
+    weights = random.random(len(values))
+    expected = linear_histogram(grid, values, weights)
+    np.testing.assert_allclose(even_histogram(grid, values, weights), expected, atol=1e-10)

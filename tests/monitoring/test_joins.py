@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from evenscore.core.group_spec import GroupSpec, read_groups
 from evenscore.core.tables import as_table
+from support.events import packed
 from support.monitoring import InProcess, only, plain_events, scipy_w1, watched_bundle
 
 FIELDS = {"scores": ("id", "time", "score"), "groups": ("id", "group"), "labels": ("id", "label")}
@@ -113,8 +114,8 @@ def test_a_score_s_own_group_is_not_counted_again_and_a_number_matches_its_text(
 
 
 def test_a_reference_row_that_was_flagged_before_its_group_was_known_is_not_counted():
-    batch = {"evenscore": 1, "batch": "x", "bundle": "v1", "times": [time.time()] * 4, "ids": list("1234")}
-    batch |= {"scores": [0.5] * 4, "original_scores": [0.5] * 4, "flagged": [True, False] * 2}
+    scores = {"scores": [0.5] * 4, "original_scores": [0.5] * 4}
+    batch = packed(times=[[time.time(), 4]], ids=list("1234"), flagged=[1, 0] * 2, **scores)
     groups = [{"id": row, "group": group} for row, group in zip("1234", "aabb", strict=True)]
     metrics = InProcess(min_group_size=2).send([batch]).send(groups, "groups").scrape()
     assert [metrics("flag_ratio", group=group) for group in "ab"] == [0, 0.5]

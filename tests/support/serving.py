@@ -1,6 +1,5 @@
 """The service, in this process or as a program on loopback."""
 
-import json
 import os
 import subprocess
 import tempfile
@@ -15,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from evenscore.service.api import Api
 from evenscore.service.settings import Settings
 from evenscore.service.sidecar import Sidecar
+from support.events import unpacked
 from support.processes import EVENSCORE, eventually, free_port, running
 
 with warnings.catch_warnings(action="ignore"):  # It would prefer httpx2, and works with httpx.
@@ -75,7 +75,7 @@ def served(bundle_path, *flags, **options):
 
 def recorded(path):
     """Read the batches of a file of score events."""
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    return [unpacked(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
 def metric(page, name, **labels):

@@ -19,10 +19,20 @@ def split_linearly(grid: Vector, values: Vector) -> tuple[Indices, Vector]:
 
 def linear_histogram(grid: Vector, values: Vector, weights: Vector | None = None) -> Vector:
     """Split each value's weight between its two neighbouring grid points, and sum at each point."""
-    lower, upper_share = split_linearly(grid, values)
-    whole = 1.0 if weights is None else weights
-    below = weighted_counts(lower, whole * (1 - upper_share), len(grid))
-    return below + weighted_counts(lower + 1, whole * upper_share, len(grid))
+    return _sum_shares(*split_linearly(grid, values), 1.0 if weights is None else weights, len(grid))
+
+
+def even_histogram(grid: Vector, values: Vector, weights: Vector) -> Vector:
+    """Make the ``linear_histogram`` on a grid of equal steps, where cells are found without a search."""
+    cells = len(grid) - 1
+    positions = (values.clip(grid[0], grid[-1]) - grid[0]) * (cells / (grid[-1] - grid[0]))
+    lower = np.minimum(positions.astype(np.intp), cells - 1)
+    return _sum_shares(lower, np.minimum(positions - lower, 1), weights, len(grid))
+
+
+def _sum_shares(lower: Indices, upper_share: Vector, weights: Vector | float, points: int) -> Vector:
+    below = weighted_counts(lower, weights * (1 - upper_share), points)
+    return below + weighted_counts(lower + 1, weights * upper_share, points)
 
 
 def weighted_counts(cells: Indices, weights: Vector, count: int) -> Vector:

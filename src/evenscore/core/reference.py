@@ -28,8 +28,11 @@ class NumericBins(Struct, frozen=True, tag="numeric"):
     edges: tuple[float, ...]
 
     def __call__(self, values: Vector) -> NDArray[np.uint8]:
-        bins = FIRST_VALUE + np.searchsorted(self.edges, values)
-        return np.where(np.isnan(values), MISSING, bins).astype(np.uint8)
+        # With so few edges, comparing with all of them is several times faster than a binary search.
+        below = np.less.outer(self.edges, np.ascontiguousarray(values)).view(np.uint8)
+        bins: NDArray[np.uint8] = below.sum(axis=0, dtype=np.uint8, initial=FIRST_VALUE)
+        bins[np.isnan(values)] = MISSING
+        return bins
 
 
 class CategoryBins(Struct, frozen=True, dict=True, tag="category"):

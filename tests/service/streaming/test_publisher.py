@@ -1,16 +1,15 @@
 import threading
 from collections import Counter
 
-import msgspec
 import pytest
 
 from evenscore.core.bundle import Bundle
 from evenscore.core.errors import InputError
-from evenscore.core.events import ScoreBatch
 from evenscore.core.tables import as_table
 from evenscore.offline.synthetic import lending
 from evenscore.service.streaming.publisher import Publisher, open_publisher
 from support.broker import PASSWORD, USERNAME
+from support.events import unpacked
 from support.processes import eventually, free_port
 
 
@@ -35,8 +34,8 @@ def test_closing_writes_what_is_waiting_to_a_file(scored, tmp_path):
     for _ in range(30):
         publisher.publish(rows, scores)
     publisher.close(60)
-    batches = msgspec.json.Decoder(ScoreBatch).decode_lines((tmp_path / "events.jsonl").read_bytes())
-    assert [score for batch in batches for score in batch.scores] == scores.score.tolist() * 30
+    batches = map(unpacked, (tmp_path / "events.jsonl").read_bytes().splitlines())
+    assert [score for batch in batches for score in batch["scores"]] == scores.score.tolist() * 30
     assert counts == {"sent": 3000}
 
 
@@ -86,9 +85,9 @@ def test_events_reach_a_broker_that_asks_for_sasl(protocol, scored, broker, monk
     publisher.close(60)
 
     assert counts == {"sent": 100}
-    batches = [msgspec.json.decode(record.value, type=ScoreBatch) for record in broker.read(topic)]
+    batches = [unpacked(record.value) for record in broker.read(topic)]
     published = {
-        int(row): score for batch in batches for row, score in zip(batch.ids, batch.scores, strict=True)
+        int(row): score for batch in batches for row, score in zip(batch["ids"], batch["scores"], strict=True)
     }
     assert published == dict(enumerate(scores.score))
 
