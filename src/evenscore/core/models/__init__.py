@@ -4,14 +4,16 @@ from collections.abc import Collection
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evenscore.core.errors import InputError
 from evenscore.core.model import Model, StoredModel
 from evenscore.core.models.endpoint import Endpoint
 from evenscore.core.models.storage import load_pickle, load_skops
 from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
+
+if TYPE_CHECKING:
+    from evenscore.core.tables import Table
 
 _ADAPTERS = {
     "catboost": "CatBoostModel",
@@ -28,7 +30,7 @@ _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".sav")
 
 def adapt_model(
     source: Any,
-    table: Table,
+    table: "Table",
     *,
     positive: object = None,
     not_features: Collection[str] = (),

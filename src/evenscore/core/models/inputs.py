@@ -10,20 +10,25 @@ from numpy.typing import NDArray
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.errors import InputError, listing
 from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
+
+if TYPE_CHECKING:
+    from evenscore.core.tables import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def decode_column(feature: Feature, values: Vector, unseen: Sequence[str], missing: object) -> NDArray[Any]:
-    """Return a numeric column as it is, and a categorical one as Python objects."""
+    """Return a numeric column as it is, and a categorical one as Python objects.
+
+    An unseen category whose text was not kept, as in a bundle's background rows, counts as missing.
+    """
     if feature.categories is None:
         return values
     # A negative code counts from the end of this list, which is how an unseen category finds its text.
     texts = [*feature.categories, None, *reversed(unseen)]
     lookup = np.array([missing if text is None else _original(feature, text) for text in texts], dtype=object)
-    return lookup[np.nan_to_num(values, nan=len(feature.categories)).astype(np.intp)]
+    return lookup[np.where(values >= -len(unseen), values, len(feature.categories)).astype(np.intp)]
 
 
 def decode_frame(
@@ -40,7 +45,7 @@ def decode_frame(
     return pd.DataFrame(columns)
 
 
-def listed_feature(name: str, table: Table) -> Feature:
+def listed_feature(name: str, table: "Table") -> Feature:
     """Describe a feature by the data's values, for a model that takes categories and does not list them."""
     return replace(table, categorical=(name,)).infer_feature(name)
 
@@ -60,7 +65,7 @@ def categorical_feature(name: str, categories: Sequence[Any]) -> Feature:
 
 
 def feature_names(
-    names: Sequence[str] | None, count: int, table: Table, not_features: Collection[str]
+    names: Sequence[str] | None, count: int, table: "Table", not_features: Collection[str]
 ) -> list[str]:
     """Return a model's own names for its features, or else the table's remaining columns, in order."""
     if names is not None:

@@ -17,11 +17,13 @@ from evenscore.core.model import StoredModel
 from evenscore.core.models.lightgbm_features import pandas_categories, read_features, storable_names
 from evenscore.core.models.outputs import multiclass, one_score_each, positive_class, ranking
 from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
 from evenscore.core.trees.ensemble import Ensemble
 from evenscore.core.trees.lightgbm import from_lightgbm
 from evenscore.core.trees.lightgbm_text import ModelText
 from evenscore.core.trees.model import TreeModel
+
+if TYPE_CHECKING:
+    from evenscore.core.tables import Table
 
 if TYPE_CHECKING:
     import lightgbm
@@ -59,7 +61,7 @@ class LightGBMModel(TreeModel):
 
     @classmethod
     def adapt(
-        cls, source: Any, table: Table, *, positive: object = None, not_features: Collection[str] = ()
+        cls, source: Any, table: "Table", *, positive: object = None, not_features: Collection[str] = ()
     ) -> "LightGBMModel":
         """Adapt a ``Booster``, a scikit-learn wrapper or a text file to the rows of a table."""
         text = _read_file(Path(source)) if isinstance(source, str | Path) else _read_object(source)

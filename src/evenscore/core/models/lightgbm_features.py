@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,15 @@ from evenscore.core.errors import InputError, listing
 from evenscore.core.models.inputs import categorical_feature, feature_names
 from evenscore.core.names import fold_value
 from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
 from evenscore.core.trees.lightgbm import category_sets
 from evenscore.core.trees.lightgbm_text import CATEGORICAL, ModelText, numbers
 
+if TYPE_CHECKING:
+    from evenscore.core.tables import Table
+
 
 def read_features(
-    text: ModelText, table: Table, not_features: Collection[str]
+    text: ModelText, table: "Table", not_features: Collection[str]
 ) -> tuple[tuple[Feature, ...], tuple[int, ...]]:
     """Return the features under the table's headers, and the columns whose categories are their own codes."""
     headers = _headers(text.feature_names, table, not_features)
@@ -47,7 +49,7 @@ def pandas_categories(features: Sequence[Feature]) -> list[list[Any]]:
     ]
 
 
-def _headers(names: list[str], table: Table, not_features: Collection[str]) -> list[str]:
+def _headers(names: list[str], table: "Table", not_features: Collection[str]) -> list[str]:
     unnamed = all(name in (f"Column_{column}", str(column)) for column, name in enumerate(names))
     if table.positional and len(table.columns) == len(names) and not unnamed:
         return names
@@ -81,7 +83,7 @@ class _Placement(NamedTuple):
 
 
 def _place_pandas_categories(
-    text: ModelText, table: Table, headers: list[str], categorical: Collection[int]
+    text: ModelText, table: "Table", headers: list[str], categorical: Collection[int]
 ) -> dict[int, list[Any]]:
     """Find the column of each list of pandas categories, which the file gives in order but without names.
 
@@ -115,7 +117,7 @@ def _place_pandas_categories(
     return dict(zip(best[len(lists)].columns, lists, strict=True))
 
 
-def _some_values(table: Table, header: str) -> list[str]:
+def _some_values(table: "Table", header: str) -> list[str]:
     return table.texts(header).drop_nulls().unique().sort().head(1000).to_list() if table.has(header) else []
 
 

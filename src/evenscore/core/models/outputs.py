@@ -1,6 +1,7 @@
 """Reading a model's answers: which class is scored, and whether they are scores at all."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +11,15 @@ from evenscore.core.errors import InputError, listing
 from evenscore.core.links import Link, to_margin
 from evenscore.core.names import find_value
 from evenscore.core.schema import Feature, Rows
-from evenscore.core.tables import Table
+
+if TYPE_CHECKING:
+    from evenscore.core.tables import Table
 
 _TRIAL_ROWS = 500
 _ROUNDING = 1e-5  # Summed in float32, a forest's probabilities stray past 0 and 1.
 
 
-def trial_rows(table: Table, features: Sequence[Feature]) -> Rows:
+def trial_rows(table: "Table", features: Sequence[Feature]) -> Rows:
     """Encode rows from all through a table, to try a model on."""
     positions = np.linspace(0, len(table) - 1, min(len(table), _TRIAL_ROWS)).astype(np.intp)
     return table.take(positions).encode(features)

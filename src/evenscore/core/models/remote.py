@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -19,7 +19,9 @@ from evenscore.core.models import protocols
 from evenscore.core.models.endpoint import Endpoint, credentials
 from evenscore.core.models.outputs import checked_margins, link_of, one_score_each, positive_class, trial_rows
 from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
+
+if TYPE_CHECKING:
+    from evenscore.core.tables import Table
 
 _CONNECTIONS = 64
 
@@ -51,7 +53,7 @@ class RemoteModel(Model):
 
     @classmethod
     def adapt(
-        cls, endpoint: Endpoint, table: Table, *, positive: object, not_features: Collection[str]
+        cls, endpoint: Endpoint, table: "Table", *, positive: object, not_features: Collection[str]
     ) -> "RemoteModel":
         """Send some of the table's rows, to learn whether the server answers with probabilities."""
         if endpoint.scored_class is None and not positive_class(positive):
