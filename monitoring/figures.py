@@ -10,7 +10,7 @@ from evenscore.core.groups import Comparison
 from evenscore.core.reference import MISSING, UNSEEN
 from evenscore.core.schema import favorable_sign
 from evenscore.core.uncertainty import Interval, w1_interval
-from evenscore.core.wasserstein import Bias, bias_on_support
+from evenscore.core.wasserstein import Bias, bias_on_support, mid_ranks
 from evenscore.monitoring.roster import UNKNOWN, Group, comparisons
 from evenscore.monitoring.settings import Settings, Window
 from evenscore.monitoring.tally import EVERYONE, Tally
@@ -141,7 +141,7 @@ def _measure_group(group: Group, tally: Tally, settings: Settings) -> GroupFigur
         override_rate=mean(tally.overridden, tally.screened),
         loss=mean(tally.loss, tally.labelled),
         calibration_error=mean(np.abs(tally.residuals).sum(), tally.labelled),
-        auc=positives @ _mid_ranks(negatives) / positives.sum() if rankable else None,
+        auc=positives @ mid_ranks(negatives) / positives.sum() if rankable else None,
     )
 
 
@@ -163,7 +163,7 @@ def _compare(
                 settings.grid, reference.scores, group.scores, reference.size, group.size, level=CONFIDENCE
             ),
             original=_bias(settings.grid, reference.original_scores, group.original_scores, settings),
-            rank_w1=bias_on_support(_mid_ranks(pooled), reference.scores, group.scores, "high").w1,
+            rank_w1=bias_on_support(mid_ranks(pooled), reference.scores, group.scores, "high").w1,
             rank_impact_ratio=_ratio(
                 *(_share_in_better_half(tally.scores, pooled, settings) for tally in (group, reference))
             ),
@@ -213,11 +213,6 @@ def _psi(counts: Vector, reference_shares: Sequence[float]) -> float:
     """Return the population stability index, ``Σ (live − reference) · ln(live / reference)``."""
     live, reference = np.maximum([counts / counts.sum(), reference_shares], _LEAST_SHARE)
     return float((live - reference) @ np.log(live / reference))
-
-
-def _mid_ranks(mass: Vector) -> Vector:
-    ranks: Vector = (np.cumsum(mass) - mass / 2) / mass.sum()
-    return ranks
 
 
 def _share_in_better_half(mass: Vector, pooled: Vector, settings: Settings) -> float:

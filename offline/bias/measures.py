@@ -12,7 +12,7 @@ from evenscore.core.schema import Favorable, favorable_sign
 from evenscore.core.scorer import decide
 from evenscore.core.segments import EVERYONE, Segment
 from evenscore.core.uncertainty import w1_interval
-from evenscore.core.wasserstein import bias_on_support
+from evenscore.core.wasserstein import bias_on_support, mid_ranks
 from evenscore.offline.bias.results import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.bias.tally import Distributions, Outcomes, Tally, tally
 
@@ -195,7 +195,7 @@ def _segment_bias(
         low=low,
         high=high,
         noise=noise,
-        rank_w1=bias_on_support(_mid_ranks(part.everyone), *masses, favorable).w1,
+        rank_w1=bias_on_support(mid_ranks(part.everyone), *masses, favorable).w1,
         curves=_curves(part, comparison, favorable),
     )
 
@@ -239,7 +239,7 @@ def _performance(support: Vector, outcomes: Outcomes) -> tuple[float | None, flo
         return None, outcomes.squared_error / outcomes.weight, "mean squared error"
 
     negatives, positives = outcomes.by_class
-    auc = _ratio(positives @ _mid_ranks(negatives), positives.sum()) if negatives.any() else None
+    auc = _ratio(positives @ mid_ranks(negatives), positives.sum()) if negatives.any() else None
     if not _are_probabilities(support):
         return auc, None, None
     likelihood = xlogy(positives, support.clip(_SUREST)) + xlogy(negatives, (1 - support).clip(_SUREST))
@@ -255,11 +255,6 @@ def _cumulative(mass: Vector) -> Vector:
     sums = np.append(0, np.cumsum(mass))
     shares: Vector = sums / sums[-1]
     return shares
-
-
-def _mid_ranks(mass: Vector) -> Vector:
-    shares = _cumulative(mass)
-    return (shares[:-1] + shares[1:]) / 2
 
 
 def _ratio(numerator: float, denominator: float) -> float | None:

@@ -47,6 +47,12 @@ def bias_on_support(
     return Bias(*map(float, bias_parts(support, excess_mass(reference_mass, group_mass), favorable)))
 
 
+def mid_ranks(mass: Vector) -> Vector:
+    """Return the share of a distribution below each of its points, counting half of the point's own mass."""
+    ranks: Vector = (np.cumsum(mass) - mass / 2) / mass.sum()
+    return ranks
+
+
 def excess_mass(reference_mass: Vector, group_mass: Vector) -> Vector:
     """Return the group's share at each point, less the reference group's."""
     excess: Vector = group_mass / group_mass.sum() - reference_mass / reference_mass.sum()
