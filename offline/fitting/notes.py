@@ -9,6 +9,7 @@ from evenscore.offline.frontier import Frontier, Outcome, comparison_name
 from evenscore.offline.selection import Selection
 
 _CLEARLY_CHEAPER = 0.8
+_MANY = 0.25  # Of those approved, or of those refused if they are fewer.
 
 
 def fit_notes(
@@ -28,11 +29,21 @@ def fit_notes(
         yield from _worse_off(old, new)
     if not any(bias.detected for bias in searched):
         yield "The held-out rows cannot show a cut: sampling noise could explain their original bias."
-    yield from _no_better_than_flattening(frontier, frontier.candidates[selection.index].outcome)
+    chosen = frontier.candidates[selection.index].outcome
+    yield from _approvals_moved(frontier.original.outcome.approval_rate, chosen.approval_rate)
+    yield from _no_better_than_flattening(frontier, chosen)
 
 
 def _name(bias: GroupBias | InsufficientData) -> str:
     return comparison_name(bias.attribute, bias.group)
+
+
+def _approvals_moved(old: float | None, new: float | None) -> Iterator[str]:
+    if old is not None and new is not None and abs(new - old) > max(_MANY * min(old, 1 - old), 0.01):
+        yield (
+            f"At the same threshold, the share approved goes from {old:.1%} to {new:.1%}. "
+            f"To hold it, give --approval-rate {old:.2g}."
+        )
 
 
 def _no_better_than_flattening(frontier: Frontier, chosen: Outcome) -> Iterator[str]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.effects import Effect
+from evenscore.core.errors import InputError, listing
 from evenscore.core.transforms import Transform
 from evenscore.offline.search.sample import Sample
 
@@ -43,4 +44,11 @@ class Margins:
             )
         drivers, predict = self._predictors[columns]
         moved = [transform(values) for transform, values in zip(transforms, drivers, strict=True)]
-        return predict(np.column_stack(moved))
+        try:
+            return predict(np.column_stack(moved))
+        except InputError as error:
+            names = listing(self.sample.model.features[column].name for column in columns)
+            raise InputError(
+                f"The model fails on transformed values of {names}, which may lie outside the data's range. "
+                f"Give --shrink-only, or --freeze those that it is strict about. {error}"
+            ) from error

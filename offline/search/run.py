@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
 from evenscore.core.calibration import Calibrator, LinearCalibrator
@@ -129,6 +130,9 @@ def _transform_drivers(
     if settings.method == "default":
         if sample.model.remote:  # Each trial would be a round of calls.
             return
+        if settings.bounds is None and sample.model.thresholds(columns[0]) is None:
+            # Expanding makes values that no row has, such as a negative income. Only trees are sure to cope.
+            settings = replace(settings, shrink_only=True)
         sample = sample.thinned(_EXPLORING_ROWS, seed=seed)
 
     space = TransformSpace(sample, columns[:_TRANSFORMED_DRIVERS], settings)

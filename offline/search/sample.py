@@ -16,7 +16,7 @@ from evenscore.core.wasserstein import bias_on_support
 from evenscore.offline.bias.measures import measure
 from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.provenance import data_hash
-from evenscore.offline.search.saturation import unsaturated
+from evenscore.offline.search.saturation import LEAST_DOUBT, certain_and_wrong, unsaturated
 
 _EDGE = 1e-15
 _TINY = 1e-300
@@ -165,6 +165,8 @@ class Sample:
 
     @property
     def loss_name(self) -> str:
+        if self._caps_loss:
+            return "capped log loss"
         name = "log loss" if self.link == "logit" else "squared error"
         return name if self.labels is not None else f"{name} against the original scores"
 
@@ -178,7 +180,12 @@ class Sample:
         return losses
 
     def loss(self, scores: Vector) -> float:
+        scores = scores.clip(LEAST_DOUBT, 1 - LEAST_DOUBT) if self._caps_loss else scores
         return float(self.targets[1] @ self.row_losses(scores))
+
+    @cached_property
+    def _caps_loss(self) -> bool:
+        return certain_and_wrong(self.margins, self.labels, self.link)
 
     def departure(self, scores: Vector) -> float:
         """Return the increase in loss that is expected if the original scores are right."""

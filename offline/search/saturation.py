@@ -7,6 +7,8 @@ from evenscore.core.links import Link
 
 _SATURATED = 20.0
 _NEARLY_CERTAIN = 7.0  # About one in a thousand.
+LEAST_DOUBT = 1e-3
+"""How near to 0 and 1 a probability may count in a capped log loss."""
 
 
 def unsaturated(weights: Vector, margins: Vector, link: Link) -> Vector:
@@ -14,6 +16,13 @@ def unsaturated(weights: Vector, margins: Vector, link: Link) -> Vector:
     kept = weights * (np.abs(margins) < _SATURATED) if link == "logit" else weights
     shares: Vector = kept / kept.sum() if kept.any() else weights
     return shares
+
+
+def certain_and_wrong(margins: Vector, labels: Vector | None, link: Link) -> bool:
+    """Say whether a saturated row has the other label. Then any flattening would lower the log loss."""
+    if labels is None or link != "logit":
+        return False
+    return bool((margins * (1 - 2 * labels) >= _SATURATED).any())
 
 
 def tamed(margins: Matrix, link: Link) -> Matrix:

@@ -7,6 +7,8 @@ from lightgbm import LGBMClassifier
 from msgspec.structs import replace
 from scipy.special import expit
 from scipy.stats import wasserstein_distance
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import log_loss
 
 import evenscore
 from evenscore import EvenscoreWarning, InputError
@@ -14,7 +16,7 @@ from evenscore.core.model import Model
 from evenscore.core.policy import Policy
 from evenscore.core.schema import Feature
 from evenscore.offline.fitting.notes import fit_notes
-from support import needs
+from support import needs, user_models
 
 LOANS = evenscore.lending(10_000)
 FEW = LOANS[:3000]
@@ -238,3 +240,34 @@ def test_a_thousand_rows_give_a_model_that_claims_no_more_than_they_show():
 def test_a_request_that_cannot_be_carried_out_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         fit(**options)
+
+
+@pytest.mark.filterwarnings("ignore:The model holds code", "ignore:invalid value")
+def test_a_model_that_is_not_trees_is_given_no_values_beyond_the_datas_unless_asked():
+    def model(rows):
+        return expit(9 - np.log(rows["income"]))
+
+    rows = FEW["income", "sex", "default"]
+    frontier = fit(rows, model=model).facts.frontier
+    assert min(each.below for candidate in frontier.candidates for each in candidate.transforms) >= 1
+    with pytest.raises(InputError, match=r"transformed values of 'income'.*--shrink-only"):
+        fit(rows, model=model, bounds=(0.1, 2))
+
+
+def test_a_forests_certain_mistakes_do_not_decide_the_loss():
+    frame, labels = user_models.training()
+    forest = RandomForestClassifier(10, random_state=0).fit(frame[user_models.NUMBERS], labels)
+    result = fit(data := evenscore.lending(3000, seed=2), model=forest)
+    rows = data[result.split.selection].to_pandas()
+    expected = log_loss(rows["default"], forest.predict_proba(rows[user_models.NUMBERS]).clip(0.001, 0.999))
+    assert result.facts.frontier.loss_name == "capped log loss"
+    assert result.facts.frontier.original.outcome.loss == pytest.approx(expected)
+
+
+def test_a_large_move_in_approvals_is_said(halved):
+    facts = halved.facts
+    assert not any("share approved" in note for note in facts.notes)
+    strict = replace(facts.chosen, outcome=replace(facts.chosen.outcome, approval_rate=0.4))
+    frontier = replace(facts.frontier, candidates=(facts.frontier.original, strict))
+    notes = fit_notes(frontier, replace(facts.selection, index=1), facts.before, facts.after)
+    assert any("to 40.0%. To hold it, give --approval-rate" in note for note in notes)

@@ -20,6 +20,8 @@ from evenscore.core.bundle import describe_model
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.links import to_score
 from evenscore.core.models import adapt_model, restore_model
+from evenscore.core.models.inputs import decode_column
+from evenscore.core.schema import Feature
 from evenscore.core.tables import as_table
 from evenscore.offline.synthetic import lending
 from support import needs, user_models
@@ -76,6 +78,11 @@ def test_a_category_that_the_fit_never_saw_reaches_the_model_as_itself(kind, tmp
     user_model = kind(tmp_path)
     model = adapt(user_model.fitted, FRESH[FRESH["occupation"] != "care"])
     assert scores_of(model) == pytest.approx(user_model.predict(FRESH), abs=1e-9)
+
+
+def test_an_unseen_category_whose_text_was_not_kept_is_missing():
+    feature = Feature("city", ("a", "b"))
+    assert decode_column(feature, np.array([1, -1, -2, -9]), ["c"], None).tolist() == ["b", "c", None, None]
 
 
 def test_a_pipeline_asks_only_for_the_columns_that_it_uses():
