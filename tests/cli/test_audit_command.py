@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -163,3 +164,10 @@ def test_an_audit_of_scores_starts_without_the_libraries_for_models_and_plots(sc
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "polars" in imported
     assert not imported & {"lightgbm", "matplotlib", "numba", "pandas", "sklearn"}
+
+
+def test_a_report_does_not_replace_a_file_of_a_bundle(scores, bundle_path, tmp_path):
+    bundle = shutil.copytree(bundle_path, tmp_path / "bundle")
+    result = run(scores, *BY_G, "--report", bundle / "manifest.html")
+    assert (result.exit_code, "damage its bundle" in result.stderr) == (2, True)
+    assert (bundle / "manifest.json").read_bytes() == (bundle_path / "manifest.json").read_bytes()

@@ -12,6 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from evenscore.core.errors import InputError
+from evenscore.core.manifest import CHECKSUMS_FILE
 from evenscore.offline.auditing.result import Audit
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
@@ -40,6 +41,8 @@ def check_report_path(report: Path, *, inputs: Iterable[object]) -> None:
     for written in (report, report.with_suffix(".json")):
         if written.resolve() in read:
             raise InputError(f"--report would replace {written}, which the audit reads. Choose another name.")
+        if written.exists() and written.with_name(CHECKSUMS_FILE).exists():
+            raise InputError(f"--report would replace {written}, and damage its bundle. Write it elsewhere.")
 
 
 def show_audit(audit: Audit) -> None:

@@ -243,3 +243,15 @@ def test_what_polars_writes_is_read_back(tmp_path_factory, rows, separator):
     table = read(tmp_path_factory.getbasetemp(), content)
     assert table.numbers("number").tolist() == frame["number"].to_list()
     assert table.texts("text").to_list() == [text.strip() or None for text in frame["text"]]
+
+
+@pytest.mark.parametrize("encoding", ["base64", "undefined", "klingon"])
+def test_what_is_no_text_encoding_is_refused(encoding):
+    with pytest.raises(InputError, match="--encoding is"):
+        TableFile("rows.csv", encoding=encoding)
+
+
+def test_a_folder_of_other_files_is_refused_as_such(tmp_path):
+    (tmp_path / "rows.csv").write_text(CLEAN, encoding="utf-8")
+    with pytest.raises(InputError, match="must hold Parquet files"):
+        TableFile(tmp_path).read()

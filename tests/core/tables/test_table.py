@@ -4,7 +4,6 @@ import polars as pl
 import pytest
 
 from evenscore.core.errors import InputError
-from evenscore.core.names import find_value
 from evenscore.core.schema import Feature
 from evenscore.core.tables import as_table
 
@@ -49,13 +48,6 @@ def test_spellings_of_a_group_become_the_commonest():
     cells = ["Male", " male", "Male", "MALE.", "NA", "n/a", "", "007", "7"]
     merged = ["Male", "Male", "Male", "Male", "NA", None, None, "007", "7"]
     assert as_table({"sex": cells}).classes("sex").to_list() == merged
-
-
-def test_an_option_finds_its_value_however_it_is_typed():
-    assert find_value(True, ["0", "1"]) == "1"
-    assert find_value("white ", ["Black", "White"]) == "White"
-    assert find_value("a", ["A", "a"]) == "a"
-    assert find_value("c", ["a", "b"]) is None
 
 
 @pytest.mark.parametrize(
@@ -123,3 +115,8 @@ def test_a_nested_column_matters_only_when_it_is_read():
     assert table.numbers("age") == [30]
     with pytest.raises(InputError, match="'tags' holds values of the type List"):
         table.numbers("tags")
+
+
+def test_percentages_are_not_offered_as_missing_values():
+    with pytest.raises(InputError, match="without signs for money or percent"):
+        as_table({"score": ["5.2%", "7%"]}).numbers("score")

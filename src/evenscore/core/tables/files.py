@@ -1,6 +1,5 @@
 """A file of rows, and the options that settle how to read it."""
 
-import codecs
 import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -47,8 +46,8 @@ class TableFile:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal is {self.decimal!r}. Give a point or a comma.")
         try:
-            codecs.lookup(self.encoding)
-        except LookupError as error:
+            "a".encode(self.encoding)
+        except (LookupError, UnicodeError) as error:
             raise InputError(
                 f"--encoding is {self.encoding!r}. Give a name such as cp1252 or utf-16."
             ) from error
@@ -70,13 +69,16 @@ class TableFile:
         except UnicodeError as error:
             raise InputError(
                 f"{self.path} is not text in {self.encoding}. Save it as UTF-8, or name its encoding with "
-                "--encoding: Excel on Windows writes cp1252 or utf-16."
+                "--encoding: Excel on Windows writes cp1252 or utf-16. Files other than text must end in "
+                ".parquet, .xlsx or .gz."
             ) from error
         except _DAMAGE as error:
-            cause = str(error).partition("\n")[0][:300]
-            raise InputError(f"{self.path} cannot be read: {cause}. Export it again.") from error
+            cause = str(error).partition("\n")[0][:300].rstrip(".")
+            remedy = "A folder must hold Parquet files alone" if self.path.is_dir() else "Export it again"
+            raise InputError(f"{self.path} cannot be read: {cause}. {remedy}.") from error
         if chunk is None:
-            raise InputError(f"{self.path} is empty: it has no rows of data. Export it again.")
+            remedy = "Check --skip-rows" if self.skip_rows else "Export it again"
+            raise InputError(f"{self.path} is empty: it has no rows of data. {remedy}.")
         if chunk.header_line:
             refuse_totals(chunk)
 

@@ -206,6 +206,8 @@ class Table:
         text = str(column[positions[0]])
         if re.fullmatch(r"[+-]?\d[\d\s']*[.,\s][\d.,\s]+", text):
             remedy = "Say which mark starts the decimals, with --decimal , or --decimal ."
+        elif re.search(r"\d", text) and re.search(r"[%$€£¥]", text):
+            remedy = "Export plain numbers, without signs for money or percent."
         elif "inf" in text.lower():
             remedy = "Replace it with a finite number, or leave the cell empty."
         else:
