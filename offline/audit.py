@@ -12,6 +12,7 @@ from evenscore.core.errors import InputError
 from evenscore.core.group_spec import GroupSpec
 from evenscore.core.groups import MIN_GROUP_SIZE
 from evenscore.core.models import adapt_model
+from evenscore.core.names import column_name
 from evenscore.core.schema import Favorable, favorable_sign
 from evenscore.core.segments import Criterion
 from evenscore.core.tables import as_table
@@ -75,16 +76,17 @@ def audit(
     0.3
     """
     drop, features = ((names,) if isinstance(names, str) else tuple(names) for names in (drop, features))
+    score = column_name(score, role="score")
     _check_request(score, model, bundle, features=features, probe=probe, seed=seed)
     check_settings(threshold=threshold, approval_rate=approval_rate, level=confidence)
     if threshold is not None and approval_rate is not None:
         raise InputError("--threshold and --approval-rate both set the cut-off. Give only one.")
     if isinstance(bundle, str | Path):
         bundle = Bundle.load(bundle, allow_pickle=allow_pickle)
-    if bundle and not (group or group_probabilities):
-        attributes = [attribute for attribute in bundle.manifest.attributes if not attribute.parts]
-        group = [attribute.name for attribute in attributes]
-        reference = reference or [attribute.reference for attribute in attributes]
+    if bundle:
+        known = {each.name: each.reference for each in bundle.manifest.attributes if not each.parts}
+        group = group if group or group_probabilities else list(known)
+        reference = known if reference in ((), None) else reference
     favorable = _direction(favorable, bundle)
     columns = Columns(
         label=label,
@@ -100,7 +102,7 @@ def audit(
         ),
         criterion=criterion,
         segment=segment,
-        segment_weights=dict(segment_weights) if segment_weights else None,
+        segment_weights={str(name): float(share) for name, share in (segment_weights or {}).items()} or None,
     )
 
     if is_spark_frame(data):
@@ -194,7 +196,7 @@ def audit(
         provenance={
             "data_hash": data_hash(read, labels, groups, segments),
             **subject.origin,
-            "seed": seed,
+            "seed": int(seed),
             "versions": versions(),
         },
     )
@@ -210,8 +212,6 @@ def _check_request(
         raise InputError(
             f"Say what to audit with one of --score COL, --model FILE and --bundle FOLDER{found}."
         )
-    if score is not None and not isinstance(score, str):
-        raise InputError("score is the name of a column. Add the scores to the data, and give that name.")
     if score is not None and probe:
         raise InputError("--probe scores new rows, so it needs --model or --bundle in place of --score.")
     if score is None and features:

@@ -1,3 +1,4 @@
+import json
 import threading
 
 import lightgbm
@@ -94,6 +95,7 @@ def test_a_bundle_brings_its_groups_and_is_measured_beside_its_model(bundle_path
     assert result.bias.worst.w1 == pytest.approx(w1_by_sex(scored["score"], rows["sex"]))
     assert result.original.worst.w1 == pytest.approx(w1_by_sex(scored["original_score"], rows["sex"]))
     assert result.original.approval_rate == result.bias.approval_rate
+    assert audit(rows, bundle=bundle_path, group="sex").bias == result.bias
     game = audit(rows, bundle=bundle_path, explainer="bias-game", explain_budget=50_000)
     assert sum(each.net for each in game.explanations[0].features) == pytest.approx(result.bias.worst.net)
     with pytest.raises(InputError, match="fitted with 'low'"):
@@ -122,6 +124,8 @@ def test_doubtful_scores_get_a_warning(people, scale, threshold, doubt):
         ({}, "one of --score"),
         ({"score": "income", "model": "model.txt"}, "not --score and --model together"),
         ({"score": np.zeros(3)}, "name of a column"),
+        ({"score": "income", "weight": np.ones(3000)}, "name of a column"),
+        ({"score": "income", "group": np.array(["male", "female"] * 1500)}, "name of a column"),
         ({"score": "club"}, "--score needs a number"),
         ({"score": "sex"}, "another option also names"),
         ({"score": "huge"}, "in row 1, and the limit"),
@@ -154,3 +158,14 @@ def test_the_report_says_how_the_rows_were_weighted(people):
     result = audit(people.assign(survey=2), score="income", weight="survey", **BY_SEX)
     assert result.to_dict()["declared"]["groups"]["weight"] == "survey"
     assert "weight: survey" in result.report.to_html()
+
+
+def test_numpy_numbers_serve_as_options(people):
+    options = {
+        "threshold": np.quantile(people.income, 0.7),
+        "confidence": np.float64(0.9),
+        "seed": np.int64(1),
+    }
+    options |= {"segment": "club", "segment_weights": {"golf": np.float64(2)}, "min_group_size": np.int64(20)}
+    facts = json.loads(audit(people, score="income", **options, **BY_SEX).report.to_json())
+    assert facts["approval_rate"] == pytest.approx(0.3, abs=1e-3)

@@ -13,7 +13,7 @@ import polars as pl
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.groups import MIN_GROUP_SIZE, Attribute, Groups
-from evenscore.core.names import fold_name, fold_value, meaning
+from evenscore.core.names import column_name, fold_name, fold_value, meaning
 from evenscore.core.tables import Table
 from evenscore.core.uncertainty import LARGEST_VALUE
 
@@ -37,7 +37,6 @@ class GroupSpec:
     @classmethod
     def of(
         cls,
-        *,
         group: str | Sequence[str] | None = (),
         reference: object = (),
         group_probabilities: str | Sequence[str] | None = (),
@@ -47,10 +46,13 @@ class GroupSpec:
     ) -> "GroupSpec":
         """Take the options as users give them: each is one value or several."""
         columns = _several(group)
+        if len(columns) > MAX_GROUPS:
+            raise InputError("group is the name of a column. Add the groups to the data, and give that name.")
         if isinstance(reference, Mapping):
             reference = [reference[name] for name in (*columns, PROBABLE_ATTRIBUTE) if name in reference]
         probabilities = _several(group_probabilities)
-        return cls(columns, _several(reference), probabilities, weight, intersections, min_group_size)
+        weight = column_name(weight, role="weight")
+        return cls(columns, _several(reference), probabilities, weight, intersections, int(min_group_size))
 
     def __post_init__(self) -> None:
         names = self.attribute_names

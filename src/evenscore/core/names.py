@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 
 from evenscore.core.errors import InputError, listing
 
@@ -25,6 +25,13 @@ def fold_value(text: str) -> str:
 def fold_name(name: str) -> str:
     """Reduce a header likewise. LightGBM stores ``loan amount`` as ``loan_amount``, so these are alike."""
     return fold_value(name).replace(" ", "_")
+
+
+def column_name(name: object, *, role: str) -> str | None:
+    """Check a Python keyword that names a column, where people are apt to pass the column itself."""
+    if isinstance(name, Sized) and not isinstance(name, str):
+        raise InputError(f"{role} is the name of a column. Add the values to the data, and give that name.")
+    return None if name is None else str(name)
 
 
 def find_name(name: str, headers: Iterable[str]) -> str | None:

@@ -75,7 +75,7 @@ def read_segments(
 def _by_column(table: Table, column: str, weights: Mapping[str, float] | None) -> tuple[Segment, ...]:
     texts = table.classes(column, role="--segment")
     present = distinct_values(texts)
-    weights = {str(name): weight for name, weight in (weights or dict.fromkeys(present, 1.0)).items()}
+    weights = {str(name): float(share) for name, share in (weights or dict.fromkeys(present, 1.0)).items()}
     if not 0 < len(weights) <= MAX_SEGMENTS:
         raise InputError(
             f"--segment {column!r} makes {len(weights):,} segments, and there must be 1 to {MAX_SEGMENTS}. "
