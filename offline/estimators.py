@@ -59,6 +59,9 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, rows: Any, labels: Any, sensitive_features: Any, weights: Any, positive: object) -> None:
         table = as_table(rows)
+        names = list(getattr(self.estimator, "feature_names_in_", ()))
+        if table.positional and len(names) == len(table.columns):
+            table = replace(table, frame=table.frame.rename(dict(zip(table.columns, names, strict=True))))
         protected = _protected_columns(sensitive_features)
         added = [
             *protected,
@@ -80,6 +83,8 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
             **options,
         )
         self.bundle_ = self.result_.bundle
+        self.feature_names_in_ = np.array(self.bundle_.manifest.schema.names, dtype=object)
+        self.n_features_in_ = len(self.feature_names_in_)
         if not self.result_.target_met:
             warnings.warn(self.result_.facts.selection.statement, EvenscoreWarning, stacklevel=3)
 

@@ -73,6 +73,14 @@ def test_a_regressor_on_plain_arrays():
     assert w1(fair.predict(fresh)) < 0.7 * w1(model.predict(fresh))
 
 
+def test_an_array_stands_for_the_frame_that_the_model_was_trained_on():
+    rows, limit = HOLDOUT[NUMBERS][:1500], HOLDOUT["years_employed"][:1500].fillna(0)
+    fair = FairRegressor(LinearRegression().fit(rows, limit), favorable="high", reference="male", bias_cut=0)
+    fair.fit(rows.to_numpy(), limit, sensitive_features=HOLDOUT["sex"][:1500])
+    assert list(fair.feature_names_in_) == NUMBERS
+    assert fair.predict(rows.to_numpy()) == pytest.approx(fair.estimator.predict(rows))
+
+
 def test_columns_of_other_lengths_are_refused(fair):
     with pytest.raises(InputError, match="6,000 rows"):
         clone(fair).fit(HOLDOUT[FEATURES], outcomes(HOLDOUT), sensitive_features=["male"])

@@ -7,8 +7,8 @@ from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 
-# Parts of models that hold data, beyond those that skops trusts itself. skops names the function inside a
-# ``partial``, and the method of a bound method, on their own, so these are no way to reach other code.
+# Parts of models that hold or check data, beyond those that skops trusts itself. skops names the function
+# inside a ``partial``, and each bound method, on its own, so these are no way to reach other code.
 _TRUSTED = {
     "builtins.object",
     "collections.OrderedDict",
@@ -21,6 +21,8 @@ _TRUSTED = {
     "sklearn.calibration._SigmoidCalibration",
     "sklearn.compose._column_transformer.make_column_selector",
     "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    "sklearn.feature_selection._univariate_selection.f_classif",
+    "sklearn.feature_selection._univariate_selection.f_regression",
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
     "sklearn.tree._tree.Tree",
     "sklearn.utils._bunch.Bunch",

@@ -15,6 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 from evenscore.core.bundle import describe_model
 from evenscore.core.errors import EvenscoreWarning, InputError
@@ -131,6 +132,29 @@ def test_a_wrapper_takes_the_categories_of_the_model_inside_it(wrapper):
     assert scores_of(adapt(wrapper)) == pytest.approx(wrapper.predict_proba(categorised(FRESH))[:, 1])
 
 
+def test_xgboost_in_a_pipeline_takes_a_batch_with_no_category():
+    needs.module("xgboost")
+    from xgboost import XGBClassifier
+
+    frame, labels = training()
+    estimator = make_pipeline(XGBClassifier(n_estimators=5, enable_categorical=True))
+    estimator.fit(categorised(frame), labels)
+    rows = categorised(FRESH)
+    rows.loc[:, "occupation"] = np.nan
+    assert scores_of(adapt(estimator), rows) == pytest.approx(estimator.predict_proba(rows)[:, 1])
+
+
+def test_a_linear_booster_that_stopped_early_is_used_whole():
+    needs.module("xgboost")
+    from xgboost import XGBClassifier
+
+    frame, labels = training()
+    rows = frame[NUMBERS[1:3]]
+    model = XGBClassifier(booster="gblinear", early_stopping_rounds=1)
+    model.fit(rows, labels, eval_set=[(rows, 1 - labels)], verbose=0)
+    assert scores_of(adapt(model), rows) == pytest.approx(model.predict_proba(rows)[:, 1], abs=1e-6)
+
+
 def test_catboost_gets_categories_with_the_spaces_that_it_was_trained_on():
     needs.module("catboost")
     from catboost import CatBoostClassifier
@@ -227,6 +251,7 @@ def test_multiclass_and_ranking_models_are_refused():
         (lambda: lambda rows: rows["sex"], "asks for 'sex'"),
         (lambda: lambda rows: rows.sex, "refuses these rows"),
         (lambda: LinearRegression().fit(FRESH[NUMBERS[:2]], FRESH[NUMBERS[2:4]]), "2 classes or outputs"),
+        (lambda: DecisionTreeClassifier().fit(FRESH[NUMBERS], FRESH["default"]), "labels, not scores"),
         (lambda: 7, "not a model"),
         (lambda: "nowhere.txt", "no model file"),
     ],

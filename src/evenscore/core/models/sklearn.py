@@ -14,10 +14,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.errors import InputError
-from evenscore.core.links import Link, to_margin
+from evenscore.core.links import Link, to_margin, to_score
 from evenscore.core.model import StoredModel
 from evenscore.core.models.inputs import categorical_feature, decode_frame, feature_names
-from evenscore.core.models.outputs import failed, multiclass, one_score_each, positive_class, trial_rows
+from evenscore.core.models.outputs import (
+    are_labels,
+    failed,
+    multiclass,
+    one_score_each,
+    positive_class,
+    returns_labels,
+    trial_rows,
+)
 from evenscore.core.models.storage import load_stored, serialize
 from evenscore.core.schema import Feature
 from evenscore.core.tables import Table
@@ -55,7 +63,9 @@ class SklearnModel(TreeModel):
         scored_class = positive_class(positive, estimator.classes_) if is_classifier(estimator) else 1
         model = cls(estimator, _features(estimator, table, not_features), scored_class)
         rows = trial_rows(table, model.features)
-        model.native_margins(rows.values, rows.unseen)
+        scores = to_score(model.native_margins(rows.values, rows.unseen), model.link)
+        if model.link == "logit" and are_labels(scores.round(9)):  # As from one unpruned tree.
+            raise returns_labels()
         return model
 
     @classmethod
@@ -83,12 +93,15 @@ class SklearnModel(TreeModel):
         return StoredModel("sklearn", self.link, {"scored_class": self.scored_class})
 
     def _inputs(self, values: Matrix, unseen: Sequence[str]) -> Any:
-        categorical = [feature.name for feature in self.features if feature.categories is not None]
+        categorical = {feature.name: feature.categories for feature in self.features if feature.categories}
         if not (self._takes_frame or categorical):
             return values
         frame = decode_frame(self.features, values, unseen, self._missing)
         if self._takes_categories:
             frame = frame.astype(dict.fromkeys(categorical, "category"))
+            for name, categories in categorical.items():
+                if frame[name].isna().all():  # XGBoost cannot read a column with no categories.
+                    frame[name] = frame[name].cat.set_categories(categories[:1])
         return frame if self._takes_frame else frame.to_numpy()
 
 

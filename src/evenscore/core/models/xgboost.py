@@ -54,11 +54,10 @@ class XGBoostModel(TreeModel):
     def adapt(
         cls, source: Any, table: Table, *, positive: object, not_features: Collection[str]
     ) -> "XGBoostModel":
+        source = _load(source) if isinstance(source, Path) else source
         is_wrapper = hasattr(source, "get_booster")
         try:
-            booster = (
-                source.get_booster() if is_wrapper else _load(source) if isinstance(source, Path) else source
-            )
+            booster = source.get_booster() if is_wrapper else source
         except AttributeError as error:
             raise InputError(
                 f"This {type(source).__name__} is not fitted. Call its fit method first."
@@ -67,7 +66,8 @@ class XGBoostModel(TreeModel):
         names = feature_names(booster.feature_names, booster.num_features(), table, not_features)
         features = _features(booster, names)  # Before slicing, which forgets the categories.
         # After early stopping, a wrapper predicts with the best rounds and a Booster with all of them.
-        if (is_wrapper or booster.attr("scikit_learn")) and booster.attr("best_iteration"):
+        has_trees = _learner(booster)["gradient_booster"]["name"] != "gblinear"
+        if (is_wrapper or booster.attr("scikit_learn")) and booster.attr("best_iteration") and has_trees:
             booster = booster[: booster.best_iteration + 1]
         missing = float(getattr(source, "missing", np.nan))
         return cls(
@@ -108,8 +108,12 @@ def _load(path: Path) -> Any:
         raise InputError(f"{path} is not an XGBoost model. Save one with its save_model method.") from error
 
 
+def _learner(booster: Any) -> Any:
+    return json.loads(booster.save_config())["learner"]
+
+
 def _link(booster: Any) -> Link:
-    learner = json.loads(booster.save_config())["learner"]
+    learner = _learner(booster)
     objective, shape = learner["objective"]["name"], learner["learner_model_param"]
     if objective.startswith("rank:"):
         raise ranking()
