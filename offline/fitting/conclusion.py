@@ -90,7 +90,6 @@ def conclude(
         provenance=_provenance(search, selection, split, model_hash),
     )
 
-    background = draw_background(seen.rows.values, seen.weights, _BACKGROUND_ROWS, seed)
     manifest = Manifest(
         schema=Schema(model.features, sample.favorable),
         model=stored,
@@ -100,11 +99,19 @@ def conclude(
         attributes=sample.groups.attributes,
         detector=detector,
         reference=measure_reference(scorer, held.rows, held.groups, drivers=frontier.drivers, seed=seed),
-        background=tuple(map(tuple, np.where(np.isnan(background), np.array(None), background).tolist())),
+        background=_background(seen, seed),
         provenance=facts.provenance,
     )
     report = FitReport.of(facts, manifest, HeldOut(held.scores, scores, held.groups, held.labels))
     return Fit(Bundle(manifest, model, Evidence(report, split)), facts, split, report)
+
+
+def _background(sample: Sample, seed: int) -> tuple[tuple[float | None, ...], ...]:
+    """Draw the bundle's rows. An unseen category is stored as missing, since its code means nothing later."""
+    values = draw_background(sample.rows.values, sample.weights, _BACKGROUND_ROWS, seed)
+    categorical = np.array([feature.categories is not None for feature in sample.model.features])
+    missing = np.isnan(values) | (categorical & (values < 0))
+    return tuple(map(tuple, np.where(missing, np.array(None), values).tolist()))
 
 
 def _provenance(search: SavedSearch, selection: Selection, split: Split, model_hash: str) -> dict[str, Any]:

@@ -271,3 +271,15 @@ def test_a_large_move_in_approvals_is_said(halved):
     frontier = replace(facts.frontier, candidates=(facts.frontier.original, strict))
     notes = fit_notes(frontier, replace(facts.selection, index=1), facts.before, facts.after)
     assert any("to 40.0%. To hold it, give --approval-rate" in note for note in notes)
+
+
+@pytest.mark.filterwarnings("ignore:In .* has a category that the model has not seen")
+def test_a_bundles_background_holds_no_code_of_an_unseen_category():
+    frame, labels = user_models.training()
+    known = frame["occupation"] != "care"
+    model = LGBMClassifier(n_estimators=10, verbose=-1).fit(
+        user_models.categorised(frame[known]), labels[known]
+    )
+    occupations = fit(model=model).bundle.manifest.background_values[:, 1]
+    assert np.isnan(occupations).any()
+    assert not (occupations < 0).any()
