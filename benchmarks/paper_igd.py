@@ -189,7 +189,7 @@ def check_claims(runs, igd, target, published):
 
     def verdict(holds, needed=None, unit="problems"):
         enough = holds.sum() >= (holds.size if needed is None else needed)
-        return f"{'holds' if enough else 'fails'}: {holds.sum()} of {holds.size} {unit}"
+        return f"{'holds' if enough else 'fails'}: true in {holds.sum()} of {holds.size} {unit}"
 
     def best(cost):
         return cost(igd).mean(axis=1) <= np.minimum(cost("ROC").mean(axis=1), cost("EOP").mean(axis=1))
