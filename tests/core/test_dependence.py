@@ -1,9 +1,10 @@
 import lightgbm
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.inspection import partial_dependence as brute_force
 
-from evenscore.core.dependence import draw_background, feature_cells, partial_dependence
+from evenscore.core.dependence import draw_background, feature_cells, individual_dependence
 from evenscore.core.models import adapt_model
 from evenscore.core.tables import as_table
 from support.formula import Formula
@@ -24,12 +25,9 @@ def trees():
 def test_partial_dependence_equals_scikit_learn_s(trees):
     classifier, model, values = trees
     grid = np.linspace(-2, 2, 9)
-    expected = brute_force(classifier, values[:50], [1], custom_values={1: grid}, method="brute")["average"][
-        0
-    ]
-    assert partial_dependence(model, values[:50], 1, grid, scale="score") == pytest.approx(
-        expected, abs=1e-12
-    )
+    expected = brute_force(classifier, values[:50], [1], custom_values={1: grid}, method="brute")["average"]
+    scores = expit(individual_dependence(model, values[:50], 1, grid))
+    assert scores.mean(axis=1) == pytest.approx(expected[0], abs=1e-12)
 
 
 def test_a_tree_model_cannot_tell_a_value_from_its_cell_s_point(trees):

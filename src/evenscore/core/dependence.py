@@ -1,12 +1,10 @@
 """Partial dependence: a model's average prediction as one feature varies."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.links import to_score
 from evenscore.core.model import Model
 
 BATCH_VALUES = 4_000_000  # The most numbers, rows times features, that go to a model in one call.
@@ -69,12 +67,3 @@ def individual_dependence(model: Model, background: Matrix, column: int, grid: V
     step = max(1, BATCH_VALUES // background.size)
     batches = range(0, len(grid), step)
     return np.concatenate([model.sweep(background, column, grid[start : start + step]) for start in batches])
-
-
-def partial_dependence(
-    model: Model, background: Matrix, column: int, grid: Vector, *, scale: Literal["link", "score"] = "link"
-) -> Vector:
-    """Average the background rows' margins, or their scores, with one column set to each grid value."""
-    margins = individual_dependence(model, background, column, grid)
-    means: Vector = (margins if scale == "link" else to_score(margins, model.link)).mean(axis=1)
-    return means

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.dependence import partial_dependence
+from evenscore.core.dependence import individual_dependence
 from evenscore.offline.search.compression import CompressionObjective
 from evenscore.offline.search.margins import Margins
 from evenscore.offline.search.parts import effect_parts
@@ -20,7 +20,7 @@ def test_a_drivers_parts_add_up_to_its_centred_partial_dependence(column):
     sample = lending_sample()
     values = sample.rows.values[:300, column]
     total = Margins(sample, parts_of(sample, [column])).part_values.sum(axis=0)
-    dependence = partial_dependence(sample.model, sample.rows.values[:50], column, values)
+    dependence = individual_dependence(sample.model, sample.rows.values[:50], column, values).mean(axis=1)
     assert np.ptp(dependence - total[:300]) < 1e-9
     assert abs(total.mean()) < 0.02
 
