@@ -66,9 +66,9 @@ Counter: TypeAlias = Callable[[Records, Settings, Reference | None], Iterator[tu
 
 def count_scores(rows: Records, _: Settings, reference: Reference | None) -> Iterator[tuple[int, Tally]]:
     weights = np.ones(len(rows))
-    score_bins = (
-        weighted_counts(reference.score_bins(rows["score"]), weights, BINS) if reference else _NOTHING
-    )
+    score_bins = _NOTHING
+    if reference:
+        score_bins = weighted_counts(reference.score_bins(rows["score"]).astype(np.intp), weights, BINS)
     yield EVERYONE, Tally(weight=len(rows), score_bins=score_bins, driver_bins=_driver_bins(rows, weights))
 
 

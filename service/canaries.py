@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from evenscore.core.errors import UpstreamError
 
-from .metrics import Metrics
-
+CANARY_SECONDS = 60.0
 _RETRY_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
@@ -24,18 +23,28 @@ class CanaryWatch:
     start before its model.
     """
 
-    def __init__(self, model_changed: Callable[[], bool], metrics: Metrics, *, seconds: float) -> None:
+    def __init__(
+        self,
+        model_changed: Callable[[], bool],
+        *,
+        seconds: float,
+        on_check: Callable[[bool, bool], None] | None = None,
+    ) -> None:
+        """``on_check`` is told whether the model answered, and whether it has changed."""
         self.fault: UpstreamError | None = None
         self._model_changed = model_changed
         self._seconds = seconds
-        self._up = metrics.gauge("upstream_up", "Whether the upstream model answered the last check.")
-        self._changed = metrics.gauge("upstream_changed", "Whether its scores for the canary rows differ.")
+        self._on_check = on_check
         self._stopped = threading.Event()
         fault = self._check()
         if isinstance(fault, _ModelChangedError):
             raise fault
         self._note(fault)
         threading.Thread(target=self._watch, name="evenscore-canaries", daemon=True).start()
+
+    def require_passed(self) -> None:
+        if fault := self.fault:
+            raise type(fault)(*fault.args)  # Raising one instance again would lengthen its traceback.
 
     def close(self) -> None:
         self._stopped.set()
@@ -60,6 +69,6 @@ class CanaryWatch:
         if fault and type(fault) is not type(self.fault):
             _log.warning("Nothing is scored until the upstream model passes its check. %s", fault)
         self.fault = fault
-        changed = isinstance(fault, _ModelChangedError)
-        self._changed.set(changed)
-        self._up.set(changed or fault is None)
+        if self._on_check:
+            changed = isinstance(fault, _ModelChangedError)
+            self._on_check(changed or fault is None, changed)

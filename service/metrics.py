@@ -1,6 +1,7 @@
 """The service's own metrics. Bias is the monitor's to measure, since W1 does not add up across workers."""
 
 import os
+from collections.abc import Callable
 
 from prometheus_client import (
     CollectorRegistry,
@@ -35,13 +36,24 @@ class Metrics:
         self.events_dropped = self._counter("events_dropped", "Scored rows that never will.", "reason")
         for reason in _DROP_REASONS:
             self.events_dropped.labels(reason)
-        information = self.gauge("service_info", "The bundle that is served.", "bundle", "mode")
+        information = self._gauge("service_info", "The bundle that is served.", "bundle", "mode")
         information.labels(bundle_id, "shadow" if shadow else "live").set(1)
+
+    def upstream_recorder(self) -> Callable[[bool, bool], None]:
+        """Add the gauges of a remote model, and return what sets them after each check of its canaries."""
+        up = self._gauge("upstream_up", "Whether the upstream model answered the last check.")
+        differs = self._gauge("upstream_changed", "Whether its scores for the canary rows differ.")
+
+        def record(answered: bool, changed: bool) -> None:
+            up.set(answered)
+            differs.set(changed)
+
+        return record
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"evenscore_{name}", meaning, labels, registry=self._registry)
 
-    def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         """Add a gauge that shows the latest value from any worker, so that a dead worker's never lingers."""
         return Gauge(
             f"evenscore_{name}", meaning, labels, registry=self._registry, multiprocess_mode="mostrecent"

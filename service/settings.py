@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from evenscore.core.errors import InputError
 
 from .batch import MAX_ROWS
+from .canaries import CANARY_SECONDS
 
 
 class Settings(Struct, frozen=True, kw_only=True, rename=lambda name: f"EVENSCORE_{name.upper()}"):
@@ -17,7 +18,7 @@ class Settings(Struct, frozen=True, kw_only=True, rename=lambda name: f"EVENSCOR
     bundle: str | None = None
     events: str | None = None
     upstream: str | None = None
-    canary_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 60.0
+    canary_seconds: Annotated[float, Meta(gt=0, le=86_400)] = CANARY_SECONDS
     shadow: bool = False
     allow_pickle: bool = False
     workers: Annotated[int, Meta(ge=1)] = 1

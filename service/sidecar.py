@@ -39,7 +39,11 @@ class Sidecar:
         if bundle.manifest.detector:
             bundle.manifest.detector.warn()
         if getattr(bundle.model, "remote", False):
-            self._canaries = CanaryWatch(self._model_changed, self.metrics, seconds=settings.canary_seconds)
+            self._canaries = CanaryWatch(
+                self._model_changed,
+                seconds=settings.canary_seconds,
+                on_check=self.metrics.upstream_recorder(),
+            )
         self.quick = self._canaries is None and min(self._try_a_row() for _ in range(3)) < _QUICK_SECONDS
         if settings.events:
             self._publisher = open_publisher(
@@ -98,8 +102,8 @@ class Sidecar:
             self._publisher.close(_DRAIN_SECONDS)
 
     def _scores(self, batch: Batch) -> Scores:
-        if fault := self.fault:
-            raise type(fault)(*fault.args)  # Raising one instance again would lengthen its traceback.
+        if self._canaries:
+            self._canaries.require_passed()
         scores = self.bundle.scorer.score(batch.rows, batch.groups)
         finite = np.isfinite(scores.score + scores.original_score)
         if not finite.all():

@@ -1,11 +1,9 @@
 """Streaming inference: requests from one topic, results to another, at least once."""
 
 import logging
-import math
 import threading
-import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,11 +15,10 @@ from evenscore.core.errors import InputError, UpstreamError
 from evenscore.core.events import Scored
 from evenscore.core.kafka_settings import KafkaTopic, parse_topic_url
 
-from .messages import MessageScorer
+from ..canaries import CANARY_SECONDS, CanaryWatch
+from .messages import MessageScorer, Outcomes
 from .producer import MAX_MESSAGE_BYTES, Message, TopicWriter
 from .sinks import open_sink
-
-_CANARY_SECONDS = 60
 
 _log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
@@ -44,6 +41,7 @@ class Stream:
         events: str | None = None,
         consumer_group: str | None = None,
         batch_size: int = 2000,
+        canary_seconds: float = CANARY_SECONDS,
     ) -> None:
         self._source, results = parse_topic_url(source, "--from"), parse_topic_url(target, "--to")
         refusals = parse_topic_url(dead_letter or f"{self._source}.dead-letter", "--dead-letter")
@@ -57,7 +55,8 @@ class Stream:
         self._events = open_sink(events, bundle.manifest) if events else None
         self._group = consumer_group or f"evenscore-stream-{results.topic}"
         self._batch_size = batch_size
-        self._canaries_checked = -math.inf
+        self._canary_seconds = canary_seconds
+        self._canaries: CanaryWatch | None = None
         self._stopping = threading.Event()
 
     def stop(self) -> None:
@@ -66,10 +65,14 @@ class Stream:
 
     def run(self) -> None:
         """Score until stopped. After a good start, a broker or an upstream that fails is waited for."""
-        self._check_canaries()
         with ExitStack() as stack, suppress(_StoppedError):
-            for writer in filter(None, (self._results, self._refusals, self._events)):
-                stack.enter_context(closing(writer))
+            if getattr(self._bundle.model, "remote", False):
+                self._canaries = CanaryWatch(self._bundle.model_changed, seconds=self._canary_seconds)
+                stack.callback(self._canaries.close)
+            stack.callback(self._results.close)
+            stack.callback(self._refusals.close)
+            if self._events:
+                stack.callback(self._events.close)
             consumer = self._connect()
             stack.callback(consumer.close, timeout_ms=1000)
             _log.info("Scoring %s into %s, in the group %s.", self._source, self._results.topic, self._group)
@@ -93,8 +96,7 @@ class Stream:
 
     def _handle(self, records: Sequence[Any]) -> None:
         origins = [f"{record.topic}-{record.partition}-{record.offset}" for record in records]
-        self._persist(self._check_canaries)
-        outcomes = self._persist(lambda: self._scorer.score([record.value for record in records], origins))
+        outcomes = self._persist(lambda: self._score(records, origins))
 
         results = []
         for position, value in sorted(outcomes.results.items()):
@@ -121,13 +123,10 @@ class Stream:
         if self._events and (lost := self._events.write(scored)):
             raise KafkaError(f"{lost} score events were not acknowledged")
 
-    def _check_canaries(self) -> None:
-        if time.monotonic() - self._canaries_checked > _CANARY_SECONDS:
-            if self._bundle.model_changed():
-                _log.warning(
-                    "The model no longer gives the scores that the bundle was fitted on. Fit it again."
-                )
-            self._canaries_checked = time.monotonic()
+    def _score(self, records: Sequence[Any], origins: Sequence[str]) -> Outcomes:
+        if self._canaries:
+            self._canaries.require_passed()
+        return self._scorer.score([record.value for record in records], origins)
 
     def _persist(self, step: Callable[[], _Result]) -> _Result:
         while True:

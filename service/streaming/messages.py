@@ -11,6 +11,7 @@ from evenscore.core.bundle import Bundle
 from evenscore.core.errors import InputError
 from evenscore.core.events import Scored
 from evenscore.core.names import find_name
+
 from ..json_body import parse_json
 from ..native import RequestDecoder, answer
 
@@ -67,11 +68,11 @@ class MessageScorer:
         if not isinstance(message, dict):
             raise InputError('The message is not an object. Send one row, or {"rows": [{feature: value}]}.')
         if "rows" not in message or (self._has_feature_named_rows and not isinstance(message["rows"], list)):
-            groups = {name: message[name] for name in self._attributes if name in message}
-            if "group" in message and not groups and len(self._attributes) == 1:
-                groups = {self._attributes[0]: message["group"]}
+            own = {name: message[name] for name in self._attributes if name in message}
+            if "group" in message and not own and len(self._attributes) == 1:
+                own = {self._attributes[0]: message["group"]}
             row_id = message.get("id")
-            return _Request(position, [message], [origin if row_id is None else row_id], [groups], True)
+            return _Request(position, [message], [origin if row_id is None else row_id], [own], True)
 
         rows = self._decoder.counted(message["rows"], "rows")
         ids, groups = self._decoder.ids_and_groups(message.get("ids"), message.get("groups"), len(rows))

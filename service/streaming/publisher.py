@@ -11,6 +11,7 @@ from evenscore.core.events import Scored
 from evenscore.core.manifest import Manifest
 from evenscore.core.schema import Rows
 from evenscore.core.scorer import RowGroups, Scores
+
 from .sinks import Sink, open_sink
 
 MAX_PENDING_BYTES = 64 * 2**20

@@ -51,3 +51,11 @@ favorable_option = click.option(
     required=True,
     help="Whether a high or a low score is good for the person.",
 )
+
+canary_option = server_option(
+    "--canary-seconds",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    metavar="N",
+    default=60.0,
+    help="How often to check that the upstream model is unchanged.",
+)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evenscore.cli.options import allow_pickle_option, bundle_argument, server_option
+from evenscore.cli.options import allow_pickle_option, bundle_argument, canary_option, server_option
 
 
 @click.command()
@@ -23,6 +23,7 @@ from evenscore.cli.options import allow_pickle_option, bundle_argument, server_o
     "--batch-size", type=click.IntRange(1, 100_000), default=2000, help="Most messages in a micro-batch."
 )
 @server_option("--upstream", metavar="URL", help="A model server to call in place of the bundle's model.")
+@canary_option
 @allow_pickle_option
 def stream(bundle: Path, upstream: str | None, allow_pickle: bool, **options: Any) -> None:
     """Score a Kafka topic of requests into a topic of results."""

@@ -36,7 +36,8 @@ class KafkaTopic:
             settings["sasl_plain_password"] = _required("SASL_PASSWORD")
         elif _variable("SASL_USERNAME"):
             raise InputError(
-                f"{_PREFIX}SASL_USERNAME is set, so set {_PREFIX}SECURITY_PROTOCOL to SASL_SSL or SASL_PLAINTEXT."
+                f"{_PREFIX}SASL_USERNAME is set, so set {_PREFIX}SECURITY_PROTOCOL "
+                "to SASL_SSL or SASL_PLAINTEXT."
             )
         return settings
 

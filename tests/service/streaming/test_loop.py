@@ -12,6 +12,7 @@ from evenscore.core.tables import as_table
 from evenscore.offline.synthetic import lending
 from evenscore.service.streaming.loop import Stream
 from support.broker import PASSWORD, USERNAME
+from support.events import unpacked
 from support.lending import applications
 from support.processes import EVENSCORE, cli, eventually, running
 
@@ -28,7 +29,7 @@ def expected(bundle_path):
 
 @contextmanager
 def streaming(bundle, **options):
-    stream = Stream(bundle, **{name: str(value) for name, value in options.items()})
+    stream = Stream(bundle, canary_seconds=0.1, **{name: str(value) for name, value in options.items()})
     thread = threading.Thread(target=stream.run, daemon=True)
     thread.start()
     try:
@@ -99,7 +100,7 @@ def test_good_messages_are_scored_and_bad_ones_set_aside(bundle_path, broker, ex
     assert refused[b"2"][0] == messages[2][1]
     assert b"'income' must be a number" in refused[b"2"][1]["evenscore-error"]
 
-    events = [json.loads(record.value) for record in broker.read(topics["events"])]
+    events = [unpacked(record.value) for record in broker.read(topics["events"])]
     assert [group for event in events for group in event["groups"]["sex"]][:3] == ["female", "male", None]
     assert [score for event in events for score in event["scores"]] == [*expected[:3], expected[4]]
 
@@ -121,6 +122,31 @@ def test_nothing_is_committed_while_the_upstream_is_down(bundle_path, broker, ex
         assert (committed(broker, source, source.topic), broker.read(target)) == (0, [])
         bundle.model.margins = working
         assert json.loads(at_least(1, broker, target)[0].value)["score"] == expected[0]
+
+
+def test_nothing_is_scored_while_the_upstream_has_changed(bundle_path, broker, expected, caplog):
+    bundle, source, target = Bundle.load(bundle_path), broker.topic(), broker.topic()
+    working, message = bundle.model.margins, (None, json.dumps(ROWS[0]).encode())
+    bundle.model.remote = True
+
+    def changed(*arguments):
+        return working(*arguments) + 1
+
+    bundle.model.margins = changed
+    with pytest.raises(UpstreamError, match="has changed"):
+        Stream(bundle, source=str(source), target=str(target)).run()
+
+    bundle.model.margins = working
+    broker.send(source, [message])
+    with streaming(bundle, source=source, target=target):
+        at_least(1, broker, target)
+        bundle.model.margins = changed
+        eventually(lambda: "Nothing is scored" in caplog.text)
+        broker.send(source, [message])
+        eventually(lambda: "Trying again after: The upstream model has changed" in caplog.text)
+        assert len(broker.read(target)) == 1
+        bundle.model.margins = working
+        assert [json.loads(one.value)["score"] for one in at_least(2, broker, target)] == [expected[0]] * 2
 
 
 def test_no_request_is_lost_to_a_kill_a_rebalance_or_a_broker_restart(bundle_path, broker, expected):
