@@ -1,11 +1,13 @@
 """Running the service as a program: its port, its workers, its monitor, and a bounded shutdown."""
 
+import multiprocessing
 import os
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -36,7 +38,7 @@ def serve(
     port: int = 3000,
     monitor: bool = False,
     monitor_port: int = 9464,
-    announce: Callable[[str], object] = print,
+    quiet: bool = False,
     **options: Any,
 ) -> None:
     """Serve a bundle until SIGTERM or Ctrl-C. Call it from the main thread.
@@ -60,9 +62,13 @@ def serve(
         stack.enter_context(_exported(settings.to_environment()))
         run = _one_worker() if settings.workers == 1 else _several_workers(settings.workers, stack)
         mode = ", in shadow mode" if settings.shadow else ""
-        announce(f"Serving bundle {manifest.id} at {_url(host, listener.getsockname()[1])}{mode}.")
+        lines = [f"Serving bundle {manifest.id} at {_url(host, listener.getsockname()[1])}{mode}."]
         if settings.events:
-            announce(f"Score events go to {settings.events}.")
+            lines.append(f"Score events go to {settings.events}.")
+        if monitor:
+            lines.append(f"Monitor: {_url(host, monitor_port)}")
+        if not quiet:
+            print(*lines, sep="\n", file=sys.stderr)
         run([listener])
 
 
@@ -77,7 +83,7 @@ def _several_workers(count: int, stack: ExitStack) -> _Run:
 
     Sidecar.load(Settings.from_environment()).close()  # Any refusal comes once, and from this process.
     stack.enter_context(_exported({"PROMETHEUS_MULTIPROC_DIR": str(_scratch_folder(stack))}))
-    configuration = _configuration(f"{__package__}.app:create_app", factory=True, workers=count)
+    configuration = _configuration(f"{__name__}:_worker_app", factory=True, workers=count)
 
     def run(listeners: list[socket.socket]) -> None:
         supervisor = Multiprocess(configuration, listeners)
@@ -86,6 +92,19 @@ def _several_workers(count: int, stack: ExitStack) -> _Run:
             raise ChildProcessError("A worker could not start. Its own message, above, says why.")
 
     return run
+
+
+def _worker_app() -> Any:
+    """Make the application in a worker, which ends with its supervisor even if that is killed."""
+    from .app import create_app
+
+    def follow_supervisor() -> None:
+        if supervisor := multiprocessing.parent_process():
+            supervisor.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow_supervisor, daemon=True).start()
+    return create_app()
 
 
 def _configuration(app: Any, **options: Any) -> uvicorn.Config:
@@ -134,15 +153,13 @@ def _exported(variables: dict[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _monitoring(bundle: Path, events: str, host: str, port: int) -> Iterator[None]:
-    options = ["--events", events, "--host", host, "--port", str(port)]
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "evenscore", "monitor", bundle.absolute(), *options]
-    )
-    try:
-        yield
-    finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_MONITOR_STOP_SECONDS)
-        process.kill()
-        process.wait()
+    options = ["--events", events, "--host", host, "--port", str(port), "--attached"]
+    command = [sys.executable, "-P", "-m", "evenscore", "monitor", str(bundle.absolute()), *options]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_MONITOR_STOP_SECONDS)
+            process.kill()

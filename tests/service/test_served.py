@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
 import time
 
 import bentoml
@@ -150,3 +152,21 @@ def test_sigterm_finishes_the_open_request_drains_its_events_and_ends_the_monito
         assert server.process.wait(10) == 0
     assert sum(len(event["scores"]) for event in recorded(tmp_path / "events")) == 80
     assert not monitor.is_running()
+
+
+def test_kill_9_leaves_no_worker_or_monitor_and_quiet_quiets_them_all(bundle_path):
+    with served(bundle_path, "--workers", 2, "--monitor", "--quiet") as server:
+        eventually(lambda: httpx.get(f"{server.monitor_url}/healthz").is_success)
+        assert "Monitor" not in server.log
+        children = psutil.Process(server.process.pid).children(recursive=True)
+        server.process.kill()
+        eventually(lambda: not any(map(is_running, children)))
+
+
+def test_starting_to_serve_or_monitor_loads_no_table_library(bundle_path):
+    script = (
+        "import sys, evenscore.monitoring.commands, evenscore.service.app as app; app.create_app(); "
+        "print(sorted({'pandas', 'polars', 'pyarrow'} & set(sys.modules)))"
+    )
+    variables = os.environ | {"EVENSCORE_BUNDLE": str(bundle_path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=variables, text=True).strip() == "[]"

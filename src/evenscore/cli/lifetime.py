@@ -24,3 +24,13 @@ def run_until_signalled(run: Callable[[], None], stop: Callable[[], None]) -> No
     signal.signal(signal.SIGTERM, on_signal)
     signal.signal(signal.SIGINT, on_signal)
     run()
+
+
+def end_with_input() -> None:
+    """Have this process signalled when its standard input closes, as a pipe does when its owner is killed."""
+
+    def wait() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=wait, daemon=True).start()

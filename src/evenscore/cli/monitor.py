@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evenscore.cli.lifetime import run_until_signalled
+from evenscore.cli.lifetime import end_with_input, run_until_signalled
 from evenscore.cli.options import server_option
 
 if TYPE_CHECKING:
@@ -105,8 +105,17 @@ class _Text(click.types.StringParamType):
 @click.option(
     "--replay", is_flag=True, help="Run the limits over all the saved events, print the result and exit."
 )
+@click.option(
+    "--attached", is_flag=True, hidden=True, help="For serve, which announces it and holds its input."
+)
 def monitor(
-    bundle: Path | None, consumer_group: str | None, host: str, port: int, replay: bool, **options: Any
+    bundle: Path | None,
+    consumer_group: str | None,
+    host: str,
+    port: int,
+    replay: bool,
+    attached: bool,
+    **options: Any,
 ) -> None:
     """Watch a stream of scores for bias and drift, and export the figures to Prometheus."""
     from evenscore.monitoring import commands
@@ -115,7 +124,10 @@ def monitor(
         _show(commands.replay(bundle, **options))
     else:
         server = commands.monitor(bundle, consumer_group=consumer_group, host=host, port=port, **options)
-        click.echo(f"Monitor: {server.url}", err=True)
+        if attached:
+            end_with_input()
+        else:
+            click.echo(f"Monitor: {server.url}", err=True)
         run_until_signalled(server.run, server.stop)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evenscore.cli.options import allow_pickle_option, bundle_argument, server_option
+from evenscore.cli.options import allow_pickle_option, bundle_argument, canary_option, server_option
 
 _PORT = click.IntRange(1, 65_535)
 _POSITIVE = click.IntRange(min=1)
@@ -21,13 +21,7 @@ _POSITIVE = click.IntRange(min=1)
 )
 @server_option("--monitor-port", type=_PORT, metavar="N", default=9464, help="Port of that monitor.")
 @server_option("--upstream", metavar="URL", help="Call this model server in place of the bundle's model.")
-@server_option(
-    "--canary-seconds",
-    type=click.FloatRange(0, 86_400, min_open=True),
-    metavar="N",
-    default=60.0,
-    help="How often to check that the upstream model is unchanged.",
-)
+@canary_option
 @server_option("--shadow", is_flag=True, help="Answer with the original scores, and record both.")
 @server_option("--workers", type=_POSITIVE, metavar="N", default=1, help="Processes that score.")
 @server_option("--max-rows", type=_POSITIVE, metavar="N", default=10_000, help="Most rows in a request.")
@@ -41,7 +35,7 @@ _POSITIVE = click.IntRange(min=1)
 )
 @allow_pickle_option
 @server_option("--quiet", is_flag=True, help="Print only warnings and errors.")
-def serve(bundle: Path, quiet: bool, **options: Any) -> None:
+def serve(bundle: Path, **options: Any) -> None:
     """Serve a bundle's scores over HTTP.
 
     The routes are /v1/score, /v1/explain, the Open Inference Protocol and MLflow's /invocations.
@@ -49,4 +43,4 @@ def serve(bundle: Path, quiet: bool, **options: Any) -> None:
     """
     from evenscore.service.server import serve
 
-    serve(bundle, announce=lambda line: None if quiet else click.echo(line, err=True), **options)
+    serve(bundle, **options)
