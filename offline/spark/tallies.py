@@ -22,7 +22,8 @@ from evenscore.offline.fitting.columns import Columns
 from evenscore.offline.spark.frames import column, header, parts, select, values_of
 
 _EVEN_POINTS = 4096
-_QUANTILES = np.linspace(0, 1, 4096).tolist()
+# As SQL, since PySpark would send a list to the JVM one number at a time.
+_QUANTILES = f"array({', '.join(f'{share:.6e}' for share in np.linspace(0, 1, 4096))})"
 _GRID_SAMPLE = 100_000
 
 
@@ -121,7 +122,7 @@ def _grid(frame: DataFrame, score: str, threshold: float | None) -> Vector:
     if not count:
         raise InputError(f"--score {score!r} is empty. Give a column of numbers.")
     sample = finite.sample(fraction=min(1.0, _GRID_SAMPLE / count), seed=0)
-    ((quantiles,),) = sample.agg(functions.percentile_approx(value, _QUANTILES)).collect()
+    ((quantiles,),) = sample.selectExpr(f"percentile_approx(value, {_QUANTILES})").collect()
     cut = 0.5 if threshold is None else threshold
     edges = [cut, np.nextafter(cut, np.inf)] if low <= cut < high else []
     if low == high:

@@ -96,19 +96,8 @@ def test_the_command_scores_files_in_order_as_one_machine_does(spark, folder, pe
 
 
 def test_the_command_audits_with_weights_as_scipy_does(spark, folder, people):
-    options = [
-        "--score",
-        "risk",
-        "--group",
-        "sex",
-        "--reference",
-        "male",
-        "--favorable",
-        "low",
-        "--weight",
-        "weight",
-    ]
-    printed = json.loads(cli("audit", folder, *options, "--json", "--spark", "local").stdout)
+    options = ["--score", "risk", "--group", "sex", "--reference", "male", "--favorable", "low", "--json"]
+    printed = json.loads(cli("audit", folder, *options, "--weight", "weight", "--spark", "local").stdout)
     known = people.drop_nulls(["sex", "risk"])
     women, men = known.filter(pl.col("sex") == "female"), known.filter(pl.col("sex") != "female")
     expected = wasserstein_distance(women["risk"], men["risk"], women["weight"], men["weight"])
@@ -175,6 +164,7 @@ def test_a_fit_on_a_sample_is_checked_on_all_rows(frame, people, bundle_path, mo
     assert exact.bias.worst.w1 < 0.65 * exact.original.worst.w1
 
 
+@pytest.mark.filterwarnings("error::evenscore.EvenscoreWarning")  # Such as that the function is pickled.
 def test_each_worker_loads_the_model_once(frame, tmp_path):
     calls = []
 
