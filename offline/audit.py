@@ -88,22 +88,8 @@ def audit(
         group = group if group or group_probabilities else list(known)
         reference = known if reference in ((), None) else reference
     favorable = _direction(favorable, bundle)
-    columns = Columns(
-        label=label,
-        positive=None if positive is None else str(positive),
-        favorable=favorable,
-        groups=GroupSpec.of(
-            group=group,
-            reference=reference,
-            group_probabilities=group_probabilities,
-            weight=weight,
-            intersections=intersections,
-            min_group_size=min_group_size,
-        ),
-        criterion=criterion,
-        segment=segment,
-        segment_weights={str(name): float(share) for name, share in (segment_weights or {}).items()} or None,
-    )
+    spec = GroupSpec.of(group, reference, group_probabilities, weight, intersections, min_group_size)
+    columns = Columns.of(label, positive, favorable, spec, criterion, segment, segment_weights)
 
     if is_spark_frame(data):
         from evenscore.offline.spark.audit import audit_frame

@@ -89,22 +89,8 @@ def fit(
     ``evenscore fit``. Nothing is written until ``bundle.save`` is called on the result, and a target that
     is out of reach raises nothing: check ``target_met``.
     """
-    columns = Columns(
-        label=label,
-        positive=None if positive is None else str(positive),
-        favorable=favorable,
-        groups=GroupSpec.of(
-            group=group,
-            reference=reference,
-            group_probabilities=group_probabilities,
-            weight=weight,
-            intersections=intersections,
-            min_group_size=min_group_size,
-        ),
-        criterion=criterion,
-        segment=segment,
-        segment_weights={str(name): float(share) for name, share in (segment_weights or {}).items()} or None,
-    )
+    spec = GroupSpec.of(group, reference, group_probabilities, weight, intersections, min_group_size)
+    columns = Columns.of(label, positive, favorable, spec, criterion, segment, segment_weights)
     settings = SearchSettings(
         method=search,
         transform=transform,
@@ -140,7 +126,9 @@ def fit(
         model = adapt_model(
             model, table, positive=positive, not_features=not_features, allow_pickle=allow_pickle
         )
-    sample, split = prepare(table, columns, model, not_features, settings, seed=seed, progress=progress)
+    sample, split, hints = prepare(
+        table, columns, model, not_features, settings, seed=seed, progress=progress
+    )
     del table  # It is as large as the encoded rows.
     check_request(sample, settings, target, rule, igd_options)
     choice = DriverChoice(
@@ -153,7 +141,7 @@ def fit(
         explainer=explainer,
         budget=explain_budget,
     )
-    saved = _explore(sample, split, columns, choice, settings, rule, seed, progress)
+    saved = _explore(sample, split, columns, choice, settings, rule, hints, seed, progress)
     result = conclude(saved, sample, split, target, igd_options, progress)
     return result if portfolio is None else check_on_all_rows(result, portfolio, given)
 
@@ -165,6 +153,7 @@ def _explore(
     choice: DriverChoice,
     settings: SearchSettings,
     rule: DecisionRule,
+    hints: tuple[str, ...],
     seed: int,
     progress: Progress,
 ) -> SavedSearch:
@@ -191,6 +180,7 @@ def _explore(
         explanations=explanations,
         drivers=drivers,
         frontier=frontier,
+        warnings=hints,
     )
 
 

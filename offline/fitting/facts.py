@@ -28,6 +28,7 @@ class SavedSearch(Struct, frozen=True, kw_only=True):
     explanations: tuple[Explanation, ...]
     drivers: tuple[Driver, ...]
     frontier: Frontier
+    warnings: tuple[str, ...] = ()
 
     @property
     def frozen(self) -> tuple[str, ...]:

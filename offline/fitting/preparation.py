@@ -27,8 +27,11 @@ def prepare(
     *,
     seed: int,
     progress: Progress,
-) -> tuple[Sample, Split]:
-    """Read and split the rows, warn about likely mistakes, and train a model if none is given."""
+) -> tuple[Sample, Split, tuple[str, ...]]:
+    """Read and split the rows, warn about likely mistakes, and train a model if none is given.
+
+    The warnings are also returned, for the report.
+    """
     labels, groups, segments = columns.read(table, None if model is None else model.link)
     reads_labels = settings.reads_labels or columns.criterion != "parity"
     split = split_rows(groups, labels, trains=model is None, search_reads_labels=reads_labels, seed=seed)
@@ -37,7 +40,7 @@ def prepare(
     rows = table.encode(features)
 
     some = np.sort(np.random.default_rng(seed).permutation(len(table))[:_HINT_ROWS])
-    warn_about(
+    hints = warn_about(
         table.take(some),
         features=features,
         values=rows.values[some],
@@ -52,4 +55,4 @@ def prepare(
         link: Link = "identity" if columns.positive is None else "logit"
         weights = groups.sample_weights
         model = train_model(features, rows.values, labels, weights, rows=split.training, link=link, seed=seed)
-    return Sample(model, rows, groups, columns.favorable, labels, segments), split
+    return Sample(model, rows, groups, columns.favorable, labels, segments), split, hints

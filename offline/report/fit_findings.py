@@ -59,7 +59,7 @@ def fit_findings(fit: FitFacts, groups: Sequence[GroupChange]) -> Iterator[Findi
         yield from _decisions(lead, groups, fit.after)
     yield Finding(fit.selection.statement, caution=not fit.selection.met)
     yield from _near_miss(fit)
-    yield from (Finding(note, caution=True) for note in fit.notes)
+    yield from (Finding(note, caution=True) for note in (*fit.search.warnings, *fit.notes))
     if lead and not changed:
         yield size_of_bias(lead, fit.before)
         yield approval_rates(lead, fit.before)

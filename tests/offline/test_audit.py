@@ -126,6 +126,7 @@ def test_doubtful_scores_get_a_warning(people, scale, threshold, doubt):
         ({"score": np.zeros(3)}, "name of a column"),
         ({"score": "income", "weight": np.ones(3000)}, "name of a column"),
         ({"score": "income", "group": np.array(["male", "female"] * 1500)}, "name of a column"),
+        ({"score": "income", "label": pd.Series(["y", "n"])}, "name of a column"),
         ({"score": "club"}, "--score needs a number"),
         ({"score": "sex"}, "another option also names"),
         ({"score": "huge"}, "in row 1, and the limit"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from evenscore.core.errors import EvenscoreWarning
 from evenscore.offline.audit import audit
 from evenscore.offline.report.fit_findings import fit_findings, fit_headline
 from evenscore.offline.selection import Target, choose
@@ -117,3 +118,9 @@ def test_enforce_mode_is_a_caution(halved):
     assert "unlawful" in cautions(fit_findings(facts, halved.report.groups))
     assert "unlawful" not in cautions(halved.report.findings)
     assert "<b>enforce</b> mode" in with_fields(halved.report, fit=facts).to_html()
+
+
+def test_a_warning_about_the_data_is_a_caution(loans, fit_loans):
+    with pytest.warns(EvenscoreWarning, match="identifier"):
+        report = fit_loans(loans.with_row_index("id"), bias_cut=0, igd="off").report
+    assert "'id' looks like an identifier" in cautions(report.findings)
