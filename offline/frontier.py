@@ -24,7 +24,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     largest. ``rank_bias`` is the same for the scores' ranks. ``departure`` is the increase in loss that is
     expected if the original scores are right. Both impact ratios are the lowest over the groups:
     ``impact_ratio`` at the original model's approval rate, and ``decision_impact_ratio`` at ``threshold``,
-    which approves the share ``approval_rate``.
+    which approves the share ``approval_rate``. ``sure_impact_ratio`` is the latter less a standard error.
     """
 
     bias: float
@@ -37,6 +37,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     threshold: float | None
     approval_rate: float | None
     decision_impact_ratio: float | None
+    sure_impact_ratio: float | None = None
 
 
 class Candidate(Struct, frozen=True, kw_only=True, omit_defaults=True):

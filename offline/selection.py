@@ -130,11 +130,15 @@ def _eligible(frontier: Frontier, target: Target) -> list[Candidate]:
 
 
 def _best(candidates: Sequence[Candidate], target: Target, original: Outcome) -> Candidate:
-    def rank(candidate: Candidate) -> tuple[float, float]:
+    def rank(candidate: Candidate) -> tuple[float, ...]:
         outcome = candidate.outcome
         if target.omega is not None:
             return outcome.loss + target.omega * outcome.bias, outcome.bias
-        return target.shortfall(outcome, original) if target.limits_bias else outcome.bias, outcome.loss
+        if not target.limits_bias:
+            return outcome.bias, outcome.loss
+        # The cheapest of those that just reach a floor on these rows would mostly be under it on others.
+        unsure = (outcome.sure_impact_ratio or 0) < (target.min_impact_ratio or -math.inf)
+        return target.shortfall(outcome, original), unsure, outcome.loss
 
     return min(candidates, key=rank)
 

@@ -13,6 +13,7 @@ from evenscore.core.scorer import decide
 from evenscore.core.segments import EVERYONE, Segment
 from evenscore.core.uncertainty import w1_interval
 from evenscore.core.wasserstein import bias_on_support, mid_ranks
+from evenscore.offline.bias.impact import impact_error
 from evenscore.offline.bias.results import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.bias.tally import Distributions, Outcomes, Tally, tally
 
@@ -153,6 +154,7 @@ def _group_bias(
     deviation = np.sqrt((shares * (support - means[:, None]) ** 2).sum(axis=1).mean())
     approvals = _approvals(overall, comparison, favorable, np.array([approval_rate]))[:, 0]
     at_threshold = np.zeros(2) if threshold is None else shares @ decide(support, threshold, favorable)
+    ratio, sizes = _ratio(at_threshold[1], at_threshold[0]), overall.effective_sizes(comparison)
     return GroupBias(
         attribute=comparison.attribute,
         group=comparison.group,
@@ -170,7 +172,8 @@ def _group_bias(
         impact_ratio=_ratio(approvals[1], approvals[0]),
         group_approval=float(approvals[1]),
         reference_approval=float(approvals[0]),
-        threshold_impact_ratio=_ratio(at_threshold[1], at_threshold[0]),
+        threshold_impact_ratio=ratio,
+        threshold_impact_error=None if ratio is None else float(impact_error(ratio, at_threshold[0], *sizes)),
         standardized_mean_difference=_ratio(favorable_sign(favorable) * (means[0] - means[1]), deviation),
         group_mean=float(means[1]),
         reference_mean=float(means[0]),

@@ -66,6 +66,7 @@ class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
     group_approval: float
     reference_approval: float
     threshold_impact_ratio: float | None
+    threshold_impact_error: float | None
     standardized_mean_difference: float | None
     group_mean: float
     reference_mean: float

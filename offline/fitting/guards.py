@@ -26,7 +26,8 @@ def check_request(
         raise InputError(f"Only {labelled} rows have a label, and {needed} are needed. Leave out --label.")
     if sample.labels is None and settings.calibrate_to == "labels":
         raise InputError("--calibrate-to labels needs --label.")
-    if sample.labels is None and not probability and target.loss_limit is not None:
+    if not probability and target.loss_limit is not None and not sample.has_label_loss:
         raise InputError(
-            "A limit on a regression model's loss needs --label. Give it, or select with --bias-cut alone."
+            "These scores are not probabilities, so a limit on their loss needs --label on the same scale. "
+            "Give that, or select with --bias-cut alone."
         )

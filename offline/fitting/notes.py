@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from evenscore.core.errors import listing
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.frontier import Frontier, Outcome, comparison_name
-from evenscore.offline.selection import Selection
+from evenscore.offline.selection import Selection, Target
 
 _CLEARLY_CHEAPER = 0.8
 _MANY = 0.25  # Of those approved, or of those refused if they are fewer.
@@ -20,9 +20,8 @@ def fit_notes(
         yield f"Insufficient data to search for {listing(left_out)}: the model may be no fairer to them."
     searched = [bias for bias in before.measured if _name(bias) in frontier.comparisons]
     limit = selection.target.bias_limit(max((bias.w1 for bias in searched), default=math.inf))
-    for bias in after.measured:
-        if selection.met and bias.low > limit:
-            yield f"On the held-out rows {_name(bias)!r} has W1 {bias.w1:.3g}, clearly above the target."
+    for bias in after.measured if selection.met else ():
+        yield from _short_of_target(bias, selection.target, limit)
     if selection.index == 0:
         return
     for old, new in zip(before.measured, after.measured, strict=True):
@@ -36,6 +35,22 @@ def fit_notes(
 
 def _name(bias: GroupBias | InsufficientData) -> str:
     return comparison_name(bias.attribute, bias.group)
+
+
+def _short_of_target(bias: GroupBias, target: Target, bias_limit: float) -> Iterator[str]:
+    start, ratio = f"On the held-out rows {_name(bias)!r} has", bias.threshold_impact_ratio
+    if bias.low > bias_limit:
+        yield f"{start} W1 {bias.w1:.3g}, clearly above the target."
+    elif target.max_bias is not None and bias.w1 > target.max_bias:
+        yield (
+            f"{start} W1 {bias.w1:.3g}, above {target.max_bias:g}. Sampling noise could explain that: "
+            f"its interval is {bias.low:.3g} to {bias.high:.3g}."
+        )
+    if ratio is not None and ratio < (target.min_impact_ratio or 0) and bias.threshold_impact_error:
+        yield (
+            f"{start} an impact ratio of {ratio:.3f} at the threshold, under {target.min_impact_ratio:g}. "
+            f"Its standard error is {bias.threshold_impact_error:.3f}."
+        )
 
 
 def _approvals_moved(old: float | None, new: float | None) -> Iterator[str]:

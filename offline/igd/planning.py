@@ -1,6 +1,5 @@
 """Choosing each group's counterfactual: a flip if the model takes the attribute, or else a transport."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from evenscore.core.groups import Attribute, Groups
 from evenscore.core.names import find_name, find_value, meaning
 from evenscore.core.schema import Feature
 from evenscore.core.uncertainty import effective_size
+from evenscore.offline.bias.impact import impact_error
 
 _QUANTILES = 100
 
@@ -28,15 +28,11 @@ class Contrast:
 
     def impact_error(self, ratio: float, reference_rate: float) -> float:
         """Return the standard error of a disparate impact ratio that is measured on these rows."""
-        rate = ratio * reference_rate
-        size, reference_size = (
+        reference_size, size = (
             effective_size(weights.sum(), float(weights @ weights))
-            for weights in (self.group_weights, self.reference_weights)
+            for weights in (self.reference_weights, self.group_weights)
         )
-        variance = (
-            rate * (1 - rate) / size + ratio**2 * reference_rate * (1 - reference_rate) / reference_size
-        )
-        return math.sqrt(max(variance, 0.0)) / reference_rate
+        return float(impact_error(ratio, reference_rate, reference_size, size))
 
     def state(self, finding: str) -> str:
         return f"For {self.attribute.name} {self.group!r} against {self.attribute.reference!r}, {finding}"

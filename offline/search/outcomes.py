@@ -8,6 +8,7 @@ from evenscore.core.errors import InputError
 from evenscore.core.links import Link
 from evenscore.core.schema import favorable_sign
 from evenscore.core.scorer import decide
+from evenscore.offline.bias.impact import impact_error
 from evenscore.offline.bias.measures import check_settings, threshold_for
 from evenscore.offline.frontier import Outcome
 from evenscore.offline.search.sample import Sample
@@ -41,6 +42,7 @@ class Judge:
         groups = sample.groups
         pairs = np.array([groups.weights(comparison) for comparison in groups.comparisons])
         self._shares = pairs / pairs.sum(axis=-1, keepdims=True)
+        self._sizes = 1 / np.square(self._shares).sum(axis=-1)
         threshold = rule.cut_off(sample.scores, sample)
         rate = 0 if threshold is None else sample.weights @ decide(sample.scores, threshold, sample.favorable)
         self._fixed_rate = rate if 0.01 <= rate <= 0.99 else 0.5
@@ -66,11 +68,15 @@ class Judge:
             threshold=threshold,
             approval_rate=None if decisions is None else float(sample.weights @ decisions),
             decision_impact_ratio=None if decisions is None else self._impact_ratio(decisions),
+            sure_impact_ratio=None if decisions is None else self._impact_ratio(decisions, errors=1),
         )
 
-    def _impact_ratio(self, approved: Vector) -> float | None:
+    def _impact_ratio(self, approved: Vector, *, errors: int = 0) -> float | None:
         references, groups = (self._shares @ approved).T
-        return float((groups / references).min()) if references.all() else None
+        if not references.all():
+            return None
+        ratios = groups / references
+        return float((ratios - errors * impact_error(ratios, references, *self._sizes.T)).min())
 
     def _auc(self, level: Indices) -> float | None:
         sample = self._sample

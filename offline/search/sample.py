@@ -110,9 +110,17 @@ class Sample:
         return unsaturated(self.weights, self.margins, self.link)
 
     @cached_property
+    def has_label_loss(self) -> bool:
+        """Whether there are labels on the scores' scale. A scorecard's points are not on that of 0 and 1."""
+        if self.labels is None or self.link == "logit":
+            return self.labels is not None
+        is_binary = np.isin(self.labels[~np.isnan(self.labels)], (0, 1)).all()
+        return bool(not is_binary or np.quantile(abs(self.scores - 0.5), 0.9) < 1)
+
+    @cached_property
     def targets(self) -> tuple[Vector, Vector]:
-        """The labels, and weights that leave out unlabelled rows. With no labels, the original scores."""
-        if self.labels is None:
+        """The labels, and weights that leave out unlabelled rows. Or else the original scores."""
+        if self.labels is None or not self.has_label_loss:
             return self.scores, self.weights
         weights = self.weights * ~np.isnan(self.labels)
         return np.nan_to_num(self.labels), weights / weights.sum()
@@ -168,7 +176,7 @@ class Sample:
         if self._caps_loss:
             return "capped log loss"
         name = "log loss" if self.link == "logit" else "squared error"
-        return name if self.labels is not None else f"{name} against the original scores"
+        return name if self.has_label_loss else f"{name} against the original scores"
 
     def row_losses(self, scores: Vector, targets: Vector | None = None) -> Vector:
         """Return each row's log loss for a probability, and otherwise its squared error."""

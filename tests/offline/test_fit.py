@@ -16,6 +16,7 @@ from evenscore.core.model import Model
 from evenscore.core.policy import Policy
 from evenscore.core.schema import Feature
 from evenscore.offline.fitting.notes import fit_notes
+from evenscore.offline.selection import Target
 from support import needs, user_models
 
 LOANS = evenscore.lending(10_000)
@@ -283,3 +284,24 @@ def test_a_bundles_background_holds_no_code_of_an_unseen_category():
     occupations = fit(model=model).bundle.manifest.background_values[:, 1]
     assert np.isnan(occupations).any()
     assert not (occupations < 0).any()
+
+
+def test_held_out_figures_that_fall_short_of_a_limit_are_said_with_their_noise(halved):
+    facts, worst = halved.facts, halved.facts.before.worst
+    target = Target(max_bias=0.99 * worst.w1, min_impact_ratio=1)
+    selection = replace(facts.selection, target=target)
+    notes = " ".join(fit_notes(facts.frontier, selection, facts.before, facts.before))
+    assert f"its interval is {worst.low:.3g}" in notes
+    assert f"Its standard error is {worst.threshold_impact_error:.3f}" in notes
+
+
+@pytest.mark.filterwarnings("ignore:The model holds code")
+def test_a_scorecards_points_are_not_flattened_towards_the_labels():
+    def points(rows):
+        return 500 + 300 * rows["debt_to_income"] - rows["income"] / 1000
+
+    result = fit(model=points, bias_cut=0.3)
+    assert result.facts.frontier.loss_name == "squared error against the original scores"
+    assert result.facts.chosen.outcome.bias > 0.6 * result.facts.frontier.original.outcome.bias
+    with pytest.raises(InputError, match="on the same scale"):
+        fit(model=points)

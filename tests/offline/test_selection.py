@@ -59,6 +59,19 @@ def test_each_target_takes_the_best_candidate_that_meets_it(target, index):
     assert (selection.index, selection.met) == (index, True)
 
 
+def test_a_floor_on_impact_is_cleared_by_a_standard_error_where_it_can_be():
+    candidates = tuple(
+        replace(
+            each, outcome=replace(each.outcome, sure_impact_ratio=each.outcome.decision_impact_ratio - 0.07)
+        )
+        for each in FRONTIER.candidates
+    )
+    frontier = replace(FRONTIER, candidates=candidates)
+    assert choose(frontier, Target(min_impact_ratio=0.8)).index == 5
+    barely = choose(frontier, Target(min_impact_ratio=0.84))
+    assert (barely.index, barely.met) == (4, True)
+
+
 def test_a_target_out_of_reach_names_the_closest_candidate():
     selection = choose(FRONTIER, Target(bias_cut=0.9))
     assert (selection.index, selection.met) == (5, False)

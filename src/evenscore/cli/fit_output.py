@@ -38,16 +38,19 @@ def run_and_save(work: Callable[[Progress], Fit], out: Path) -> None:
 
 
 def show_fit(facts: FitFacts) -> None:
-    Console(markup=False, emoji=False, highlight=False).print(_table(facts))
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(_table(facts))
     changed = [change.feature for change in facts.changes]
     lines = [facts.selection.statement]
     if changed:
         lines.append(f"Adjusted: {', '.join(changed)}.")
-        lines.append(f"Amplified for some values: {', '.join(facts.amplified) or 'none'}.")
+        amplified = sorted((each for each in facts.changes if each.amplified), key=lambda each: -each.most)
+        factors = ", ".join(f"{change.feature} ×{change.most:.2f}" for change in amplified)
+        lines.append(f"Amplified for some values, at most: {factors}." if factors else "Amplified: nothing.")
     lines += facts.notes
     outcomes = facts.igd.outcomes if facts.igd else ()
     lines += [f"IGD: {outcome.statement}" for outcome in outcomes if outcome.status != "insufficient data"]
-    click.echo("\n".join(lines))
+    console.print("\n".join(lines), soft_wrap=not console.is_terminal)
 
 
 def _table(facts: FitFacts) -> Table:
