@@ -95,8 +95,10 @@ def count_groups(rows: Records, settings: Settings, _: object) -> Iterator[tuple
 
 
 def count_outcomes(rows: Records, settings: Settings, _: object) -> Iterator[tuple[int, Tally]]:
+    if not (labelled := np.isfinite(rows["label"])).any():
+        return
     band_edges = np.linspace(*settings.score_range, _CALIBRATION_BANDS + 1)[1:-1]
-    for column, members, weights in _by_group(rows[np.isfinite(rows["label"])]):
+    for column, members, weights in _by_group(rows[labelled]):
         scores, labels = members["score"], members["label"]
         losses, positives, negatives = (scores - labels) ** 2, _NOTHING, _NOTHING
         if settings.probabilities:
@@ -118,7 +120,7 @@ def count_outcomes(rows: Records, settings: Settings, _: object) -> Iterator[tup
 def _by_group(rows: Records) -> Iterator[tuple[int, Records, Vector]]:
     membership = np.ascontiguousarray(rows["membership"])
     for column in np.flatnonzero(np.ones(len(rows), np.float32) @ membership).tolist():
-        members = np.flatnonzero(membership[:, column])
+        members = np.flatnonzero(membership[:, column] > 0)
         yield column, rows.take(members), membership[members, column].astype(float)
 
 

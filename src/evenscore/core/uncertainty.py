@@ -102,7 +102,8 @@ def _margins(cdfs: Matrix, sizes: Vector, widths: Vector, tail: float) -> tuple[
     gap = cdfs[1] - cdfs[0]
     doubt = _DOUBT * np.sqrt(np.diag(covariance).clip(0))
     sure_gap = gap - gap.clip(-doubt, doubt)
-    added = np.abs(sure_gap + errors) @ widths - np.abs(sure_gap) @ widths
+    errors += sure_gap  # In place, since fresh arrays of this size cost more than the arithmetic.
+    added = np.abs(errors, out=errors) @ widths - np.abs(sure_gap) @ widths
     # Sampling can take most from a gap that has one sign, whose area is a difference of means.
     taken = ndtri(1 - tail) * np.sqrt(max(float(widths @ covariance @ widths), 0.0))
     return float(np.quantile(added, 1 - tail)), float(taken)
