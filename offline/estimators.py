@@ -116,8 +116,10 @@ class FairClassifier(ClassifierMixin, _FairEstimator):  # type: ignore[misc]
         return np.column_stack([1 - scores, scores])
 
     def predict(self, X: Any) -> NDArray[Any]:  # noqa: N803
-        is_positive = self._scores(X) > self.bundle_.manifest.threshold
-        return self.classes_[is_positive.astype(np.intp)]
+        scores, threshold = self._scores(X), self.bundle_.manifest.threshold
+        if threshold is None:
+            raise InputError("The model's scores are not probabilities. Give a threshold to predict classes.")
+        return self.classes_[(scores > threshold).astype(np.intp)]
 
 
 class FairRegressor(RegressorMixin, _FairEstimator):  # type: ignore[misc]

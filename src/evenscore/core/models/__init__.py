@@ -62,18 +62,13 @@ def restore_model(
     upstream: str | None = None,
 ) -> Model:
     """Bring back the model that ``Model.save`` wrote, or call ``upstream`` in its place."""
-    model: Model
     if upstream or stored.kind == "remote":
-        settings = (
-            stored.settings
-            if stored.kind == "remote"
-            else {"scored_class": stored.settings.get("scored_class")}
-        )
-        model = _adapter("remote")(Endpoint.configured(settings, url=upstream), features, stored.link)
-    elif stored.kind in ("sklearn", "function"):
-        model = _adapter(stored.kind).restore(stored, features, folder, allow_pickle=allow_pickle)
-    else:
-        model = _adapter(stored.kind).restore(stored, features, folder)
+        own = {"scored_class": stored.settings.get("scored_class")}
+        endpoint = Endpoint.configured(stored.settings if stored.kind == "remote" else own, url=upstream)
+        remote: Model = _adapter("remote")(endpoint, features, stored.link)
+        return remote
+    options = {"allow_pickle": allow_pickle} if stored.kind in ("sklearn", "function") else {}
+    model: Model = _adapter(stored.kind).restore(stored, features, folder, **options)
     return model
 
 

@@ -102,7 +102,7 @@ def failed(error: Exception, features: Sequence[Feature], values: Matrix) -> Inp
     """Explain a library's refusal of some rows. Its own words may quote them, so they are only a note."""
     categorical = np.array([feature.categories is not None for feature in features])
     suspects = [
-        f" The column {features[cells.any(axis=0).argmax()].name!r} has {cause}, which may be why."
+        f" The column {features[int(cells.any(axis=0).argmax())].name!r} has {cause}, which may be why."
         for cause, cells in (
             ("a missing value", np.isnan(values)),
             ("a category that the model has not seen", categorical & (values < 0)),
