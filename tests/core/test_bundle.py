@@ -1,0 +1,79 @@
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import polars as pl
+import pytest
+
+import evenscore
+from evenscore import Bundle, InputError
+from evenscore.core.manifest import BUNDLE_FORMAT
+from evenscore.offline.fitting.facts import SavedSearch
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def copy(bundle_path, tmp_path):
+    return shutil.copytree(bundle_path, tmp_path / "bundle")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("number", range(1, BUNDLE_FORMAT + 1))
+def test_a_bundle_of_every_format_gives_the_scores_that_it_always_gave(number):
+    stored = pl.read_csv(FIXTURES / f"bundle-format-{number}.csv")
+    scored = evenscore.score(FIXTURES / f"bundle-format-{number}", stored)
+    assert scored["score"].to_list() == pytest.approx(stored["score"].to_list(), abs=1e-12)
+    assert scored["decision", "flagged"].rows() == stored["decision", "flagged"].rows()
+    saved = (FIXTURES / f"bundle-format-{number}" / "search.json").read_bytes()
+    assert msgspec.json.decode(saved, type=SavedSearch).frontier.efficient()
+
+
+def test_loading_and_saving_changes_nothing(bundle_path, tmp_path):
+    Bundle.load(bundle_path).save(tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(bundle_path)
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "model.txt", "checksums.json"])
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9] + b"\xff")]
+)
+def test_a_damaged_bundle_is_refused_and_the_file_named(name, damage, copy):
+    damage(copy / name)
+    with pytest.raises(InputError, match=name):
+        Bundle.load(copy)
+
+
+def test_a_later_format_asks_for_an_upgrade(copy):
+    (copy / "checksums.json").write_text(json.dumps({"format": BUNDLE_FORMAT + 1}))
+    with pytest.raises(InputError, match="Upgrade evenscore"):
+        Bundle.load(copy)
+
+
+def test_a_save_that_fails_leaves_the_old_bundle_and_nothing_else(copy, monkeypatch):
+    before, bundle = contents(copy), Bundle.load(copy)
+    monkeypatch.setattr(type(bundle.model), "save", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        bundle.save(copy)
+    assert contents(copy) == before
+    assert list(copy.parent.iterdir()) == [copy]
+
+
+@pytest.mark.parametrize("other_files", [["notes.txt"], ["notes.txt", "checksums.json"]])
+def test_a_folder_of_other_files_is_never_replaced(other_files, bundle_path, tmp_path):
+    for name in other_files:
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="left as it is"):
+        Bundle.load(bundle_path).save(tmp_path)
+    assert contents(tmp_path) == dict.fromkeys(other_files, b"mine")
+
+
+def test_a_users_own_file_in_a_bundle_survives_a_new_fit(copy):
+    (copy / "sign-off.txt").write_text("approved")
+    with pytest.raises(InputError, match=r"sign-off\.txt"):
+        Bundle.load(copy).save(copy)
+    assert (copy / "sign-off.txt").exists()
