@@ -119,7 +119,7 @@ def other_libraries():
         ensemble.RandomForestClassifier(max_depth=8),
         ensemble.RandomForestClassifier(),
         ensemble.ExtraTreesClassifier(),
-        tree.DecisionTreeClassifier(),
+        tree.DecisionTreeClassifier(min_samples_leaf=5),
     ):
         estimator.set_params(random_state=0).fit(training, labels)
         model = adapt_model(estimator, as_table(training))

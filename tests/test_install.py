@@ -78,7 +78,7 @@ def test_the_wheel_works_read_only_and_beside_a_users_own_service(wheel, sources
         run(uv, "export", "--frozen", "--no-emit-project", "--no-hashes", cwd=sources)
     )
     run(uv, "venv", "-p", sys.executable, environment)
-    run(uv, "pip", "install", "-p", environment, "-c", tmp_path / "locked.txt", wheel)
+    run(uv, "pip", "install", "-p", environment, "-c", tmp_path / "locked.txt", wheel, cwd=tmp_path)
     work.mkdir()
     (work / "service.py").write_text("raise SystemExit('the service.py of the user was imported')")
 

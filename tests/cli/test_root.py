@@ -63,6 +63,12 @@ def test_options_come_from_a_config_file(config, audit_with):
     assert (comparison["group"], comparison["reference"]) == ("female", "male")
 
 
+def test_a_toml_table_gives_pairs(audit_with):
+    config = CONFIG + 'segment = "default"\nsegment-weights = {0 = 3, 1 = 1}\n'
+    (comparison,) = json.loads(audit_with(config).stdout)["comparisons"]
+    assert [segment["weight"] for segment in comparison["segments"]] == [0.75, 0.25]
+
+
 def test_the_command_line_overrides_the_config_file(audit_with):
     assert json.loads(audit_with(CONFIG, "--reference", "female").stdout)["comparisons"][0]["group"] == "male"
 

@@ -56,6 +56,8 @@ def _options(command: click.Command | None) -> dict[str, click.Option]:
 
 def _as_typed(option: click.Option, value: Any) -> str | list[str]:
     """Spell a TOML value as it would be typed, so that both are checked in the same way."""
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
     texts = [str(item) for item in (value if isinstance(value, list) else [value])]
     return texts if option.multiple else ",".join(texts)
 
