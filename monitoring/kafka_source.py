@@ -15,6 +15,7 @@ from typing import Any
 from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError
 
+from evenscore.core.kafka_polling import poll_records
 from evenscore.core.kafka_settings import KafkaTopic
 from evenscore.monitoring.polls import Delivery, Poll, Progress, Stream
 
@@ -96,7 +97,7 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 if time.monotonic() - checked > _CHECK_SECONDS:
                     self._check()
                     checked = time.monotonic()
-                fetched = {} if self._reassigned.is_set() else self._consumer.poll(200)
+                fetched = {} if self._reassigned.is_set() else poll_records(self._consumer)
                 start_over = self._reassigned.is_set()
                 if start_over:
                     self._rewind()

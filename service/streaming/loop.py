@@ -13,6 +13,7 @@ from kafka.errors import KafkaError
 from evenscore.core.bundle import Bundle
 from evenscore.core.errors import InputError, UpstreamError
 from evenscore.core.events import Scored
+from evenscore.core.kafka_polling import poll_records
 from evenscore.core.kafka_settings import KafkaTopic, parse_topic_url
 
 from ..canaries import CANARY_SECONDS, CanaryWatch
@@ -78,7 +79,7 @@ class Stream:
             _log.info("Scoring %s into %s, in the group %s.", self._source, self._results.topic, self._group)
             uncommitted = False
             while not self._stopping.is_set():
-                polled = self._persist(lambda: consumer.poll(200, self._batch_size))
+                polled = self._persist(lambda: poll_records(consumer))
                 if records := [record for partition in polled.values() for record in partition]:
                     self._handle(records)
                 if records or uncommitted:
@@ -87,7 +88,7 @@ class Stream:
     def _connect(self) -> KafkaConsumer:
         try:
             self._results.partitions()
-            return _consumer(self._source, self._group)
+            return _consumer(self._source, self._group, self._batch_size)
         except KafkaError as error:
             raise InputError(
                 f"Cannot use {self._source} and {self._results.topic}: {error}. Check the addresses, "
@@ -138,11 +139,12 @@ class Stream:
                     raise _StoppedError from error
 
 
-def _consumer(source: KafkaTopic, group: str) -> KafkaConsumer:
+def _consumer(source: KafkaTopic, group: str, batch_size: int) -> KafkaConsumer:
     return KafkaConsumer(
         source.topic,
         **source.client_settings(),
         group_id=group,
+        max_poll_records=batch_size,
         enable_auto_commit=False,
         auto_offset_reset="earliest",
         isolation_level="read_committed",
