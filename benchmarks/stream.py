@@ -6,9 +6,11 @@ import tempfile
 import threading
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import lightgbm
+import numpy as np
 import pandas as pd
 from harness import parser, show
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
@@ -19,15 +21,26 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support.broker import running_broker
 
 
-def plain_loop(model, categories, source, target, stop):
+def as_frame(row, occupations):
+    columns = {name: [np.nan if value is None else value] for name, value in row.items()}
+    return pd.DataFrame(columns | {"occupation": pd.Categorical(columns["occupation"], occupations)})
+
+
+def as_array(row, occupations):
+    return np.array(
+        [list((row | {"occupation": occupations.index(row["occupation"])}).values())], dtype=float
+    )
+
+
+def plain_loop(model, prepare, source, target, stop):
     """What one would write first. It makes no score events, and does not wait for acknowledgements."""
     consumer = KafkaConsumer(
-        source.topic, bootstrap_servers=source.servers[0], group_id=source.topic, auto_offset_reset="earliest"
+        source.topic, bootstrap_servers=source.servers[0], group_id=target.topic, auto_offset_reset="earliest"
     )
     producer = KafkaProducer(bootstrap_servers=source.servers[0])
     with closing(consumer), closing(producer):
         for message in consumer:
-            row = pd.DataFrame([json.loads(message.value)]).astype(categories)
+            row = prepare(json.loads(message.value), model.pandas_categorical[0])
             score = model.predict(row, num_threads=1)[0]
             producer.send(target.topic, json.dumps({"score": score}).encode(), message.key)
             if stop.is_set():
@@ -68,22 +81,17 @@ def main():
     values = [json.dumps(row).encode() for row in rows.to_dicts()]
 
     with tempfile.TemporaryDirectory() as folder, running_broker(folder) as broker:
-        source, plain_target, target, events = (broker.topic() for _ in range(4))
+        source, target, events = (broker.topic() for _ in range(3))
         broker.send(source, ((b"%d" % key, values[key % len(values)]) for key in range(count)))
-        stop = threading.Event()
-        plain = rate(
-            broker,
-            plain_target,
-            count // 20,
-            lambda: plain_loop(model, types, source, plain_target, stop),
-            stop.set,
-        )
         stream = evenscore.Stream(bundle, source=str(source), target=str(target), events=str(events))
         ours = rate(broker, target, count, stream.run, stream.stop)
-    show(
-        ["Plain loop, messages/s", "evenscore stream, messages/s", "Ratio", "Target"],
-        [[f"{plain:,.0f}", f"{ours:,.0f}", f"{ours / plain:.1f}×", "10×"]],
-    )
+        table = []
+        for name, prepare, share in (("a DataFrame", as_frame, 30), ("a hand-encoded array", as_array, 5)):
+            stop, target = threading.Event(), broker.topic()
+            loop = partial(plain_loop, model, prepare, source, target, stop)
+            plain = rate(broker, target, count // share, loop, stop.set)
+            table.append([name, f"{plain:,.0f}", f"{ours:,.0f}", f"{ours / plain:.1f}×", "10×"])
+    show(["The plain loop predicts on", "Its messages/s", "evenscore stream", "Ratio", "Target"], table)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from threadpoolctl import ThreadpoolController
+
 from evenscore.monitoring.counting import Counts
 from evenscore.monitoring.figures import WindowFigures, measure_window
 from evenscore.monitoring.polls import Poll, Progress, Stream
@@ -30,6 +32,7 @@ class Monitor:
         self._lock = threading.Lock()
         self._counts = Counts(settings)
         self._progress = Progress()
+        self._threads = ThreadpoolController()
 
     def take(self, poll: Poll) -> None:
         with self._lock:
@@ -48,11 +51,13 @@ class Monitor:
                 buckets.window: buckets.ending_at(counts.clock.now(buckets.window.seconds, wall_time))
                 for buckets in (counts.windows if progress.ready else ())
             }
-        windows = [
-            figures
-            for window, buckets in contents.items()
-            for figures in measure_window(window, merge(buckets), roster, self.settings)
-        ]
+        # The matrices are small, and BLAS's other threads would spin for longer than they work.
+        with self._threads.limit(limits=1, user_api="blas"):
+            windows = [
+                figures
+                for window, buckets in contents.items()
+                for figures in measure_window(window, merge(buckets), roster, self.settings)
+            ]
         return Snapshot(
             progress, accepted, rejected, remembered, newest if newest > -math.inf else None, windows
         )
