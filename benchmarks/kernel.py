@@ -122,7 +122,7 @@ def other_libraries():
         tree.DecisionTreeClassifier(min_samples_leaf=5),
     ):
         estimator.set_params(random_state=0).fit(training, labels)
-        model = adapt_model(estimator, as_table(training))
+        model = adapt_model(estimator, as_table(values))
         leaves = max(len(nodes) for nodes in model.kernel.ensemble.trees) // 2 + 1
         timings = compare(model, values, lambda estimator=estimator: estimator.predict_proba(values)[:, 1])
         yield (

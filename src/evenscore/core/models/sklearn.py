@@ -23,7 +23,6 @@ from evenscore.core.models.outputs import (
     multiclass,
     one_score_each,
     positive_class,
-    returns_labels,
     trial_rows,
 )
 from evenscore.core.models.storage import load_stored, serialize
@@ -64,8 +63,11 @@ class SklearnModel(TreeModel):
         model = cls(estimator, _features(estimator, table, not_features), scored_class)
         rows = trial_rows(table, model.features)
         scores = to_score(model.native_margins(rows.values, rows.unseen), model.link)
-        if model.link == "logit" and are_labels(scores.round(9)):  # As from one unpruned tree.
-            raise returns_labels()
+        if model.link == "logit" and are_labels(scores.round(9)):
+            raise InputError(
+                "The model's probabilities are all 0 or 1, so they are labels, not scores. Give rows that "
+                "it was not trained on or, if it is a single tree, prune it."
+            )
         return model
 
     @classmethod
