@@ -38,7 +38,6 @@ def follow_topics(
         "enable_auto_commit": False,
         "auto_offset_reset": "earliest",
         "isolation_level": "read_committed",
-        "allow_auto_create_topics": False,
         "metrics_enabled": False,
         "max_poll_records": 4000,
         "fetch_max_bytes": 4 * FETCH_BYTES,
@@ -91,8 +90,6 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def polls(self) -> Generator[Poll, None, None]:
         started, checked = False, -math.inf
         try:
-            if self._grouped:
-                self._consumer.subscribe(list(self._streams), listener=self)
             while True:
                 if time.monotonic() - checked > _CHECK_SECONDS:
                     self._check()
@@ -124,8 +121,11 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             if not self._grouped:
                 self._consumer.assign(list(partitions))
                 self._reassigned.set()
-            elif len({len(found) for found in numbers.values() if found}) > 1:
-                _log.warning("Replicas will miss joins: give the topics the same number of partitions.")
+            elif existing := {topic: len(found) for topic, found in numbers.items() if found}:
+                # Subscribing would create an absent topic: kafka-python ignores allow_auto_create_topics.
+                self._consumer.subscribe(list(existing), listener=self)
+                if len(set(existing.values())) > 1:
+                    _log.warning("Replicas will miss joins: give the topics the same number of partitions.")
         ends = self._consumer.end_offsets(list(partitions), _TIMEOUT_MS)
         if not self._reassigned.is_set():
             self._lag = sum(

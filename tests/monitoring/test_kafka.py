@@ -164,6 +164,7 @@ def test_a_broker_that_stops_shows_and_is_survived(broker):
         watching(*flags, "--consumer-group", f"{topic.topic}-2") as leaver,
     ):
         alone.once(lambda metrics: metrics("monitor_connected") == 0)
+        time.sleep(2)  # Long enough for a monitor to create the topic by asking for it, which none may.
         with closing(KafkaAdminClient(bootstrap_servers=broker.address)) as admin:
             admin.create_topics(
                 {topic.topic: {"num_partitions": 2, "replication_factor": 1}}, wait_for_metadata=True
