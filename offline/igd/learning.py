@@ -38,7 +38,7 @@ def learn_classifier(
     inputs = _choose_inputs(features, values, scores, biased)
     design, weights = inputs(values, scores), compute_sample_weight("balanced", biased)
     if classifier is None:
-        fitted = LogisticRegression(C=100, solver="newton-cholesky").fit(design, biased, weights)
+        fitted = LogisticRegression(solver="newton-cholesky").fit(design, biased, weights)
         return LinearClassifier(inputs, tuple(fitted.coef_[0].tolist()), float(fitted.intercept_[0]))
 
     estimator = clone(classifier)

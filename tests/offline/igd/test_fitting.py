@@ -93,7 +93,9 @@ def test_a_model_that_never_sees_the_attribute_gets_a_transport():
 
 
 def test_each_value_of_each_attribute_gets_its_own_rule():
-    scorer, summary = fitted(prejudiced(b=-1.5), grouping=(["sex", "race"], ["male", "a"]))
+    # Group b's ceiling is only 0.06 above the target, so it takes this many rows to leave a margin.
+    samples = applicants(50_000, seed=1), applicants(50_000, seed=2)
+    scorer, summary = fitted(prejudiced(b=-1.5), *samples, grouping=(["sex", "race"], ["male", "a"]))
     statuses = {outcome.group: outcome.status for outcome in summary.outcomes}
     assert statuses == {"female": "met", "b": "met", "c": "already met"}
     scores = scorer.score(rows_and_groups(HELD_OUT, scorer.model.features)[0])
