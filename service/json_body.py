@@ -27,7 +27,8 @@ def parse_json(body: bytes) -> Any:
         raise InputError("The body has a number with too many digits.") from None
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
-    _check_nesting(document)
+    if body.count(b"{") + body.count(b"[") > MAX_NESTING:
+        _check_nesting(document)
     return document
 
 

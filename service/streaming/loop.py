@@ -41,7 +41,7 @@ class Stream:
         dead_letter: str | None = None,
         events: str | None = None,
         consumer_group: str | None = None,
-        batch_size: int = 2000,
+        batch_size: int = 10_000,
         canary_seconds: float = CANARY_SECONDS,
     ) -> None:
         self._source, results = parse_topic_url(source, "--from"), parse_topic_url(target, "--to")

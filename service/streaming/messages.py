@@ -100,10 +100,12 @@ class MessageScorer:
 
         outcomes.scored.append(Scored(time(), batch.rows, scores, batch.ids, batch.groups))
         columns, start = {"ids": batch.ids, **answer(scores)}, 0
+        singular = [(_SINGULAR[name], column) for name, column in columns.items()]
         for request in requests:
             if request.is_bare_row:
-                result = {_SINGULAR[name]: column[start] for name, column in columns.items()}
+                result = {name: column[start] for name, column in singular}
             else:
                 result = {name: column[start : start + len(request.rows)] for name, column in columns.items()}
-            outcomes.results[request.position] = msgspec.json.encode(result | {"bundle": self._bundle_id})
+            result["bundle"] = self._bundle_id
+            outcomes.results[request.position] = msgspec.json.encode(result)
             start += len(request.rows)

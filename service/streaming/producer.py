@@ -9,19 +9,22 @@ from kafka.errors import KafkaError
 from kafka.producer.future import FutureRecordMetadata
 
 from evenscore.core.kafka_settings import KafkaTopic
+from evenscore.core.routing import partition_of_keys
 
 MAX_MESSAGE_BYTES = 1_000_000
 """Just under what a broker accepts by default."""
 
 
 class Message(NamedTuple):
+    """A message with a key goes to that key's partition. ``partition`` is for one without."""
+
     value: bytes
     key: bytes | None = None
     headers: list[tuple[str, bytes]] | None = None
     partition: int | None = None
 
     def size(self) -> int:
-        headers = sum(len(name) + len(value) for name, value in self.headers or ())
+        headers = sum(len(name) + len(value) for name, value in self.headers) if self.headers else 0
         return len(self.value) + len(self.key or b"") + headers
 
 
@@ -39,8 +42,9 @@ class TopicWriter:
     def write(self, messages: Sequence[Message]) -> list[KafkaError | None]:
         """Send messages and wait for the broker. Return, for each, None or why it was not stored."""
         producer = self._connected()
-        self.partitions()  # Fails at once, where each send would wait its turn to fail.
-        outcomes = [self._send(producer, message) for message in messages]
+        partitions = self.partitions()  # Fails at once, where each send would wait its turn to fail.
+        routes = partition_of_keys([message.key or b"" for message in messages], partitions).tolist()
+        outcomes = [self._send(producer, *pair) for pair in zip(messages, routes, strict=True)]
         producer.flush()
         return [outcome if isinstance(outcome, KafkaError) else outcome.exception for outcome in outcomes]
 
@@ -56,9 +60,12 @@ class TopicWriter:
             with suppress(KafkaError):
                 self._producer.close(timeout=1)
 
-    def _send(self, producer: KafkaProducer, message: Message) -> KafkaError | FutureRecordMetadata:
+    def _send(
+        self, producer: KafkaProducer, message: Message, route: int
+    ) -> KafkaError | FutureRecordMetadata:
+        value, key, headers, partition = message
         try:
-            return producer.send(self.topic.topic, *message)
+            return producer.send(self.topic.topic, value, key, headers, partition if key is None else route)
         except KafkaError as error:
             return error
 

@@ -1,5 +1,6 @@
 """Running a loop until SIGTERM or Ctrl-C, and ending in good time even if it is stuck."""
 
+import gc
 import logging
 import os
 import signal
@@ -23,6 +24,7 @@ def run_until_signalled(run: Callable[[], None], stop: Callable[[], None]) -> No
 
     signal.signal(signal.SIGTERM, on_signal)
     signal.signal(signal.SIGINT, on_signal)
+    gc.freeze()  # Or each full collection, several a second under load, walks every imported library.
     run()
 
 

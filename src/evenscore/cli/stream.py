@@ -20,7 +20,7 @@ from evenscore.cli.options import allow_pickle_option, bundle_argument, canary_o
 )
 @server_option("--consumer-group", help="What replicas share.  [default: evenscore-stream- + the --to topic]")
 @server_option(
-    "--batch-size", type=click.IntRange(1, 100_000), default=2000, help="Most messages in a micro-batch."
+    "--batch-size", type=click.IntRange(1, 100_000), default=10_000, help="Most messages in a micro-batch."
 )
 @server_option("--upstream", metavar="URL", help="A model server to call in place of the bundle's model.")
 @canary_option

@@ -13,7 +13,10 @@ _SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 def partition_of(ids: Sequence[str], partitions: int) -> Indices:
     """Route ids, so that a row's score meets the group and the label that were sent with its id as key."""
-    keys = [text.encode(errors="replace") for text in ids]
+    return partition_of_keys([text.encode(errors="replace") for text in ids], partitions)
+
+
+def partition_of_keys(keys: Sequence[bytes], partitions: int) -> Indices:
     ends = np.cumsum([len(key) for key in keys], dtype=np.intp)
     hashes: Indices = _murmur2(np.frombuffer(b"".join(keys), dtype=np.uint8), ends)
     return (hashes & 0x7FFFFFFF) % partitions

@@ -105,6 +105,20 @@ def test_good_messages_are_scored_and_bad_ones_set_aside(bundle_path, broker, ex
     assert [score for event in events for score in event["scores"]] == [*expected[:3], expected[4]]
 
 
+def test_a_result_goes_to_the_partition_that_kafka_picks_for_its_key(bundle_path, broker):
+    source, target = broker.topic(5), broker.topic(5)
+    keys = [b"", b"\xff\x00", "Zoë".encode(), *(b"applicant-%d" % number for number in range(40))]
+    broker.send(source, [(key, json.dumps(ROWS[0]).encode()) for key in [*keys, None]])
+    with streaming(bundle_path, source=source, target=target):
+        results = at_least(len(keys) + 1, broker, target)
+
+    def partitions(records):
+        return {record.key: record.partition for record in records if record.key is not None}
+
+    assert partitions(results) == partitions(broker.read(source))
+    assert set(partitions(results).values()) == set(range(5))
+
+
 def test_nothing_is_committed_while_the_upstream_is_down(bundle_path, broker, expected):
     bundle, source, target = Bundle.load(bundle_path), broker.topic(), broker.topic()
     working, attempts = bundle.model.margins, []
