@@ -1,12 +1,11 @@
 """Messages a second through ``evenscore stream``, against a plain consume, predict, produce loop."""
 
 import json
+import multiprocessing
 import sys
 import tempfile
-import threading
 import time
-from contextlib import closing
-from functools import partial
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import lightgbm
@@ -19,6 +18,7 @@ import evenscore
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support.broker import running_broker
+from support.processes import EVENSCORE, running
 
 
 def as_frame(row, occupations):
@@ -32,7 +32,7 @@ def as_array(row, occupations):
     )
 
 
-def plain_loop(model, prepare, source, target, stop):
+def plain_loop(model, prepare, source, target):
     """What one would write first. It makes no score events, and does not wait for acknowledgements."""
     consumer = KafkaConsumer(
         source.topic, bootstrap_servers=source.servers[0], group_id=target.topic, auto_offset_reset="earliest"
@@ -43,14 +43,21 @@ def plain_loop(model, prepare, source, target, stop):
             row = prepare(json.loads(message.value), model.pandas_categorical[0])
             score = model.predict(row, num_threads=1)[0]
             producer.send(target.topic, json.dumps({"score": score}).encode(), message.key)
-            if stop.is_set():
-                return
 
 
-def rate(broker, target, count, run, stop):
+@contextmanager
+def in_process(loop, *arguments):
+    process = multiprocessing.get_context("spawn").Process(target=loop, args=arguments)
+    process.start()
+    try:
+        yield
+    finally:
+        process.terminate()
+        process.join()
+
+
+def rate(broker, target, count):
     """Time the results from the first tenth to the last, which leaves out start-up."""
-    thread = threading.Thread(target=run)
-    thread.start()
     with closing(KafkaConsumer(bootstrap_servers=broker.address)) as watcher:
 
         def reach(goal):
@@ -59,14 +66,12 @@ def rate(broker, target, count, run, stop):
             return done, time.perf_counter()
 
         (first, start), (last, end) = reach(count // 10), reach(count * 9 // 10)
-    stop()
-    thread.join()
     return (last - first) / (end - start)
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--messages", type=int, default=150_000)
+    arguments.add_argument("--messages", type=int, default=300_000)
     count = arguments.parse_args().messages
 
     people = evenscore.lending(30_000)
@@ -83,13 +88,14 @@ def main():
     with tempfile.TemporaryDirectory() as folder, running_broker(folder) as broker:
         source, target, events = (broker.topic() for _ in range(3))
         broker.send(source, ((b"%d" % key, values[key % len(values)]) for key in range(count)))
-        stream = evenscore.Stream(bundle, source=str(source), target=str(target), events=str(events))
-        ours = rate(broker, target, count, stream.run, stream.stop)
+        bundle.save(saved := Path(folder) / "bundle")
+        with running([*EVENSCORE, "stream", saved, "--from", source, "--to", target, "--events", events]):
+            ours = rate(broker, target, count)
         table = []
         for name, prepare, share in (("a DataFrame", as_frame, 30), ("a hand-encoded array", as_array, 5)):
-            stop, target = threading.Event(), broker.topic()
-            loop = partial(plain_loop, model, prepare, source, target, stop)
-            plain = rate(broker, target, count // share, loop, stop.set)
+            target = broker.topic()
+            with in_process(plain_loop, model, prepare, source, target):
+                plain = rate(broker, target, count // share)
             table.append([name, f"{plain:,.0f}", f"{ours:,.0f}", f"{ours / plain:.1f}×", "10×"])
     show(["The plain loop predicts on", "Its messages/s", "evenscore stream", "Ratio", "Target"], table)
 
