@@ -1,7 +1,14 @@
+import os
+
 import pytest
 
 from support.broker import running_broker
 from support.lending import handmade_bundle
+
+
+def pytest_configure():
+    # The workers already fill the cores, and OpenMP's threads spin while they wait for one.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import uuid
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from filelock import FileLock
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from evenscore.core.kafka_settings import KafkaTopic
@@ -33,15 +34,19 @@ POM = f"""<project>
 def class_path():
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "evenscore" / f"kafka-{VERSION}"
     listing = cache / "classpath"
-    if not listing.exists() or not all(Path(jar).exists() for jar in listing.read_text().split(os.pathsep)):
-        cache.mkdir(parents=True, exist_ok=True)
-        (cache / "pom.xml").write_text(POM)
-        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath"
-        command = [needs.program("mvn"), "-B", "-q", goal, f"-Dmdep.outputFile={listing}"]
-        resolved = subprocess.run(command, cwd=cache, capture_output=True, text=True)
-        if resolved.returncode:
-            needs.lacking(f"Maven could not resolve Kafka {VERSION}: {resolved.stdout[-500:]}")
-    return listing.read_text()
+    with FileLock(cache / "lock"):  # pytest's workers share the cache.
+        if not listing.exists() or not all(map(os.path.exists, listing.read_text().split(os.pathsep))):
+            resolve(listing)
+        return listing.read_text()
+
+
+def resolve(listing):
+    (listing.parent / "pom.xml").write_text(POM)
+    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath"
+    command = [needs.program("mvn"), "-B", "-q", goal, f"-Dmdep.outputFile={listing}"]
+    resolved = subprocess.run(command, cwd=listing.parent, capture_output=True, text=True)
+    if resolved.returncode:
+        needs.lacking(f"Maven could not resolve Kafka {VERSION}: {resolved.stdout[-500:]}")
 
 
 class Broker:
