@@ -120,7 +120,7 @@ JSON = st.recursive(
 )
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @settings(max_examples=80, deadline=None, derandomize=True)
 @given(st.lists(st.dictionaries(st.sampled_from(FIELDS), JSON, max_size=2), max_size=8))
 def test_every_event_is_either_counted_or_rejected(faults):

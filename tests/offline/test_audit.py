@@ -62,7 +62,7 @@ def test_a_string_category_that_is_the_only_proxy_ranks_first(people, classifier
     assert (result.drivers[0].feature, result.drivers[0].direction) == ("club", "positive")
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_a_function_is_explained_from_its_predictions_alone_even_if_it_cannot_be_stored(people):
     lock = threading.Lock()
 

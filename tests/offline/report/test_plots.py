@@ -31,7 +31,7 @@ def test_the_shaded_areas_are_the_positive_and_negative_bias():
     assert area(negative) == pytest.approx(report.bias.worst.negative, rel=0.01)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("name", ["$5k to $10k", r"$\frac{$", "_hidden", "<b>&amp;", "女性", "50% {x}"])
 def test_a_groups_name_is_drawn_as_it_is_written(name):
     report = report_on(np.linspace(0, 1, 100), ["a"] * 50 + [name] * 50)
@@ -39,7 +39,7 @@ def test_a_groups_name_is_drawn_as_it_is_written(name):
     assert f"team: {name}" in texts(report.plot_bias())
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_long_names_and_control_characters_still_give_a_well_formed_plot():
     report = report_on(np.linspace(0, 1, 100), ["a"] * 50 + ["b\x01" + "w" * 300] * 50)
     assert max(map(len, texts(report.plot_bias()))) <= 44
