@@ -13,13 +13,13 @@ from scipy.stats import norm, wasserstein_distance
 from sklearn.inspection import partial_dependence
 from threadpoolctl import threadpool_limits
 
-from evenscore.core.dependence import draw_background, feature_cells
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.models import adapt_model
-from evenscore.core.tables import as_table
-from evenscore.core.uncertainty import w1_interval
-from evenscore.core.wasserstein import bias_on_support, score_bias
-from evenscore.offline.audit import audit
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.tables import as_table
+from evenscore.core.explain.dependence import draw_background, feature_cells
+from evenscore.core.metrics.uncertainty import w1_interval
+from evenscore.core.metrics.wasserstein import bias_on_support, score_bias
+from evenscore.core.models.registry import adapt_model
+from evenscore.offline.api.audit import audit
 from evenscore.offline.explanations import explain
 
 ADULT = PROBLEMS["Adult, sex"]

@@ -13,16 +13,16 @@ from harness import IMAGES, PROBLEMS, Problem, parser, show
 from peers import peer_paths
 from pictures import draw_frontiers
 
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.tables import Table, as_table
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.tables import Table, as_table
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.offline.explanations import explain
 from evenscore.offline.explanations.drivers import select_drivers
-from evenscore.offline.fitting.split import split_rows
+from evenscore.offline.inputs.split import split_rows
+from evenscore.offline.inputs.synthetic import paper_data
 from evenscore.offline.search import Sample, SearchSettings, evaluate, search
+from evenscore.offline.search.selection import Target, choose
 from evenscore.offline.search.settings import USUAL_DRIVERS
-from evenscore.offline.selection import Target, choose
-from evenscore.offline.synthetic import paper_data
 
 CUTS = (0.5, 0.75)
 TARGETS = {"Adult, sex": (0.021, 0.048), "M1": (0.025, 0.058), "COMPAS, race": (0.034, 0.066)}

@@ -11,7 +11,7 @@ import psutil
 from harness import PROBLEMS, parser
 
 import evenscore
-from evenscore.core.manifest import read_manifest
+from evenscore.core.bundle.manifest import read_manifest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))  # For the broker and the servers.
 

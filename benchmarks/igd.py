@@ -12,11 +12,11 @@ from harness import show
 from http_load import adult_bundle, adult_requests, parse_arguments, processes, wrk
 from igd_problems import CLASSIFIERS, DATA_SETS, BlackBox
 
-from evenscore.core.bundle import Bundle
-from evenscore.core.policy import Policy
-from evenscore.core.scorer import Scorer
-from evenscore.offline.igd.hunting import Hunt
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.planning import contrasts, plan_flip
+from evenscore.offline.igd.test_generation import Hunt
 from support.serving import served
 
 ROUNDS = 12

@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.model import Model
-from evenscore.core.tables import as_table
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.tables import as_table
+from evenscore.core.models.model import Model
 
 
 @dataclass(frozen=True)

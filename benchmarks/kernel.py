@@ -13,10 +13,10 @@ from harness import PROBLEMS, fastest, parser, show
 from sklearn import ensemble, tree
 from threadpoolctl import threadpool_limits
 
-from evenscore.core.links import to_score
-from evenscore.core.models import adapt_model
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.tables import as_table
+from evenscore.core.data.tables import as_table
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
+from evenscore.core.models.links import to_score
+from evenscore.core.models.registry import adapt_model
 
 ROWS = 10_000
 SHAPES = ((5, 200, "12×"), (15, 200, "12×"), (30, 300, "7×"), (100, 500, "4×, and past lleaves"))

@@ -23,14 +23,14 @@ from lightgbm import LGBMClassifier
 from prometheus_client import generate_latest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.histogram import linear_histogram
-from evenscore.monitoring.collector import MonitorCollector
-from evenscore.monitoring.figures import measure_window
-from evenscore.monitoring.kafka_source import follow_topics
-from evenscore.monitoring.roster import Group
+from evenscore.core.metrics.histogram import linear_histogram
+from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.settings import configure
-from evenscore.monitoring.tally import EVERYONE, Tally
-from evenscore.offline.synthetic import lending
+from evenscore.monitoring.sources.group_index import Group
+from evenscore.monitoring.sources.kafka import follow_topics
+from evenscore.monitoring.state.figures import measure_window
+from evenscore.monitoring.state.tally import EVERYONE, Tally
+from evenscore.offline.inputs.synthetic import lending
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support.broker import running_broker

@@ -13,10 +13,10 @@ from rich.console import Console
 from rich.progress import track
 from sklearn.linear_model import LogisticRegression
 
+from evenscore.core.data.schema import Rows
 from evenscore.core.errors import EvenscoreWarning
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Rows
-from evenscore.core.scorer import Scorer
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd import IgdOptions, fit_igd
 from evenscore.offline.igd.fitting import choose_tau
 

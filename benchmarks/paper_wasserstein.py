@@ -14,17 +14,17 @@ from harness import IMAGES, parser, show
 from pictures import draw_paper_findings
 from scipy.stats import spearmanr
 
-from evenscore.core.calibration import LinearCalibrator
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.policy import Policy
-from evenscore.core.scorer import Scorer
-from evenscore.core.tables import as_table
-from evenscore.core.transforms import GlobalTransform
-from evenscore.core.wasserstein import score_bias
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.tables import as_table
+from evenscore.core.metrics.wasserstein import score_bias
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
+from evenscore.core.policy.calibrators import LinearCalibrator
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
+from evenscore.core.policy.transforms import GlobalTransform
+from evenscore.offline.inputs.synthetic import paper_data
 from evenscore.offline.search import Sample, SearchSettings, evaluate, search
 from evenscore.offline.search.algorithm1 import minimize_over_omegas
-from evenscore.offline.synthetic import paper_data
 
 ROWS = 10_000
 OMEGAS = np.arange(1, 21) / 10

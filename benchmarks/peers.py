@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from evenscore.core.links import to_margin
+from evenscore.core.models.links import to_margin
 from evenscore.offline.search import DecisionRule
 from evenscore.offline.search.outcomes import Judge
 

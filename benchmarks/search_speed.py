@@ -16,13 +16,13 @@ from scipy.special import expit
 from scipy.stats import wasserstein_distance
 from threadpoolctl import threadpool_limits
 
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.tables import as_table
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.tables import as_table
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
+from evenscore.offline.inputs.synthetic import paper_data
 from evenscore.offline.search import Sample, SearchSettings, evaluate
 from evenscore.offline.search.transform_search import transform_objective
 from evenscore.offline.search.transform_space import TransformSpace
-from evenscore.offline.synthetic import paper_data
 
 ROWS = 10_000
 DRIVERS = [0, 1, 2, 4]

@@ -11,12 +11,12 @@ import psutil
 from harness import parser, show
 from scipy.stats import wasserstein_distance
 
-from evenscore.offline.audit import audit
-from evenscore.offline.fit import fit
+from evenscore.offline.api.audit import audit
+from evenscore.offline.api.fit import fit
+from evenscore.offline.inputs.synthetic import lending
 from evenscore.offline.scoring import Scoring
 from evenscore.offline.spark.scoring import write_scores
 from evenscore.offline.spark.session import start_session
-from evenscore.offline.synthetic import lending
 
 FILE_ROWS = 500_000
 SEX = {"group": "sex", "reference": "male", "favorable": "low"}

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any, Protocol
 
-from evenscore.core.manifest import Manifest, read_manifest
+from evenscore.core.bundle.manifest import Manifest, read_manifest
 from evenscore.monitoring.replay import Verdict, judge_windows
 from evenscore.monitoring.server import MonitorServer
 from evenscore.monitoring.settings import configure
-from evenscore.monitoring.sources import Sources
+from evenscore.monitoring.sources.streams import Sources
 
 
 class _Bundle(Protocol):

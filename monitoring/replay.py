@@ -6,10 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from evenscore.core.errors import InputError, listing
-from evenscore.monitoring.counting import Counts
-from evenscore.monitoring.figures import ComparisonFigures, measure_window
 from evenscore.monitoring.settings import Settings
-from evenscore.monitoring.sources import Sources
+from evenscore.monitoring.sources.streams import Sources
+from evenscore.monitoring.state.counting import Counts
+from evenscore.monitoring.state.figures import ComparisonFigures, measure_window
 
 
 @dataclass(frozen=True)

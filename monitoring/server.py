@@ -15,11 +15,11 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 
 from evenscore.core.errors import InputError
-from evenscore.monitoring.collector import MonitorCollector
-from evenscore.monitoring.monitor import Monitor
+from evenscore.monitoring.outputs.collector import MonitorCollector
+from evenscore.monitoring.outputs.status import StatusPage
 from evenscore.monitoring.settings import Settings
-from evenscore.monitoring.sources import Sources
-from evenscore.monitoring.status import StatusPage
+from evenscore.monitoring.sources.streams import Sources
+from evenscore.monitoring.state.monitor import Monitor
 
 _log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from evenscore.core.arrays import Vector
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.bundle.reference import Baseline, Reference
+from evenscore.core.data.groups import MIN_GROUP_SIZE, Attribute
+from evenscore.core.data.names import find_value
+from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.errors import InputError, listing
-from evenscore.core.groups import MIN_GROUP_SIZE, Attribute
-from evenscore.core.manifest import Manifest
-from evenscore.core.names import find_value
-from evenscore.core.reference import Baseline, Reference
-from evenscore.core.schema import Favorable, favorable_sign
 
 FIELDS = ("id", "time", "score", "original_score", "decision", "group", "groups", "label", "bundle")
 GRID_CELLS = 2000

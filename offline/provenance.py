@@ -7,8 +7,8 @@ from importlib.metadata import version
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.groups import Groups
-from evenscore.core.segments import Segment
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.segments import Segment
 
 _LIBRARIES = ("evenscore", "lightgbm", "numpy", "optuna", "scikit-learn", "scipy")
 

@@ -13,10 +13,10 @@ import msgspec
 from starlette.types import ASGIApp, Receive, Scope, Send
 from threadpoolctl import threadpool_limits
 
-from .api import Api
-from .openapi import describe_api
-from .settings import Settings
-from .sidecar import Sidecar
+from .deployment.deployment import Sidecar
+from .deployment.settings import Settings
+from .http.openapi import describe_api
+from .http.routes import Api
 
 os.environ.setdefault("BENTOML_DO_NOT_TRACK", "true")
 

@@ -18,11 +18,11 @@ import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from evenscore.core.bundle.manifest import read_manifest
 from evenscore.core.errors import InputError
-from evenscore.core.kafka_settings import parse_events_url
-from evenscore.core.manifest import read_manifest
+from evenscore.core.kafka.settings import parse_events_url
 
-from .settings import Settings
+from .deployment.settings import Settings
 
 _Run: TypeAlias = Callable[[list[socket.socket]], None]
 
@@ -79,7 +79,7 @@ def _one_worker() -> _Run:
 
 
 def _several_workers(count: int, stack: ExitStack) -> _Run:
-    from .sidecar import Sidecar
+    from .deployment.deployment import Sidecar
 
     Sidecar.load(Settings.from_environment()).close()  # Any refusal comes once, and from this process.
     stack.enter_context(_exported({"PROMETHEUS_MULTIPROC_DIR": str(_scratch_folder(stack))}))

@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import wasserstein_distance
 
 from evenscore import Bundle
-from evenscore.offline.synthetic import lending
+from evenscore.offline.inputs.synthetic import lending
 from support import needs, user_models
 from support.processes import cli, eventually
 from support.prometheus import prometheus

@@ -10,11 +10,11 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from evenscore.core.arrays import Vector
-from evenscore.core.histogram import linear_histogram
-from evenscore.monitoring.counting import REASONS
-from evenscore.monitoring.figures import ComparisonFigures, GroupFigures, WindowFigures
-from evenscore.monitoring.monitor import Monitor, Snapshot
-from evenscore.monitoring.polls import Stream
+from evenscore.core.metrics.histogram import linear_histogram
+from evenscore.monitoring.sources.polls import Stream
+from evenscore.monitoring.state.counting import REASONS
+from evenscore.monitoring.state.figures import ComparisonFigures, GroupFigures, WindowFigures
+from evenscore.monitoring.state.monitor import Monitor, Snapshot
 
 FLEET_CELLS = 200
 

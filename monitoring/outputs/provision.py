@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evenscore.core.atomic import replacing
 from evenscore.core.errors import InputError, listing
-from evenscore.monitoring.dashboards import dashboards
+from evenscore.monitoring.outputs.dashboards import dashboards
 
 
 def provision(folder: str | Path, *, runbook_url: str | None = None, force: bool = False) -> list[Path]:

@@ -11,8 +11,8 @@ import jinja2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evenscore.monitoring.figures import ComparisonFigures, WindowFigures
-from evenscore.monitoring.monitor import Monitor, Snapshot
+from evenscore.monitoring.state.figures import ComparisonFigures, WindowFigures
+from evenscore.monitoring.state.monitor import Monitor, Snapshot
 
 SAMPLES = 240
 WIDTH, HEIGHT = 400, 150

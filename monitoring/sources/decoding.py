@@ -14,12 +14,12 @@ from msgspec import Struct
 from numpy.typing import DTypeLike, NDArray
 
 from evenscore.core.arrays import Vector
-from evenscore.core.events import CODE, NUMBER, GroupColumn, ScoreBatch
-from evenscore.core.reference import BINS
-from evenscore.core.scorer import decide
-from evenscore.monitoring.roster import MAX_NAME_LENGTH, GroupValue, Roster, Shares
-from evenscore.monitoring.rows import NOT_GIVEN, Records, blank_rows, keys_of, row_type
+from evenscore.core.bundle.reference import BINS
+from evenscore.core.events.score_events import CODE, NUMBER, GroupColumn, ScoreBatch
+from evenscore.core.policy.scorer import decide
 from evenscore.monitoring.settings import FIELDS, Settings
+from evenscore.monitoring.sources.group_index import MAX_NAME_LENGTH, GroupValue, Roster, Shares
+from evenscore.monitoring.sources.rows import NOT_GIVEN, Records, blank_rows, keys_of, row_type
 
 _Probabilities = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]]
 _Group = str | int | float | bool | _Probabilities | None

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from evenscore.monitoring.polls import Delivery, Poll, Progress, Stream
+from evenscore.monitoring.sources.polls import Delivery, Poll, Progress, Stream
 
 BLOCK_BYTES = 1 << 20
 MAX_LINE_BYTES = 16 << 20

@@ -11,10 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from evenscore.core.arrays import Indices, Vector
-from evenscore.core.groups import Attribute, Comparison
-from evenscore.core.names import MISSING_WORDS, find_value, fold_name, fold_value, meaning
-from evenscore.monitoring.rows import Records
+from evenscore.core.data.groups import Attribute, Comparison
+from evenscore.core.data.names import MISSING_WORDS, find_value, fold_name, fold_value, meaning
 from evenscore.monitoring.settings import Settings
+from evenscore.monitoring.sources.rows import Records
 
 MAX_GROUPS = 32
 MAX_NAME_LENGTH = 100

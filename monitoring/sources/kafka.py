@@ -15,9 +15,9 @@ from typing import Any
 from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError
 
-from evenscore.core.kafka_polling import poll_records
-from evenscore.core.kafka_settings import KafkaTopic
-from evenscore.monitoring.polls import Delivery, Poll, Progress, Stream
+from evenscore.core.kafka.polling import poll_records
+from evenscore.core.kafka.settings import KafkaTopic
+from evenscore.monitoring.sources.polls import Delivery, Poll, Progress, Stream
 
 FETCH_BYTES = 4 << 20
 """The most to take from a partition at once. Counting is cheaper for each row in large lots."""

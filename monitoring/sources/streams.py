@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evenscore.core.errors import InputError
-from evenscore.core.kafka_settings import KafkaTopic, parse_events_url
-from evenscore.monitoring.file_source import follow_files
-from evenscore.monitoring.polls import Poll, Stream
+from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
+from evenscore.monitoring.sources.files import follow_files
+from evenscore.monitoring.sources.polls import Poll, Stream
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,6 @@ class Sources:
         """Read files from their start, or topics from ``lookback`` seconds ago."""
         if self.files:
             return follow_files(self.files)
-        from evenscore.monitoring.kafka_source import follow_topics  # The client is slow to import.
+        from evenscore.monitoring.sources.kafka import follow_topics  # The client is slow to import.
 
         return follow_topics(self.topics, lookback=lookback, consumer_group=self.consumer_group)

@@ -7,15 +7,15 @@ import numpy as np
 
 from evenscore.core.arrays import Mask
 from evenscore.core.errors import listing
-from evenscore.monitoring.clock import Clock
-from evenscore.monitoring.decoding import Decoder
-from evenscore.monitoring.polls import Delivery, Stream
-from evenscore.monitoring.recent import ABSENT, Recent
-from evenscore.monitoring.roster import Roster
-from evenscore.monitoring.rows import NO_ID, Records
 from evenscore.monitoring.settings import Settings
-from evenscore.monitoring.tally import Counter, count_groups, count_labels, count_outcomes, count_scores
-from evenscore.monitoring.windows import Buckets, same_buckets
+from evenscore.monitoring.sources.decoding import Decoder
+from evenscore.monitoring.sources.group_index import Roster
+from evenscore.monitoring.sources.polls import Delivery, Stream
+from evenscore.monitoring.sources.rows import NO_ID, Records
+from evenscore.monitoring.state.clock import Clock
+from evenscore.monitoring.state.recent import ABSENT, Recent
+from evenscore.monitoring.state.tally import Counter, count_groups, count_labels, count_outcomes, count_scores
+from evenscore.monitoring.state.windows import Buckets, same_buckets
 
 MAX_BUNDLES = 8
 CLOCK_SKEW = 300.0

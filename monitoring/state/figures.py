@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.arrays import Vector
-from evenscore.core.groups import Comparison
-from evenscore.core.reference import MISSING, UNSEEN
-from evenscore.core.schema import favorable_sign
-from evenscore.core.uncertainty import Interval, w1_interval
-from evenscore.core.wasserstein import Bias, bias_on_support, mid_ranks
-from evenscore.monitoring.roster import UNKNOWN, Group, comparisons
+from evenscore.core.bundle.reference import MISSING, UNSEEN
+from evenscore.core.data.groups import Comparison
+from evenscore.core.data.schema import favorable_sign
+from evenscore.core.metrics.uncertainty import Interval, w1_interval
+from evenscore.core.metrics.wasserstein import Bias, bias_on_support, mid_ranks
 from evenscore.monitoring.settings import Settings, Window
-from evenscore.monitoring.tally import EVERYONE, Tally
-from evenscore.monitoring.windows import Tallies
+from evenscore.monitoring.sources.group_index import UNKNOWN, Group, comparisons
+from evenscore.monitoring.state.tally import EVERYONE, Tally
+from evenscore.monitoring.state.windows import Tallies
 
 CONFIDENCE = 0.99
 _LEAST_SHARE = 1e-3  # What an empty bin is taken to hold, which keeps drift finite.

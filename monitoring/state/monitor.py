@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from threadpoolctl import ThreadpoolController
 
-from evenscore.monitoring.counting import Counts
-from evenscore.monitoring.figures import WindowFigures, measure_window
-from evenscore.monitoring.polls import Poll, Progress, Stream
 from evenscore.monitoring.settings import Settings
-from evenscore.monitoring.windows import merge
+from evenscore.monitoring.sources.polls import Poll, Progress, Stream
+from evenscore.monitoring.state.counting import Counts
+from evenscore.monitoring.state.figures import WindowFigures, measure_window
+from evenscore.monitoring.state.windows import merge
 
 
 @dataclass(frozen=True)

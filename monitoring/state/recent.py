@@ -3,7 +3,7 @@
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask
-from evenscore.monitoring.rows import NO_ID, Records
+from evenscore.monitoring.sources.rows import NO_ID, Records
 
 ABSENT = -1
 

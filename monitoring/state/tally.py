@@ -8,11 +8,11 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.histogram import even_histogram, weighted_counts
-from evenscore.core.reference import BINS, Reference
-from evenscore.core.uncertainty import effective_size
-from evenscore.monitoring.rows import NOT_GIVEN, Records
+from evenscore.core.bundle.reference import BINS, Reference
+from evenscore.core.metrics.histogram import even_histogram, weighted_counts
+from evenscore.core.metrics.uncertainty import effective_size
 from evenscore.monitoring.settings import Settings
+from evenscore.monitoring.sources.rows import NOT_GIVEN, Records
 
 EVERYONE = -1
 """Stands for all of a bundle's rows, where a group's column is expected."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from evenscore.core.arrays import Indices, Vector
 from evenscore.monitoring.settings import Window
-from evenscore.monitoring.tally import Tally, total
+from evenscore.monitoring.state.tally import Tally, total
 
 BUCKETS = 60
 

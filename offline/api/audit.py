@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.group_spec import GroupSpec
+from evenscore.core.data.groups import MIN_GROUP_SIZE
+from evenscore.core.data.names import column_name
+from evenscore.core.data.schema import Favorable, favorable_sign
+from evenscore.core.data.segments import Criterion
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.group_spec import GroupSpec
-from evenscore.core.groups import MIN_GROUP_SIZE
-from evenscore.core.models import adapt_model
-from evenscore.core.names import column_name
-from evenscore.core.schema import Favorable, favorable_sign
-from evenscore.core.segments import Criterion
-from evenscore.core.tables import as_table
-from evenscore.offline.auditing.result import Audit
-from evenscore.offline.auditing.subject import Subject
+from evenscore.core.models.registry import adapt_model
 from evenscore.offline.bias.measures import check_settings, measure, threshold_for
 from evenscore.offline.explanations import Explanation, Method, explain
 from evenscore.offline.explanations.drivers import select_drivers
 from evenscore.offline.explanations.predictors import predictor_biases
-from evenscore.offline.fitting.columns import Columns
-from evenscore.offline.hints import warn_about, warn_if_undecided
+from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
+from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import data_hash, versions
+from evenscore.offline.results.audit import Audit
 from evenscore.offline.spark import is_spark_frame
 
 __all__ = ["Audit", "audit"]

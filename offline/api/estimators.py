@@ -13,11 +13,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import Criterion
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.core.schema import Favorable
-from evenscore.core.segments import Criterion
-from evenscore.core.tables import as_table
-from evenscore.offline.fit import fit
+from evenscore.offline.api.fit import fit
 
 _LABEL, _WEIGHT = "evenscore label", "evenscore weight"
 

@@ -4,26 +4,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from evenscore.core.data.group_spec import GroupSpec
+from evenscore.core.data.groups import MIN_GROUP_SIZE
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import Criterion
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.group_spec import GroupSpec
-from evenscore.core.groups import MIN_GROUP_SIZE
-from evenscore.core.models import adapt_model
-from evenscore.core.schema import Favorable
-from evenscore.core.segments import Criterion
-from evenscore.core.tables import as_table
+from evenscore.core.models.registry import adapt_model
 from evenscore.offline.explanations import Method as Explainer
-from evenscore.offline.fitting.columns import Columns
-from evenscore.offline.fitting.conclusion import Fit, conclude
-from evenscore.offline.fitting.driver_choice import DriverChoice
-from evenscore.offline.fitting.facts import SavedSearch
-from evenscore.offline.fitting.guards import check_request
-from evenscore.offline.fitting.preparation import prepare
-from evenscore.offline.fitting.split import Split, searchable
-from evenscore.offline.frontier import Method
+from evenscore.offline.fit_steps.conclusion import Fit, conclude
+from evenscore.offline.fit_steps.guards import check_request
+from evenscore.offline.fit_steps.preparation import prepare
 from evenscore.offline.igd import IgdOptions
+from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.split import Split, searchable
 from evenscore.offline.progress import Progress, silent
+from evenscore.offline.results.fit import SavedSearch
 from evenscore.offline.search import DecisionRule, Sample, SearchSettings
 from evenscore.offline.search import search as run_search
+from evenscore.offline.search.driver_choice import DriverChoice
+from evenscore.offline.search.frontier import Method
+from evenscore.offline.search.selection import Target
 from evenscore.offline.search.settings import (
     USUAL_DRIVERS,
     Calibration,
@@ -31,7 +32,6 @@ from evenscore.offline.search.settings import (
     FocalPoint,
     TransformKind,
 )
-from evenscore.offline.selection import Target
 from evenscore.offline.spark import is_spark_frame
 
 __all__ = ["Fit", "fit"]

@@ -10,8 +10,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from evenscore.core.atomic import replacing
+from evenscore.core.bundle.manifest import CHECKSUMS_FILE, read_checksums, read_manifest
 from evenscore.core.errors import InputError
-from evenscore.core.manifest import CHECKSUMS_FILE, read_checksums, read_manifest
 
 _SERVICE = "evenscore.service.app:Evenscore"
 

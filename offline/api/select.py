@@ -5,18 +5,18 @@ from typing import Any, Literal
 
 import msgspec
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.tables import as_table
-from evenscore.offline.fitting.conclusion import Fit, conclude
-from evenscore.offline.fitting.evidence import SEARCH_FILE, SPLIT_FILE
-from evenscore.offline.fitting.facts import SavedSearch
-from evenscore.offline.fitting.guards import check_request
-from evenscore.offline.fitting.split import Split
+from evenscore.offline.fit_steps.conclusion import Fit, conclude
+from evenscore.offline.fit_steps.evidence import SEARCH_FILE, SPLIT_FILE
+from evenscore.offline.fit_steps.guards import check_request
 from evenscore.offline.igd import IgdOptions
+from evenscore.offline.inputs.split import Split
 from evenscore.offline.progress import Progress, silent
+from evenscore.offline.results.fit import SavedSearch
 from evenscore.offline.search import Sample
-from evenscore.offline.selection import Target
+from evenscore.offline.search.selection import Target
 
 
 def select(

@@ -6,14 +6,14 @@ import numpy as np
 from scipy.special import xlogy
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.groups import Comparison, Groups, large_enough
+from evenscore.core.data.schema import Favorable, favorable_sign
+from evenscore.core.data.segments import EVERYONE, Segment
 from evenscore.core.errors import InputError
-from evenscore.core.groups import Comparison, Groups, large_enough
-from evenscore.core.schema import Favorable, favorable_sign
-from evenscore.core.scorer import decide
-from evenscore.core.segments import EVERYONE, Segment
-from evenscore.core.uncertainty import w1_interval
-from evenscore.core.wasserstein import bias_on_support, mid_ranks
-from evenscore.offline.bias.impact import impact_error
+from evenscore.core.metrics.impact import impact_error
+from evenscore.core.metrics.uncertainty import w1_interval
+from evenscore.core.metrics.wasserstein import bias_on_support, mid_ranks
+from evenscore.core.policy.scorer import decide
 from evenscore.offline.bias.results import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.bias.tally import Distributions, Outcomes, Tally, tally
 

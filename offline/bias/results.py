@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from evenscore.core.schema import Favorable
+from evenscore.core.data.schema import Favorable
 
 
 class Curves(Struct, frozen=True, kw_only=True):

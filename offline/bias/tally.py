@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
-from evenscore.core.groups import Comparison, Groups
-from evenscore.core.histogram import linear_histogram, weighted_counts
-from evenscore.core.segments import EVERYONE, Segment
-from evenscore.core.uncertainty import effective_size
+from evenscore.core.data.groups import Comparison, Groups
+from evenscore.core.data.segments import EVERYONE, Segment
+from evenscore.core.metrics.histogram import linear_histogram, weighted_counts
+from evenscore.core.metrics.uncertainty import effective_size
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from typing import get_args
 
 from evenscore.core.arrays import Matrix
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError, listing
-from evenscore.core.groups import Groups
-from evenscore.core.model import Model
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Favorable
-from evenscore.core.scorer import Scorer
-from evenscore.core.segments import Segment
+from evenscore.core.explain.scored_model import ScoredModel
+from evenscore.core.models.model import Model
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.explanations.contrast import Contrast
 from evenscore.offline.explanations.dependence import dependence_biases
 from evenscore.offline.explanations.games import MarginalGame
 from evenscore.offline.explanations.results import Explanation, FeatureBias, Flows, Method
-from evenscore.offline.explanations.scored_model import ScoredModel
 
 __all__ = ["Explanation", "FeatureBias", "Flows", "Method", "ScoredModel", "explain"]
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.groups import Comparison, Groups
-from evenscore.core.histogram import weighted_counts
-from evenscore.core.schema import Favorable
-from evenscore.core.segments import Segment
-from evenscore.core.wasserstein import bias_parts, excess_mass
+from evenscore.core.data.groups import Comparison, Groups
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import Segment
+from evenscore.core.metrics.histogram import weighted_counts
+from evenscore.core.metrics.wasserstein import bias_parts, excess_mass
 
 
 @dataclass(frozen=True)

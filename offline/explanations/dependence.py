@@ -3,10 +3,10 @@
 import numpy as np
 
 from evenscore.core.arrays import Matrix
-from evenscore.core.dependence import draw_background, feature_cells, individual_dependence
 from evenscore.core.errors import InputError
-from evenscore.core.links import to_score
-from evenscore.core.model import Model
+from evenscore.core.explain.dependence import draw_background, feature_cells, individual_dependence
+from evenscore.core.models.links import to_score
+from evenscore.core.models.model import Model
 from evenscore.offline.explanations.contrast import Contrast
 
 _BACKGROUND = 200

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.dependence import draw_background, systematic_sample
 from evenscore.core.errors import InputError
-from evenscore.core.links import to_score
-from evenscore.core.model import Model
-from evenscore.core.shapley import Coalitions, marginal_payoffs
+from evenscore.core.explain.dependence import draw_background, systematic_sample
+from evenscore.core.explain.shapley import Coalitions, marginal_payoffs
+from evenscore.core.models.links import to_score
+from evenscore.core.models.model import Model
 from evenscore.offline.explanations.contrast import Contrast
 
 _ROWS, _BACKGROUND, _COALITIONS = 2000, 20, 256

@@ -10,11 +10,11 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.groups import Groups
-from evenscore.core.histogram import weighted_counts
-from evenscore.core.schema import Feature
-from evenscore.core.segments import Segment
-from evenscore.core.wasserstein import bias_on_support
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.segments import Segment
+from evenscore.core.metrics.histogram import weighted_counts
+from evenscore.core.metrics.wasserstein import bias_on_support
 from evenscore.offline.explanations.contrast import Contrast
 
 

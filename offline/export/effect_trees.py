@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evenscore.core.arrays import Vector
-from evenscore.core.effects import CategoryEffect, StepEffect
-from evenscore.core.trees.lightgbm_text import CATEGORICAL, NAN_IS_MISSING, Fields, spelled
+from evenscore.core.models.trees.lightgbm_text import CATEGORICAL, NAN_IS_MISSING, Fields, spelled
+from evenscore.core.policy.effects import CategoryEffect, StepEffect
 
 
 class _Split(NamedTuple):

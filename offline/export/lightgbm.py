@@ -12,17 +12,13 @@ import numpy as np
 
 from evenscore.core.arrays import Vector
 from evenscore.core.atomic import replacing
-from evenscore.core.bundle import Bundle
-from evenscore.core.calibration import LinearCalibrator
-from evenscore.core.effects import CurveEffect
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Rows
-from evenscore.core.transforms import Transform
-from evenscore.core.trees.ensemble import NEARLY_ZERO
-from evenscore.core.trees.lightgbm import missing_goes_left, split_edges
-from evenscore.core.trees.lightgbm_text import (
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
+from evenscore.core.models.trees.ensemble import NEARLY_ZERO
+from evenscore.core.models.trees.lightgbm import missing_goes_left, split_edges
+from evenscore.core.models.trees.lightgbm_text import (
     DEFAULT_LEFT,
     NAN_IS_MISSING,
     ZERO_IS_MISSING,
@@ -31,8 +27,12 @@ from evenscore.core.trees.lightgbm_text import (
     numbers,
     spelled,
 )
-from evenscore.core.trees.probes import probe_rows
-from evenscore.offline.effect_trees import effect_tree
+from evenscore.core.models.trees.probes import probe_rows
+from evenscore.core.policy.calibrators import LinearCalibrator
+from evenscore.core.policy.effects import CurveEffect
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.transforms import Transform
+from evenscore.offline.export.effect_trees import effect_tree
 
 _PROBES = 2000
 

@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from evenscore.core.bundle import Bundle, describe_model
-from evenscore.core.dependence import draw_background
-from evenscore.core.manifest import Manifest
-from evenscore.core.reference import measure_reference
-from evenscore.core.schema import Schema
-from evenscore.core.scorer import Scorer
-from evenscore.offline.auditing.result import Audit
-from evenscore.offline.fitting.evidence import Evidence
-from evenscore.offline.fitting.facts import FitFacts, SavedSearch
-from evenscore.offline.fitting.notes import fit_notes
-from evenscore.offline.fitting.split import Split
+from evenscore.core.bundle.bundle import Bundle, describe_model
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.bundle.reference import measure_reference
+from evenscore.core.data.schema import Schema
+from evenscore.core.explain.dependence import draw_background
+from evenscore.core.policy.scorer import Scorer
+from evenscore.offline.fit_steps.evidence import Evidence
+from evenscore.offline.fit_steps.notes import fit_notes
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
+from evenscore.offline.inputs.split import Split
 from evenscore.offline.progress import Progress
 from evenscore.offline.provenance import versions
 from evenscore.offline.report.fit_report import FitReport
 from evenscore.offline.report.held_out import HeldOut
+from evenscore.offline.results.audit import Audit
+from evenscore.offline.results.fit import FitFacts, SavedSearch
 from evenscore.offline.search import Sample
 from evenscore.offline.search.changes import driver_changes
-from evenscore.offline.selection import Selection, Target, choose
+from evenscore.offline.search.selection import Selection, Target, choose
 
 _BACKGROUND_ROWS = 64
 _IGD_ROWS = 100_000

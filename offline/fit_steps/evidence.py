@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from evenscore.offline.fitting.split import Split
+from evenscore.offline.inputs.split import Split
 from evenscore.offline.report.fit_report import FitReport
 
 SEARCH_FILE = "search.json"

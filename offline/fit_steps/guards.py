@@ -5,7 +5,7 @@ import numpy as np
 from evenscore.core.errors import InputError
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.search import DecisionRule, Sample, SearchSettings
-from evenscore.offline.selection import Target
+from evenscore.offline.search.selection import Target
 
 
 def check_request(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from evenscore.core.errors import listing
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
-from evenscore.offline.frontier import Frontier, Outcome, comparison_name
-from evenscore.offline.selection import Selection, Target
+from evenscore.offline.search.frontier import Frontier, Outcome, comparison_name
+from evenscore.offline.search.selection import Selection, Target
 
 _CLEARLY_CHEAPER = 0.8
 _MANY = 0.25  # Of those approved, or of those refused if they are fewer.

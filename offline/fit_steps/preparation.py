@@ -4,14 +4,14 @@ from collections.abc import Collection
 
 import numpy as np
 
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
-from evenscore.core.links import Link, to_score
-from evenscore.core.model import Model
-from evenscore.core.tables import Table
-from evenscore.offline.fitting.columns import Columns
-from evenscore.offline.fitting.split import Split, searchable, split_rows
-from evenscore.offline.fitting.training import train_model
-from evenscore.offline.hints import warn_about
+from evenscore.core.models.links import Link, to_score
+from evenscore.core.models.model import Model
+from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.hints import warn_about
+from evenscore.offline.inputs.split import Split, searchable, split_rows
+from evenscore.offline.inputs.training import train_model
 from evenscore.offline.progress import Progress
 from evenscore.offline.search import Sample, SearchSettings
 

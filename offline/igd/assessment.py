@@ -10,10 +10,10 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Mask, Matrix, Vector
-from evenscore.core.detector import Detector, Rule
-from evenscore.core.groups import Groups
-from evenscore.core.schema import Rows
-from evenscore.core.scorer import Scorer
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import Rows
+from evenscore.core.igd.detector import Detector, Rule
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.fitting import bias_scores
 from evenscore.offline.igd.learning import fire_mask
 from evenscore.offline.igd.planning import Contrast, contrasts

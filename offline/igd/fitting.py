@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from evenscore.core.arrays import Mask, Matrix, Vector
-from evenscore.core.detector import Detector, Rule
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import Rows, favorable_sign
 from evenscore.core.errors import InputError
-from evenscore.core.groups import Groups
-from evenscore.core.schema import Rows, favorable_sign
-from evenscore.core.scorer import Scorer, decide
+from evenscore.core.igd.detector import Detector, Rule
+from evenscore.core.policy.scorer import Scorer, decide
 from evenscore.offline.igd.learning import fire_mask, learn_classifier, store_classifier
 from evenscore.offline.igd.planning import Contrast, contrasts, plan_flip, plan_transport
 

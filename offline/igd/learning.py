@@ -11,11 +11,11 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
 from evenscore.core.arrays import Mask, Matrix, Vector
-from evenscore.core.detector import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
-from evenscore.core.firing import firing, load_classifier
-from evenscore.core.schema import Feature
-from evenscore.core.skops_format import to_skops
+from evenscore.core.igd.classifier import firing, load_classifier
+from evenscore.core.igd.detector import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
+from evenscore.core.models.skops_format import to_skops
 
 # These bound what a detector costs to fit and to run, however wide the model is.
 _MOST_FEATURES = 16

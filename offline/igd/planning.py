@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.counterfactuals import Flip, Move, Ordering, Transport, standing
-from evenscore.core.groups import Attribute, Groups
-from evenscore.core.names import find_name, find_value, meaning
-from evenscore.core.schema import Feature
-from evenscore.core.uncertainty import effective_size
-from evenscore.offline.bias.impact import impact_error
+from evenscore.core.data.groups import Attribute, Groups
+from evenscore.core.data.names import find_name, find_value, meaning
+from evenscore.core.data.schema import Feature
+from evenscore.core.igd.counterfactuals import Flip, Move, Ordering, Transport, standing
+from evenscore.core.metrics.impact import impact_error
+from evenscore.core.metrics.uncertainty import effective_size
 
 _QUANTILES = 100
 

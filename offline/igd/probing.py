@@ -6,14 +6,14 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Vector
-from evenscore.core.counterfactuals import Counterfactual
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError
-from evenscore.core.groups import Groups
-from evenscore.core.reasons import decode_value
-from evenscore.core.schema import Feature, Rows
-from evenscore.core.scorer import Scorer
-from evenscore.offline.igd.hunting import Hunt, Trial
+from evenscore.core.explain.reasons import decode_value
+from evenscore.core.igd.counterfactuals import Counterfactual
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.planning import Contrast, contrasts, plan_flip, plan_transport
+from evenscore.offline.igd.test_generation import Hunt, Trial
 
 _SMALLEST_BUDGET = 200
 _PAIRS_SHOWN = 10

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from evenscore.core.arrays import Mask, Matrix, Vector
-from evenscore.core.counterfactuals import Counterfactual
-from evenscore.core.schema import Rows
-from evenscore.core.scorer import Scorer, decide
+from evenscore.core.data.schema import Rows
+from evenscore.core.igd.counterfactuals import Counterfactual
+from evenscore.core.policy.scorer import Scorer, decide
 
 _GLOBAL_ROUNDS = 25
 _BISECTIONS = 10

@@ -6,14 +6,14 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Vector
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.names import column_name
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import Criterion, Segment, read_segments
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.groups import Groups
-from evenscore.core.links import Link
-from evenscore.core.names import column_name
-from evenscore.core.schema import Favorable
-from evenscore.core.segments import Criterion, Segment, read_segments
-from evenscore.core.tables import Table
+from evenscore.core.models.links import Link
 
 
 class Columns(Struct, frozen=True, kw_only=True):

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.names import fold_name, fold_value
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, listing
-from evenscore.core.names import fold_name, fold_value
-from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
 
 _SAMPLE_ROWS = 20_000
 _FEWEST_ROWS = 100

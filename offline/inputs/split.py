@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from evenscore.core.arrays import Indices, Vector
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError
-from evenscore.core.groups import Groups
-from evenscore.core.segments import Segment
 
 
 @dataclass(frozen=True)

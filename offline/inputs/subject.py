@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.arrays import Vector
-from evenscore.core.bundle import Bundle, describe_model
+from evenscore.core.bundle.bundle import Bundle, describe_model
+from evenscore.core.data.schema import Favorable, Feature, Rows
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.links import Link
-from evenscore.core.model import Model
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Favorable, Feature, Rows
-from evenscore.core.scorer import Scorer
-from evenscore.core.tables import Table
-from evenscore.core.uncertainty import LARGEST_VALUE
+from evenscore.core.metrics.uncertainty import LARGEST_VALUE
+from evenscore.core.models.links import Link
+from evenscore.core.models.model import Model
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.explanations import ScoredModel
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
-from evenscore.core.links import Link
-from evenscore.core.model import Model
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.schema import Feature
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
+from evenscore.core.models.links import Link
+from evenscore.core.models.model import Model
 
 _FEW_ROWS = 5_000
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from evenscore.offline.auditing.result import Audit
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.report.wording import (
@@ -18,6 +17,7 @@ from evenscore.offline.report.wording import (
     score_format,
     series,
 )
+from evenscore.offline.results.audit import Audit
 
 _ONE_SIDED = 0.8
 """The share of W1 that must favour one group for a headline to say that the scores do."""

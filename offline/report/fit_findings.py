@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from evenscore.offline.bias.results import BiasReport, GroupBias
-from evenscore.offline.fitting.facts import FitFacts
 from evenscore.offline.igd import IgdSummary
 from evenscore.offline.report.findings import (
     MOST_STATEMENTS,
@@ -26,6 +25,7 @@ from evenscore.offline.report.wording import (
     series,
     significant,
 )
+from evenscore.offline.results.fit import FitFacts
 
 
 def fit_headline(fit: FitFacts) -> str:

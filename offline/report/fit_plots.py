@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from evenscore.offline.frontier import Candidate, Frontier
 from evenscore.offline.report.bias_plots import MOST_GROUPS
 from evenscore.offline.report.canvas import (
     AFTER,
@@ -29,6 +28,7 @@ from evenscore.offline.report.canvas import (
 from evenscore.offline.report.held_out import Calibration, GroupChange
 from evenscore.offline.report.wording import group_name
 from evenscore.offline.search.changes import DriverChange
+from evenscore.offline.search.frontier import Candidate, Frontier
 
 MOST_DRIVERS = 12
 MOST_CATEGORIES = 8

@@ -5,15 +5,15 @@ from typing import Any
 
 import msgspec
 
+from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.errors import InputError
-from evenscore.core.links import Link
-from evenscore.core.manifest import Manifest
-from evenscore.offline.fitting.facts import FitFacts
+from evenscore.core.models.links import Link
 from evenscore.offline.report import fit_plots
 from evenscore.offline.report.canvas import Plot
 from evenscore.offline.report.fit_findings import fit_findings, fit_headline
 from evenscore.offline.report.held_out import Calibration, GroupChange, HeldOut, calibration, group_changes
 from evenscore.offline.report.reports import Report
+from evenscore.offline.results.fit import FitFacts
 
 _EFFECT_UNITS = {"logit": "log-odds", "log": "log score", "identity": "score"}
 

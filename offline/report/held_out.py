@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Mask, Vector
-from evenscore.core.groups import Groups
-from evenscore.core.schema import favorable_sign
-from evenscore.core.scorer import decide
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import favorable_sign
+from evenscore.core.policy.scorer import decide
 from evenscore.offline.bias.results import BiasReport
 
 _BINS = 10

@@ -10,9 +10,8 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 
 from evenscore.core.atomic import replacing
+from evenscore.core.data.names import fold_value
 from evenscore.core.errors import InputError, listing
-from evenscore.core.names import fold_value
-from evenscore.offline.auditing.result import Audit
 from evenscore.offline.bias.results import BiasReport, Curves, GroupBias
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.report import bias_plots
@@ -26,6 +25,7 @@ from evenscore.offline.report.findings import (
 )
 from evenscore.offline.report.page import featured_explanations, render
 from evenscore.offline.report.wording import Compared, group_name
+from evenscore.offline.results.audit import Audit
 
 REPORT_FORMAT = 1
 

@@ -9,7 +9,7 @@ from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientDa
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.explanations.drivers import Driver
 from evenscore.offline.explanations.predictors import PredictorBias
-from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.inputs.columns import Columns
 
 if TYPE_CHECKING:  # These bring scikit-learn and Matplotlib, which an audit of scores does without.
     from evenscore.offline.igd import Probe

@@ -7,13 +7,13 @@ from msgspec import Struct
 from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.explanations.drivers import Driver
-from evenscore.offline.fitting.columns import Columns
-from evenscore.offline.fitting.driver_choice import DriverChoice
-from evenscore.offline.frontier import Candidate, Frontier
 from evenscore.offline.igd import IgdSummary
+from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.search import DecisionRule, SearchSettings
 from evenscore.offline.search.changes import DriverChange
-from evenscore.offline.selection import Selection
+from evenscore.offline.search.driver_choice import DriverChoice
+from evenscore.offline.search.frontier import Candidate, Frontier
+from evenscore.offline.search.selection import Selection
 
 
 class SavedSearch(Struct, frozen=True, kw_only=True):

@@ -9,8 +9,8 @@ import polars as pl
 import pyarrow.parquet
 
 from evenscore.core.atomic import replacing
+from evenscore.core.data.tables import TableFile
 from evenscore.core.errors import InputError
-from evenscore.core.tables import TableFile
 from evenscore.offline.scoring.tables import Scoring
 from evenscore.offline.scoring.unseen import Unseen
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.schema import Rows
+from evenscore.core.data.tables import Table, as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.core.schema import Rows
-from evenscore.core.tables import Table, as_table
 from evenscore.offline.scoring.unseen import Unseen
 from evenscore.offline.spark import is_spark_frame
 
@@ -105,7 +105,7 @@ class Scoring:
     def _reasons(self, rows: Rows) -> dict[str, list[str | None]]:
         if not self.reasons:
             return {}
-        from evenscore.core.reasons import reasons
+        from evenscore.core.explain.reasons import reasons
 
         found = reasons(self.bundle, rows, self.reasons)
         return {

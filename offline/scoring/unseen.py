@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import EvenscoreWarning, listing
-from evenscore.core.schema import Feature, Rows
 
 _MOST_EXAMPLES = 5
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.optimize import brentq
 
-from evenscore.core.calibration import LinearCalibrator
-from evenscore.core.effects import Effect
+from evenscore.core.policy.calibrators import LinearCalibrator
+from evenscore.core.policy.effects import Effect
 from evenscore.offline.search.sample import Sample
 
 

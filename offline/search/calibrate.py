@@ -4,14 +4,14 @@ import numpy as np
 from sklearn.isotonic import IsotonicRegression
 
 from evenscore.core.arrays import Vector
-from evenscore.core.calibration import (
+from evenscore.core.models.links import Link, to_margin, to_score
+from evenscore.core.policy.calibrators import (
     Calibrator,
     IsotonicCalibrator,
     LinearCalibrator,
     LogisticCalibrator,
     SplineCalibrator,
 )
-from evenscore.core.links import Link, to_margin, to_score
 from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.saturation import unsaturated
 from evenscore.offline.search.settings import SearchSettings

@@ -6,11 +6,11 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.calibration import LinearCalibrator
-from evenscore.core.effects import Effect
-from evenscore.core.schema import Feature
-from evenscore.core.transforms import AsymmetricTransform, Transform
-from evenscore.offline.frontier import Candidate, Frontier
+from evenscore.core.data.schema import Feature
+from evenscore.core.policy.calibrators import LinearCalibrator
+from evenscore.core.policy.effects import Effect
+from evenscore.core.policy.transforms import AsymmetricTransform, Transform
+from evenscore.offline.search.frontier import Candidate, Frontier
 
 _POINTS = 101
 

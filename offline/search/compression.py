@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.links import to_score
+from evenscore.core.models.links import to_score
 from evenscore.offline.search.calibrate import score_slopes
 from evenscore.offline.search.sample import Sample
 

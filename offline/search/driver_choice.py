@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
+from evenscore.core.data.names import find_name, fold_name
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
-from evenscore.core.names import find_name, fold_name
-from evenscore.core.schema import Feature
 from evenscore.offline.explanations import Explanation, explain
 from evenscore.offline.explanations import Method as Explainer
 from evenscore.offline.explanations.drivers import Driver, select_drivers

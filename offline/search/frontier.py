@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evenscore.core.calibration import Calibrator, LinearCalibrator
-from evenscore.core.effects import Effect
-from evenscore.core.policy import Policy
-from evenscore.core.transforms import Transform
+from evenscore.core.policy.calibrators import Calibrator, LinearCalibrator
+from evenscore.core.policy.effects import Effect
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.transforms import Transform
 
 Family: TypeAlias = Literal["original", "effects", "transforms", "flatten", "neutralize"]
 Method: TypeAlias = Literal["default", "paper"]

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.effects import Effect
 from evenscore.core.errors import InputError, listing
-from evenscore.core.transforms import Transform
+from evenscore.core.policy.effects import Effect
+from evenscore.core.policy.transforms import Transform
 from evenscore.offline.search.sample import Sample
 
 

@@ -4,13 +4,13 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Vector
+from evenscore.core.data.schema import favorable_sign
 from evenscore.core.errors import InputError
-from evenscore.core.links import Link
-from evenscore.core.schema import favorable_sign
-from evenscore.core.scorer import decide
-from evenscore.offline.bias.impact import impact_error
+from evenscore.core.metrics.impact import impact_error
+from evenscore.core.models.links import Link
+from evenscore.core.policy.scorer import decide
 from evenscore.offline.bias.measures import check_settings, threshold_for
-from evenscore.offline.frontier import Outcome
+from evenscore.offline.search.frontier import Outcome
 from evenscore.offline.search.sample import Sample
 
 

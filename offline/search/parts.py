@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.dependence import individual_dependence
-from evenscore.core.effects import CategoryEffect, CurveEffect, Effect, StepEffect
-from evenscore.core.model import Model
+from evenscore.core.explain.dependence import individual_dependence
+from evenscore.core.models.model import Model
+from evenscore.core.policy.effects import CategoryEffect, CurveEffect, Effect, StepEffect
 from evenscore.offline.search.saturation import tamed
 
 _SEGMENTS = 6

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from evenscore.core.calibration import Calibrator, LinearCalibrator
-from evenscore.core.dependence import draw_background
-from evenscore.core.effects import Effect
 from evenscore.core.errors import InputError
-from evenscore.core.models.remote import RemoteModel
-from evenscore.core.transforms import Transform
-from evenscore.offline.frontier import Candidate, Family, Frontier, Outcome, comparison_name
+from evenscore.core.explain.dependence import draw_background
+from evenscore.core.models.adapters.remote import RemoteModel
+from evenscore.core.policy.calibrators import Calibrator, LinearCalibrator
+from evenscore.core.policy.effects import Effect
+from evenscore.core.policy.transforms import Transform
 from evenscore.offline.progress import Progress, silent, tracked
 from evenscore.offline.search.baselines import flattenings, neutralizations
 from evenscore.offline.search.calibrate import fit_calibrator
 from evenscore.offline.search.compression import PRICES, CompressionObjective, fill_in, solve_prices
+from evenscore.offline.search.frontier import Candidate, Family, Frontier, Outcome, comparison_name
 from evenscore.offline.search.margins import Margins
 from evenscore.offline.search.outcomes import DecisionRule, Judge
 from evenscore.offline.search.parts import effect_parts

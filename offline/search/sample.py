@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.groups import Groups
-from evenscore.core.links import Link, to_score
-from evenscore.core.model import Model
-from evenscore.core.schema import Favorable, Rows
-from evenscore.core.segments import Segment
-from evenscore.core.wasserstein import bias_on_support
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import Favorable, Rows
+from evenscore.core.data.segments import Segment
+from evenscore.core.metrics.wasserstein import bias_on_support
+from evenscore.core.models.links import Link, to_score
+from evenscore.core.models.model import Model
 from evenscore.offline.bias.measures import measure
 from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.provenance import data_hash

@@ -3,7 +3,7 @@
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.links import Link
+from evenscore.core.models.links import Link
 
 _SATURATED = 20.0
 _NEARLY_CERTAIN = 7.0  # About one in a thousand.

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from evenscore.core.errors import InputError
-from evenscore.offline.frontier import Candidate, Frontier, Outcome
+from evenscore.offline.search.frontier import Candidate, Frontier, Outcome
 
 USUAL_LOSS_INCREASE = 0.05
 _RANGES = {

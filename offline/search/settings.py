@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias, get_args
 from msgspec import Struct
 
 from evenscore.core.errors import InputError, listing
-from evenscore.core.transforms import LEAST_LOCAL_COMPRESSION
-from evenscore.offline.frontier import Method
+from evenscore.core.policy.transforms import LEAST_LOCAL_COMPRESSION
+from evenscore.offline.search.frontier import Method
 
 TransformKind: TypeAlias = Literal["global", "asymmetric", "local"]
 FocalPoint: TypeAlias = Literal["mean", "median", "ks", "searched"]

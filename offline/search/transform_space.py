@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.arrays import Vector
-from evenscore.core.transforms import AsymmetricTransform, GlobalTransform, LocalTransform, Transform
+from evenscore.core.policy.transforms import AsymmetricTransform, GlobalTransform, LocalTransform, Transform
 from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.settings import FocalPoint, SearchSettings, TransformKind
 

@@ -8,17 +8,17 @@ import msgspec
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
-from evenscore.core.bundle import Bundle, describe_model
+from evenscore.core.bundle.bundle import Bundle, describe_model
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.schema import Schema
 from evenscore.core.errors import EvenscoreWarning
-from evenscore.core.manifest import Manifest
-from evenscore.core.models import adapt_model
-from evenscore.core.schema import Schema
-from evenscore.offline.auditing.result import Audit
+from evenscore.core.models.registry import adapt_model
 from evenscore.offline.bias.measures import measure_tally, threshold_for
 from evenscore.offline.bias.results import BiasReport
-from evenscore.offline.fitting.columns import Columns
-from evenscore.offline.hints import warn_if_backwards
+from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.hints import warn_if_backwards
 from evenscore.offline.provenance import versions
+from evenscore.offline.results.audit import Audit
 from evenscore.offline.scoring import Scoring
 from evenscore.offline.spark.failures import plain_errors
 from evenscore.offline.spark.frames import collect, header

@@ -9,10 +9,10 @@ import polars as pl
 from pyspark.sql import Column, DataFrame, functions
 
 from evenscore.core.arrays import Vector
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning
-from evenscore.core.tables import Table
-from evenscore.offline.fitting.columns import Columns
-from evenscore.offline.fitting.conclusion import Fit
+from evenscore.offline.fit_steps.conclusion import Fit
+from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.spark.audit import audit_frame
 from evenscore.offline.spark.failures import plain_errors
 from evenscore.offline.spark.frames import collect, column, header

@@ -7,8 +7,8 @@ import polars as pl
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
 
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
-from evenscore.core.tables import Table
 
 _MOST_VALUES = 10_000
 _BATCH_ROWS = 50_000

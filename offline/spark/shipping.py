@@ -10,9 +10,9 @@ import msgspec
 from pyspark import Broadcast
 from pyspark.sql import SparkSession
 
-from evenscore.core.bundle import Bundle
-from evenscore.core.manifest import Manifest
-from evenscore.core.models import restore_model
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.models.registry import restore_model
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, functions
 
 from evenscore.core.arrays import Indices, Vector
+from evenscore.core.data.group_spec import find_attributes, read_groups
+from evenscore.core.data.groups import Attribute
+from evenscore.core.data.segments import Segment, read_segments
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
-from evenscore.core.group_spec import find_attributes, read_groups
-from evenscore.core.groups import Attribute
-from evenscore.core.segments import Segment, read_segments
-from evenscore.core.tables import Table
 from evenscore.offline.bias.tally import Tally, tally
-from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.spark.frames import column, header, parts, select, values_of
 
 _EVEN_POINTS = 4096

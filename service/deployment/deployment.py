@@ -6,18 +6,18 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError, UpstreamError
-from evenscore.core.policy import Policy
-from evenscore.core.reasons import Reason, reasons
-from evenscore.core.schema import Rows
-from evenscore.core.scorer import Scores, decide
+from evenscore.core.explain.reasons import Reason, reasons
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scores, decide
 
-from .batch import Batch, TooLargeError
+from ..protocols.batch import Batch, TooLargeError
 from .canaries import CanaryWatch
 from .metrics import Metrics
+from .outputs.publisher import open_publisher
 from .settings import Settings
-from .streaming.publisher import open_publisher
 
 MAX_EXPLAINED_ROWS = 100
 

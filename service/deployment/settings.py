@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from evenscore.core.errors import InputError
 
-from .batch import MAX_ROWS
+from ..protocols.batch import MAX_ROWS
 from .canaries import CANARY_SECONDS
 
 

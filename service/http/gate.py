@@ -17,8 +17,8 @@ from starlette.responses import Response
 
 from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError
 
-from .batch import TooLargeError
-from .sidecar import Sidecar
+from ..deployment.deployment import Sidecar
+from ..protocols.batch import TooLargeError
 
 Work: TypeAlias = Callable[[Request, bytes], Any]
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]

@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
-from evenscore.core.manifest import Manifest
-from evenscore.core.schema import Feature
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.schema import Feature
 
-from .batch import MAX_TEXT_LENGTH
-from .native import DEFAULT_REASONS
-from .settings import Settings
-from .sidecar import MAX_EXPLAINED_ROWS
+from ..deployment.deployment import MAX_EXPLAINED_ROWS
+from ..deployment.settings import Settings
+from ..protocols.batch import MAX_TEXT_LENGTH
+from ..protocols.native import DEFAULT_REASONS
 
 MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 LIVE_PATHS = ("/livez", "/healthz", "/v2/health/live")

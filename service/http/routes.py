@@ -11,11 +11,11 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from . import mlflow, native, open_inference
-from .batch import Batch
+from ..deployment.deployment import Sidecar
+from ..protocols import mlflow, native, open_inference
+from ..protocols.batch import Batch
 from .gate import Endpoint, Gate, error_response, json_response
 from .openapi import DOCS_PAGE, LIVE_PATHS, MODEL_PATHS, READY_PATHS, describe_api
-from .sidecar import Sidecar
 
 
 class Api:

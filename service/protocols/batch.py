@@ -8,11 +8,11 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 from msgspec import Meta
 
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.names import find_name
+from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError, listing
-from evenscore.core.manifest import Manifest
-from evenscore.core.names import find_name
-from evenscore.core.schema import Rows
-from evenscore.core.scorer import RowGroups
+from evenscore.core.policy.scorer import RowGroups
 
 from .binding import Binder, as_text
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from evenscore.core.data.names import MISSING_WORDS, TRUTH_WORDS, find_name, fold_name, fold_value
+from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError, listing
-from evenscore.core.names import MISSING_WORDS, TRUTH_WORDS, find_name, fold_name, fold_value
-from evenscore.core.schema import Feature, Rows
 
 
 class Binder:

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from evenscore.core.data.names import fold_name
 from evenscore.core.errors import InputError
-from evenscore.core.names import fold_name
 
 MAX_NESTING = 16
 

@@ -4,8 +4,8 @@ import csv
 import io
 from typing import Any
 
+from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError
-from evenscore.core.schema import Rows
 
 from .batch import Batch, BatchReader
 from .json_body import parse_json, read_fields

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import astuple
 
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
-from evenscore.core.manifest import Manifest
-from evenscore.core.schema import Feature
-from evenscore.core.scorer import Scores
+from evenscore.core.policy.scorer import Scores
 
 from .batch import MAX_ROWS, Batch, BatchReader
 from .json_body import parse_json, read_fields

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError, listing
-from evenscore.core.manifest import Manifest
-from evenscore.core.schema import Feature, Rows
-from evenscore.core.scorer import Scores
+from evenscore.core.policy.scorer import Scores
 
 from .batch import Batch, BatchReader
 from .json_body import parse_json, read_fields

@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 from kafka import KafkaConsumer
 from kafka.errors import KafkaError
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError, UpstreamError
-from evenscore.core.events import Scored
-from evenscore.core.kafka_polling import poll_records
-from evenscore.core.kafka_settings import KafkaTopic, parse_topic_url
+from evenscore.core.events.score_events import Scored
+from evenscore.core.kafka.polling import poll_records
+from evenscore.core.kafka.settings import KafkaTopic, parse_topic_url
 
-from ..canaries import CANARY_SECONDS, CanaryWatch
+from ..deployment.canaries import CANARY_SECONDS, CanaryWatch
+from ..deployment.outputs.producer import MAX_MESSAGE_BYTES, Message, TopicWriter
+from ..deployment.outputs.sinks import open_sink
 from .messages import MessageScorer, Outcomes
-from .producer import MAX_MESSAGE_BYTES, Message, TopicWriter
-from .sinks import open_sink
 
 _log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")

@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.names import find_name
 from evenscore.core.errors import InputError
-from evenscore.core.events import Scored
-from evenscore.core.names import find_name
+from evenscore.core.events.score_events import Scored
 
-from ..json_body import parse_json
-from ..native import RequestDecoder, answer
+from ..protocols.json_body import parse_json
+from ..protocols.native import RequestDecoder, answer
 
 _SINGULAR = {
     "ids": "id",

@@ -7,51 +7,51 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evenscore.core.bundle import Bundle as Bundle
+    from evenscore.core.bundle.bundle import Bundle as Bundle
+    from evenscore.core.data.tables import TableFile as TableFile
     from evenscore.core.errors import EvenscoreWarning as EvenscoreWarning
     from evenscore.core.errors import InputError as InputError
     from evenscore.core.errors import UpstreamError as UpstreamError
-    from evenscore.core.models.endpoint import Endpoint as Endpoint
-    from evenscore.core.tables import TableFile as TableFile
+    from evenscore.core.models.upstream.endpoint import Endpoint as Endpoint
     from evenscore.monitoring.commands import monitor as monitor
     from evenscore.monitoring.commands import replay as replay
-    from evenscore.monitoring.provision import provision as provision
-    from evenscore.offline.audit import Audit as Audit
-    from evenscore.offline.audit import audit as audit
-    from evenscore.offline.estimators import FairClassifier as FairClassifier
-    from evenscore.offline.estimators import FairRegressor as FairRegressor
-    from evenscore.offline.export import export as export
-    from evenscore.offline.fit import Fit as Fit
-    from evenscore.offline.fit import fit as fit
-    from evenscore.offline.packaging import package as package
-    from evenscore.offline.reselect import select as select
+    from evenscore.monitoring.outputs.provision import provision as provision
+    from evenscore.offline.api.audit import Audit as Audit
+    from evenscore.offline.api.audit import audit as audit
+    from evenscore.offline.api.estimators import FairClassifier as FairClassifier
+    from evenscore.offline.api.estimators import FairRegressor as FairRegressor
+    from evenscore.offline.api.fit import Fit as Fit
+    from evenscore.offline.api.fit import fit as fit
+    from evenscore.offline.api.package import package as package
+    from evenscore.offline.api.select import select as select
+    from evenscore.offline.export.lightgbm import export as export
+    from evenscore.offline.inputs.synthetic import lending as lending
     from evenscore.offline.scoring import score as score
-    from evenscore.offline.synthetic import lending as lending
     from evenscore.service.server import serve as serve
     from evenscore.service.streaming.loop import Stream as Stream
 
 _MODULES = {
-    "Audit": "offline.audit",
-    "Bundle": "core.bundle",
-    "Endpoint": "core.models.endpoint",
+    "Audit": "offline.api.audit",
+    "Bundle": "core.bundle.bundle",
+    "Endpoint": "core.models.upstream.endpoint",
     "EvenscoreWarning": "core.errors",
-    "FairClassifier": "offline.estimators",
-    "FairRegressor": "offline.estimators",
-    "Fit": "offline.fit",
+    "FairClassifier": "offline.api.estimators",
+    "FairRegressor": "offline.api.estimators",
+    "Fit": "offline.api.fit",
     "InputError": "core.errors",
     "Stream": "service.streaming.loop",
-    "TableFile": "core.tables",
+    "TableFile": "core.data.tables",
     "UpstreamError": "core.errors",
-    "audit": "offline.audit",
-    "export": "offline.export",
-    "fit": "offline.fit",
-    "lending": "offline.synthetic",
+    "audit": "offline.api.audit",
+    "export": "offline.export.lightgbm",
+    "fit": "offline.api.fit",
+    "lending": "offline.inputs.synthetic",
     "monitor": "monitoring.commands",
-    "package": "offline.packaging",
-    "provision": "monitoring.provision",
+    "package": "offline.api.package",
+    "provision": "monitoring.outputs.provision",
     "replay": "monitoring.commands",
     "score": "offline.scoring",
-    "select": "offline.reselect",
+    "select": "offline.api.select",
     "serve": "service.server",
 }
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from scipy.stats import wasserstein_distance
 
 from evenscore.cli import main
-from evenscore.offline.synthetic import lending
+from evenscore.offline.inputs.synthetic import lending
 from support.needs import data_set
 
 SCORES = ["--score", "score", "--favorable", "high"]

@@ -3,8 +3,8 @@
 import polars as pl
 import pytest
 
-from evenscore.core.bundle import Bundle
-from evenscore.offline.synthetic import lending
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.offline.inputs.synthetic import lending
 from support.processes import cli
 from support.serving import in_process
 

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from evenscore.offline.synthetic import lending
+from evenscore.offline.inputs.synthetic import lending
 from support.monitoring import (
     PLAIN_FLAGS,
     batches,

@@ -2,11 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evenscore.core.bundle import Bundle
-from evenscore.core.tables import as_table, delimited
-from evenscore.offline.fit import fit
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.tables import as_table, delimited
+from evenscore.offline.api.fit import fit
+from evenscore.offline.inputs.synthetic import lending
 from evenscore.offline.scoring import score
-from evenscore.offline.synthetic import lending
 from support.lending import handmade_bundle
 from support.processes import cli
 

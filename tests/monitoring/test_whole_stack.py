@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from evenscore.monitoring.provision import provision
-from evenscore.offline.synthetic import lending
+from evenscore.monitoring.outputs.provision import provision
+from evenscore.offline.inputs.synthetic import lending
 from support.monitoring import keyed, watched_bundle, watching
 from support.processes import eventually
 from support.prometheus import alertmanager, prometheus, webhook

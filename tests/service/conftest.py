@@ -1,8 +1,8 @@
 import pytest
 
-from evenscore.core.bundle import Bundle
-from evenscore.core.tables import as_table
-from evenscore.offline.synthetic import lending
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.tables import as_table
+from evenscore.offline.inputs.synthetic import lending
 from support.lending import applications
 from support.serving import in_process
 

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 from hypothesis import strategies as st
 
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.tables import as_table
+from evenscore.core.data.tables import as_table
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
 
 CODES = [0, 1, 2, 7, 40, 700]
 

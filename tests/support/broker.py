@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from evenscore.core.kafka_settings import KafkaTopic
+from evenscore.core.kafka.settings import KafkaTopic
 from support import needs
 from support.processes import eventually, free_port, running
 

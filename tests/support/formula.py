@@ -1,7 +1,7 @@
 """A model given by a formula, which counts the work that it is asked for."""
 
-from evenscore.core.model import Model
-from evenscore.core.schema import Feature
+from evenscore.core.data.schema import Feature
+from evenscore.core.models.model import Model
 
 
 class Formula(Model):

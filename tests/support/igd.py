@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.model import Model
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Feature, favorable_sign
-from evenscore.core.scorer import Scorer
-from evenscore.core.tables import as_table
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.schema import Feature, favorable_sign
+from evenscore.core.data.tables import as_table
+from evenscore.core.models.model import Model
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd import IgdOptions, fit_igd
-from evenscore.offline.synthetic import lending
+from evenscore.offline.inputs.synthetic import lending
 from support.lending import handmade_bundle
 
 

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from evenscore.core.bundle import Bundle, describe_model
-from evenscore.core.calibration import LinearCalibrator
-from evenscore.core.effects import CategoryEffect, StepEffect
-from evenscore.core.groups import Attribute
-from evenscore.core.manifest import Manifest
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Schema
-from evenscore.core.tables import as_table
-from evenscore.core.transforms import AsymmetricTransform
-from evenscore.offline.synthetic import lending
+from evenscore.core.bundle.bundle import Bundle, describe_model
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.groups import Attribute
+from evenscore.core.data.schema import Schema
+from evenscore.core.data.tables import as_table
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
+from evenscore.core.policy.calibrators import LinearCalibrator
+from evenscore.core.policy.effects import CategoryEffect, StepEffect
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.transforms import AsymmetricTransform
+from evenscore.offline.inputs.synthetic import lending
 
 POLICY = Policy(
     transforms=(AsymmetricTransform(0, 50_000.0, 2.0, 1.5),),

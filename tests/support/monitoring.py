@@ -14,16 +14,16 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.events import Scored, make_batches
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.reference import measure_reference
-from evenscore.core.tables import as_table
-from evenscore.monitoring.collector import MonitorCollector
-from evenscore.monitoring.monitor import Monitor
-from evenscore.monitoring.polls import Delivery, Poll, Progress
+from evenscore.core.bundle.reference import measure_reference
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.tables import as_table
+from evenscore.core.events.score_events import Scored, make_batches
+from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.settings import configure
+from evenscore.monitoring.sources.polls import Delivery, Poll, Progress
+from evenscore.monitoring.state.monitor import Monitor
 from evenscore.offline.igd import IgdOptions, fit_igd
-from evenscore.offline.synthetic import lending
+from evenscore.offline.inputs.synthetic import lending
 from support.lending import handmade_bundle
 from support.processes import EVENSCORE, eventually, free_port, running
 

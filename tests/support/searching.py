@@ -4,13 +4,13 @@ from functools import cache
 
 import numpy as np
 
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.segments import read_segments
-from evenscore.core.tables import as_table
-from evenscore.offline.frontier import Candidate, Frontier, Outcome
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.segments import read_segments
+from evenscore.core.data.tables import as_table
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
+from evenscore.offline.inputs.synthetic import lending
 from evenscore.offline.search import Sample
-from evenscore.offline.synthetic import lending
+from evenscore.offline.search.frontier import Candidate, Frontier, Outcome
 
 
 @cache

@@ -11,9 +11,9 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from evenscore.service.api import Api
-from evenscore.service.settings import Settings
-from evenscore.service.sidecar import Sidecar
+from evenscore.service.deployment.deployment import Sidecar
+from evenscore.service.deployment.settings import Settings
+from evenscore.service.http.routes import Api
 from support.events import unpacked
 from support.processes import EVENSCORE, eventually, free_port, running
 

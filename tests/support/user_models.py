@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from evenscore.offline.synthetic import lending
+from evenscore.offline.inputs.synthetic import lending
 from support import needs
 
 NUMBERS = ["income", "debt_to_income", "card_utilization", "late_payments", "loan_amount"]

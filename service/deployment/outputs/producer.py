@@ -8,8 +8,8 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaError
 from kafka.producer.future import FutureRecordMetadata
 
-from evenscore.core.kafka_settings import KafkaTopic
-from evenscore.core.routing import partition_of_keys
+from evenscore.core.events.routing import partition_of_keys
+from evenscore.core.kafka.settings import KafkaTopic
 
 MAX_MESSAGE_BYTES = 1_000_000
 """Just under what a broker accepts by default."""

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 from kafka.errors import KafkaError
 
-from evenscore.core.events import Scored
-from evenscore.core.manifest import Manifest
-from evenscore.core.schema import Rows
-from evenscore.core.scorer import RowGroups, Scores
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.schema import Rows
+from evenscore.core.events.score_events import Scored
+from evenscore.core.policy.scorer import RowGroups, Scores
 
 from .sinks import Sink, open_sink
 

@@ -6,10 +6,10 @@ from typing import Protocol
 
 import msgspec
 
+from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.errors import InputError
-from evenscore.core.events import Scored, make_batches
-from evenscore.core.kafka_settings import KafkaTopic, parse_events_url
-from evenscore.core.manifest import Manifest
+from evenscore.core.events.score_events import Scored, make_batches
+from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
 
 from .producer import Message, TopicWriter
 

@@ -60,7 +60,7 @@ def audit(data: Any, as_json: bool, report: Path | None, **options: Any) -> None
     from rich.console import Console
 
     from evenscore.cli.audit_output import check_report_path, show_audit
-    from evenscore.offline.audit import audit
+    from evenscore.offline.api.audit import audit
 
     if report:
         check_report_path(report, inputs=(getattr(data, "path", None), options["model"]))

@@ -11,12 +11,12 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.core.errors import InputError
-from evenscore.core.manifest import CHECKSUMS_FILE
-from evenscore.offline.auditing.result import Audit
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
 from evenscore.offline.report.wording import fixed, group_name, percent, score_format, significant
+from evenscore.offline.results.audit import Audit
 
 if TYPE_CHECKING:
     from evenscore.offline.igd import Probe

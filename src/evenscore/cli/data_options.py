@@ -65,7 +65,7 @@ def data_argument(command: Callable[..., Any]) -> Callable[..., Any]:
             with read_parquet(data, master) as frame:
                 return command(data=frame, **options)
 
-        from evenscore.core.tables import TableFile
+        from evenscore.core.data.tables import TableFile
 
         return command(data=TableFile(Path(data), **reading), **options)
 

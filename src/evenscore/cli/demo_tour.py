@@ -20,11 +20,11 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from evenscore.cli.fit_output import run_and_save
-from evenscore.core.bundle import check_destination
+from evenscore.core.bundle.bundle import check_destination
 from evenscore.core.errors import InputError
-from evenscore.core.kafka_settings import parse_events_url
-from evenscore.offline.fit import fit
-from evenscore.offline.synthetic import lending
+from evenscore.core.kafka.settings import parse_events_url
+from evenscore.offline.api.fit import fit
+from evenscore.offline.inputs.synthetic import lending
 
 _WINDOW_SECONDS = 5
 _PATIENCE_SECONDS = 60

@@ -16,7 +16,7 @@ def export(bundle: Path, out: Path) -> None:
     The file gives the bundle's scores wherever LightGBM runs, with no evenscore installed. If the
     scores could not be the same, nothing is written, and the reason is given.
     """
-    from evenscore.offline import export as exporting
+    from evenscore.offline.export import lightgbm as exporting
 
     exporting.export(bundle, out)
     click.echo(f"Wrote {out}. Load it with lightgbm.Booster(model_file={str(out)!r}).", err=True)

@@ -73,6 +73,6 @@ def fit(data: Any, out: Path, **options: Any) -> None:
     search, a fifth select, and a fifth are held out for the closing table and the report.
     """
     from evenscore.cli.fit_output import run_and_save
-    from evenscore.offline.fit import fit
+    from evenscore.offline.api.fit import fit
 
     run_and_save(lambda progress: fit(data, progress=progress, **options), out)

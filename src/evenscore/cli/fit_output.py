@@ -12,12 +12,12 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from evenscore.cli.options import TARGET_NOT_MET
-from evenscore.core.bundle import check_destination
-from evenscore.core.manifest import CHECKSUMS_FILE
+from evenscore.core.bundle.bundle import check_destination
+from evenscore.core.bundle.manifest import CHECKSUMS_FILE
+from evenscore.offline.api.fit import Fit
 from evenscore.offline.bias.results import GroupBias
-from evenscore.offline.fit import Fit
-from evenscore.offline.fitting.facts import FitFacts
 from evenscore.offline.progress import Progress
+from evenscore.offline.results.fit import FitFacts
 
 
 def run_and_save(work: Callable[[Progress], Fit], out: Path) -> None:

@@ -38,7 +38,7 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @_options
     @functools.wraps(command)
     def with_model(model: str | None, upstream: str | None, **options: Any) -> Any:
-        from evenscore.core.models.endpoint import Endpoint
+        from evenscore.core.models.upstream.endpoint import Endpoint
 
         names = [name for name in options if name.startswith("upstream_")]
         settings = {name.removeprefix("upstream_"): options.pop(name) for name in names}

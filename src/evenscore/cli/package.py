@@ -17,7 +17,7 @@ from evenscore.cli.options import bundle_argument
 )
 def package(bundle: Path, name: str, out: Path | None) -> None:
     """Build a Bento that serves a bundle, and print its tag."""
-    from evenscore.offline.packaging import package
+    from evenscore.offline.api.package import package
 
     tag = package(bundle, name=name, out=out)
     click.echo(tag)

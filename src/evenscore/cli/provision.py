@@ -13,7 +13,7 @@ import click
 @click.option("--force", is_flag=True, help="Replace rules and dashboards that differ from these.")
 def provision(folder: Path, runbook_url: str | None, force: bool) -> None:
     """Write the Prometheus rules and the Grafana dashboards into a folder."""
-    from evenscore.monitoring.provision import provision as write_files
+    from evenscore.monitoring.outputs.provision import provision as write_files
 
     for path in write_files(folder, runbook_url=runbook_url, force=force):
         click.echo(path)

@@ -45,7 +45,7 @@ def score(
     """
     from rich.console import Console
 
-    from evenscore.core.bundle import Bundle
+    from evenscore.core.bundle.bundle import Bundle
     from evenscore.offline.scoring import Scoring
     from evenscore.offline.scoring.files import score_file
     from evenscore.offline.spark import is_spark_frame

@@ -23,6 +23,6 @@ def select(bundle: Path, data: Any, out: Path, **options: Any) -> None:
     DATA is the file that BUNDLE was fitted on. The result is the bundle that fit gives for the new target.
     """
     from evenscore.cli.fit_output import run_and_save
-    from evenscore.offline.reselect import select
+    from evenscore.offline.api.select import select
 
     run_and_save(lambda progress: select(bundle, data, progress=progress, **options), out)

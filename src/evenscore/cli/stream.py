@@ -28,7 +28,7 @@ from evenscore.cli.options import allow_pickle_option, bundle_argument, canary_o
 def stream(bundle: Path, upstream: str | None, allow_pickle: bool, **options: Any) -> None:
     """Score a Kafka topic of requests into a topic of results."""
     from evenscore.cli.lifetime import run_until_signalled
-    from evenscore.core.bundle import Bundle
+    from evenscore.core.bundle.bundle import Bundle
     from evenscore.service.streaming.loop import Stream
 
     scoring = Stream(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), **options)

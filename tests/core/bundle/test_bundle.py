@@ -8,8 +8,8 @@ import pytest
 
 import evenscore
 from evenscore import Bundle, InputError
-from evenscore.core.manifest import BUNDLE_FORMAT
-from evenscore.offline.fitting.facts import SavedSearch
+from evenscore.core.bundle.manifest import BUNDLE_FORMAT
+from evenscore.offline.results.fit import SavedSearch
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

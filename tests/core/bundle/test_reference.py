@@ -3,13 +3,13 @@ import numpy as np
 import pytest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.model import Model
-from evenscore.core.policy import Policy
-from evenscore.core.reference import BINS, MISSING, UNSEEN, Reference, measure_reference
-from evenscore.core.schema import Feature, Rows
-from evenscore.core.scorer import Scorer
-from evenscore.core.tables import as_table
+from evenscore.core.bundle.reference import BINS, MISSING, UNSEEN, Reference, measure_reference
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.schema import Feature, Rows
+from evenscore.core.data.tables import as_table
+from evenscore.core.models.model import Model
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
 
 RANDOM = np.random.default_rng(0)
 IN_B = RANDOM.random(4000) < 0.5

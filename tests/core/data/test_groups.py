@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from evenscore.core.data.group_spec import GroupSpec, find_attributes, read_groups
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.group_spec import GroupSpec, find_attributes, read_groups
-from evenscore.core.tables import as_table
 
 
 def read(columns, **options):

@@ -1,4 +1,4 @@
-from evenscore.core.names import find_value
+from evenscore.core.data.names import find_value
 
 
 def test_an_option_finds_its_value_however_it_is_typed():

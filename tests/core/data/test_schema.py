@@ -1,6 +1,6 @@
 import pytest
 
-from evenscore.core.schema import Feature
+from evenscore.core.data.schema import Feature
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from evenscore.core.data.segments import read_segments
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.segments import read_segments
-from evenscore.core.tables import as_table
 
 TABLE = as_table({"region": ["north", "North ", "south", None]})
 LABELS = np.array([1, 0, np.nan, 1])

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kafka.partitioner import murmur2
 
-from evenscore.core.events import BATCH_ROWS, ScoreBatch, make_batches
-from evenscore.core.routing import partition_of
-from evenscore.offline.synthetic import lending
+from evenscore.core.events.routing import partition_of
+from evenscore.core.events.score_events import BATCH_ROWS, ScoreBatch, make_batches
+from evenscore.offline.inputs.synthetic import lending
 from support.events import packed, unpacked
 from support.monitoring import batches, scored, watched_bundle
 

@@ -4,9 +4,9 @@ import pytest
 from scipy.special import expit
 from sklearn.inspection import partial_dependence as brute_force
 
-from evenscore.core.dependence import draw_background, feature_cells, individual_dependence
-from evenscore.core.models import adapt_model
-from evenscore.core.tables import as_table
+from evenscore.core.data.tables import as_table
+from evenscore.core.explain.dependence import draw_background, feature_cells, individual_dependence
+from evenscore.core.models.registry import adapt_model
 from support.formula import Formula
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 import shap
 
-from evenscore.core.effects import CategoryEffect
+from evenscore.core.data.schema import Feature, Rows, Schema
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.models.endpoint import Endpoint
-from evenscore.core.models.remote import RemoteModel
-from evenscore.core.policy import Policy
-from evenscore.core.reasons import Reason, reasons
-from evenscore.core.schema import Feature, Rows, Schema
-from evenscore.core.tables import as_table
-from evenscore.core.transforms import GlobalTransform
-from evenscore.offline.synthetic import lending
+from evenscore.core.explain.reasons import Reason, reasons
+from evenscore.core.models.adapters.remote import RemoteModel
+from evenscore.core.models.upstream.endpoint import Endpoint
+from evenscore.core.policy.effects import CategoryEffect
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.transforms import GlobalTransform
+from evenscore.offline.inputs.synthetic import lending
 from support.igd import Formula, flagging_bundle
 from support.upstreams import json_server
 

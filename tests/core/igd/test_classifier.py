@@ -3,9 +3,9 @@ import pytest
 import skops.io
 from sklearn.preprocessing import FunctionTransformer
 
-from evenscore.core.detector import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
 from evenscore.core.errors import InputError
-from evenscore.core.firing import firing
+from evenscore.core.igd.classifier import firing
+from evenscore.core.igd.detector import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
 
 INPUTS = Inputs(
     (Ramp(SCORE, 0.2, 0.6), Ramp(0, -1.0, 0.0), Ramp(0, 0.0, 2.0), Ramp(2, -0.5, 0.5)), (Indicators(1, 3),)

@@ -2,7 +2,7 @@ from contextlib import closing
 
 from kafka import KafkaAdminClient, KafkaConsumer
 
-from evenscore.core.kafka_polling import poll_records
+from evenscore.core.kafka.polling import poll_records
 from support.processes import eventually
 
 

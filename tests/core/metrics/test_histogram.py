@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.histogram import even_histogram, linear_histogram
-from evenscore.core.wasserstein import bias_on_support
+from evenscore.core.metrics.histogram import even_histogram, linear_histogram
+from evenscore.core.metrics.wasserstein import bias_on_support
 
 
 @pytest.mark.parametrize("grid", [np.linspace(0, 1, 11), np.array([0, 0.01, 0.5, 1]), np.array([0.0, 1.0])])

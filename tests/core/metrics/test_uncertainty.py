@@ -3,8 +3,8 @@ import pytest
 from scipy.special import expit
 from scipy.stats import binom, norm
 
-from evenscore.core.uncertainty import effective_size, w1_interval
-from evenscore.core.wasserstein import bias_on_support
+from evenscore.core.metrics.uncertainty import effective_size, w1_interval
+from evenscore.core.metrics.wasserstein import bias_on_support
 
 MARGINS = np.linspace(-12, 10, 221)
 SUPPORT = expit(MARGINS)

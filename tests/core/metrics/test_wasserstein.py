@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import wasserstein_distance
 
 from evenscore.core.errors import InputError
-from evenscore.core.wasserstein import score_bias
+from evenscore.core.metrics.wasserstein import score_bias
 
 
 def sample(seed):

@@ -4,14 +4,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from evenscore.core.bundle import Bundle
-from evenscore.core.counterfactuals import Flip
-from evenscore.core.detector import SCORE, Detector, Inputs, LinearClassifier, Ramp, Rule
-from evenscore.core.groups import Attribute
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Feature, Rows
-from evenscore.core.scorer import Scorer, decide
-from evenscore.offline.synthetic import lending
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.groups import Attribute
+from evenscore.core.data.schema import Feature, Rows
+from evenscore.core.igd.counterfactuals import Flip
+from evenscore.core.igd.detector import SCORE, Detector, Inputs, LinearClassifier, Ramp, Rule
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer, decide
+from evenscore.offline.inputs.synthetic import lending
 from support.igd import Formula, counted, flagging_bundle, rows_and_groups
 
 FRAME = lending(600, seed=5)

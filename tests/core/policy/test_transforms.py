@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from evenscore.core.errors import InputError
-from evenscore.core.transforms import AsymmetricTransform, GlobalTransform, LocalTransform
+from evenscore.core.policy.transforms import AsymmetricTransform, GlobalTransform, LocalTransform
 
 
 def random_transforms(seed):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from evenscore.monitoring.collector import METRICS
+from evenscore.monitoring.outputs.collector import METRICS
 from support import needs
 
 CASES = Path(__file__).with_name("rule_cases.yaml")

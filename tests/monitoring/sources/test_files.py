@@ -5,9 +5,9 @@ import httpx
 import pytest
 
 from evenscore.monitoring import commands
-from evenscore.monitoring.file_source import follow_files
-from evenscore.monitoring.status import StatusPage
-from evenscore.offline.synthetic import lending
+from evenscore.monitoring.outputs.status import StatusPage
+from evenscore.monitoring.sources.files import follow_files
+from evenscore.offline.inputs.synthetic import lending
 from support.monitoring import (
     PLAIN_FLAGS,
     InProcess,

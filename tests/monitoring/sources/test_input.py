@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenscore.monitoring.counting import MAX_BUNDLES
-from evenscore.monitoring.roster import MAX_GROUPS
 from evenscore.monitoring.settings import FIELDS
-from evenscore.offline.synthetic import lending
+from evenscore.monitoring.sources.group_index import MAX_GROUPS
+from evenscore.monitoring.state.counting import MAX_BUNDLES
+from evenscore.offline.inputs.synthetic import lending
 from support.monitoring import InProcess, batches, encoded, plain_events, scipy_w1, scored, watched_bundle
 
 MOMENT = datetime(2024, 3, 1, 12, 30, 15, 250_000, tzinfo=UTC)

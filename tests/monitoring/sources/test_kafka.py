@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 
-from evenscore.core.kafka_settings import KafkaTopic
-from evenscore.monitoring.kafka_source import follow_topics
-from evenscore.monitoring.provision import provision
+from evenscore.core.kafka.settings import KafkaTopic
+from evenscore.monitoring.outputs.provision import provision
+from evenscore.monitoring.sources.kafka import follow_topics
 from support.monitoring import PLAIN_FLAGS, keyed, only, plain_events, scipy_w1, watching
 from support.processes import cli, eventually, free_port
 from support.prometheus import prometheus
@@ -51,7 +51,7 @@ def test_every_codec_is_read_and_what_was_aborted_or_is_too_old_is_not(broker):
 
 
 def test_topics_are_caught_up_with_in_step(broker, monkeypatch):
-    monkeypatch.setattr("evenscore.monitoring.kafka_source.FETCH_BYTES", 1 << 20)
+    monkeypatch.setattr("evenscore.monitoring.sources.kafka.FETCH_BYTES", 1 << 20)
     topics, now = {"scores": broker.topic(), "groups": broker.topic()}, time.time()
     with closing(KafkaProducer(bootstrap_servers=broker.address)) as producer:
         for row in range(100):

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from scipy.stats import rankdata, wasserstein_distance
 
-from evenscore.offline.synthetic import lending
+from evenscore.offline.inputs.synthetic import lending
 from support import needs
 from support.monitoring import InProcess, batches, plain_events, scored, watched_bundle
 

@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import wasserstein_distance
 from sklearn.metrics import log_loss, roc_auc_score
 
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.tables import as_table
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.tables import as_table
 from support.events import packed
 from support.monitoring import InProcess, only, plain_events, scipy_w1, watched_bundle
 

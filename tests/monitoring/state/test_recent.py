@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenscore.monitoring.recent import ABSENT, Recent
-from evenscore.monitoring.rows import blank_rows, row_type
+from evenscore.monitoring.sources.rows import blank_rows, row_type
+from evenscore.monitoring.state.recent import ABSENT, Recent
 
 KEYS = [*range(-40, 0), *range(1, 40)]
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenscore.monitoring.counting import MAX_BUNDLES
-from evenscore.monitoring.windows import BUCKETS
+from evenscore.monitoring.state.counting import MAX_BUNDLES
+from evenscore.monitoring.state.windows import BUCKETS
 from support.monitoring import InProcess, plain_events, scipy_w1
 
 LONG_AGO = 1_700_002_800  # On the hour.

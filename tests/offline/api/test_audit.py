@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import wasserstein_distance
 
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.offline.audit import audit
+from evenscore.offline.api.audit import audit
+from evenscore.offline.inputs.synthetic import lending
 from evenscore.offline.scoring import score
-from evenscore.offline.synthetic import lending
 
 BY_SEX = {"group": "sex", "reference": "male", "favorable": "high"}
 FEATURES = ["income", "noise", "club"]

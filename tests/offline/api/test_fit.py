@@ -12,11 +12,11 @@ from sklearn.metrics import log_loss
 
 import evenscore
 from evenscore import EvenscoreWarning, InputError
-from evenscore.core.model import Model
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Feature
-from evenscore.offline.fitting.notes import fit_notes
-from evenscore.offline.selection import Target
+from evenscore.core.data.schema import Feature
+from evenscore.core.models.model import Model
+from evenscore.core.policy.policy import Policy
+from evenscore.offline.fit_steps.notes import fit_notes
+from evenscore.offline.search.selection import Target
 from support import needs, user_models
 
 LOANS = evenscore.lending(10_000)
@@ -201,7 +201,7 @@ def test_a_remote_model_is_asked_for_few_rows(fresh):
             return 9 - np.log(values[:, 0]) + 5 * values[:, 1]
 
         def save(self, folder):
-            return evenscore.core.model.StoredModel("remote", self.link)
+            return evenscore.core.models.model.StoredModel("remote", self.link)
 
     model = Counting()
     result = fit(LOANS, model=model, bias_cut=0.5, explain_budget=10_000)

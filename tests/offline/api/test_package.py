@@ -13,9 +13,9 @@ import psutil
 import pytest
 import yaml
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.offline.inputs.synthetic import lending
 from evenscore.offline.scoring import score
-from evenscore.offline.synthetic import lending
 from support.lending import applications
 from support.needs import ROOT
 from support.processes import EVENSCORE, cli

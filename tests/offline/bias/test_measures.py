@@ -4,10 +4,10 @@ from scipy.special import expit
 from scipy.stats import rankdata, wasserstein_distance
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.segments import Segment
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.segments import Segment
-from evenscore.core.tables import as_table
 from evenscore.offline.bias.measures import measure, measure_tally, threshold_for
 from evenscore.offline.bias.tally import tally
 

@@ -6,13 +6,13 @@ import shap
 from scipy.special import expit
 from scipy.stats import wasserstein_distance
 
+from evenscore.core.data.groups import Attribute, Groups
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError
-from evenscore.core.groups import Attribute, Groups
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.schema import Feature
-from evenscore.core.segments import Segment
-from evenscore.core.shapley import shapley_values
-from evenscore.core.wasserstein import score_bias
+from evenscore.core.explain.shapley import shapley_values
+from evenscore.core.metrics.wasserstein import score_bias
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.offline.explanations import explain
 from support.formula import Formula
 

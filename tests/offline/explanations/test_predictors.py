@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp, wasserstein_distance
 
-from evenscore.core.groups import Attribute, Groups
-from evenscore.core.schema import Feature
+from evenscore.core.data.groups import Attribute, Groups
+from evenscore.core.data.schema import Feature
 from evenscore.offline.explanations.predictors import predictor_biases
 
 GROUPS = Groups.of([Attribute("g", ("a", "b"), "a")], np.eye(2).repeat(100, axis=0), np.ones(200))

@@ -7,18 +7,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenscore.core.bundle import Bundle, describe_model
-from evenscore.core.calibration import IsotonicCalibrator, LinearCalibrator
-from evenscore.core.detector import Detector
-from evenscore.core.effects import CategoryEffect, CurveEffect, StepEffect
+from evenscore.core.bundle.bundle import Bundle, describe_model
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.schema import Rows, Schema
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.manifest import Manifest
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Rows, Schema
-from evenscore.core.tables import as_table
-from evenscore.core.transforms import AsymmetricTransform, GlobalTransform, LocalTransform
-from evenscore.offline.export import export
-from evenscore.offline.synthetic import lending
+from evenscore.core.igd.detector import Detector
+from evenscore.core.policy.calibrators import IsotonicCalibrator, LinearCalibrator
+from evenscore.core.policy.effects import CategoryEffect, CurveEffect, StepEffect
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.transforms import AsymmetricTransform, GlobalTransform, LocalTransform
+from evenscore.offline.export.lightgbm import export
+from evenscore.offline.inputs.synthetic import lending
 from support.boosters import adapted, awkward_rows, encoded, people, train, training_options
 from support.processes import cli
 

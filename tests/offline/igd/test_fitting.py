@@ -13,12 +13,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from evenscore.core.detector import Detector
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.policy import Policy
+from evenscore.core.igd.detector import Detector
+from evenscore.core.policy.policy import Policy
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
 from evenscore.offline.igd.fitting import choose_tau
-from evenscore.offline.synthetic import lending
+from evenscore.offline.inputs.synthetic import lending
 from support.igd import Formula, applicants, flagging_bundle, prejudiced, rows_and_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore:IGD is in enforce mode")

@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evenscore.core.counterfactuals import Flip
-from evenscore.core.schema import Feature
+from evenscore.core.data.schema import Feature
+from evenscore.core.igd.counterfactuals import Flip
 from evenscore.offline.igd.planning import contrasts, plan_flip, plan_transport
 from support.igd import applicants, rows_and_groups
 

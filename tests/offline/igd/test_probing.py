@@ -3,10 +3,10 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.tables import as_table
 from evenscore.offline.igd import probe
-from evenscore.offline.synthetic import lending
+from evenscore.offline.inputs.synthetic import lending
 from support.igd import applicants, counted, flagging_bundle, prejudiced, rows_and_groups
 
 FRAME = applicants(5000)

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from evenscore.core.tables import as_table
-from evenscore.offline.hints import warn_about
-from evenscore.offline.synthetic import lending
+from evenscore.core.data.tables import as_table
+from evenscore.offline.inputs.hints import warn_about
+from evenscore.offline.inputs.synthetic import lending
 
 DATA = lending(3000)
 SHUFFLED = np.random.default_rng(0).permutation(len(DATA))

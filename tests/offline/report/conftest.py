@@ -1,7 +1,7 @@
 import pytest
 
-from evenscore.offline.fit import fit
-from evenscore.offline.synthetic import lending
+from evenscore.offline.api.fit import fit
+from evenscore.offline.inputs.synthetic import lending
 
 
 @pytest.fixture(scope="session")

@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from evenscore.core.errors import EvenscoreWarning
-from evenscore.offline.audit import audit
+from evenscore.offline.api.audit import audit
 from evenscore.offline.report.fit_findings import fit_findings, fit_headline
-from evenscore.offline.selection import Target, choose
+from evenscore.offline.search.selection import Target, choose
 
 EVEN = np.linspace(0.2, 0.7, 1000)
 

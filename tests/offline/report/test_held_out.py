@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.calibration import calibration_curve
 
-from evenscore.core.group_spec import GroupSpec, read_groups
-from evenscore.core.tables import as_table
+from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.tables import as_table
 from evenscore.offline.bias.measures import measure
 from evenscore.offline.report.held_out import HeldOut, calibration, group_changes
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from evenscore.core.errors import InputError
-from evenscore.offline.audit import audit
+from evenscore.offline.api.audit import audit
 from support import needs
 
 MARKUP = '</td><script>document.title = "run"</script><img src=x onerror=alert(1)>{{ 7 * 7 }}'

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from evenscore.core.errors import InputError
-from evenscore.offline.audit import audit
+from evenscore.offline.api.audit import audit
 
 
 def report_on(scores, teams, reference="a"):

@@ -4,7 +4,7 @@ from scipy.special import expit
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
-from evenscore.core.links import to_margin
+from evenscore.core.models.links import to_margin
 from evenscore.offline.search import SearchSettings
 from evenscore.offline.search.calibrate import fit_calibrator
 from support.searching import lending_sample

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.dependence import individual_dependence
+from evenscore.core.explain.dependence import individual_dependence
 from evenscore.offline.search.compression import CompressionObjective
 from evenscore.offline.search.margins import Margins
 from evenscore.offline.search.parts import effect_parts

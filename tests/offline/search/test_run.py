@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from evenscore.core.scorer import Scorer
-from evenscore.offline.frontier import Frontier
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.search import DecisionRule, SearchSettings, search
+from evenscore.offline.search.frontier import Frontier
 from support.searching import lending_sample
 
 SHORT = {"method": "paper", "prior": 12, "steps": 3, "omegas": (0.0, 1.0)}

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from evenscore.core.errors import InputError
-from evenscore.offline.selection import Target, choose
+from evenscore.offline.search.selection import Target, choose
 from support.searching import handmade_frontier
 
 POINTS = [

@@ -11,14 +11,14 @@ import psutil
 import pytest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.group_spec import GroupSpec
 from evenscore.core.errors import InputError
-from evenscore.core.group_spec import GroupSpec
-from evenscore.offline.audit import audit
-from evenscore.offline.fit import fit
-from evenscore.offline.fitting.columns import Columns
+from evenscore.offline.api.audit import audit
+from evenscore.offline.api.fit import fit
+from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.synthetic import lending
 from evenscore.offline.scoring import score
-from evenscore.offline.synthetic import lending
 from support import needs
 from support.processes import cli, eventually
 

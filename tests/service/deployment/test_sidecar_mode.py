@@ -8,9 +8,9 @@ import httpx
 import pytest
 from scipy.special import expit
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import UpstreamError
-from evenscore.service.binding import Binder
+from evenscore.service.protocols.binding import Binder
 from support.processes import cli, eventually, free_port
 from support.serving import in_process, metric, served
 from support.upstreams import json_server

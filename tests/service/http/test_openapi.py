@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
-from evenscore.service.api import Api
-from evenscore.service.settings import Settings
-from evenscore.service.sidecar import Sidecar
+from evenscore.service.deployment.deployment import Sidecar
+from evenscore.service.deployment.settings import Settings
+from evenscore.service.http.routes import Api
 from support.igd import flagging_bundle
 
 

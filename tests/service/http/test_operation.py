@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from evenscore.core.errors import InputError
-from evenscore.core.model import Model
-from evenscore.service.settings import Settings
+from evenscore.core.models.model import Model
+from evenscore.service.deployment.settings import Settings
 from support.processes import eventually, free_port
 from support.serving import in_process, metric
 

@@ -4,10 +4,10 @@ import msgspec
 import numpy as np
 import pytest
 
-from evenscore.core.bundle import Bundle
-from evenscore.core.groups import Attribute
-from evenscore.core.tables import as_table
-from evenscore.offline.synthetic import lending
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.groups import Attribute
+from evenscore.core.data.tables import as_table
+from evenscore.offline.inputs.synthetic import lending
 from support.igd import flagging_bundle
 from support.lending import applications, handmade_bundle
 from support.serving import in_process, recorded

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.models import adapt_model
-from evenscore.core.schema import Feature
-from evenscore.core.tables import as_table
-from evenscore.service.binding import Binder
-from evenscore.service.json_body import MAX_NESTING, parse_json
+from evenscore.core.models.registry import adapt_model
+from evenscore.service.protocols.binding import Binder
+from evenscore.service.protocols.json_body import MAX_NESTING, parse_json
 
 BINDER = Binder([Feature("loan_amount"), Feature("city", ("a", "b", "NA"))])
 

@@ -5,11 +5,11 @@ from contextlib import closing, contextmanager
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import UpstreamError
-from evenscore.core.kafka_settings import KafkaTopic
-from evenscore.core.tables import as_table
-from evenscore.offline.synthetic import lending
+from evenscore.core.kafka.settings import KafkaTopic
+from evenscore.offline.inputs.synthetic import lending
 from evenscore.service.streaming.loop import Stream
 from support.broker import PASSWORD, USERNAME
 from support.events import unpacked

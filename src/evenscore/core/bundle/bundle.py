@@ -13,9 +13,7 @@ import numpy as np
 
 from evenscore.core.arrays import Vector
 from evenscore.core.atomic import replacing
-from evenscore.core.errors import InputError, UpstreamError, listing
-from evenscore.core.links import to_score
-from evenscore.core.manifest import (
+from evenscore.core.bundle.manifest import (
     BUNDLE_FORMAT,
     CHECKSUMS_FILE,
     MANIFEST_FILE,
@@ -25,10 +23,12 @@ from evenscore.core.manifest import (
     read_checksums,
     read_manifest,
 )
-from evenscore.core.model import Model, StoredModel
-from evenscore.core.models import restore_model
+from evenscore.core.errors import InputError, UpstreamError, listing
+from evenscore.core.models.links import to_score
+from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import are_labels, returns_labels
-from evenscore.core.scorer import Scorer
+from evenscore.core.models.registry import restore_model
+from evenscore.core.policy.scorer import Scorer
 
 
 @dataclass(frozen=True)

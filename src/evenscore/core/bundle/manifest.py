@@ -10,13 +10,13 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix
-from evenscore.core.detector import Detector
+from evenscore.core.bundle.reference import Reference
+from evenscore.core.data.groups import Attribute
+from evenscore.core.data.schema import Schema
 from evenscore.core.errors import InputError
-from evenscore.core.groups import Attribute
-from evenscore.core.model import StoredModel
-from evenscore.core.policy import Policy
-from evenscore.core.reference import Reference
-from evenscore.core.schema import Schema
+from evenscore.core.igd.detector import Detector
+from evenscore.core.models.model import StoredModel
+from evenscore.core.policy.policy import Policy
 
 BUNDLE_FORMAT = 1
 MANIFEST_FILE = "manifest.json"

@@ -8,10 +8,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.groups import Groups
-from evenscore.core.schema import Rows
-from evenscore.core.scorer import Scorer
-from evenscore.core.wasserstein import score_bias
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import Rows
+from evenscore.core.metrics.wasserstein import score_bias
+from evenscore.core.policy.scorer import Scorer
 
 MAX_DRIVERS = 16
 BINS = 32

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.data.groups import MIN_GROUP_SIZE, Attribute, Groups
+from evenscore.core.data.names import column_name, fold_name, fold_value, meaning
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.core.groups import MIN_GROUP_SIZE, Attribute, Groups
-from evenscore.core.names import column_name, fold_name, fold_value, meaning
-from evenscore.core.tables import Table
-from evenscore.core.uncertainty import LARGEST_VALUE
+from evenscore.core.metrics.uncertainty import LARGEST_VALUE
 
 MAX_GROUPS = 100
 PROBABLE_ATTRIBUTE = "group"

@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
-from evenscore.core.names import meaning
-from evenscore.core.uncertainty import effective_size
+from evenscore.core.data.names import meaning
+from evenscore.core.metrics.uncertainty import effective_size
 
 MIN_GROUP_SIZE = 30
 

@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Mask, Matrix
+from evenscore.core.data.names import fold_value, meaning
 from evenscore.core.errors import InputError
-from evenscore.core.names import fold_value, meaning
 
 Favorable: TypeAlias = Literal["high", "low"]
 

@@ -11,11 +11,11 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Vector
+from evenscore.core.data.group_spec import distinct_values, value_positions
+from evenscore.core.data.names import meaning
+from evenscore.core.data.schema import Favorable, favorable_sign
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing
-from evenscore.core.group_spec import distinct_values, value_positions
-from evenscore.core.names import meaning
-from evenscore.core.schema import Favorable, favorable_sign
-from evenscore.core.tables import Table
 
 Criterion: TypeAlias = Literal["parity", "equal-opportunity", "equalized-odds"]
 

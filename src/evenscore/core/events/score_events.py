@@ -11,9 +11,9 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from evenscore.core.arrays import Indices, Vector
-from evenscore.core.manifest import Manifest
-from evenscore.core.schema import Rows
-from evenscore.core.scorer import RowGroups, Scores
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.schema import Rows
+from evenscore.core.policy.scorer import RowGroups, Scores
 
 BATCH_ROWS = 1000
 """The most rows in one batch, which keeps a message well under a broker's default limit of 1 MB."""
@@ -156,7 +156,7 @@ def _route(ids: list[Any], partitions: int) -> Iterator[tuple[int | None, Indice
         for start in range(0, len(ids), BATCH_ROWS):
             yield 0 if ids[0] else None, slice(start, start + BATCH_ROWS)
         return
-    from evenscore.core.routing import partition_of  # Loads numba, which the monitor does without.
+    from evenscore.core.events.routing import partition_of  # Loads numba, which the monitor does without.
 
     if all(ids):
         routes = partition_of(ids, partitions)

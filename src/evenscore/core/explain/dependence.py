@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.model import Model
+from evenscore.core.models.model import Model
 
 BATCH_VALUES = 4_000_000  # The most numbers, rows times features, that go to a model in one call.
 _MOST_STEPS = 512

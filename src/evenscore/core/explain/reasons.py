@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.schema import Feature, Rows, favorable_sign
 from evenscore.core.errors import InputError
-from evenscore.core.schema import Feature, Rows, favorable_sign
-from evenscore.core.shapley import shapley_values
+from evenscore.core.explain.shapley import shapley_values
 
 _BACKGROUND_ROWS = 32
 _COALITIONS = 64

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.model import Model, StoredModel
-from evenscore.core.schema import Rows
-from evenscore.core.scorer import Scorer
+from evenscore.core.data.schema import Rows
+from evenscore.core.models.model import Model, StoredModel
+from evenscore.core.policy.scorer import Scorer
 
 
 class ScoredModel(Model):

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from scipy.special import comb
 
 from evenscore.core.arrays import Mask, Matrix, Vector
-from evenscore.core.dependence import BATCH_VALUES
+from evenscore.core.explain.dependence import BATCH_VALUES
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.compiled import compiled
-from evenscore.core.detector import SCORE, LinearClassifier, StoredClassifier
 from evenscore.core.errors import InputError, listing
-from evenscore.core.skops_format import foreign_code, from_skops
+from evenscore.core.igd.detector import SCORE, LinearClassifier, StoredClassifier
+from evenscore.core.models.skops_format import foreign_code, from_skops
 
 Firing: TypeAlias = Callable[[Matrix, Vector], Indices]
 """From rows and their scores, to the positions at which a classifier fires."""

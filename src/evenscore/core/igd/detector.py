@@ -8,9 +8,9 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.counterfactuals import Counterfactual, Flip
+from evenscore.core.data.groups import Attribute
 from evenscore.core.errors import EvenscoreWarning
-from evenscore.core.groups import Attribute
+from evenscore.core.igd.counterfactuals import Counterfactual, Flip
 
 SCORE = -1
 """The column of a ramp that reads the served score."""

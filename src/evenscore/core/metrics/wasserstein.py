@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.schema import Favorable, favorable_sign
+from evenscore.core.data.schema import Favorable, favorable_sign
 
 
 @dataclass(frozen=True)

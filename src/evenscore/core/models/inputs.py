@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
-from evenscore.core.schema import Feature
 
 if TYPE_CHECKING:
-    from evenscore.core.tables import Table
+    from evenscore.core.data.tables import Table
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.links import Link
-from evenscore.core.schema import Feature
+from evenscore.core.data.schema import Feature
+from evenscore.core.models.links import Link
 
 
 class StoredModel(Struct, frozen=True):

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.names import find_value
+from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError, listing
-from evenscore.core.links import Link, to_margin
-from evenscore.core.names import find_value
-from evenscore.core.schema import Feature, Rows
+from evenscore.core.models.links import Link, to_margin
 
 if TYPE_CHECKING:
-    from evenscore.core.tables import Table
+    from evenscore.core.data.tables import Table
 
 _TRIAL_ROWS = 500
 _ROUNDING = 1e-5  # Summed in float32, a forest's probabilities stray past 0 and 1.

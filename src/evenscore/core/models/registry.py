@@ -6,14 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
-from evenscore.core.model import Model, StoredModel
-from evenscore.core.models.endpoint import Endpoint
+from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.storage import load_pickle, load_skops
-from evenscore.core.schema import Feature
+from evenscore.core.models.upstream.endpoint import Endpoint
 
 if TYPE_CHECKING:
-    from evenscore.core.tables import Table
+    from evenscore.core.data.tables import Table
 
 _ADAPTERS = {
     "catboost": "CatBoostModel",
@@ -80,7 +80,7 @@ def _open(path: Path, *, allow_pickle: bool) -> Any:
     if not path.is_file():
         raise InputError(f"There is no model file {path}. Check --model.")
     if is_function or path.suffix == ".py":
-        from evenscore.core.models.function import load_function
+        from evenscore.core.models.adapters.function import load_function
 
         return load_function(path, name if is_function else "predict")
     if path.suffix.lower() == ".skops":
@@ -112,4 +112,4 @@ def _adapter(kind: str) -> Any:
         raise InputError(
             f"The bundle holds a {kind!r} model, which this evenscore cannot load. Upgrade evenscore."
         )
-    return getattr(import_module(f"{__name__}.{kind}"), _ADAPTERS[kind])
+    return getattr(import_module(f"{__package__}.adapters.{kind}"), _ADAPTERS[kind])

@@ -7,7 +7,7 @@ from typing import Any
 from zipfile import BadZipFile
 
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.core.skops_format import foreign_code, from_skops, to_skops
+from evenscore.core.models.skops_format import foreign_code, from_skops, to_skops
 
 SKOPS_FILE = "model.skops"
 PICKLE_FILE = "model.pickle"

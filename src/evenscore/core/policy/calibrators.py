@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Vector
-from evenscore.core.links import Link, to_score
+from evenscore.core.models.links import Link, to_score
 
 
 class IsotonicCalibrator(Struct, frozen=True, tag="isotonic"):

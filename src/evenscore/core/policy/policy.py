@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.calibration import Calibrator, LinearCalibrator
-from evenscore.core.effects import Effect
-from evenscore.core.links import Link
-from evenscore.core.transforms import Transform
+from evenscore.core.models.links import Link
+from evenscore.core.policy.calibrators import Calibrator, LinearCalibrator
+from evenscore.core.policy.effects import Effect
+from evenscore.core.policy.transforms import Transform
 
 
 class Policy(Struct, frozen=True):

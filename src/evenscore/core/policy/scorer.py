@@ -8,11 +8,11 @@ from typing import TypeAlias
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
-from evenscore.core.detector import Detector, Rule
-from evenscore.core.links import to_score
-from evenscore.core.model import Model
-from evenscore.core.policy import Policy
-from evenscore.core.schema import Favorable, Rows
+from evenscore.core.data.schema import Favorable, Rows
+from evenscore.core.igd.detector import Detector, Rule
+from evenscore.core.models.links import to_score
+from evenscore.core.models.model import Model
+from evenscore.core.policy.policy import Policy
 
 RowGroups: TypeAlias = Mapping[str, Sequence[str | None]]
 """For each protected attribute, each row's value, or None where it was not given."""
@@ -97,7 +97,9 @@ class Scorer:
 
     @cached_property
     def _rules(self) -> list[tuple[Rule, Callable[[Matrix, Vector], Indices]]]:
-        from evenscore.core.firing import firing  # The monitor imports this module, and has no use for numba.
+        from evenscore.core.igd.classifier import (
+            firing,  # The monitor imports this module, and has no use for numba.
+        )
 
         rules = self.detector.rules if self.detector else ()
         return [(rule, firing(rule.classifier)) for rule in rules if rule.classifier]

@@ -8,9 +8,9 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import TableFile, delimited
 from evenscore.core.errors import InputError
-from evenscore.core.schema import Feature
-from evenscore.core.tables import TableFile, delimited
 
 CLEAN = """\
 income,city,age,sex,good

@@ -3,9 +3,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.schema import Feature
-from evenscore.core.tables import as_table
 
 CITY = Feature("city", ("a", "b"))
 

@@ -17,14 +17,14 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
-from evenscore.core.bundle import describe_model
+from evenscore.core.bundle.bundle import describe_model
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.links import to_score
-from evenscore.core.models import adapt_model, restore_model
 from evenscore.core.models.inputs import decode_column
-from evenscore.core.schema import Feature
-from evenscore.core.tables import as_table
-from evenscore.offline.synthetic import lending
+from evenscore.core.models.links import to_score
+from evenscore.core.models.registry import adapt_model, restore_model
+from evenscore.offline.inputs.synthetic import lending
 from support import needs, user_models
 from support.user_models import FEATURES, NUMBERS, categorised, training
 

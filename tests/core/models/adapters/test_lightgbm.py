@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.links import to_score
-from evenscore.core.models.lightgbm import LightGBMModel
-from evenscore.core.schema import Feature
-from evenscore.core.tables import as_table
+from evenscore.core.models.adapters.lightgbm import LightGBMModel
+from evenscore.core.models.links import to_score
 from support.boosters import CODES, adapted, awkward_rows, encoded, people, train
 
 FRAME, TARGET = people()
@@ -238,7 +238,7 @@ def test_a_reloaded_model_gives_the_same_bits(booster, tmp_path):
 
 def test_a_bundle_is_served_without_importing_lightgbm(bundle_path):
     script = (
-        "import sys; from evenscore.core.bundle import Bundle;"
+        "import sys; from evenscore.core.bundle.bundle import Bundle;"
         "assert not Bundle.load(sys.argv[1]).model_changed(); print('lightgbm' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, bundle_path]).strip() == b"False"

@@ -5,15 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError
-from evenscore.core.links import to_score
-from evenscore.core.models import adapt_model
-from evenscore.core.models.endpoint import Endpoint
-from evenscore.core.models.remote import RemoteModel
-from evenscore.core.schema import Feature
-from evenscore.core.tables import as_table
-from evenscore.offline.synthetic import lending
+from evenscore.core.models.adapters.remote import RemoteModel
+from evenscore.core.models.links import to_score
+from evenscore.core.models.registry import adapt_model
+from evenscore.core.models.upstream.endpoint import Endpoint
+from evenscore.offline.inputs.synthetic import lending
 from support import upstreams, user_models
 from support.processes import free_port
 from support.upstreams import json_server

@@ -3,11 +3,11 @@ from collections import Counter
 
 import pytest
 
-from evenscore.core.bundle import Bundle
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.tables import as_table
-from evenscore.offline.synthetic import lending
-from evenscore.service.streaming.publisher import Publisher, open_publisher
+from evenscore.offline.inputs.synthetic import lending
+from evenscore.service.deployment.outputs.publisher import Publisher, open_publisher
 from support.broker import PASSWORD, USERNAME
 from support.events import unpacked
 from support.processes import eventually, free_port

@@ -1,7 +1,7 @@
 """The one reader for users' tables."""
 
-from evenscore.core.tables.files import TableFile
-from evenscore.core.tables.sources import as_table
-from evenscore.core.tables.table import Table
+from evenscore.core.data.tables.files import TableFile
+from evenscore.core.data.tables.sources import as_table
+from evenscore.core.data.tables.table import Table
 
 __all__ = ["Table", "TableFile", "as_table"]

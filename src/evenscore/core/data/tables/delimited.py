@@ -13,10 +13,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
+from evenscore.core.data.tables.grids import TOP_ROWS, column_names, find_header, text_table
+from evenscore.core.data.tables.notation import Notation
+from evenscore.core.data.tables.table import Table
 from evenscore.core.errors import InputError
-from evenscore.core.tables.grids import TOP_ROWS, column_names, find_header, text_table
-from evenscore.core.tables.notation import Notation
-from evenscore.core.tables.table import Table
 
 _SEPARATORS = ",;\t|"
 _BLOCK_BYTES = 2 << 20

@@ -9,13 +9,13 @@ import fastexcel
 import polars as pl
 import pyarrow as pa
 
+from evenscore.core.data.tables.delimited import read_delimited
+from evenscore.core.data.tables.grids import refuse_totals
+from evenscore.core.data.tables.json_lines import read_json_lines
+from evenscore.core.data.tables.packing import gather
+from evenscore.core.data.tables.table import Table
+from evenscore.core.data.tables.workbooks import read_workbook
 from evenscore.core.errors import InputError
-from evenscore.core.tables.delimited import read_delimited
-from evenscore.core.tables.grids import refuse_totals
-from evenscore.core.tables.json_lines import read_json_lines
-from evenscore.core.tables.packing import gather
-from evenscore.core.tables.table import Table
-from evenscore.core.tables.workbooks import read_workbook
 
 _DAMAGE = (pa.ArrowException, pl.exceptions.PolarsError, fastexcel.FastExcelError, csv.Error, OSError)
 
@@ -85,7 +85,7 @@ class TableFile:
     def _parts(self) -> Iterator[Table]:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
         if self.path.is_dir() or suffix in (".parquet", ".pq"):
-            from evenscore.core.tables.parquet import read_parquet  # pyarrow's datasets import pandas.
+            from evenscore.core.data.tables.parquet import read_parquet  # pyarrow's datasets import pandas.
 
             return read_parquet(self.path)
         if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):

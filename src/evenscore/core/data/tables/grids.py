@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Indices
+from evenscore.core.data.names import fold_value
+from evenscore.core.data.tables.notation import Notation
+from evenscore.core.data.tables.table import Table, check_width
 from evenscore.core.errors import InputError, listing
-from evenscore.core.names import fold_value
-from evenscore.core.tables.notation import Notation
-from evenscore.core.tables.table import Table, check_width
 
 TOP_ROWS = 1_000
 """How many rows are looked at to find the header, the separator and the decimal mark."""

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from evenscore.core.data.tables.delimited import open_text
+from evenscore.core.data.tables.notation import Notation
+from evenscore.core.data.tables.table import Table, check_width
 from evenscore.core.errors import InputError
-from evenscore.core.tables.delimited import open_text
-from evenscore.core.tables.notation import Notation
-from evenscore.core.tables.table import Table, check_width
 
 _CHUNK_CELLS = 200_000
 

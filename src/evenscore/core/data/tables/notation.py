@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from evenscore.core.names import MISSING_WORDS, TRUTH_WORDS
+from evenscore.core.data.names import MISSING_WORDS, TRUTH_WORDS
 
 _WORDS = dict.fromkeys(MISSING_WORDS | {"none", "?", "."}, float("nan")) | TRUTH_WORDS
 _AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"

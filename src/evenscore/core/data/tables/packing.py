@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from evenscore.core.tables.notation import CODE
-from evenscore.core.tables.table import Table
+from evenscore.core.data.tables.notation import CODE
+from evenscore.core.data.tables.table import Table
 
 _FEW_VALUES = 1_000
 

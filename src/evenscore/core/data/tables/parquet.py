@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow.dataset
 import pyarrow.parquet
 
-from evenscore.core.tables.table import Table, check_width
+from evenscore.core.data.tables.table import Table, check_width
 
 _CHUNK_CELLS = 1_000_000
 

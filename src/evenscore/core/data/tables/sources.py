@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from evenscore.core.data.tables.files import TableFile
+from evenscore.core.data.tables.table import Table
 from evenscore.core.errors import InputError, listing
-from evenscore.core.tables.files import TableFile
-from evenscore.core.tables.table import Table
 
 
 def as_table(data: Any) -> Table:

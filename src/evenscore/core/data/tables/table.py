@@ -10,10 +10,18 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Indices, Vector
+from evenscore.core.data.names import (
+    MISSING_WORDS,
+    find_name,
+    find_value,
+    fold_name,
+    fold_value,
+    meaning,
+    tidy,
+)
+from evenscore.core.data.schema import Feature, Rows
+from evenscore.core.data.tables.notation import AMOUNT, CODE, QUANTITY, Notation
 from evenscore.core.errors import InputError, listing
-from evenscore.core.names import MISSING_WORDS, find_name, find_value, fold_name, fold_value, meaning, tidy
-from evenscore.core.schema import Feature, Rows
-from evenscore.core.tables.notation import AMOUNT, CODE, QUANTITY, Notation
 
 MAX_COLUMNS = 5_000
 MAX_CATEGORIES = 10_000

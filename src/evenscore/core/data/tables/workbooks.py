@@ -9,11 +9,11 @@ import fastexcel
 import numpy as np
 import polars as pl
 
+from evenscore.core.data.names import find_name
+from evenscore.core.data.tables.grids import TOP_ROWS, column_names, find_header, text_table
+from evenscore.core.data.tables.notation import Notation
+from evenscore.core.data.tables.table import Table
 from evenscore.core.errors import InputError, listing
-from evenscore.core.names import find_name
-from evenscore.core.tables.grids import TOP_ROWS, column_names, find_header, text_table
-from evenscore.core.tables.notation import Notation
-from evenscore.core.tables.table import Table
 
 
 def read_workbook(

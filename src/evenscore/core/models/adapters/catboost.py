@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
-from evenscore.core.links import Link
-from evenscore.core.model import Model, StoredModel
 from evenscore.core.models.inputs import decode_frame, feature_names, listed_feature
+from evenscore.core.models.links import Link
+from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import multiclass, positive_class, ranking
-from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
 
 _FILE = "model.cbm"
 _LINKS: dict[str, Link] = {

@@ -11,19 +11,19 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.links import Link, to_margin
-from evenscore.core.model import StoredModel
-from evenscore.core.models.lightgbm_features import pandas_categories, read_features, storable_names
+from evenscore.core.models.adapters.lightgbm_features import pandas_categories, read_features, storable_names
+from evenscore.core.models.links import Link, to_margin
+from evenscore.core.models.model import StoredModel
 from evenscore.core.models.outputs import multiclass, one_score_each, positive_class, ranking
-from evenscore.core.schema import Feature
-from evenscore.core.trees.ensemble import Ensemble
-from evenscore.core.trees.lightgbm import from_lightgbm
-from evenscore.core.trees.lightgbm_text import ModelText
-from evenscore.core.trees.model import TreeModel
+from evenscore.core.models.trees.ensemble import Ensemble
+from evenscore.core.models.trees.lightgbm import from_lightgbm
+from evenscore.core.models.trees.lightgbm_text import ModelText
+from evenscore.core.models.trees.model import TreeModel
 
 if TYPE_CHECKING:
-    from evenscore.core.tables import Table
+    from evenscore.core.data.tables import Table
 
 if TYPE_CHECKING:
     import lightgbm

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from evenscore.core.data.names import fold_value
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
 from evenscore.core.models.inputs import categorical_feature, feature_names
-from evenscore.core.names import fold_value
-from evenscore.core.schema import Feature
-from evenscore.core.trees.lightgbm import category_sets
-from evenscore.core.trees.lightgbm_text import CATEGORICAL, ModelText, numbers
+from evenscore.core.models.trees.lightgbm import category_sets
+from evenscore.core.models.trees.lightgbm_text import CATEGORICAL, ModelText, numbers
 
 if TYPE_CHECKING:
-    from evenscore.core.tables import Table
+    from evenscore.core.data.tables import Table
 
 
 def read_features(

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
-from evenscore.core.links import Link
-from evenscore.core.model import Model, StoredModel
 from evenscore.core.models.inputs import decode_column, feature_names, listed_feature
+from evenscore.core.models.links import Link
+from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import (
     checked_margins,
     failed,
@@ -21,8 +23,6 @@ from evenscore.core.models.outputs import (
     returns_labels,
     trial_rows,
 )
-from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
 
 _FILE = "model.onnx"
 _STRING = "tensor(string)"

@@ -12,16 +12,16 @@ import urllib3
 from urllib3.exceptions import HTTPError, MaxRetryError, ReadTimeoutError
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError
-from evenscore.core.links import Link
-from evenscore.core.model import Model, StoredModel
-from evenscore.core.models import protocols
-from evenscore.core.models.endpoint import Endpoint, credentials
+from evenscore.core.models.links import Link
+from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import checked_margins, link_of, one_score_each, positive_class, trial_rows
-from evenscore.core.schema import Feature
+from evenscore.core.models.upstream import protocols
+from evenscore.core.models.upstream.endpoint import Endpoint, credentials
 
 if TYPE_CHECKING:
-    from evenscore.core.tables import Table
+    from evenscore.core.data.tables import Table
 
 _CONNECTIONS = 64
 

@@ -13,10 +13,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
-from evenscore.core.links import Link, to_margin, to_score
-from evenscore.core.model import StoredModel
 from evenscore.core.models.inputs import categorical_feature, decode_frame, feature_names
+from evenscore.core.models.links import Link, to_margin, to_score
+from evenscore.core.models.model import StoredModel
 from evenscore.core.models.outputs import (
     are_labels,
     failed,
@@ -26,10 +28,8 @@ from evenscore.core.models.outputs import (
     trial_rows,
 )
 from evenscore.core.models.storage import load_stored, serialize
-from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
-from evenscore.core.trees.model import TreeModel
-from evenscore.core.trees.sklearn import from_sklearn
+from evenscore.core.models.trees.model import TreeModel
+from evenscore.core.models.trees.sklearn import from_sklearn
 
 
 class SklearnModel(TreeModel):

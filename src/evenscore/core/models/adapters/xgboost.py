@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
-from evenscore.core.links import Link
-from evenscore.core.model import StoredModel
 from evenscore.core.models.inputs import categorical_feature, feature_names
+from evenscore.core.models.links import Link
+from evenscore.core.models.model import StoredModel
 from evenscore.core.models.outputs import multiclass, positive_class, ranking, returns_labels
-from evenscore.core.schema import Feature
-from evenscore.core.tables import Table
-from evenscore.core.trees.model import TreeModel
-from evenscore.core.trees.xgboost import from_xgboost
+from evenscore.core.models.trees.model import TreeModel
+from evenscore.core.models.trees.xgboost import from_xgboost
 
 _FILE = "model.ubj"
 _LINKS: dict[str, Link] = {

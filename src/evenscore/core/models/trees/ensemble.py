@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from evenscore.core.arrays import Indices, Mask, Vector
-from evenscore.core.links import Link
+from evenscore.core.models.links import Link
 
 Nodes: TypeAlias = NDArray[Any]
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.links import Link, to_margin, to_score
-from evenscore.core.schema import Feature
-from evenscore.core.trees.blocks import blocks, for_each_block, useful_threads
-from evenscore.core.trees.ensemble import NEARLY_ZERO, Ensemble
-from evenscore.core.trees.scan import MOST_LEAVES, Scan
-from evenscore.core.trees.walk import Walk
+from evenscore.core.data.schema import Feature
+from evenscore.core.models.links import Link, to_margin, to_score
+from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
+from evenscore.core.models.trees.ensemble import NEARLY_ZERO, Ensemble
+from evenscore.core.models.trees.scan import MOST_LEAVES, Scan
+from evenscore.core.models.trees.walk import Walk
 
 FEW_ROWS = 24
 """Up to this many rows, walking is quicker than scanning."""

@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Vector
-from evenscore.core.links import Link
-from evenscore.core.trees.ensemble import NEARLY_ZERO, NO_SET, Ensemble, Nodes, make_tree, set_bits
-from evenscore.core.trees.lightgbm_text import (
+from evenscore.core.models.links import Link
+from evenscore.core.models.trees.ensemble import NEARLY_ZERO, NO_SET, Ensemble, Nodes, make_tree, set_bits
+from evenscore.core.models.trees.lightgbm_text import (
     CATEGORICAL,
     DEFAULT_LEFT,
     NAN_IS_MISSING,

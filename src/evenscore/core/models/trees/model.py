@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.links import to_score
-from evenscore.core.model import Model
-from evenscore.core.trees.ensemble import Ensemble
-from evenscore.core.trees.kernel import FEW_ROWS, Kernel
-from evenscore.core.trees.probes import probe_rows
+from evenscore.core.models.links import to_score
+from evenscore.core.models.model import Model
+from evenscore.core.models.trees.ensemble import Ensemble
+from evenscore.core.models.trees.kernel import FEW_ROWS, Kernel
+from evenscore.core.models.trees.probes import probe_rows
 
 _PROBES = 1000
 _LARGE_BACKGROUND = 500  # Below this, one batch of every changed row is quicker than a call for each value.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.schema import Feature
+from evenscore.core.data.schema import Feature
 
 _LARGEST = 1e38  # Libraries that work in float32 refuse more.
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.compiled import compiled
-from evenscore.core.schema import Feature
-from evenscore.core.trees.ensemble import Ensemble, Nodes
+from evenscore.core.data.schema import Feature
+from evenscore.core.models.trees.ensemble import Ensemble, Nodes
 
 Lanes: TypeAlias = NDArray[np.uint8]
 

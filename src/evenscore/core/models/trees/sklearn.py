@@ -9,9 +9,9 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
 from evenscore.core.arrays import Indices, Vector
-from evenscore.core.links import Link
-from evenscore.core.schema import Feature
-from evenscore.core.trees.ensemble import NO_SET, Ensemble, Nodes, float32_edges, make_tree, set_bits
+from evenscore.core.data.schema import Feature
+from evenscore.core.models.links import Link
+from evenscore.core.models.trees.ensemble import NO_SET, Ensemble, Nodes, float32_edges, make_tree, set_bits
 
 _TREES = (
     tree.DecisionTreeClassifier,

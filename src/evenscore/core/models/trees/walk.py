@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.compiled import compiled
-from evenscore.core.schema import Feature
-from evenscore.core.trees.ensemble import Ensemble, Nodes
+from evenscore.core.data.schema import Feature
+from evenscore.core.models.trees.ensemble import Ensemble, Nodes
 
 # Sixteen bytes a node. The right child follows the left one, and a leaf is its own left child.
 # A categorical split has the place of its route for a threshold.

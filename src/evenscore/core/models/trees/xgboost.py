@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from evenscore.core.arrays import Indices
-from evenscore.core.links import Link
-from evenscore.core.trees.ensemble import NO_SET, Ensemble, Nodes, float32_edges, make_tree
+from evenscore.core.models.links import Link
+from evenscore.core.models.trees.ensemble import NO_SET, Ensemble, Nodes, float32_edges, make_tree
 
 _LINKS: dict[str, Link] = {
     **dict.fromkeys(("binary:logistic", "reg:logistic"), "logit"),

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
 from evenscore.core.models.inputs import decode_column
-from evenscore.core.schema import Feature
 
 ProtocolName: TypeAlias = Literal["oip", "mlflow", "json"]
 Columns: TypeAlias = dict[str, list[Any]]

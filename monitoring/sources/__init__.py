@@ -1,0 +1,1 @@
+"""Reading and decoding events, from files and from Kafka."""

@@ -1,0 +1,1 @@
+"""Joins, windows and the figures that they give."""

@@ -1,0 +1,1 @@
+"""Writing a corrected model in another tool's format."""

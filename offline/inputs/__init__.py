@@ -1,0 +1,1 @@
+"""From users' arguments to checked rows, labels, groups and a split."""

@@ -1,0 +1,1 @@
+"""The frozen values that calls return and reports draw."""

@@ -1,0 +1,1 @@
+"""A loaded bundle, with its upstream, canaries and outputs."""

@@ -1,0 +1,1 @@
+"""Wire formats: bytes to a batch, and an answer to bytes."""

@@ -1,0 +1,1 @@
+"""Users' rows: their schema, names, groups and files."""

@@ -1,0 +1,1 @@
+"""The stored form of scores on their way to a monitor."""

@@ -1,0 +1,1 @@
+"""Individual and group debiasing (IGD) as a bundle stores and runs it."""

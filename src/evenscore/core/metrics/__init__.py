@@ -1,0 +1,1 @@
+"""Each figure, once, for the audit, the search and the monitor alike."""

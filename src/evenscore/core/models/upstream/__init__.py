@@ -1,0 +1,1 @@
+"""Calling a model behind someone else's endpoint."""

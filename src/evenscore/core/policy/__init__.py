@@ -1,0 +1,1 @@
+"""The correction of a model, and the scorer that applies it."""
