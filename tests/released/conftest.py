@@ -1,0 +1,21 @@
+import pytest
+
+from released import stored, surface
+
+
+@pytest.fixture(scope="package")
+def bundles(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    return {name: stored.unpack(name, folder) for name in stored.NAMES}
+
+
+@pytest.fixture(scope="package")
+def upstream():
+    with stored.model_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def served(bundles, upstream):
+    with surface.services(bundles, upstream) as services:
+        yield services
