@@ -16,7 +16,7 @@ from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.planning import contrasts, plan_flip
-from evenscore.offline.igd.test_generation import Hunt
+from evenscore.offline.igd.test_generation import TestGenerator
 from support.serving import served
 
 ROUNDS = 12
@@ -63,13 +63,15 @@ def probe_yields(data):
             (contrast,) = contrasts(groups[attribute])
             tests = PROBE_CALLS // 2
             pool = rows.take(random.choice(np.flatnonzero(contrast.group_weights), tests, replace=False))
-            hunts = [Hunt(scorer, plan_flip(features, contrast), pool, tests=tests) for _ in range(4)]
-            hunts[0].test(random.permuted(pool.values, axis=0))
-            hunts[1].test(pool.values)
-            hunts[2].search_globally(reserve=0)
-            hunts[3].search_globally(reserve=tests // 2)
-            hunts[3].search_locally()
-            yields = [1000 * len(hunt.hits) / (2 * len(hunt.trials)) for hunt in hunts]
+            generators = [
+                TestGenerator(scorer, plan_flip(features, contrast), pool, tests=tests) for _ in range(4)
+            ]
+            generators[0].test(random.permuted(pool.values, axis=0))
+            generators[1].test(pool.values)
+            generators[2].search_globally(reserve=0)
+            generators[3].search_globally(reserve=tests // 2)
+            generators[3].search_locally()
+            yields = [1000 * len(generator.hits) / (2 * len(generator.trials)) for generator in generators]
             ratio = yields[-1] / max(yields[:2])
             yield [classifier, attribute, *(f"{each:.1f}" for each in yields), f"{ratio:.0f}× (> 1×)"]
 

@@ -89,7 +89,7 @@ def alert_rates(reference, group, size, excess, trials):
     """Draw windows with a 10% minority, and return how many the monitor and a bare threshold alert on."""
     limit = wasserstein_distance(reference, group) - excess
     settings = configure(reference=["a"], favorable="high", limit=limit)
-    roster = {1: Group("group", "a", True), 2: Group("group", "b", False)}
+    group_index = {1: Group("group", "a", True), 2: Group("group", "b", False)}
     alerts = np.zeros(2)
     for _ in range(trials):
         tallies = {("none", EVERYONE): Tally(weight=size)}
@@ -97,7 +97,7 @@ def alert_rates(reference, group, size, excess, trials):
             scores = linear_histogram(settings.grid, RANDOM.choice(population, rows))
             tallies["none", column] = Tally(weight=rows, squared_weight=rows, scores=scores)
         ((compared,),) = (
-            one.comparisons for one in measure_window(settings.windows[0], tallies, roster, settings)
+            one.comparisons for one in measure_window(settings.windows[0], tallies, group_index, settings)
         )
         alerts += compared.over_limit, compared.bias.served.w1 > limit
     return f"{limit:.3f}", *(f"{share:.1%}" for share in alerts / trials)

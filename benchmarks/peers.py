@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from evenscore.core.models.links import to_margin
 from evenscore.offline.search import DecisionRule
-from evenscore.offline.search.outcomes import Judge
+from evenscore.offline.search.outcomes import Evaluator
 
 
 class Task:
@@ -157,7 +157,7 @@ PEERS = {
 def peer_paths(split):
     """Return each peer's test outcomes, for the settings that are efficient on the selection rows."""
     task, selecting = Task(split), len(split.selection)
-    judge = Judge(split.test, DecisionRule())
+    evaluator = Evaluator(split.test, DecisionRule())
     paths = {}
     for name, sweep in PEERS.items():
         candidates = [task.scores[task.unseen]]
@@ -168,6 +168,6 @@ def peer_paths(split):
         paths[name], least_bias = [], np.inf
         for scores in sorted(candidates, key=lambda each: split.selection.loss(each[:selecting])):
             if (bias := split.selection.bias(scores[:selecting])) < least_bias:
-                paths[name].append(judge(scores[selecting:]))
+                paths[name].append(evaluator(scores[selecting:]))
                 least_bias = bias
     return paths

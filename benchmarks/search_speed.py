@@ -73,9 +73,11 @@ class Plain:
 
 def plain_search(sample, selection):
     """Return the efficient candidates at the paper's settings: 400 at random, and 50 for each of 21 ω."""
-    judge = Plain(sample)
+    evaluator = Plain(sample)
     space = {str(index): optuna.distributions.FloatDistribution(0.5, 2) for index in range(2 * len(DRIVERS))}
-    prior = [(point, *judge(point)) for point in np.random.default_rng(0).uniform(0.5, 2, (400, len(space)))]
+    prior = [
+        (point, *evaluator(point)) for point in np.random.default_rng(0).uniform(0.5, 2, (400, len(space)))
+    ]
     tried = list(prior)
     for seed, omega in enumerate(np.linspace(0, 2, 21)):
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
@@ -87,13 +89,13 @@ def plain_search(sample, selection):
         for _ in range(50):
             trial = study.ask(space)
             point = np.array([trial.params[name] for name in space])
-            loss, bias, line = judge(point)
+            loss, bias, line = evaluator(point)
             study.tell(trial, loss + omega * bias)
             tried.append((point, loss, bias, line))
-    fresh = Plain(selection, judge.focal_points)
+    fresh = Plain(selection, evaluator.focal_points)
     losses, biases = np.transpose([fresh(point, line)[:2] for point, _, _, line in tried])
     envelope = {np.argmin(losses + omega * biases) for omega in [0, *np.geomspace(0.01, 1000, 500)]}
-    return judge.focal_points, [(tried[index][0], tried[index][3]) for index in envelope]
+    return evaluator.focal_points, [(tried[index][0], tried[index][3]) for index in envelope]
 
 
 def candidate():
@@ -108,8 +110,8 @@ def candidate():
             ours(point), plain(compressions)[:2], atol=1e-3
         )  # The medians differ a little.
         slow, fast = (
-            fastest(lambda judge=judge, at=at: judge(at), repeats=20)
-            for judge, at in [(plain, compressions), (ours, point)]
+            fastest(lambda evaluator=evaluator, at=at: evaluator(at), repeats=20)
+            for evaluator, at in [(plain, compressions), (ours, point)]
         )
         rows.append([features, f"{slow * 1e3:.1f} ms", f"{fast * 1e3:.2f} ms", f"{slow / fast:.1f}×", "15×"])
     show(["One candidate: features", "Plain", "evenscore", "Ratio", "Target"], rows)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from evenscore.core.bundle.manifest import Manifest, read_manifest
-from evenscore.monitoring.replay import Verdict, judge_windows
+from evenscore.monitoring.replay import Verdict, replay_windows
 from evenscore.monitoring.server import MonitorServer
 from evenscore.monitoring.settings import configure
 from evenscore.monitoring.sources.streams import Sources
@@ -50,7 +50,7 @@ def replay(
 ) -> list[Verdict]:
     """Run the limits over consecutive windows of a saved stream. The options are those of ``monitor``."""
     settings = configure(_manifest(bundle), **options)
-    return judge_windows(settings, Sources.of(events, group_events=group_events, label_events=label_events))
+    return replay_windows(settings, Sources.of(events, group_events=group_events, label_events=label_events))
 
 
 def _manifest(bundle: _Bundle | str | Path | None) -> Manifest | None:

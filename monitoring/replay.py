@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from evenscore.core.errors import InputError, listing
-from evenscore.monitoring.settings import Settings
+from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.streams import Sources
 from evenscore.monitoring.state.counting import Counts
 from evenscore.monitoring.state.figures import ComparisonFigures, measure_window
@@ -33,19 +33,19 @@ class Verdict:
     quiet_limit: float | None
 
 
-def judge_windows(settings: Settings, sources: Sources) -> list[Verdict]:
+def replay_windows(settings: MonitorSettings, sources: Sources) -> list[Verdict]:
     """Read all that the sources hold now, and judge every window in it."""
     counts = _read(settings, sources)
     judged: dict[tuple[str, str, str, str], dict[float, ComparisonFigures]] = defaultdict(dict)
     for buckets in counts.windows:
         for index, tallies in sorted(buckets.tallies.items()):
-            for figures in measure_window(buckets.window, tallies, counts.roster.groups, settings):
+            for figures in measure_window(buckets.window, tallies, counts.group_index.groups, settings):
                 for compared in figures.comparisons:
                     pair = compared.comparison
                     key = figures.bundle, buckets.window.name, pair.attribute, pair.group
                     judged[key][index * buckets.width] = compared
     if not judged:
-        groups = listing(group.value for group in counts.roster.groups.values()) or "none"
+        groups = listing(group.value for group in counts.group_index.groups.values()) or "none"
         raise InputError(
             f"There is nothing to compare in the {counts.accepted['scores']:,} scores read. The groups are "
             f"{groups}. Check --events, --field and --reference."
@@ -73,7 +73,7 @@ def judge_windows(settings: Settings, sources: Sources) -> list[Verdict]:
     return verdicts
 
 
-def _read(settings: Settings, sources: Sources) -> Counts:
+def _read(settings: MonitorSettings, sources: Sources) -> Counts:
     counts = Counts(settings, keep_all=True)
     with closing(sources.follow(lookback=math.inf)) as polls:
         for poll in polls:

@@ -17,7 +17,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 from evenscore.core.errors import InputError
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.outputs.status import StatusPage
-from evenscore.monitoring.settings import Settings
+from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.streams import Sources
 from evenscore.monitoring.state.monitor import Monitor
 
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 class MonitorServer:
     """Takes its port when it is made, and answers on it while ``run`` lasts."""
 
-    def __init__(self, settings: Settings, sources: Sources, *, host: str, port: int) -> None:
+    def __init__(self, settings: MonitorSettings, sources: Sources, *, host: str, port: int) -> None:
         self._monitor, self._sources, self._stopping = Monitor(settings), sources, threading.Event()
         self._page = StatusPage(self._monitor)
         registry = CollectorRegistry()

@@ -37,7 +37,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Settings:
+class MonitorSettings:
     """Make one with ``configure``.
 
     ``attributes`` are the bundle's. Without them, groups are learnt from the stream and compared with
@@ -95,7 +95,7 @@ def configure(
     min_group_size: int = MIN_GROUP_SIZE,
     field: Mapping[str, str] | None = None,
     remember: int = 500_000,
-) -> Settings:
+) -> MonitorSettings:
     """Check the options of ``evenscore monitor``, and fill in what the bundle knows."""
     attributes = manifest.attributes if manifest else ()
     references = tuple(map(str, reference)) if isinstance(reference, list | tuple) else (str(reference),)
@@ -126,7 +126,7 @@ def configure(
     windows = sorted({Window.parse(text) for text in lengths}, key=lambda one: (one.seconds, one.name))
     if not 1 <= len(windows) <= MAX_WINDOWS:
         raise InputError(f"--window has {len(windows)} lengths. Give from 1 to {MAX_WINDOWS}.")
-    return Settings(
+    return MonitorSettings(
         bundle=manifest.id if manifest else "none",
         reference=manifest.reference if manifest else None,
         attributes=attributes,

@@ -13,8 +13,8 @@ import msgspec
 from starlette.types import ASGIApp, Receive, Scope, Send
 from threadpoolctl import threadpool_limits
 
-from .deployment.deployment import Sidecar
-from .deployment.settings import Settings
+from .deployment.deployment import Deployment
+from .deployment.settings import ServiceSettings
 from .http.openapi import describe_api
 from .http.routes import Api
 
@@ -26,7 +26,7 @@ _BENTOML_PATHS = ("/schema.json", "/static_content/")
 @cache
 def _api() -> Api:
     """Load the bundle that the settings name, or else the one in the Bento, or else ``./bundle``."""
-    settings = Settings.from_environment()
+    settings = ServiceSettings.from_environment()
     if settings.bundle is None and _service.bento and (models := _service.bento.info.all_models):
         stored = bentoml.models.get(models[0].tag)
         settings = msgspec.structs.replace(settings, bundle=stored.path_of("bundle"))
@@ -34,7 +34,7 @@ def _api() -> Api:
     # Workers share the cores. The model's library is yet to be loaded, and NumPy's BLAS is loaded already.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     threadpool_limits(1)
-    return Api(Sidecar.load(settings))
+    return Api(Deployment.load(settings))
 
 
 class _DirectService(bentoml.Service[Any]):
@@ -52,13 +52,13 @@ class _DirectService(bentoml.Service[Any]):
 
     @property
     def openapi_spec(self) -> Any:
-        return msgspec.json.decode(msgspec.json.encode(describe_api(None, Settings())))
+        return msgspec.json.decode(msgspec.json.encode(describe_api(None, ServiceSettings())))
 
 
 @bentoml.service(
     name="evenscore_sidecar",
     service_class=_DirectService,
-    workers=Settings.from_environment().workers,
+    workers=ServiceSettings.from_environment().workers,
     http={"host": "0.0.0.0" if "BENTOML_CONTAINERIZED" in os.environ else "127.0.0.1"},
     metrics={"enabled": False},
     logging={"access": {"enabled": False}},

@@ -22,7 +22,7 @@ from evenscore.core.bundle.manifest import read_manifest
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.settings import parse_events_url
 
-from .deployment.settings import Settings
+from .deployment.settings import ServiceSettings
 
 _Run: TypeAlias = Callable[[list[socket.socket]], None]
 
@@ -45,7 +45,7 @@ def serve(
 
     The other options are those of ``evenscore serve``, such as ``events``, ``upstream`` and ``shadow``.
     """
-    settings = msgspec.structs.replace(Settings.from_environment(), bundle=str(bundle), **options)
+    settings = msgspec.structs.replace(ServiceSettings.from_environment(), bundle=str(bundle), **options)
     manifest = read_manifest(Path(bundle))
     if settings.events:
         parse_events_url(settings.events)
@@ -79,9 +79,11 @@ def _one_worker() -> _Run:
 
 
 def _several_workers(count: int, stack: ExitStack) -> _Run:
-    from .deployment.deployment import Sidecar
+    from .deployment.deployment import Deployment
 
-    Sidecar.load(Settings.from_environment()).close()  # Any refusal comes once, and from this process.
+    Deployment.load(
+        ServiceSettings.from_environment()
+    ).close()  # Any refusal comes once, and from this process.
     stack.enter_context(_exported({"PROMETHEUS_MULTIPROC_DIR": str(_scratch_folder(stack))}))
     configuration = _configuration(f"{__name__}:_worker_app", factory=True, workers=count)
 

@@ -26,7 +26,7 @@ class _Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plot:
+class SvgPlot:
     """SVG point lists by name, and the labels for the ends of the axes."""
 
     shapes: dict[str, str]
@@ -57,7 +57,7 @@ class StatusPage:
         snapshot = self._monitor.snapshot(now)
         history = [*self._history, _samples(snapshot, now)]
 
-        def trend(figures: WindowFigures, compared: ComparisonFigures) -> Plot:
+        def trend(figures: WindowFigures, compared: ComparisonFigures) -> SvgPlot:
             key = _key(figures, compared)
             return _trend([samples[key] for samples in history if key in samples], compared.limit)
 
@@ -76,7 +76,7 @@ class StatusPage:
             height=HEIGHT,
         )
 
-    def _distributions(self, figures: WindowFigures, compared: ComparisonFigures) -> Plot:
+    def _distributions(self, figures: WindowFigures, compared: ComparisonFigures) -> SvgPlot:
         columns = compared.comparison.reference_column, compared.comparison.group_column
         masses = np.array([figures.groups[column].tally.scores for column in columns])
         first, last = np.flatnonzero(masses.any(axis=0))[[0, -1]]
@@ -88,7 +88,7 @@ class StatusPage:
             "reference": _points(scores, reference),
             "group": _points(scores, group),
         }
-        return Plot(shapes, f"{scores[0]:.3g}", f"{scores[-1]:.3g}", "100%")
+        return SvgPlot(shapes, f"{scores[0]:.3g}", f"{scores[-1]:.3g}", "100%")
 
 
 def _key(figures: WindowFigures, compared: ComparisonFigures) -> tuple[object, ...]:
@@ -104,7 +104,7 @@ def _samples(snapshot: Snapshot, now: float) -> dict[tuple[object, ...], _Sample
     }
 
 
-def _trend(samples: Sequence[_Sample], limit: float | None) -> Plot:
+def _trend(samples: Sequence[_Sample], limit: float | None) -> SvgPlot:
     if len(samples) == 1:
         samples = [samples[0]._replace(time=samples[0].time - 1), *samples]
     times, w1, low, high = np.array(samples).T
@@ -114,7 +114,7 @@ def _trend(samples: Sequence[_Sample], limit: float | None) -> Plot:
         "w1": _points(times, w1 / top),
         "limit": "" if limit is None else _points([0, 1], np.full(2, limit / top)),
     }
-    return Plot(shapes, _spell(times[0], "%H:%M:%S"), _spell(times[-1], "%H:%M:%S UTC"), f"{top:.2g}")
+    return SvgPlot(shapes, _spell(times[0], "%H:%M:%S"), _spell(times[-1], "%H:%M:%S UTC"), f"{top:.2g}")
 
 
 def _points(across: ArrayLike, heights: ArrayLike) -> str:

@@ -17,8 +17,8 @@ from evenscore.core.arrays import Vector
 from evenscore.core.bundle.reference import BINS
 from evenscore.core.events.score_events import CODE, NUMBER, GroupColumn, ScoreBatch
 from evenscore.core.policy.scorer import decide
-from evenscore.monitoring.settings import FIELDS, Settings
-from evenscore.monitoring.sources.group_index import MAX_NAME_LENGTH, GroupValue, Roster, Shares
+from evenscore.monitoring.settings import FIELDS, MonitorSettings
+from evenscore.monitoring.sources.group_index import MAX_NAME_LENGTH, GroupIndex, GroupValue, Shares
 from evenscore.monitoring.sources.rows import NOT_GIVEN, Records, blank_rows, keys_of, row_type
 
 _Probabilities = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]]
@@ -50,9 +50,11 @@ class Decoded:
 
 
 class Decoder:
-    def __init__(self, settings: Settings, roster: Roster) -> None:
-        self._settings, self._roster = settings, roster
-        self.row_type = row_type(roster.width, len(settings.reference.drivers) if settings.reference else 0)
+    def __init__(self, settings: MonitorSettings, group_index: GroupIndex) -> None:
+        self._settings, self._group_index = settings, group_index
+        self.row_type = row_type(
+            group_index.width, len(settings.reference.drivers) if settings.reference else 0
+        )
         # A field whose own name was given to another field is looked for under a key that no event has.
         keys = {name: settings.fields.get(name, f"evenscore.{name}") for name in FIELDS}
         fields = [(name, kind, None) for name, kind in PlainEvent.__annotations__.items()]
@@ -109,7 +111,7 @@ class Decoder:
             bins = np.array([unpacked((one.drivers.get(name) for one in batches), "u1") for name in drivers])
             rows["drivers"], rows["has_drivers"] = bins.T, bins.max(axis=0) < BINS
         attributes = dict.fromkeys(name for batch in batches for name in batch.groups)
-        self._roster.fill(rows, {name: _group_values(batches, name) for name in attributes})
+        self._group_index.fill(rows, {name: _group_values(batches, name) for name in attributes})
         return rows
 
     def _plain_rows(self, received: Sequence[tuple[PlainEvent, float]]) -> Records:
@@ -132,14 +134,14 @@ class Decoder:
         rows["approved"] = np.where(np.isnan(stated), implied, stated)
 
         first = Shares.of([event.group for event in events])
-        self._roster.fill(rows, {self._roster.default_attribute: first})
+        self._group_index.fill(rows, {self._group_index.default_attribute: first})
         by_name: dict[str, dict[int, GroupValue]] = defaultdict(dict)
         for index, event in enumerate(events):
             for name in event.groups or ():
                 by_name[name][index] = event.groups[name]  # type: ignore[index]
         for name, values in by_name.items():
             part = rows[list(values)]
-            self._roster.fill(part, {name: Shares.of(list(values.values()))})
+            self._group_index.fill(part, {name: Shares.of(list(values.values()))})
             rows[list(values)] = part
         return rows
 

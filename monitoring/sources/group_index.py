@@ -13,13 +13,13 @@ import numpy as np
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.groups import Attribute, Comparison
 from evenscore.core.data.names import MISSING_WORDS, find_value, fold_name, fold_value, meaning
-from evenscore.monitoring.settings import Settings
+from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.rows import Records
 
 MAX_GROUPS = 32
 MAX_NAME_LENGTH = 100
 UNKNOWN = 0
-"""The column for values that are not the bundle's, or that came once the roster was full."""
+"""The column for values that are not the bundle's, or that came once the index was full."""
 
 _ABSENT = -1
 
@@ -70,10 +70,10 @@ def comparisons(groups: Mapping[int, Group]) -> list[Comparison]:
     ]
 
 
-class Roster:
+class GroupIndex:
     """Gives each group a column of the rows' ``membership``."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: MonitorSettings) -> None:
         self._settings = settings
         self.groups: dict[int, Group] = {}
         self._columns: dict[tuple[str, str | float], int] = {}

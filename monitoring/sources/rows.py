@@ -17,7 +17,7 @@ def row_type(groups: int, drivers: int) -> np.dtype[np.void]:
     """Describe a scored row. A group or label event is a row with only those fields filled.
 
     ``arrival`` is when the event reached the stream. ``membership`` is the row's weight in each group
-    of the roster, and means nothing unless ``grouped`` is set. A missing number is NaN.
+    of the group_index, and means nothing unless ``grouped`` is set. A missing number is NaN.
     """
     return np.dtype(
         [

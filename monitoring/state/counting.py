@@ -7,9 +7,9 @@ import numpy as np
 
 from evenscore.core.arrays import Mask
 from evenscore.core.errors import listing
-from evenscore.monitoring.settings import Settings
+from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.decoding import Decoder
-from evenscore.monitoring.sources.group_index import Roster
+from evenscore.monitoring.sources.group_index import GroupIndex
 from evenscore.monitoring.sources.polls import Delivery, Stream
 from evenscore.monitoring.sources.rows import NO_ID, Records
 from evenscore.monitoring.state.clock import Clock
@@ -37,15 +37,15 @@ _log = logging.getLogger(__name__)
 class Counts:
     """All that the monitor has made of its streams. With ``keep_all``, each window is one lasting bucket."""
 
-    def __init__(self, settings: Settings, *, keep_all: bool = False) -> None:
+    def __init__(self, settings: MonitorSettings, *, keep_all: bool = False) -> None:
         self.settings = settings
-        self.roster = Roster(settings)
+        self.group_index = GroupIndex(settings)
         self.clock = Clock()
         self.windows = [Buckets(window, 1) if keep_all else Buckets(window) for window in settings.windows]
         self.accepted: collections.Counter[Stream] = collections.Counter()
         self.rejected: collections.Counter[tuple[Stream, str]] = collections.Counter()
         self._keep_all, self._warned = keep_all, False
-        self._decoder = Decoder(settings, self.roster)
+        self._decoder = Decoder(settings, self.group_index)
         self._scored: dict[str, Recent] = {}
         self._groups, self._labels = self._new_memory(), self._new_memory()
 
@@ -64,9 +64,13 @@ class Counts:
                 self._add_facts(delivery.stream, rows)
         if not self._keep_all:
             self._forget_old()
-        if not self._warned and self.accepted["scores"] >= _ENOUGH_TO_DOUBT and self.roster.lacks_reference:
+        if (
+            not self._warned
+            and self.accepted["scores"] >= _ENOUGH_TO_DOUBT
+            and self.group_index.lacks_reference
+        ):
             self._warned = True
-            groups = listing(group.value for group in self.roster.groups.values())
+            groups = listing(group.value for group in self.group_index.groups.values())
             _log.warning("No bias is measured, since --reference is none of the groups so far: %s.", groups)
 
     def _add_scores(self, bundle: str, rows: Records, *, backlog: bool) -> None:

@@ -11,9 +11,9 @@ from evenscore.core.data.groups import Comparison
 from evenscore.core.data.schema import favorable_sign
 from evenscore.core.metrics.uncertainty import Interval, w1_interval
 from evenscore.core.metrics.wasserstein import Bias, bias_on_support, mid_ranks
-from evenscore.monitoring.settings import Settings, Window
+from evenscore.monitoring.settings import MonitorSettings, Window
 from evenscore.monitoring.sources.group_index import UNKNOWN, Group, comparisons
-from evenscore.monitoring.state.tally import EVERYONE, Tally
+from evenscore.monitoring.state.tally import EVERYONE, BucketTally
 from evenscore.monitoring.state.windows import Tallies
 
 CONFIDENCE = 0.99
@@ -21,7 +21,7 @@ _LEAST_SHARE = 1e-3  # What an empty bin is taken to hold, which keeps drift fin
 
 
 @dataclass(frozen=True)
-class Explanation:
+class DriverBias:
     """The bias between the groups in one driver's partial dependence, now and on held-out rows."""
 
     driver: str
@@ -38,7 +38,7 @@ class MeasuredBias:
     rank_impact_ratio: float | None
     impact_ratio: float | None
     equal_opportunity_w1: float | None
-    explanations: tuple[Explanation, ...]
+    explanations: tuple[DriverBias, ...]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class ComparisonFigures:
 @dataclass(frozen=True)
 class GroupFigures:
     group: Group
-    tally: Tally
+    tally: BucketTally
     approval_rate: float | None
     flag_rate: float | None
     override_rate: float | None
@@ -76,7 +76,7 @@ class Drift:
 
 @dataclass(frozen=True)
 class WindowFigures:
-    """One bundle in one window. ``groups`` is by the roster's column."""
+    """One bundle in one window. ``groups`` is by the column in ``GroupIndex``."""
 
     bundle: str
     window: Window
@@ -91,14 +91,14 @@ class WindowFigures:
 
 
 def measure_window(
-    window: Window, tallies: Tallies, roster: Mapping[int, Group], settings: Settings
+    window: Window, tallies: Tallies, group_index: Mapping[int, Group], settings: MonitorSettings
 ) -> list[WindowFigures]:
     """Measure each bundle that has rows in a window."""
     figures = []
     for bundle in sorted({bundle for bundle, _ in tallies}):
         own = {column: tally for (name, column), tally in tallies.items() if name == bundle}
         everyone, reference = own[EVERYONE], settings.reference_for(bundle)
-        unknown_rows = own.get(UNKNOWN, Tally()).weight
+        unknown_rows = own.get(UNKNOWN, BucketTally()).weight
         if everyone.weight < settings.min_group_size:
             reference = None
         figures.append(
@@ -113,12 +113,12 @@ def measure_window(
                 drifts=_drifts(bundle, everyone, settings),
                 groups={
                     column: _measure_group(group, own[column], settings)
-                    for column, group in roster.items()
+                    for column, group in group_index.items()
                     if column in own
                 },
                 comparisons=tuple(
                     _compare(bundle, comparison, own, settings)
-                    for comparison in comparisons(roster)
+                    for comparison in comparisons(group_index)
                     if comparison.group_column in own
                 ),
             )
@@ -126,7 +126,7 @@ def measure_window(
     return figures
 
 
-def _measure_group(group: Group, tally: Tally, settings: Settings) -> GroupFigures:
+def _measure_group(group: Group, tally: BucketTally, settings: MonitorSettings) -> GroupFigures:
     def mean(amount: float, rows: float) -> float | None:
         return amount / rows if rows >= settings.min_group_size else None
 
@@ -146,11 +146,14 @@ def _measure_group(group: Group, tally: Tally, settings: Settings) -> GroupFigur
 
 
 def _compare(
-    bundle: str, comparison: Comparison, tallies: Mapping[int, Tally], settings: Settings
+    bundle: str, comparison: Comparison, tallies: Mapping[int, BucketTally], settings: MonitorSettings
 ) -> ComparisonFigures:
     names = comparison.attribute, comparison.group
     baseline = settings.baseline(*names) if settings.reference_for(bundle) else None
-    reference, group = tallies.get(comparison.reference_column, Tally()), tallies[comparison.group_column]
+    reference, group = (
+        tallies.get(comparison.reference_column, BucketTally()),
+        tallies[comparison.group_column],
+    )
     served = _bias(settings.grid, reference.scores, group.scores, settings)
     bias = None
     if served:
@@ -177,8 +180,12 @@ def _compare(
 
 
 def _explain(
-    bundle: str, reference: Tally, group: Tally, baselines: Sequence[float], settings: Settings
-) -> tuple[Explanation, ...]:
+    bundle: str,
+    reference: BucketTally,
+    group: BucketTally,
+    baselines: Sequence[float],
+    settings: MonitorSettings,
+) -> tuple[DriverBias, ...]:
     fitted = settings.reference_for(bundle)
     if not (fitted and reference.driver_bins.any() and group.driver_bins.any()):
         return ()
@@ -187,11 +194,11 @@ def _explain(
         order = np.argsort(driver.dependence)
         masses = reference.driver_bins[index, order], group.driver_bins[index, order]
         if bias := _bias(np.take(driver.dependence, order), *masses, settings):
-            explanations.append(Explanation(driver.name, bias, baselines[index] if baselines else None))
+            explanations.append(DriverBias(driver.name, bias, baselines[index] if baselines else None))
     return tuple(explanations)
 
 
-def _drifts(bundle: str, everyone: Tally, settings: Settings) -> tuple[Drift, ...]:
+def _drifts(bundle: str, everyone: BucketTally, settings: MonitorSettings) -> tuple[Drift, ...]:
     reference = settings.reference_for(bundle)
     if not (reference and everyone.driver_bins.any()):
         return ()
@@ -202,7 +209,9 @@ def _drifts(bundle: str, everyone: Tally, settings: Settings) -> tuple[Drift, ..
     )
 
 
-def _bias(support: Vector, reference_mass: Vector, group_mass: Vector, settings: Settings) -> Bias | None:
+def _bias(
+    support: Vector, reference_mass: Vector, group_mass: Vector, settings: MonitorSettings
+) -> Bias | None:
     # A histogram's weights are split between points, so 30 rows may sum to a shade under 30.
     if round(min(reference_mass.sum(), group_mass.sum()), 6) < settings.min_group_size:
         return None
@@ -215,7 +224,7 @@ def _psi(counts: Vector, reference_shares: Sequence[float]) -> float:
     return float((live - reference) @ np.log(live / reference))
 
 
-def _share_in_better_half(mass: Vector, pooled: Vector, settings: Settings) -> float:
+def _share_in_better_half(mass: Vector, pooled: Vector, settings: MonitorSettings) -> float:
     below = (
         np.interp(pooled.sum() / 2, np.append(0, pooled).cumsum(), np.append(0, mass).cumsum()) / mass.sum()
     )

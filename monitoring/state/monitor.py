@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from threadpoolctl import ThreadpoolController
 
-from evenscore.monitoring.settings import Settings
+from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.polls import Poll, Progress, Stream
 from evenscore.monitoring.state.counting import Counts
 from evenscore.monitoring.state.figures import WindowFigures, measure_window
@@ -27,7 +27,7 @@ class Snapshot:
 
 
 class Monitor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: MonitorSettings) -> None:
         self.settings = settings
         self._lock = threading.Lock()
         self._counts = Counts(settings)
@@ -46,7 +46,7 @@ class Monitor:
         with self._lock:
             counts, progress = self._counts, self._progress
             accepted, rejected, remembered = dict(counts.accepted), dict(counts.rejected), counts.remembered
-            newest, roster = counts.clock.latest(self.settings.longest), dict(counts.roster.groups)
+            newest, group_index = counts.clock.latest(self.settings.longest), dict(counts.group_index.groups)
             contents = {
                 buckets.window: buckets.ending_at(counts.clock.now(buckets.window.seconds, wall_time))
                 for buckets in (counts.windows if progress.ready else ())
@@ -56,7 +56,7 @@ class Monitor:
             windows = [
                 figures
                 for window, buckets in contents.items()
-                for figures in measure_window(window, merge(buckets), roster, self.settings)
+                for figures in measure_window(window, merge(buckets), group_index, self.settings)
             ]
         return Snapshot(
             progress, accepted, rejected, remembered, newest if newest > -math.inf else None, windows

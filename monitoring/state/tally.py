@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.bundle.reference import BINS, Reference
+from evenscore.core.data.weights import effective_size
 from evenscore.core.metrics.histogram import even_histogram, weighted_counts
-from evenscore.core.metrics.uncertainty import effective_size
-from evenscore.monitoring.settings import Settings
+from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.rows import NOT_GIVEN, Records
 
 EVERYONE = -1
@@ -22,7 +22,7 @@ _NOTHING: Vector = np.zeros(())
 _CERTAINTY = 1e-15
 
 
-class Tally(Struct, frozen=True, kw_only=True):
+class BucketTally(Struct, frozen=True, kw_only=True):
     """Weighted sums for one group. An array that was never filled is a scalar zero, which adds to any."""
 
     weight: float = 0.0
@@ -46,7 +46,7 @@ class Tally(Struct, frozen=True, kw_only=True):
     scores_of_positives: Vector = _NOTHING
     scores_of_negatives: Vector = _NOTHING
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "BucketTally") -> "BucketTally":
         return total([self, other])
 
     @property
@@ -55,31 +55,36 @@ class Tally(Struct, frozen=True, kw_only=True):
         return effective_size(self.weight, self.squared_weight)
 
 
-def total(tallies: list[Tally]) -> Tally:
+def total(tallies: list[BucketTally]) -> BucketTally:
     sums: Iterator[Any] = map(sum, zip(*map(msgspec.structs.astuple, tallies), strict=True))
-    return Tally(**dict(zip(Tally.__struct_fields__, sums, strict=True)))
+    return BucketTally(**dict(zip(BucketTally.__struct_fields__, sums, strict=True)))
 
 
-Counter: TypeAlias = Callable[[Records, Settings, Reference | None], Iterator[tuple[int, Tally]]]
+Counter: TypeAlias = Callable[[Records, MonitorSettings, Reference | None], Iterator[tuple[int, BucketTally]]]
 """Counts one side of some rows. Each side is counted once, when what it needs has arrived."""
 
 
-def count_scores(rows: Records, _: Settings, reference: Reference | None) -> Iterator[tuple[int, Tally]]:
+def count_scores(
+    rows: Records, _: MonitorSettings, reference: Reference | None
+) -> Iterator[tuple[int, BucketTally]]:
     weights = np.ones(len(rows))
     score_bins = _NOTHING
     if reference:
         score_bins = weighted_counts(reference.score_bins(rows["score"]).astype(np.intp), weights, BINS)
-    yield EVERYONE, Tally(weight=len(rows), score_bins=score_bins, driver_bins=_driver_bins(rows, weights))
+    yield (
+        EVERYONE,
+        BucketTally(weight=len(rows), score_bins=score_bins, driver_bins=_driver_bins(rows, weights)),
+    )
 
 
-def count_labels(rows: Records, *_: object) -> Iterator[tuple[int, Tally]]:
-    yield EVERYONE, Tally(labelled=np.isfinite(rows["label"]).sum())
+def count_labels(rows: Records, *_: object) -> Iterator[tuple[int, BucketTally]]:
+    yield EVERYONE, BucketTally(labelled=np.isfinite(rows["label"]).sum())
 
 
-def count_groups(rows: Records, settings: Settings, _: object) -> Iterator[tuple[int, Tally]]:
-    yield EVERYONE, Tally(grouped=rows["grouped"].sum())
+def count_groups(rows: Records, settings: MonitorSettings, _: object) -> Iterator[tuple[int, BucketTally]]:
+    yield EVERYONE, BucketTally(grouped=rows["grouped"].sum())
     for column, members, weights in _by_group(rows):
-        tally = Tally(
+        tally = BucketTally(
             weight=weights.sum(),
             squared_weight=float(weights @ weights),
             scores=_histogram(members["score"], weights, settings),
@@ -94,7 +99,7 @@ def count_groups(rows: Records, settings: Settings, _: object) -> Iterator[tuple
         yield column, tally
 
 
-def count_outcomes(rows: Records, settings: Settings, _: object) -> Iterator[tuple[int, Tally]]:
+def count_outcomes(rows: Records, settings: MonitorSettings, _: object) -> Iterator[tuple[int, BucketTally]]:
     if not (labelled := np.isfinite(rows["label"])).any():
         return
     band_edges = np.linspace(*settings.score_range, _CALIBRATION_BANDS + 1)[1:-1]
@@ -105,7 +110,7 @@ def count_outcomes(rows: Records, settings: Settings, _: object) -> Iterator[tup
             losses = -np.log(np.maximum(np.where(labels == 1, scores, 1 - scores), _CERTAINTY))
             positives = _histogram(scores, weights * labels, settings)
             negatives = _histogram(scores, weights * (1 - labels), settings)
-        tally = Tally(
+        tally = BucketTally(
             labelled=weights.sum(),
             loss=float(weights @ losses),
             residuals=weighted_counts(
@@ -124,7 +129,7 @@ def _by_group(rows: Records) -> Iterator[tuple[int, Records, Vector]]:
         yield column, rows.take(members), membership[members, column].astype(float)
 
 
-def _histogram(scores: Vector, weights: Vector, settings: Settings) -> Vector:
+def _histogram(scores: Vector, weights: Vector, settings: MonitorSettings) -> Vector:
     if not (given := np.isfinite(scores)).all():
         scores, weights = scores[given], weights[given]
     return even_histogram(settings.grid, scores, weights) if len(scores) else _NOTHING

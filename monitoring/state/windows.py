@@ -9,11 +9,11 @@ import numpy as np
 
 from evenscore.core.arrays import Indices, Vector
 from evenscore.monitoring.settings import Window
-from evenscore.monitoring.state.tally import Tally, total
+from evenscore.monitoring.state.tally import BucketTally, total
 
 BUCKETS = 60
 
-Tallies: TypeAlias = dict[tuple[str, int], Tally]
+Tallies: TypeAlias = dict[tuple[str, int], BucketTally]
 """By bundle, and by the group's column or ``EVERYONE``."""
 
 
@@ -25,7 +25,7 @@ class Buckets:
         self.width = window.seconds / count
         self.tallies: dict[int, Tallies] = defaultdict(dict)
 
-    def add(self, time: float, key: tuple[str, int], tally: Tally) -> None:
+    def add(self, time: float, key: tuple[str, int], tally: BucketTally) -> None:
         bucket = self.tallies[math.floor(time / self.width)]
         bucket[key] = bucket[key] + tally if key in bucket else tally
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from evenscore.core.bundle.bundle import Bundle
@@ -25,10 +26,26 @@ from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import data_hash, versions
-from evenscore.offline.results.audit import Audit
+from evenscore.offline.results.audit import AuditFacts
 from evenscore.offline.spark import is_spark_frame
 
-__all__ = ["Audit", "audit"]
+if TYPE_CHECKING:  # It brings Matplotlib, which an audit without a report does without.
+    from evenscore.offline.report.reports import AuditReport
+
+
+class Audit(AuditFacts, frozen=True, kw_only=True):
+    """What ``audit`` found, and its report."""
+
+    @classmethod
+    def of(cls, facts: AuditFacts) -> "Audit":
+        return cls(**msgspec.structs.asdict(facts))
+
+    @property
+    def report(self) -> "AuditReport":
+        """The findings in words, the plots, and the page that ``save`` writes."""
+        from evenscore.offline.report.reports import AuditReport
+
+        return AuditReport.of(self)
 
 
 def audit(
@@ -96,7 +113,7 @@ def audit(
 
         if features or probe:
             raise InputError("--features and --probe need rows, which stay on Spark. Use them on a sample.")
-        return audit_frame(
+        found = audit_frame(
             data,
             columns,
             score=score,
@@ -108,6 +125,7 @@ def audit(
             level=confidence,
             allow_pickle=allow_pickle,
         )
+        return Audit.of(found)
 
     progress("Reading the data", 0)
     table = as_table(data)

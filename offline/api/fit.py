@@ -11,10 +11,11 @@ from evenscore.core.data.segments import Criterion
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
 from evenscore.core.models.registry import adapt_model
+from evenscore.offline.api.audit import Audit
+from evenscore.offline.api.fit_steps.conclusion import Fit, conclude
+from evenscore.offline.api.fit_steps.guards import check_request
+from evenscore.offline.api.fit_steps.preparation import prepare
 from evenscore.offline.explanations import Method as Explainer
-from evenscore.offline.fit_steps.conclusion import Fit, conclude
-from evenscore.offline.fit_steps.guards import check_request
-from evenscore.offline.fit_steps.preparation import prepare
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.split import Split, searchable
@@ -143,7 +144,10 @@ def fit(
     )
     saved = _explore(sample, split, columns, choice, settings, rule, hints, seed, progress)
     result = conclude(saved, sample, split, target, igd_options, progress)
-    return result if portfolio is None else check_on_all_rows(result, portfolio, given)
+    if portfolio is None:
+        return result
+    all_rows = check_on_all_rows(result.bundle, result.facts.after, portfolio, given)
+    return replace(result, all_rows=Audit.of(all_rows))
 
 
 def _explore(

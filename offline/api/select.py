@@ -8,9 +8,9 @@ import msgspec
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.offline.fit_steps.conclusion import Fit, conclude
-from evenscore.offline.fit_steps.evidence import SEARCH_FILE, SPLIT_FILE
-from evenscore.offline.fit_steps.guards import check_request
+from evenscore.offline.api.fit_steps.conclusion import Fit, conclude
+from evenscore.offline.api.fit_steps.evidence import SEARCH_FILE, SPLIT_FILE
+from evenscore.offline.api.fit_steps.guards import check_request
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.progress import Progress, silent

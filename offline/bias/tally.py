@@ -8,8 +8,8 @@ import numpy as np
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.groups import Comparison, Groups
 from evenscore.core.data.segments import EVERYONE, Segment
+from evenscore.core.data.weights import effective_size
 from evenscore.core.metrics.histogram import linear_histogram, weighted_counts
-from evenscore.core.metrics.uncertainty import effective_size
 
 
 @dataclass(frozen=True)

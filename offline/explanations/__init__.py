@@ -17,7 +17,7 @@ from evenscore.offline.explanations.dependence import dependence_biases
 from evenscore.offline.explanations.games import MarginalGame
 from evenscore.offline.explanations.results import Explanation, FeatureBias, Flows, Method
 
-__all__ = ["Explanation", "FeatureBias", "Flows", "Method", "ScoredModel", "explain"]
+__all__ = ["Explanation", "FeatureBias", "Flows", "Method", "explain"]
 
 _REMOTE_BUDGET = 200_000
 

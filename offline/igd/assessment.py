@@ -16,12 +16,12 @@ from evenscore.core.igd.detector import Detector, Rule
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.fitting import bias_scores
 from evenscore.offline.igd.learning import fire_mask
-from evenscore.offline.igd.planning import Contrast, contrasts
+from evenscore.offline.igd.planning import GroupPair, contrasts
 
 Status: TypeAlias = Literal["already met", "met", "missed", "out of reach", "insufficient data"]
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class IgdOutcome(Struct, frozen=True, kw_only=True):
     """IGD for one group. "After" is what ``enforce`` does, or in ``audit`` mode would do.
 
     Individual bias and the rates are shares of the group's rows. ``impact_ceiling`` is the disparate impact
@@ -54,7 +54,7 @@ class IgdSummary(Struct, frozen=True):
 
     mode: Literal["audit", "enforce"]
     target: float
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[IgdOutcome, ...]
     balanced_accuracy_before: float | None = None
     balanced_accuracy_after: float | None = None
 
@@ -73,7 +73,7 @@ class IgdSummary(Struct, frozen=True):
 def assess_igd(scorer: Scorer, rows: Rows, groups: Groups, *, labels: Vector | None = None) -> IgdSummary:
     """Run a scorer's detector on held-out rows, as a server in ``enforce`` mode would."""
     detector = scorer.detector
-    assert detector is not None
+    assert isinstance(detector, Detector)
     enforcing = replace(scorer, detector=msgspec.structs.replace(detector, mode="enforce"))
     trial = _Trial(enforcing, rows, _likeliest_groups(groups))
     rules = {(rule.attribute.name, rule.group): rule for rule in detector.rules}
@@ -134,11 +134,11 @@ def _likeliest_groups(groups: Groups) -> dict[str, list[str | None]]:
     }
 
 
-def _outcome(trial: _Trial, contrast: Contrast, rule: Rule | None, detector: Detector) -> Outcome:
+def _outcome(trial: _Trial, contrast: GroupPair, rule: Rule | None, detector: Detector) -> IgdOutcome:
     name, reference = contrast.attribute.name, contrast.attribute.reference
     members, others = contrast.group_weights > 0, contrast.reference_weights > 0
     outcome = partial(
-        Outcome, attribute=name, group=contrast.group, reference=reference, rows=int(members.sum())
+        IgdOutcome, attribute=name, group=contrast.group, reference=reference, rows=int(members.sum())
     )
     if rule is None or not contrast.has_enough_rows:
         return outcome(statement=contrast.state("insufficient data: one of the two groups has too few rows."))

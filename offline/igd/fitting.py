@@ -15,7 +15,7 @@ from evenscore.core.errors import InputError
 from evenscore.core.igd.detector import Detector, Rule
 from evenscore.core.policy.scorer import Scorer, decide
 from evenscore.offline.igd.learning import fire_mask, learn_classifier, store_classifier
-from evenscore.offline.igd.planning import Contrast, contrasts, plan_flip, plan_transport
+from evenscore.offline.igd.planning import GroupPair, contrasts, plan_flip, plan_transport
 
 _MOST_ROWS = 50_000
 _LESSONS = 8_000
@@ -121,7 +121,7 @@ class _Draft:
         scorer: Scorer,
         rows: Rows,
         scores: Vector,
-        contrast: Contrast,
+        contrast: GroupPair,
         drivers: Sequence[int] | None,
         seed: int,
     ) -> None:

@@ -13,8 +13,8 @@ from sklearn.utils.validation import has_fit_parameter
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
-from evenscore.core.igd.classifier import firing, load_classifier
-from evenscore.core.igd.detector import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
+from evenscore.core.igd.classifier import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
+from evenscore.core.igd.kernel import load_classifier, prepare_classifier
 from evenscore.core.models.skops_format import to_skops
 
 # These bound what a detector costs to fit and to run, however wide the model is.
@@ -65,7 +65,7 @@ def fire_mask(classifier: LinearClassifier | StoredClassifier | None, values: Ma
     """Say at which rows a rule's classifier fires, whatever their group."""
     fired = np.zeros(len(values), dtype=np.bool_)
     if classifier:
-        fired[firing(classifier)(values, scores)] = True
+        fired[prepare_classifier(classifier)(values, scores)] = True
     return fired
 
 

@@ -9,15 +9,15 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Attribute, Groups
 from evenscore.core.data.names import find_name, find_value, meaning
 from evenscore.core.data.schema import Feature
+from evenscore.core.data.weights import effective_size
 from evenscore.core.igd.counterfactuals import Flip, Move, Ordering, Transport, standing
 from evenscore.core.metrics.impact import impact_error
-from evenscore.core.metrics.uncertainty import effective_size
 
 _QUANTILES = 100
 
 
 @dataclass(frozen=True)
-class Contrast:
+class GroupPair:
     """A group and its reference group, as each row's weight in them."""
 
     attribute: Attribute
@@ -38,13 +38,13 @@ class Contrast:
         return f"For {self.attribute.name} {self.group!r} against {self.attribute.reference!r}, {finding}"
 
 
-def contrasts(groups: Groups) -> Iterator[Contrast]:
+def contrasts(groups: Groups) -> Iterator[GroupPair]:
     """List the comparisons that IGD makes. An intersection is left to the attributes that it crosses."""
     attributes = {attribute.name: attribute for attribute in groups.attributes}
     for comparison in groups.comparisons:
         if not (attribute := attributes[comparison.attribute]).parts:
             reference_weights, weights = groups.weights(comparison)
-            yield Contrast(
+            yield GroupPair(
                 attribute, comparison.group, weights, reference_weights, comparison in groups.sufficient
             )
 
@@ -53,7 +53,7 @@ def plan_transport(
     features: Sequence[Feature],
     values: Matrix,
     scores: Vector,
-    contrast: Contrast,
+    contrast: GroupPair,
     drivers: Sequence[int] | None = None,
 ) -> Transport:
     """Work out how to carry a group's drivers to the reference group's. With none, every feature moves."""
@@ -62,7 +62,7 @@ def plan_transport(
     return Transport(tuple(move for move in moves if move))
 
 
-def plan_flip(features: Sequence[Feature], contrast: Contrast) -> Flip | None:
+def plan_flip(features: Sequence[Feature], contrast: GroupPair) -> Flip | None:
     """Find the attribute among a model's features, if it is there."""
     names = [feature.name for feature in features]
     name = find_name(contrast.attribute.name, names)
@@ -83,7 +83,7 @@ def _encode(feature: Feature, text: str) -> float | None:
     return None if category is None else float(feature.categories.index(category))
 
 
-def _move(feature: Feature, column: int, values: Vector, scores: Vector, contrast: Contrast) -> Move | None:
+def _move(feature: Feature, column: int, values: Vector, scores: Vector, contrast: GroupPair) -> Move | None:
     """Match a driver's percentiles in the group with those in the reference group."""
     ordering = _ordering(feature, values, scores)
     keys = ordering(values)

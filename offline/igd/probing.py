@@ -12,8 +12,8 @@ from evenscore.core.errors import InputError
 from evenscore.core.explain.reasons import decode_value
 from evenscore.core.igd.counterfactuals import Counterfactual
 from evenscore.core.policy.scorer import Scorer
-from evenscore.offline.igd.planning import Contrast, contrasts, plan_flip, plan_transport
-from evenscore.offline.igd.test_generation import Hunt, Trial
+from evenscore.offline.igd.planning import GroupPair, contrasts, plan_flip, plan_transport
+from evenscore.offline.igd.test_generation import GeneratedTest, TestGenerator
 
 _SMALLEST_BUDGET = 200
 _PAIRS_SHOWN = 10
@@ -69,7 +69,7 @@ def probe(
 
 
 def _probe_group(
-    scorer: Scorer, rows: Rows, contrast: Contrast, budget: int, drivers: Sequence[int] | None, seed: int
+    scorer: Scorer, rows: Rows, contrast: GroupPair, budget: int, drivers: Sequence[int] | None, seed: int
 ) -> Probe:
     names = contrast.attribute.name, contrast.group, contrast.attribute.reference
     if not contrast.has_enough_rows:
@@ -78,11 +78,11 @@ def _probe_group(
     counterfactual, calls = _plan(scorer, rows, contrast, budget, drivers, random)
     tests = (budget - calls) // 2
     pool = rows.take(_draw(contrast.group_weights, tests, random))
-    hunt = Hunt(scorer, counterfactual, pool, tests=tests, seed=seed)
-    hunt.search_globally(reserve=tests // 2)
-    separate = sorted(hunt.hits, key=lambda hit: -abs(hit.counterfactual_score - hit.score))
-    hunt.search_locally()
-    found, tested = len(hunt.hits), len(hunt.trials)
+    generator = TestGenerator(scorer, counterfactual, pool, tests=tests, seed=seed)
+    generator.search_globally(reserve=tests // 2)
+    separate = sorted(generator.hits, key=lambda hit: -abs(hit.counterfactual_score - hit.score))
+    generator.search_locally()
+    found, tested = len(generator.hits), len(generator.trials)
     calls += 2 * tested
     statement = contrast.state(
         f"{found:,} of {tested:,} inputs get another decision in the reference group (by "
@@ -96,7 +96,7 @@ def _probe_group(
 def _plan(
     scorer: Scorer,
     rows: Rows,
-    contrast: Contrast,
+    contrast: GroupPair,
     budget: int,
     drivers: Sequence[int] | None,
     random: np.random.Generator,
@@ -109,7 +109,7 @@ def _plan(
         np.r_[_draw(contrast.group_weights, each, random), _draw(contrast.reference_weights, each, random)]
     )
     in_group = np.repeat([1.0, 0.0], each)
-    sampled = Contrast(contrast.attribute, contrast.group, in_group, 1 - in_group)
+    sampled = GroupPair(contrast.attribute, contrast.group, in_group, 1 - in_group)
     scores = scorer.mitigated(sample)
     return plan_transport(scorer.model.features, sample.values, scores, sampled, drivers), len(sample)
 
@@ -118,7 +118,7 @@ def _draw(weights: Vector, count: int, random: np.random.Generator) -> Indices:
     return random.choice(len(weights), count, p=weights / weights.sum())
 
 
-def _pair(hit: Trial, features: Sequence[Feature], unseen: Sequence[str]) -> Pair:
+def _pair(hit: GeneratedTest, features: Sequence[Feature], unseen: Sequence[str]) -> Pair:
     row, moved = (
         {
             feature.name: decode_value(feature, value, unseen)

@@ -19,7 +19,7 @@ _BISECTIONS = 10
 _LOCAL_ROUNDS = 8
 
 
-class Trial(NamedTuple):
+class GeneratedTest(NamedTuple):
     """An input and its counterfactual. It is a hit when their decisions differ."""
 
     values: Vector
@@ -30,14 +30,14 @@ class Trial(NamedTuple):
     hit: bool
 
 
-class Hunt:
+class TestGenerator:
     """One search, with ``remaining`` tests left. Every value that it tries comes from the ``pool``."""
 
     def __init__(
         self, scorer: Scorer, counterfactual: Counterfactual, pool: Rows, *, tests: int, seed: int = 0
     ) -> None:
         self.scorer, self.counterfactual, self.pool, self.remaining = scorer, counterfactual, pool, tests
-        self.trials: dict[bytes, Trial] = {}
+        self.trials: dict[bytes, GeneratedTest] = {}
         self._random = np.random.default_rng(seed)
         self._levels = {
             column: np.unique(pool.values[:, column])
@@ -46,7 +46,7 @@ class Hunt:
         }
 
     @property
-    def hits(self) -> list[Trial]:
+    def hits(self) -> list[GeneratedTest]:
         return [trial for trial in self.trials.values() if trial.hit]
 
     def search_globally(self, reserve: int) -> None:
@@ -104,7 +104,7 @@ class Hunt:
         approved = np.array([trial is not None and trial.approved for trial in trials], dtype=np.bool_)
         return approved, np.array([trial is not None and trial.hit for trial in trials], dtype=np.bool_)
 
-    def _run(self, inputs: Matrix) -> Sequence[Trial]:
+    def _run(self, inputs: Matrix) -> Sequence[GeneratedTest]:
         scorer = self.scorer
         assert scorer.threshold is not None
         scores = scorer.mitigated(Rows(inputs, self.pool.unseen))
@@ -112,7 +112,7 @@ class Hunt:
         moved_scores = scorer.mitigated(Rows(moved, self.pool.unseen))
         approved = decide(scores, scorer.threshold, scorer.favorable)
         hit = approved != decide(moved_scores, scorer.threshold, scorer.favorable)
-        return list(map(Trial, inputs, moved, scores.tolist(), moved_scores.tolist(), approved, hit))
+        return list(map(GeneratedTest, inputs, moved, scores.tolist(), moved_scores.tolist(), approved, hit))
 
     def _between(self, starts: Matrix, ends: Matrix, steps: Matrix) -> Matrix:
         """Go a share of the way between rows: by rank for a number, and by chance for a category."""

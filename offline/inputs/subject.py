@@ -11,13 +11,13 @@ from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle, describe_model
 from evenscore.core.data.schema import Favorable, Feature, Rows
 from evenscore.core.data.tables import Table
+from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.metrics.uncertainty import LARGEST_VALUE
+from evenscore.core.explain.scored_model import ScoredModel
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
-from evenscore.offline.explanations import ScoredModel
 
 
 @dataclass(frozen=True)

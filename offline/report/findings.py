@@ -17,7 +17,7 @@ from evenscore.offline.report.wording import (
     score_format,
     series,
 )
-from evenscore.offline.results.audit import Audit
+from evenscore.offline.results.audit import AuditFacts
 
 _ONE_SIDED = 0.8
 """The share of W1 that must favour one group for a headline to say that the scores do."""
@@ -46,7 +46,7 @@ def paired(before: BiasReport, after: BiasReport) -> list[tuple[GroupBias, Group
     return list(zip(before.measured, after.measured, strict=True))
 
 
-def audit_headline(audit: Audit) -> str:
+def audit_headline(audit: AuditFacts) -> str:
     lead = leading_comparison(audit.bias)
     if lead is None:
         return "Insufficient data: no group has enough rows for its bias to be measured."
@@ -59,7 +59,7 @@ def audit_headline(audit: Audit) -> str:
     return f"The scores favour {ahead} over {behind}."
 
 
-def audit_findings(audit: Audit) -> Iterator[Finding]:
+def audit_findings(audit: AuditFacts) -> Iterator[Finding]:
     bias = audit.bias
     if lead := leading_comparison(bias):
         yield size_of_bias(lead, bias)

@@ -25,7 +25,7 @@ from evenscore.offline.report.findings import (
 )
 from evenscore.offline.report.page import featured_explanations, render
 from evenscore.offline.report.wording import Compared, group_name
-from evenscore.offline.results.audit import Audit
+from evenscore.offline.results.audit import AuditFacts
 
 REPORT_FORMAT = 1
 
@@ -115,10 +115,10 @@ class Report(ABC):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class AuditReport(Report):
     kind = "audit"
-    audit: Audit
+    audit: AuditFacts
 
     @classmethod
-    def of(cls, audit: Audit) -> "AuditReport":
+    def of(cls, audit: AuditFacts) -> "AuditReport":
         return cls(
             headline=audit_headline(audit),
             findings=(*(Finding(text, caution=True) for text in audit.warnings), *audit_findings(audit)),

@@ -11,12 +11,11 @@ from evenscore.offline.explanations.drivers import Driver
 from evenscore.offline.explanations.predictors import PredictorBias
 from evenscore.offline.inputs.columns import Columns
 
-if TYPE_CHECKING:  # These bring scikit-learn and Matplotlib, which an audit of scores does without.
+if TYPE_CHECKING:  # It brings scikit-learn, which an audit of scores does without.
     from evenscore.offline.igd import Probe
-    from evenscore.offline.report.reports import AuditReport
 
 
-class Audit(Struct, frozen=True, kw_only=True):
+class AuditFacts(Struct, frozen=True, kw_only=True):
     """The bias of some scores, and what causes it if the model is known.
 
     When a bundle is audited, ``bias`` is of the scores that it serves and ``original`` of its model's own.
@@ -40,13 +39,6 @@ class Audit(Struct, frozen=True, kw_only=True):
     @property
     def excluded_rows(self) -> int:
         return self.bias.excluded_rows
-
-    @property
-    def report(self) -> "AuditReport":
-        """The findings in words, the plots, and the page that ``save`` writes."""
-        from evenscore.offline.report.reports import AuditReport
-
-        return AuditReport.of(self)
 
     def __repr__(self) -> str:
         findings = (

@@ -3,39 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.schema import Rows
-from evenscore.core.data.tables import Table, as_table
+from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.offline.scoring.unseen import Unseen
-from evenscore.offline.spark import is_spark_frame
-
-
-def score(bundle: Bundle | str | Path, data: Any, *, keep: Sequence[str] = (), reasons: int = 0) -> Any:
-    """Score rows, and return a Polars frame with one row for each, in order.
-
-    Its columns are those named in ``keep``, ``score``, ``original_score`` and, if the bundle has a
-    threshold, ``decision`` (1 is favourable). An IGD detector adds ``decision_before`` and ``flagged``.
-    ``reasons`` adds that many columns, naming the features that count most against each row.
-
-    A Spark DataFrame gives a Spark DataFrame, which is computed by the executors.
-    """
-    bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
-    scoring = Scoring(bundle, keep=[keep] if isinstance(keep, str) else keep, reasons=reasons)
-    if is_spark_frame(data):
-        from evenscore.offline.spark.scoring import score_frame
-
-        return score_frame(scoring, data)
-    table = as_table(data)
-    scoring.check(table)
-    scored, unseen = scoring.score(table)
-    unseen.warn()
-    return scored
 
 
 @dataclass(frozen=True)
@@ -107,7 +82,7 @@ class Scoring:
             return {}
         from evenscore.core.explain.reasons import reasons
 
-        found = reasons(self.bundle, rows, self.reasons)
+        found = reasons(self.bundle.scorer, self.bundle.manifest.background_values, rows, self.reasons)
         return {
             name: [row[rank].feature if rank < len(row) else None for row in found]
             for rank, name in enumerate(self._reason_columns)

@@ -34,7 +34,7 @@ class DecisionRule(Struct, frozen=True):
         return threshold_for(self.approval_rate, scores, sample.weights, sample.favorable)
 
 
-class Judge:
+class Evaluator:
     """Gives the outcome of any scores on one sample's rows."""
 
     def __init__(self, sample: Sample, rule: DecisionRule) -> None:

@@ -18,7 +18,7 @@ from evenscore.offline.search.calibrate import fit_calibrator
 from evenscore.offline.search.compression import PRICES, CompressionObjective, fill_in, solve_prices
 from evenscore.offline.search.frontier import Candidate, Family, Frontier, Outcome, comparison_name
 from evenscore.offline.search.margins import Margins
-from evenscore.offline.search.outcomes import DecisionRule, Judge
+from evenscore.offline.search.outcomes import DecisionRule, Evaluator
 from evenscore.offline.search.parts import effect_parts
 from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.settings import SearchSettings
@@ -72,9 +72,9 @@ def search(
             proposals += _transform_drivers(sample, parts, settings, seed, progress)
             proposals += _baselines(margins, settings)
 
-        margins, judge = Margins(selection, parts), Judge(selection, rule or DecisionRule())
+        margins, evaluator = Margins(selection, parts), Evaluator(selection, rule or DecisionRule())
         candidates = tuple(
-            Candidate(outcome=_outcome(proposal, margins, judge), **vars(proposal))
+            Candidate(outcome=_outcome(proposal, margins, evaluator), **vars(proposal))
             for proposal in tracked(proposals, len(proposals), "Measuring candidates", progress)
         )
     return Frontier(
@@ -98,13 +98,13 @@ def evaluate(
     rule: DecisionRule | None = None,
 ) -> list[Outcome]:
     """Measure some of a frontier's candidates on other rows."""
-    margins, judge = Margins(sample, frontier.parts), Judge(sample, rule or DecisionRule())
-    return [_outcome(candidate, margins, judge) for candidate in candidates]
+    margins, evaluator = Margins(sample, frontier.parts), Evaluator(sample, rule or DecisionRule())
+    return [_outcome(candidate, margins, evaluator) for candidate in candidates]
 
 
-def _outcome(candidate: Candidate | _Proposal, margins: Margins, judge: Judge) -> Outcome:
+def _outcome(candidate: Candidate | _Proposal, margins: Margins, evaluator: Evaluator) -> Outcome:
     uncalibrated = margins(candidate.transforms, candidate.multipliers)
-    return judge(candidate.calibrator(uncalibrated, margins.sample.link))
+    return evaluator(candidate.calibrator(uncalibrated, margins.sample.link))
 
 
 def _compress_effects(margins: Margins, settings: SearchSettings, progress: Progress) -> Iterator[_Proposal]:
@@ -148,7 +148,7 @@ def _transform_drivers(
 
 
 def _check_budget(model: RemoteModel, rows: int) -> None:
-    calls = 2 * rows // model.endpoint.batch_rows  # Each trial is scored to judge it, and to calibrate it.
+    calls = 2 * rows // model.endpoint.batch_rows  # Each trial is scored to measure it, and to calibrate it.
     if model.budget is not None and calls > model.budget:
         raise InputError(
             f"--search paper needs over {calls:,} calls to the upstream model, and the budget is "

@@ -18,8 +18,8 @@ from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import warn_if_backwards
 from evenscore.offline.provenance import versions
-from evenscore.offline.results.audit import Audit
-from evenscore.offline.scoring import Scoring
+from evenscore.offline.results.audit import AuditFacts
+from evenscore.offline.scoring.tables import Scoring
 from evenscore.offline.spark.failures import plain_errors
 from evenscore.offline.spark.frames import collect, header
 from evenscore.offline.spark.scoring import score_frame
@@ -40,7 +40,7 @@ def audit_frame(
     approval_rate: float | None = None,
     level: float = 0.95,
     allow_pickle: bool = False,
-) -> Audit:
+) -> AuditFacts:
     """Measure the bias of a column, a model or a bundle."""
     if threshold is None and approval_rate is None and bundle:
         threshold = bundle.manifest.threshold
@@ -53,8 +53,8 @@ def audit_frame(
             )
         return measure_tally(counted, columns.favorable, threshold=threshold, approval_rate=rate, level=level)
 
-    def result(bias: BiasReport, original: BiasReport | None, origin: dict[str, str]) -> Audit:
-        return Audit(
+    def result(bias: BiasReport, original: BiasReport | None, origin: dict[str, str]) -> AuditFacts:
+        return AuditFacts(
             bias=bias,
             original=original,
             warnings=warn_if_backwards((original or bias).auc),

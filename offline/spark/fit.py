@@ -9,10 +9,12 @@ import polars as pl
 from pyspark.sql import Column, DataFrame, functions
 
 from evenscore.core.arrays import Vector
+from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning
-from evenscore.offline.fit_steps.conclusion import Fit
+from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.results.audit import AuditFacts
 from evenscore.offline.spark.audit import audit_frame
 from evenscore.offline.spark.failures import plain_errors
 from evenscore.offline.spark.frames import collect, column, header
@@ -48,10 +50,10 @@ def draw_sample(frame: DataFrame, columns: Columns, *, seed: int) -> tuple[Table
     return replace(sample, frame=weighted.drop(own)), msgspec.structs.replace(columns, groups=groups)
 
 
-def check_on_all_rows(fit: Fit, frame: DataFrame, columns: Columns) -> Fit:
+def check_on_all_rows(bundle: Bundle, after: BiasReport, frame: DataFrame, columns: Columns) -> AuditFacts:
     """Audit the chosen bundle on the whole frame, and warn if the sample's held-out rows flattered it."""
-    found = audit_frame(frame, columns, bundle=fit.bundle)
-    held_out = {(item.attribute, item.group): item for item in fit.facts.after.measured}
+    found = audit_frame(frame, columns, bundle=bundle)
+    held_out = {(item.attribute, item.group): item for item in after.measured}
     for item in found.bias.measured:
         if (expected := held_out.get((item.attribute, item.group))) and item.low > expected.high:
             warnings.warn(
@@ -60,7 +62,7 @@ def check_on_all_rows(fit: Fit, frame: DataFrame, columns: Columns) -> Fit:
                 EvenscoreWarning,
                 stacklevel=3,
             )
-    return replace(fit, all_rows=found)
+    return found
 
 
 def _leaning(frame: DataFrame, columns: Columns) -> Column:

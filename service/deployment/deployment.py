@@ -13,11 +13,11 @@ from evenscore.core.explain.reasons import Reason, reasons
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scores, decide
 
-from ..protocols.batch import Batch, TooLargeError
+from .batch import Batch, TooLargeError
 from .canaries import CanaryWatch
 from .metrics import Metrics
 from .outputs.publisher import open_publisher
-from .settings import Settings
+from .settings import ServiceSettings
 
 MAX_EXPLAINED_ROWS = 100
 
@@ -25,13 +25,13 @@ _QUICK_SECONDS = 0.002
 _DRAIN_SECONDS = 2.5
 
 
-class Sidecar:
+class Deployment:
     """Warm and ready once it is made. Safe to call from several threads.
 
     ``quick`` says that the model answers a small batch so fast that a thread would cost more than it saves.
     """
 
-    def __init__(self, bundle: Bundle, settings: Settings) -> None:
+    def __init__(self, bundle: Bundle, settings: ServiceSettings) -> None:
         self.bundle = bundle
         self.settings = settings
         self.metrics = Metrics(bundle.manifest.id, shadow=settings.shadow)
@@ -54,7 +54,7 @@ class Sidecar:
             )
 
     @classmethod
-    def load(cls, settings: Settings) -> "Sidecar":
+    def load(cls, settings: ServiceSettings) -> "Deployment":
         folder = settings.bundle or "bundle"
         return cls(
             Bundle.load(folder, allow_pickle=settings.allow_pickle, upstream=settings.upstream), settings
@@ -92,7 +92,7 @@ class Sidecar:
         bundle = self.bundle
         if self.settings.shadow:
             bundle = replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, policy=Policy()))
-        return scores, reasons(bundle, batch.rows, count)
+        return scores, reasons(bundle.scorer, bundle.manifest.background_values, batch.rows, count)
 
     def close(self) -> None:
         """Stop watching the model, and give the queued events a last chance to leave."""

@@ -8,11 +8,11 @@ from msgspec import Meta, Struct
 
 from evenscore.core.errors import InputError
 
-from ..protocols.batch import MAX_ROWS
+from .batch import MAX_ROWS
 from .canaries import CANARY_SECONDS
 
 
-class Settings(Struct, frozen=True, kw_only=True, rename=lambda name: f"EVENSCORE_{name.upper()}"):
+class ServiceSettings(Struct, frozen=True, kw_only=True, rename=lambda name: f"EVENSCORE_{name.upper()}"):
     """Each field is the option of ``evenscore serve`` with that name. ``token`` has only its variable."""
 
     bundle: str | None = None
@@ -28,7 +28,7 @@ class Settings(Struct, frozen=True, kw_only=True, rename=lambda name: f"EVENSCOR
     token: str | None = None
 
     @classmethod
-    def from_environment(cls) -> "Settings":
+    def from_environment(cls) -> "ServiceSettings":
         given = {name: value.strip() for name, value in os.environ.items() if value.strip()}
         try:
             return msgspec.convert(given, cls, strict=False)

@@ -17,8 +17,8 @@ from starlette.responses import Response
 
 from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError
 
-from ..deployment.deployment import Sidecar
-from ..protocols.batch import TooLargeError
+from ..deployment.batch import TooLargeError
+from ..deployment.deployment import Deployment
 
 Work: TypeAlias = Callable[[Request, bytes], Any]
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
@@ -51,7 +51,7 @@ def error_response(error: Exception) -> Response:
 class Gate:
     """Admits the requests of one worker."""
 
-    def __init__(self, sidecar: Sidecar) -> None:
+    def __init__(self, sidecar: Deployment) -> None:
         self._sidecar = sidecar
         self._settings = sidecar.settings
         self._threads = asyncio.Semaphore(_THREADS)

@@ -7,9 +7,9 @@ from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Feature
 
 from ..deployment.deployment import MAX_EXPLAINED_ROWS
-from ..deployment.settings import Settings
-from ..protocols.batch import MAX_TEXT_LENGTH
+from ..deployment.settings import ServiceSettings
 from ..protocols.native import DEFAULT_REASONS
+from ..protocols.reader import MAX_TEXT_LENGTH
 
 MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 LIVE_PATHS = ("/livez", "/healthz", "/v2/health/live")
@@ -39,7 +39,7 @@ _ERRORS = {
 }
 
 
-def describe_api(manifest: Manifest | None, settings: Settings) -> _Json:
+def describe_api(manifest: Manifest | None, settings: ServiceSettings) -> _Json:
     """Describe the service. A Bento is built without loading its bundle, and so without the features."""
     features = manifest.schema.features if manifest else ()
     example = {feature.name: feature.categories[0] if feature.categories else 1 for feature in features}

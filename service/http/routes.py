@@ -11,9 +11,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from ..deployment.deployment import Sidecar
+from ..deployment.batch import Batch
+from ..deployment.deployment import Deployment
 from ..protocols import mlflow, native, open_inference
-from ..protocols.batch import Batch
 from .gate import Endpoint, Gate, error_response, json_response
 from .openapi import DOCS_PAGE, LIVE_PATHS, MODEL_PATHS, READY_PATHS, describe_api
 
@@ -21,7 +21,7 @@ from .openapi import DOCS_PAGE, LIVE_PATHS, MODEL_PATHS, READY_PATHS, describe_a
 class Api:
     """A sidecar's operations, each from a request to its answer."""
 
-    def __init__(self, sidecar: Sidecar) -> None:
+    def __init__(self, sidecar: Deployment) -> None:
         self.sidecar = sidecar
         self._manifest = sidecar.bundle.manifest
         self._decoder = native.RequestDecoder(self._manifest, max_rows=sidecar.settings.max_rows)

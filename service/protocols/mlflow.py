@@ -7,8 +7,9 @@ from typing import Any
 from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError
 
-from .batch import Batch, BatchReader
+from ..deployment.batch import Batch
 from .json_body import parse_json, read_fields
+from .reader import BatchReader
 
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 _SPLIT = '{"dataframe_split": {"columns": [...], "data": [[...]]}}'

@@ -13,8 +13,9 @@ from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
 from evenscore.core.policy.scorer import Scores
 
-from .batch import MAX_ROWS, Batch, BatchReader
+from ..deployment.batch import MAX_ROWS, Batch
 from .json_body import parse_json, read_fields
+from .reader import BatchReader
 
 DEFAULT_REASONS = 4
 

@@ -14,8 +14,9 @@ from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError, listing
 from evenscore.core.policy.scorer import Scores
 
-from .batch import Batch, BatchReader
+from ..deployment.batch import Batch
 from .json_body import parse_json, read_fields
+from .reader import BatchReader
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 

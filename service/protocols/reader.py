@@ -1,8 +1,7 @@
-"""One request, whichever protocol brought it: rows, and the ids and groups that go to the monitor."""
+"""What the protocols share in making a batch: the limits on rows, and the reading of ids and groups."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
@@ -14,25 +13,13 @@ from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError, listing
 from evenscore.core.policy.scorer import RowGroups
 
+from ..deployment.batch import MAX_ROWS, Batch, TooLargeError
 from .binding import Binder, as_text
 
-MAX_ROWS = 10_000
 MAX_TEXT_LENGTH = 256
 """For an id or a group's value, so that an event stays within what a broker accepts."""
 
 _ShortTexts: TypeAlias = list[Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)] | None]
-
-
-class TooLargeError(InputError):
-    """A request past one of the stated limits."""
-
-
-@dataclass(frozen=True)
-class Batch:
-    rows: Rows
-    ids: list[str] | None = None
-    groups: RowGroups | None = None
-    warnings: tuple[str, ...] = ()
 
 
 class BatchReader:

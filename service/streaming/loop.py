@@ -19,7 +19,7 @@ from evenscore.core.kafka.settings import KafkaTopic, parse_topic_url
 from ..deployment.canaries import CANARY_SECONDS, CanaryWatch
 from ..deployment.outputs.producer import MAX_MESSAGE_BYTES, Message, TopicWriter
 from ..deployment.outputs.sinks import open_sink
-from .messages import MessageScorer, Outcomes
+from .messages import MessageScorer, ScoredMessages
 
 _log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
@@ -124,7 +124,7 @@ class Stream:
         if self._events and (lost := self._events.write(scored)):
             raise KafkaError(f"{lost} score events were not acknowledged")
 
-    def _score(self, records: Sequence[Any], origins: Sequence[str]) -> Outcomes:
+    def _score(self, records: Sequence[Any], origins: Sequence[str]) -> ScoredMessages:
         if self._canaries:
             self._canaries.require_passed()
         return self._scorer.score([record.value for record in records], origins)

@@ -37,7 +37,7 @@ class _Request:
 
 
 @dataclass
-class Outcomes:
+class ScoredMessages:
     """By position in the micro-batch, each message's result or the reason why it has none."""
 
     results: dict[int, bytes] = field(default_factory=dict)
@@ -52,9 +52,9 @@ class MessageScorer:
         self._attributes = [attribute.name for attribute in bundle.manifest.attributes] or ["group"]
         self._has_feature_named_rows = find_name("rows", bundle.manifest.schema.names) is not None
 
-    def score(self, values: Sequence[bytes | None], origins: Sequence[str]) -> Outcomes:
+    def score(self, values: Sequence[bytes | None], origins: Sequence[str]) -> ScoredMessages:
         """Score messages together. ``origins`` name them, and stand in for ids that they lack."""
-        outcomes, requests = Outcomes(), []
+        outcomes, requests = ScoredMessages(), []
         for position, (value, origin) in enumerate(zip(values, origins, strict=True)):
             try:
                 requests.append(self._read(position, value, origin))
@@ -79,7 +79,7 @@ class MessageScorer:
         by_row = [{name: column[row] for name, column in (groups or {}).items()} for row in range(len(rows))]
         return _Request(position, rows, ids or [f"{origin}-{row}" for row in range(len(rows))], by_row, False)
 
-    def _score(self, requests: list[_Request], outcomes: Outcomes) -> None:
+    def _score(self, requests: list[_Request], outcomes: ScoredMessages) -> None:
         """Score requests in one call. If that is refused, halve them until the bad ones stand alone."""
         if not requests:
             return

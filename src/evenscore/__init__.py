@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from evenscore.offline.api.fit import Fit as Fit
     from evenscore.offline.api.fit import fit as fit
     from evenscore.offline.api.package import package as package
+    from evenscore.offline.api.score import score as score
     from evenscore.offline.api.select import select as select
     from evenscore.offline.export.lightgbm import export as export
     from evenscore.offline.inputs.synthetic import lending as lending
-    from evenscore.offline.scoring import score as score
     from evenscore.service.server import serve as serve
     from evenscore.service.streaming.loop import Stream as Stream
 
@@ -50,7 +50,7 @@ _MODULES = {
     "package": "offline.api.package",
     "provision": "monitoring.outputs.provision",
     "replay": "monitoring.commands",
-    "score": "offline.scoring",
+    "score": "offline.api.score",
     "select": "offline.api.select",
     "serve": "service.server",
 }

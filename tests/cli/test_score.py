@@ -5,8 +5,8 @@ import pytest
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.tables import as_table, delimited
 from evenscore.offline.api.fit import fit
+from evenscore.offline.api.score import score
 from evenscore.offline.inputs.synthetic import lending
-from evenscore.offline.scoring import score
 from support.lending import handmade_bundle
 from support.processes import cli
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from evenscore.service.deployment.deployment import Sidecar
-from evenscore.service.deployment.settings import Settings
+from evenscore.service.deployment.deployment import Deployment
+from evenscore.service.deployment.settings import ServiceSettings
 from evenscore.service.http.routes import Api
 from support.events import unpacked
 from support.processes import EVENSCORE, eventually, free_port, running
@@ -24,7 +24,7 @@ with warnings.catch_warnings(action="ignore"):  # It would prefer httpx2, and wo
 @contextmanager
 def in_process(bundle, **settings):
     """Yield an HTTP client of the service's routes, with no socket between them."""
-    sidecar = Sidecar(bundle, Settings(**settings))
+    sidecar = Deployment(bundle, ServiceSettings(**settings))
     try:
         with TestClient(Api(sidecar).asgi()) as client:
             yield client

@@ -11,15 +11,15 @@ from evenscore.core.bundle.reference import measure_reference
 from evenscore.core.data.schema import Schema
 from evenscore.core.explain.dependence import draw_background
 from evenscore.core.policy.scorer import Scorer
-from evenscore.offline.fit_steps.evidence import Evidence
-from evenscore.offline.fit_steps.notes import fit_notes
+from evenscore.offline.api.audit import Audit
+from evenscore.offline.api.fit_steps.evidence import Evidence
+from evenscore.offline.api.fit_steps.notes import fit_notes
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.progress import Progress
 from evenscore.offline.provenance import versions
 from evenscore.offline.report.fit_report import FitReport
 from evenscore.offline.report.held_out import HeldOut
-from evenscore.offline.results.audit import Audit
 from evenscore.offline.results.fit import FitFacts, SavedSearch
 from evenscore.offline.search import Sample
 from evenscore.offline.search.changes import driver_changes

@@ -16,7 +16,7 @@ from evenscore.core.errors import InputError
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
 from evenscore.offline.report.wording import fixed, group_name, percent, score_format, significant
-from evenscore.offline.results.audit import Audit
+from evenscore.offline.results.audit import AuditFacts
 
 if TYPE_CHECKING:
     from evenscore.offline.igd import Probe
@@ -45,7 +45,7 @@ def check_report_path(report: Path, *, inputs: Iterable[object]) -> None:
             raise InputError(f"--report would replace {written}, and damage its bundle. Write it elsewhere.")
 
 
-def show_audit(audit: Audit) -> None:
+def show_audit(audit: AuditFacts) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(_printable(audit_headline(audit)), style="bold")
     for finding in audit_findings(audit):
@@ -55,7 +55,7 @@ def show_audit(audit: Audit) -> None:
         console.print(section)
 
 
-def _sections(audit: Audit) -> Iterator[RenderableType]:
+def _sections(audit: AuditFacts) -> Iterator[RenderableType]:
     reports = {"": audit.bias} | (
         {" before the bundle's correction": audit.original} if audit.original else {}
     )
@@ -118,7 +118,7 @@ def _companions(bias: BiasReport) -> RenderableType:
     return _table("Measures that do not fall when scores merely bunch together", headers, rows, notes)
 
 
-def _drivers(audit: Audit, lead: GroupBias) -> RenderableType:
+def _drivers(audit: AuditFacts, lead: GroupBias) -> RenderableType:
     amount = score_format(audit.bias)
     explanation = next(each for each in audit.explanations if group_name(each) == group_name(lead))
     separations = {
@@ -142,7 +142,7 @@ def _drivers(audit: Audit, lead: GroupBias) -> RenderableType:
     )
 
 
-def _predictors(audit: Audit, lead: GroupBias) -> RenderableType:
+def _predictors(audit: AuditFacts, lead: GroupBias) -> RenderableType:
     features = [each for each in audit.predictors if group_name(each) == group_name(lead)]
     rows = [
         [each.feature, significant(each.w1), fixed(each.standardized_w1), fixed(each.separation)]
@@ -170,7 +170,7 @@ def _pairs(search: "Probe") -> RenderableType:
     return _table(title, ["Change", "Score", "New score"], rows, ["--json and --report have more, in full."])
 
 
-def _notes(audit: Audit, features: Sequence[object]) -> Iterator[str]:
+def _notes(audit: AuditFacts, features: Sequence[object]) -> Iterator[str]:
     yield "Separation, from 0 to 1, is how well the feature alone tells the groups apart."
     if len(features) > _MOST_FEATURES or len(audit.bias.measured) > 1:
         yield "--json and --report have every feature and group."

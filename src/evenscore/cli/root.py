@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from evenscore.cli.config import config_option
-from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError
+from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, as_written
 
 _COMMANDS = (
     "demo",
@@ -43,15 +43,17 @@ class _Evenscore(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("default", EvenscoreWarning)
-            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+            warnings.showwarning = lambda message, *_, **__: click.echo(
+                f"Warning: {as_written(message)}", err=True
+            )
             try:
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise  # Click ends quietly when the reader of a pipe has gone.
             except InputError as error:
-                raise _Refusal("\n".join([str(error), *getattr(error, "__notes__", ())])) from error
+                raise _Refusal("\n".join([as_written(error), *getattr(error, "__notes__", ())])) from error
             except (UpstreamError, OSError) as error:
-                raise _Refusal(str(error)) from error
+                raise _Refusal(as_written(error)) from error
 
 
 @click.group(cls=_Evenscore, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

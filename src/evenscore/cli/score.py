@@ -46,8 +46,8 @@ def score(
     from rich.console import Console
 
     from evenscore.core.bundle.bundle import Bundle
-    from evenscore.offline.scoring import Scoring
     from evenscore.offline.scoring.files import score_file
+    from evenscore.offline.scoring.tables import Scoring
     from evenscore.offline.spark import is_spark_frame
 
     scoring = Scoring(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), keep, reasons)

@@ -1,13 +1,38 @@
-"""The errors and warnings that are addressed to users."""
+"""The errors and warnings that are addressed to users.
 
+A message names an option by its flag, such as ``--min-group-size``. The command line shows it as written, and
+in Python it names the parameter instead.
+"""
+
+import re
 from collections.abc import Iterable
 
+_QUOTED_OR_FLAG = re.compile(r"""(?<!\w)(['"`]).*?\1(?!\w)|(?<![\w-])--([a-z]+(?:-[a-z]+)*)""")
+_PARAMETERS = {"from": "source", "to": "target", "no-monotone": "monotone=False", "report": "path"}
 
-class InputError(ValueError):
+
+class _Addressed(Exception):  # noqa: N818 - a base of warnings too.
+    def __str__(self) -> str:
+        return _QUOTED_OR_FLAG.sub(_as_parameter, as_written(self))
+
+
+def _as_parameter(match: re.Match[str]) -> str:
+    if (flag := match[2]) is None:  # What stands in quotes is the user's own text, or a command to run.
+        return match[0]
+    name = _PARAMETERS.get(flag, flag).replace("upstream-", "Endpoint.")
+    return f"`{name.replace('-', '_')}`"
+
+
+def as_written(problem: BaseException | str) -> str:
+    """Give the message of an error or a warning as the command line shows it."""
+    return Exception.__str__(problem) if isinstance(problem, _Addressed) else str(problem)
+
+
+class InputError(_Addressed, ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""
 
 
-class UpstreamError(RuntimeError):
+class UpstreamError(_Addressed, RuntimeError):
     """A remote model did not answer with usable scores."""
 
 
@@ -15,7 +40,7 @@ class UpstreamTimeoutError(UpstreamError):
     """A remote model did not answer in time."""
 
 
-class EvenscoreWarning(UserWarning):
+class EvenscoreWarning(_Addressed, UserWarning):
     """Input that can be used, but looks like a mistake."""
 
 

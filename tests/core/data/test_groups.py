@@ -34,7 +34,7 @@ def test_empty_cells_and_words_for_missing_are_in_no_group():
 
 
 def test_na_is_a_group_with_a_warning():
-    with pytest.warns(EvenscoreWarning, match="--missing NA"):
+    with pytest.warns(EvenscoreWarning, match="`missing` NA"):
         assert read({"g": ["EU", "NA"]}, group="g", reference="EU").comparisons[0].group == "NA"
 
 
@@ -97,15 +97,15 @@ COLUMNS = {
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "--group COL"),
-        ({"group": "gender", "reference": "m"}, "no column 'gender' for --group"),
+        ({}, "`group` COL"),
+        ({"group": "gender", "reference": "m"}, "no column 'gender' for `group`"),
         ({"group": "sex", "reference": "man"}, "'man' is not a group of 'sex'. Its groups are 'f', 'm'"),
-        ({"group": "sex"}, "--reference needs one group"),
+        ({"group": "sex"}, "`reference` needs one group"),
         ({"group": ["sex", "state"], "reference": "m"}, "for each of 'sex', 'state'"),
         ({"group": ["sex", "Sex"], "reference": ["m", "m"]}, "'sex' twice"),
         ({"group": "same", "reference": "x"}, "only one group, 'x'"),
         ({"group": "blank", "reference": "x"}, "no values"),
-        ({"group": "p", "reference": 0}, "holds probabilities, not groups. Give it as --group-probabilities"),
+        ({"group": "p", "reference": 0}, "holds probabilities, not groups. Give it as `group_probabilities`"),
         ({"group": "id", "reference": 0}, "300 different values, and the limit is 100"),
         ({"group": ["sex", "state"], "reference": ["m", 0], "intersections": True}, "make 152 groups"),
         ({"group": "sex", "reference": "m", "intersections": True}, "two protected attributes"),

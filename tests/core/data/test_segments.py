@@ -36,10 +36,10 @@ def test_a_column_s_values_weigh_alike_unless_weights_are_given():
     ("options", "message"),
     [
         ({"criterion": "odds"}, "Choose from 'parity'"),
-        ({"criterion": "equalized-odds"}, "--label and --positive"),
+        ({"criterion": "equalized-odds"}, "`label` and `positive`"),
         ({"criterion": "equalized-odds", "labels": np.arange(4.0)}, "yes-or-no"),
         ({"criterion": "equalized-odds", "segment": "region"}, "Give one of them"),
-        ({"segment_weights": {"north": 1}}, "needs --segment"),
+        ({"segment_weights": {"north": 1}}, "needs `segment`"),
         ({"segment": "region", "segment_weights": {"east": 1}}, "names 'east'"),
         ({"segment": "region", "segment_weights": {"north": 0}}, "above 0"),
         ({"segment": "region", "segment_weights": {"north": 1, "NORTH": 2}}, "twice"),

@@ -4,8 +4,8 @@ import skops.io
 from sklearn.preprocessing import FunctionTransformer
 
 from evenscore.core.errors import InputError
-from evenscore.core.igd.classifier import firing
-from evenscore.core.igd.detector import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
+from evenscore.core.igd.classifier import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
+from evenscore.core.igd.kernel import prepare_classifier
 
 INPUTS = Inputs(
     (Ramp(SCORE, 0.2, 0.6), Ramp(0, -1.0, 0.0), Ramp(0, 0.0, 2.0), Ramp(2, -0.5, 0.5)), (Indicators(1, 3),)
@@ -26,11 +26,11 @@ def test_the_kernel_fires_where_inputs_times_weights_are_positive(seed):
     values[random.random(values.shape) < 0.1] = np.nan
     totals = INPUTS(values, scores) @ weights
     cut = totals.mean()
-    fired = firing(LinearClassifier(INPUTS, tuple(weights), -cut))(values, scores)
+    fired = prepare_classifier(LinearClassifier(INPUTS, tuple(weights), -cut))(values, scores)
     assert np.array_equal(fired, np.flatnonzero(totals > cut))
 
 
 def test_a_stored_classifier_that_would_run_other_code_is_not_loaded():
     content = skops.io.dumps(FunctionTransformer(print))
     with pytest.raises(InputError, match=r"would run code: 'builtins\.print'"):
-        firing(StoredClassifier(INPUTS, content))
+        prepare_classifier(StoredClassifier(INPUTS, content))

@@ -3,7 +3,8 @@ import pytest
 from scipy.special import expit
 from scipy.stats import binom, norm
 
-from evenscore.core.metrics.uncertainty import effective_size, w1_interval
+from evenscore.core.data.weights import effective_size
+from evenscore.core.metrics.uncertainty import w1_interval
 from evenscore.core.metrics.wasserstein import bias_on_support
 
 MARGINS = np.linspace(-12, 10, 221)

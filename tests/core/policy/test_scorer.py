@@ -7,8 +7,9 @@ import pytest
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Feature, Rows
+from evenscore.core.igd.classifier import SCORE, Inputs, LinearClassifier, Ramp
 from evenscore.core.igd.counterfactuals import Flip
-from evenscore.core.igd.detector import SCORE, Detector, Inputs, LinearClassifier, Ramp, Rule
+from evenscore.core.igd.detector import Detector, Rule
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer, decide
 from evenscore.offline.inputs.synthetic import lending

@@ -1,5 +1,5 @@
 # Cases for `promtool test rules`. Each job is named for whether its alert should fire.
-rule_files: [../../monitoring/rules.yaml]
+rule_files: [../../../monitoring/outputs/rules.yaml]
 evaluation_interval: 1m
 tests:
   - name: bias is over the limit only when its lower bound is, and the alert names the driver

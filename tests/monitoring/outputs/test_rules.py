@@ -8,7 +8,7 @@ from evenscore.monitoring.outputs.collector import METRICS
 from support import needs
 
 CASES = Path(__file__).with_name("rule_cases.yaml")
-RULES = needs.ROOT / "monitoring" / "rules.yaml"
+RULES = needs.ROOT / "monitoring" / "outputs" / "rules.yaml"
 DEPLOY = needs.ROOT / "deploy"
 
 

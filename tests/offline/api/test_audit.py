@@ -9,8 +9,8 @@ from scipy.stats import wasserstein_distance
 
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.offline.api.audit import audit
+from evenscore.offline.api.score import score
 from evenscore.offline.inputs.synthetic import lending
-from evenscore.offline.scoring import score
 
 BY_SEX = {"group": "sex", "reference": "male", "favorable": "high"}
 FEATURES = ["income", "noise", "club"]
@@ -121,25 +121,25 @@ def test_doubtful_scores_get_a_warning(people, scale, threshold, doubt):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "one of --score"),
-        ({"score": "income", "model": "model.txt"}, "not --score and --model together"),
+        ({}, "one of `score`"),
+        ({"score": "income", "model": "model.txt"}, "not `score` and `model` together"),
         ({"score": np.zeros(3)}, "name of a column"),
         ({"score": "income", "weight": np.ones(3000)}, "name of a column"),
         ({"score": "income", "group": np.array(["male", "female"] * 1500)}, "name of a column"),
         ({"score": "income", "label": pd.Series(["y", "n"])}, "name of a column"),
-        ({"score": "club"}, "--score needs a number"),
+        ({"score": "club"}, "`score` needs a number"),
         ({"score": "sex"}, "another option also names"),
         ({"score": "huge"}, "in row 1, and the limit"),
         ({"score": "income", "weight": "huge"}, "in row 1. Each row needs"),
         ({"score": "blank"}, "'blank' is empty"),
-        ({"score": "income", "favorable": None}, "--favorable high or"),
+        ({"score": "income", "favorable": None}, "`favorable` high or"),
         ({"score": "income", "favorable": "up"}, "high or low"),
-        ({"score": "income", "probe": True}, "needs --model"),
-        ({"score": "income", "label": "repaid"}, "--positive"),
+        ({"score": "income", "probe": True}, "needs `model`"),
+        ({"score": "income", "label": "repaid"}, "`positive`"),
         ({"score": "income", "threshold": 0, "approval_rate": 0.5}, "only one"),
         ({"score": "income", "weight": "zero"}, "nothing to measure"),
         ({"score": "income", "weight": "zero", "approval_rate": 0.5}, "nothing to measure"),
-        ({"model": "model.txt", "features": "income"}, "--features goes with --score"),
+        ({"model": "model.txt", "features": "income"}, "`features` goes with `score`"),
     ],
 )
 def test_bad_requests_are_refused_with_the_cause(people, options, message):

@@ -15,7 +15,7 @@ from evenscore import EvenscoreWarning, InputError
 from evenscore.core.data.schema import Feature
 from evenscore.core.models.model import Model
 from evenscore.core.policy.policy import Policy
-from evenscore.offline.fit_steps.notes import fit_notes
+from evenscore.offline.api.fit_steps.notes import fit_notes
 from evenscore.offline.search.selection import Target
 from support import needs, user_models
 
@@ -220,22 +220,22 @@ def test_a_thousand_rows_give_a_model_that_claims_no_more_than_they_show():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"label": None}, "Give --model, or give --label"),
-        ({"positive": None}, "Say with --positive"),
+        ({"label": None}, "Give `model`, or give `label`"),
+        ({"positive": None}, "Say with `positive`"),
         ({"label": "sex", "positive": "male"}, "both the label and a group"),
-        ({"favorable": "up"}, "--favorable"),
-        ({"freeze": ["salary"]}, "--freeze names 'salary'"),
+        ({"favorable": "up"}, "`favorable`"),
+        ({"freeze": ["salary"]}, "`freeze` names 'salary'"),
         ({"drop": [name for name in FEW.columns if name != "occupation"], "search": "paper"}, "numeric"),
         ({"drop": FEW.columns}, "No column is left"),
-        ({"search": "best"}, "--search is 'best'"),
+        ({"search": "best"}, "`search` is 'best'"),
         ({"transform": "local", "bounds": (0.3, 2)}, "above 0.31"),
-        ({"threshold": 50}, "--threshold is 50"),
+        ({"threshold": 50}, "`threshold` is 50"),
         ({"threshold": 0.5, "approval_rate": 0.5}, "Give only one"),
-        ({"seed": -1}, "--seed"),
+        ({"seed": -1}, "`seed`"),
         ({"data": FEW[:200]}, "insufficient data.*each needs 30"),
-        ({"label": "loan_amount", "positive": None, "min_impact_ratio": 0.8}, "Give --threshold"),
+        ({"label": "loan_amount", "positive": None, "min_impact_ratio": 0.8}, "Give `threshold`"),
         ({"label": "loan_amount", "positive": None, "calibration": "logistic"}, "is for probabilities"),
-        ({"label": "loan_amount", "positive": None, "igd": "enforce"}, "needs --threshold"),
+        ({"label": "loan_amount", "positive": None, "igd": "enforce"}, "needs `threshold`"),
     ],
 )
 def test_a_request_that_cannot_be_carried_out_is_refused(options, message):
@@ -251,7 +251,7 @@ def test_a_model_that_is_not_trees_is_given_no_values_beyond_the_datas_unless_as
     rows = FEW["income", "sex", "default"]
     frontier = fit(rows, model=model).facts.frontier
     assert min(each.below for candidate in frontier.candidates for each in candidate.transforms) >= 1
-    with pytest.raises(InputError, match=r"transformed values of 'income'.*--shrink-only"):
+    with pytest.raises(InputError, match=r"transformed values of 'income'.*`shrink_only`"):
         fit(rows, model=model, bounds=(0.1, 2))
 
 

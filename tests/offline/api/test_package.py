@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.offline.api.score import score
 from evenscore.offline.inputs.synthetic import lending
-from evenscore.offline.scoring import score
 from support.lending import applications
 from support.needs import ROOT
 from support.processes import EVENSCORE, cli

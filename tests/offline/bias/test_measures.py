@@ -155,9 +155,9 @@ def test_a_threshold_holds_its_approval_rate():
 @pytest.mark.parametrize(
     ("options", "flag"),
     [
-        ({"threshold": np.nan}, "--threshold"),
-        ({"approval_rate": 30}, "--approval-rate"),
-        ({"level": 95}, "--confidence"),
+        ({"threshold": np.nan}, "`threshold`"),
+        ({"approval_rate": 30}, "`approval_rate`"),
+        ({"level": 95}, "`confidence`"),
     ],
 )
 def test_bad_settings_are_refused(options, flag):

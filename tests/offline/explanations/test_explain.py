@@ -196,7 +196,7 @@ def test_the_model_gets_no_more_rows_than_the_budget_and_in_few_calls(method, bu
 @pytest.mark.parametrize("method", METHODS)
 def test_too_small_a_budget_is_refused_before_any_call(method):
     model = Formula(np.add, 2)
-    with pytest.raises(InputError, match="--explain-budget is 50, and"):
+    with pytest.raises(InputError, match="`explain_budget` is 50, and"):
         explain(model, *population(400, [1, 0]), "high", method=method, budget=50)
     assert model.calls == 0
 

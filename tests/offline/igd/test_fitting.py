@@ -206,7 +206,7 @@ def test_enforce_warns_and_needs_a_threshold_while_audit_does_without():
         fit_igd(scorer, *data, IgdOptions(mode="enforce"))
     assert fit_igd(scorer, *data, IgdOptions(mode="off")) is None
     assert fit_igd(replace(scorer, threshold=None), *data, IgdOptions()) is None
-    with pytest.raises(InputError, match="--threshold"):
+    with pytest.raises(InputError, match="`threshold`"):
         fit_igd(replace(scorer, threshold=None), *data, IgdOptions(mode="enforce"))
 
 
@@ -217,9 +217,9 @@ class Homemade(LogisticRegression):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"mode": "on"}, "--igd"),
-        ({"target": 80}, "--impact-target"),
-        ({"target": float("nan")}, "--impact-target"),
+        ({"mode": "on"}, "`igd`"),
+        ({"target": 80}, "`impact_target`"),
+        ({"target": float("nan")}, "`impact_target`"),
         ({"classifier": LogisticRegression}, "Give a classifier"),
         ({"classifier": LinearRegression()}, "Give a classifier"),
         ({"classifier": Homemade()}, "would run code"),

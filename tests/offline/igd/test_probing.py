@@ -67,7 +67,7 @@ def test_a_small_group_is_insufficient_data():
 
 
 def test_it_needs_a_threshold_and_a_workable_budget():
-    with pytest.raises(InputError, match="--threshold"):
+    with pytest.raises(InputError, match="`threshold`"):
         probed(replace(prejudiced(), threshold=None))
-    with pytest.raises(InputError, match="--probe-budget is 10"):
+    with pytest.raises(InputError, match="`probe_budget` is 10"):
         probed(prejudiced(), budget=10)

@@ -100,10 +100,10 @@ def test_no_fairer_alternative_is_a_result(frontier):
 @pytest.mark.parametrize(
     ("target", "option"),
     [
-        ({"bias_cut": 50}, "--bias-cut"),
-        ({"max_loss_increase": -1}, "--max-loss-increase"),
-        ({"max_bias": float("nan")}, "--max-bias"),
-        ({"omega": 1, "bias_cut": 0.5}, "--omega"),
+        ({"bias_cut": 50}, "`bias_cut`"),
+        ({"max_loss_increase": -1}, "`max_loss_increase`"),
+        ({"max_bias": float("nan")}, "`max_bias`"),
+        ({"omega": 1, "bias_cut": 0.5}, "`omega`"),
     ],
 )
 def test_a_meaningless_target_is_refused(target, option):

@@ -16,9 +16,9 @@ from evenscore.core.data.group_spec import GroupSpec
 from evenscore.core.errors import InputError
 from evenscore.offline.api.audit import audit
 from evenscore.offline.api.fit import fit
+from evenscore.offline.api.score import score
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.synthetic import lending
-from evenscore.offline.scoring import score
 from support import needs
 from support.processes import cli, eventually
 

@@ -5,15 +5,15 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
-from evenscore.service.deployment.deployment import Sidecar
-from evenscore.service.deployment.settings import Settings
+from evenscore.service.deployment.deployment import Deployment
+from evenscore.service.deployment.settings import ServiceSettings
 from evenscore.service.http.routes import Api
 from support.igd import flagging_bundle
 
 
 @pytest.fixture(scope="module")
 def description():
-    app = Api(Sidecar(flagging_bundle(), Settings(max_rows=5))).asgi()
+    app = Api(Deployment(flagging_bundle(), ServiceSettings(max_rows=5))).asgi()
     return schemathesis.openapi.from_asgi("/docs.json", app)
 
 

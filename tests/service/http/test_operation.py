@@ -7,7 +7,7 @@ import pytest
 
 from evenscore.core.errors import InputError
 from evenscore.core.models.model import Model
-from evenscore.service.deployment.settings import Settings
+from evenscore.service.deployment.settings import ServiceSettings
 from support.processes import eventually, free_port
 from support.serving import in_process, metric
 
@@ -111,10 +111,10 @@ def test_with_no_broker_scoring_goes_on_and_every_lost_event_is_counted(bundle, 
 
 
 def test_settings_pass_through_the_environment_unchanged(monkeypatch):
-    settings = Settings(bundle="a b", shadow=True, canary_seconds=0.5, max_rows=7, token="123")
+    settings = ServiceSettings(bundle="a b", shadow=True, canary_seconds=0.5, max_rows=7, token="123")
     for name, value in settings.to_environment().items():
         monkeypatch.setenv(name, value)
-    assert Settings.from_environment() == settings
+    assert ServiceSettings.from_environment() == settings
     monkeypatch.setenv("EVENSCORE_MAX_ROWS", "many")
     with pytest.raises(InputError, match="EVENSCORE_MAX_ROWS"):
-        Settings.from_environment()
+        ServiceSettings.from_environment()

@@ -48,7 +48,7 @@ class CategoryBins(Struct, frozen=True, dict=True, tag="category"):
         return self._lookup[np.where(np.isnan(values), -2, np.maximum(values, -1)).astype(np.intp)]
 
 
-class Driver(Struct, frozen=True):
+class DriftBaseline(Struct, frozen=True):
     """For each bin of a bias driver, its share of the rows and the served score's partial dependence."""
 
     name: str
@@ -75,7 +75,7 @@ class Reference(Struct, frozen=True):
     score_bins: NumericBins
     score_shares: tuple[float, ...]
     baselines: tuple[Baseline, ...]
-    drivers: tuple[Driver, ...]
+    drivers: tuple[DriftBaseline, ...]
 
 
 def measure_reference(
@@ -115,7 +115,7 @@ def measure_reference(
     return Reference((low, high), score_bins, _shares(score_bins(scores.score)), tuple(baselines), measured)
 
 
-def _measure_driver(scorer: Scorer, values: Matrix, column: int, background: Rows) -> Driver:
+def _measure_driver(scorer: Scorer, values: Matrix, column: int, background: Rows) -> DriftBaseline:
     feature, observed = scorer.model.features[column], values[:, column]
     bins = (
         _numeric_bins(observed)
@@ -130,7 +130,7 @@ def _measure_driver(scorer: Scorer, values: Matrix, column: int, background: Row
         changed = background.values.copy()
         changed[:, column] = np.resize(observed[binned == index], len(background))
         dependence[index] = scorer.mitigated(Rows(changed, background.unseen)).mean()
-    return Driver(feature.name, column, bins, _shares(binned), tuple(dependence.tolist()))
+    return DriftBaseline(feature.name, column, bins, _shares(binned), tuple(dependence.tolist()))
 
 
 def _shares(binned: NDArray[np.uint8]) -> tuple[float, ...]:

@@ -14,8 +14,8 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import MIN_GROUP_SIZE, Attribute, Groups
 from evenscore.core.data.names import column_name, fold_name, fold_value, meaning
 from evenscore.core.data.tables import Table
+from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.core.metrics.uncertainty import LARGEST_VALUE
 
 MAX_GROUPS = 100
 PROBABLE_ATTRIBUTE = "group"

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.names import meaning
-from evenscore.core.metrics.uncertainty import effective_size
+from evenscore.core.data.weights import effective_size
 
 MIN_GROUP_SIZE = 30
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.arrays import Matrix
 from evenscore.core.data.schema import Feature, Rows, favorable_sign
 from evenscore.core.errors import InputError
 from evenscore.core.explain.shapley import shapley_values
+from evenscore.core.policy.scorer import Scorer
 
 _BACKGROUND_ROWS = 32
 _COALITIONS = 64
@@ -23,25 +24,24 @@ class Reason(Struct, frozen=True):
     contribution: float
 
 
-def reasons(bundle: Bundle, rows: Rows, count: int = 4) -> list[list[Reason]]:
+def reasons(scorer: Scorer, background: Matrix, rows: Rows, count: int = 4) -> list[list[Reason]]:
     """List, for each row, up to ``count`` features that push its score the unfavourable way, strongest first.
 
     Contributions are Shapley values of the served score against the bundle's background rows. Each row
     costs some thousands of rows of the model, and its reasons do not depend on the rows beside it.
     """
-    manifest = bundle.manifest
     if count < 1:
         raise InputError(f"The number of reasons is {count}. Ask for at least 1.")
-    if not manifest.background:
+    if not len(background):
         raise InputError("This bundle has no background rows to measure reasons against. Fit it again.")
     contributions = shapley_values(
-        lambda values: bundle.scorer.mitigated(Rows(values, rows.unseen)),
+        lambda values: scorer.mitigated(Rows(values, rows.unseen)),
         rows.values,
-        manifest.background_values[:_BACKGROUND_ROWS],
+        background[:_BACKGROUND_ROWS],
         coalitions=_COALITIONS,
     )
-    benefits = favorable_sign(manifest.schema.favorable) * contributions
-    features = manifest.schema.features
+    benefits = favorable_sign(scorer.favorable) * contributions
+    features = scorer.model.features
     return [
         [
             Reason(

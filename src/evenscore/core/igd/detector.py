@@ -1,7 +1,8 @@
 """The individual-bias detector of Lohia et al., as a bundle stores it."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -9,59 +10,13 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import Attribute
+from evenscore.core.data.schema import Rows
 from evenscore.core.errors import EvenscoreWarning
+from evenscore.core.igd.classifier import LinearClassifier, StoredClassifier
 from evenscore.core.igd.counterfactuals import Counterfactual, Flip
-
-SCORE = -1
-"""The column of a ramp that reads the served score."""
+from evenscore.core.policy.scorer import RowGroups, Scorer, Scores, decide
 
 _MEMBER, _OTHER, _UNKNOWN = range(3)
-
-
-class Ramp(Struct, frozen=True, array_like=True):
-    """Rises from 0 at ``low`` to 1 at ``high``, and is level beyond. A missing value gives 0."""
-
-    column: int
-    low: float
-    high: float
-
-
-class Indicators(Struct, frozen=True, array_like=True):
-    """One input for each of a categorical feature's ``count`` categories."""
-
-    column: int
-    count: int
-
-
-class Inputs(Struct, frozen=True):
-    """What a detector's classifier sees of a row and its score: the ramps, and then the indicators."""
-
-    ramps: tuple[Ramp, ...] = ()
-    indicators: tuple[Indicators, ...] = ()
-
-    def __call__(self, values: Matrix, scores: Vector) -> Matrix:
-        ramps = [
-            ((scores if ramp.column == SCORE else values[:, ramp.column]) - ramp.low) / (ramp.high - ramp.low)
-            for ramp in self.ramps
-        ]
-        indicators = [values[:, [each.column]] == np.arange(each.count) for each in self.indicators]
-        inputs: Matrix = np.fmin(np.fmax(np.column_stack([*ramps, *indicators]), 0.0), 1.0)
-        return inputs
-
-
-class LinearClassifier(Struct, frozen=True, tag="linear"):
-    """Fires where ``inputs · weights + intercept > 0``."""
-
-    inputs: Inputs
-    weights: tuple[float, ...]
-    intercept: float
-
-
-class StoredClassifier(Struct, frozen=True, tag="skops"):
-    """The user's choice of scikit-learn classifier, in the skops format."""
-
-    inputs: Inputs
-    content: bytes
 
 
 class Rule(Struct, frozen=True):
@@ -103,12 +58,45 @@ class Rule(Struct, frozen=True):
         return _MEMBER if text == self.group else _OTHER
 
 
-class Detector(Struct, frozen=True):
+class Detector(Struct, frozen=True, dict=True):
     """A rule for each group that had enough rows. ``target`` is the disparate impact ratio to reach."""
 
     mode: Literal["audit", "enforce"]
     target: float = 0.8
     rules: tuple[Rule, ...] = ()
+
+    def review(self, scorer: Scorer, rows: Rows, scores: Scores, groups: RowGroups | None) -> Scores:
+        """Flag rows with likely individual bias and, when enforcing, decide them by their counterfactuals."""
+        score, original, decision = scores.score, scores.original_score, scores.decision
+        assert decision is not None
+        assert scorer.threshold is not None
+        flagged = np.zeros(len(score), dtype=np.bool_)
+        known = []
+        for rule, classify in self._classifiers:
+            if len(fired := classify(rows.values, score)):
+                members, unknown = rule.sort_out(fired, rows.values, groups)
+                flagged[members] = flagged[unknown] = True
+                if len(members):
+                    known.append((rule, members))
+        if self.mode == "audit" or not known:
+            return Scores(score, original, decision, decision, flagged)
+
+        # Algorithm 1 of Lohia et al. A row that is flagged for several attributes gets its best outcome.
+        moved = [rule.counterfactual(rows.values[members], score[members]) for rule, members in known]
+        counterfactual_scores = scorer.mitigated(Rows(np.concatenate(moved), rows.unseen))
+        positions = np.concatenate([members for _, members in known])
+        enforced = decision.copy()
+        enforced[positions] = False
+        enforced[positions[decide(counterfactual_scores, scorer.threshold, scorer.favorable)]] = True
+        return Scores(score, original, enforced, decision, flagged)
+
+    @cached_property
+    def _classifiers(self) -> list[tuple[Rule, Callable[[Matrix, Vector], Indices]]]:
+        from evenscore.core.igd.kernel import (
+            prepare_classifier,  # Loads numba, which the monitor does without.
+        )
+
+        return [(rule, prepare_classifier(rule.classifier)) for rule in self.rules if rule.classifier]
 
     def warn(self) -> None:
         """Remind whoever fits or serves an enforcing detector of what it does."""

@@ -8,14 +8,14 @@ import numpy as np
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.compiled import compiled
 from evenscore.core.errors import InputError, listing
-from evenscore.core.igd.detector import SCORE, LinearClassifier, StoredClassifier
+from evenscore.core.igd.classifier import SCORE, LinearClassifier, StoredClassifier
 from evenscore.core.models.skops_format import foreign_code, from_skops
 
-Firing: TypeAlias = Callable[[Matrix, Vector], Indices]
+PreparedClassifier: TypeAlias = Callable[[Matrix, Vector], Indices]
 """From rows and their scores, to the positions at which a classifier fires."""
 
 
-def firing(classifier: LinearClassifier | StoredClassifier) -> Firing:
+def prepare_classifier(classifier: LinearClassifier | StoredClassifier) -> PreparedClassifier:
     """Prepare one rule's classifier to be run."""
     inputs = classifier.inputs
     if isinstance(classifier, StoredClassifier):

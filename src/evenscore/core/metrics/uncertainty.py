@@ -13,9 +13,6 @@ from scipy.special import ndtri
 
 from evenscore.core.arrays import Matrix, Vector
 
-LARGEST_VALUE = 1e100
-"""The largest score or weight, so that sums of squares cannot overflow."""
-
 _POINTS = 48
 _DRAWS = 4000
 _DOUBT = 3.0  # A gap counts as real only for its part beyond this many standard errors.
@@ -27,11 +24,6 @@ class Interval(NamedTuple):
     low: float
     high: float
     noise: float
-
-
-def effective_size(total_weight: float, total_squared_weight: float) -> float:
-    """Return Kish's effective sample size, which is the number of rows when their weights are equal."""
-    return float(total_weight**2 / total_squared_weight) if total_squared_weight > 0 else 0.0
 
 
 def w1_interval(

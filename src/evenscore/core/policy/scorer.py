@@ -1,15 +1,13 @@
 """The one scoring path: a policy applied to a model, and then IGD's run-time rule."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from evenscore.core.arrays import Indices, Mask, Matrix, Vector
+from evenscore.core.arrays import Mask, Vector
 from evenscore.core.data.schema import Favorable, Rows
-from evenscore.core.igd.detector import Detector, Rule
 from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model
 from evenscore.core.policy.policy import Policy
@@ -38,6 +36,12 @@ def decide(scores: Vector, threshold: float, favorable: Favorable) -> Mask:
     return scores > threshold if favorable == "high" else scores <= threshold
 
 
+class DecisionReview(Protocol):
+    """A second look at the threshold's decisions. IGD's detector is one."""
+
+    def review(self, scorer: "Scorer", rows: Rows, scores: Scores, groups: RowGroups | None) -> Scores: ...
+
+
 @dataclass(frozen=True)
 class Scorer:
     """Applies a policy to a model, for reports, files, HTTP, Kafka and Spark alike."""
@@ -46,7 +50,7 @@ class Scorer:
     policy: Policy
     favorable: Favorable
     threshold: float | None = None
-    detector: Detector | None = None
+    detector: DecisionReview | None = None
 
     def mitigated(self, rows: Rows) -> Vector:
         """Return the post-processed scores alone."""
@@ -63,28 +67,8 @@ class Scorer:
         if self.threshold is None:
             return Scores(scores, original)
         decision = decide(scores, self.threshold, self.favorable)
-        if self.detector is None:
-            return Scores(scores, original, decision)
-
-        flagged = np.zeros(len(scores), dtype=np.bool_)
-        known = []
-        for rule, fire in self._rules:
-            if len(fired := fire(rows.values, scores)):
-                members, unknown = rule.sort_out(fired, rows.values, groups)
-                flagged[members] = flagged[unknown] = True
-                if len(members):
-                    known.append((rule, members))
-        if self.detector.mode == "audit" or not known:
-            return Scores(scores, original, decision, decision, flagged)
-
-        # Algorithm 1 of Lohia et al. A row that is flagged for several attributes gets its best outcome.
-        moved = [rule.counterfactual(rows.values[members], scores[members]) for rule, members in known]
-        counterfactual_scores = self.mitigated(Rows(np.concatenate(moved), rows.unseen))
-        positions = np.concatenate([members for _, members in known])
-        enforced = decision.copy()
-        enforced[positions] = False
-        enforced[positions[decide(counterfactual_scores, self.threshold, self.favorable)]] = True
-        return Scores(scores, original, enforced, decision, flagged)
+        decided = Scores(scores, original, decision)
+        return decided if self.detector is None else self.detector.review(self, rows, decided, groups)
 
     def _after_and_before(self, rows: Rows) -> tuple[Vector, Vector]:
         values, link = rows.values, self.model.link
@@ -94,12 +78,3 @@ class Scorer:
         else:
             original = margins = self.model.margins(values, rows.unseen)
         return self.policy.finish(margins, values, link), to_score(original, link)
-
-    @cached_property
-    def _rules(self) -> list[tuple[Rule, Callable[[Matrix, Vector], Indices]]]:
-        from evenscore.core.igd.classifier import (
-            firing,  # The monitor imports this module, and has no use for numba.
-        )
-
-        rules = self.detector.rules if self.detector else ()
-        return [(rule, firing(rule.classifier)) for rule in rules if rule.classifier]

@@ -115,7 +115,7 @@ def test_a_partitioned_folder_gets_its_key_as_a_column(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_needs_its_option(tmp_path, encoding):
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="`encoding`"):
         read(tmp_path, CLEAN.encode(encoding))
     assert read(tmp_path, CLEAN.encode(encoding), encoding=encoding).texts("city")[0] == "Zürich"
 
@@ -123,7 +123,7 @@ def test_another_encoding_needs_its_option(tmp_path, encoding):
 @pytest.mark.parametrize(("decimal", "expected"), [(".", [1.234, 5.678]), (",", [1234, 5678])])
 def test_an_ambiguous_mark_needs_its_option(tmp_path, decimal, expected):
     content = "amount;age\n1.234;30\n5.678;40\n"
-    with pytest.raises(InputError, match=r"'1.234' in row 1.*--decimal"):
+    with pytest.raises(InputError, match=r"'1.234' in row 1.*`decimal`"):
         read(tmp_path, content).numbers("amount")
     assert read(tmp_path, content, decimal=decimal).numbers("amount").tolist() == expected
 
@@ -136,7 +136,7 @@ def test_a_decimal_comma_among_points_is_not_dropped(tmp_path):
 def test_a_stray_word_is_named_with_its_line_and_can_be_declared_missing(tmp_path):
     content = "Title\n" + CLEAN.replace("31000", "\n  \nunknown")
     table = read(tmp_path, content)
-    with pytest.raises(InputError, match=r"'income' has 'unknown' in row 5 \(line 7\).*--missing"):
+    with pytest.raises(InputError, match=r"'income' has 'unknown' in row 5 \(line 7\).*`missing`"):
         table.encode(table.infer_features())
     assert np.isnan(read(tmp_path, content, missing=["unknown"]).numbers("income")[2])
 
@@ -203,7 +203,7 @@ def test_a_workbook_keeps_every_digit_and_names_its_sheets(tmp_path):
             sheet.write_row("B3", ["rate", "failed"])
             sheet.write("B4", value)
             sheet.write_formula("C4", "=1/0", None, "#DIV/0!")
-    with pytest.raises(InputError, match=r"'2023', '2024'.*--sheet"):
+    with pytest.raises(InputError, match=r"'2023', '2024'.*`sheet`"):
         TableFile(tmp_path / "a.xlsx").read()
     assert TableFile(tmp_path / "a.xlsx", sheet="2023").read().numbers("rate") == [1e-12]
     table = TableFile(tmp_path / "a.xlsx", sheet="2024").read()
@@ -247,7 +247,7 @@ def test_what_polars_writes_is_read_back(tmp_path_factory, rows, separator):
 
 @pytest.mark.parametrize("encoding", ["base64", "undefined", "klingon"])
 def test_what_is_no_text_encoding_is_refused(encoding):
-    with pytest.raises(InputError, match="--encoding is"):
+    with pytest.raises(InputError, match="`encoding` is"):
         TableFile("rows.csv", encoding=encoding)
 
 

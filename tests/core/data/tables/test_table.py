@@ -56,7 +56,7 @@ def test_spellings_of_a_group_become_the_commonest():
         (["bad", "BAD"], "is always"),
         ([None, None], "is empty"),
         (["bad", "good", "good", "goof", "bad"], "3 values.*'goof', is in row 4"),
-        (["fine", "poor"], "--positive is 'bad'.*'fine', 'poor'"),
+        (["fine", "poor"], "`positive` is 'bad'.*'fine', 'poor'"),
     ],
 )
 def test_a_label_needs_two_classes_and_the_positive_one(cells, message):
@@ -100,7 +100,7 @@ def test_an_array_binds_by_position():
 
 
 def test_too_many_categories_point_to_drop():
-    with pytest.raises(InputError, match=r"10,001 different values.*--drop"):
+    with pytest.raises(InputError, match=r"10,001 different values.*`drop`"):
         as_table({"id": [f"c{row}" for row in range(10_001)]}).infer_features()
 
 

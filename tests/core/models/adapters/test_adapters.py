@@ -200,7 +200,7 @@ def test_a_regressor_without_names_takes_the_other_columns_in_order(regressor):
     regressor.fit(frame[NUMBERS[1:]].to_numpy(), frame["income"])
     model = adapt(regressor, FRESH[NUMBERS], not_features=["income"])
     assert scores_of(model) == pytest.approx(regressor.predict(FRESH[NUMBERS[1:]].to_numpy()))
-    with pytest.raises(InputError, match=r"takes 4 features.*--drop"):
+    with pytest.raises(InputError, match=r"takes 4 features.*`drop`"):
         adapt(regressor)
 
 
@@ -279,7 +279,7 @@ def test_a_file_that_is_no_model_is_refused(name, tmp_path):
 
 def test_a_pickle_loads_only_by_flag_and_is_then_stored_with_skops(tmp_path):
     joblib.dump(user_models.pipeline().fit(*training()), tmp_path / "mine.joblib")
-    with pytest.raises(InputError, match="--allow-pickle"):
+    with pytest.raises(InputError, match="`allow_pickle`"):
         adapt(tmp_path / "mine.joblib")
     model = adapt(tmp_path / "mine.joblib", allow_pickle=True)
     assert restore_model(model.save(tmp_path), model.features, tmp_path).features == model.features
@@ -292,7 +292,7 @@ def test_a_pipeline_with_its_own_code_needs_the_flag_to_load_again(tmp_path):
     model = adapt(estimator.fit(frame[NUMBERS[1:3]], labels))
     with pytest.warns(EvenscoreWarning, match="stored as a pickle"):
         stored = model.save(tmp_path)
-    with pytest.raises(InputError, match="--allow-pickle"):
+    with pytest.raises(InputError, match="`allow_pickle`"):
         restore_model(stored, model.features, tmp_path)
     assert np.array_equal(
         scores_of(restore_model(stored, model.features, tmp_path, allow_pickle=True)), scores_of(model)

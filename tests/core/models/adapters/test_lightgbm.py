@@ -107,7 +107,7 @@ def test_a_model_without_names_takes_the_other_columns_in_order():
 
     assert_scores(adapted(booster, table, not_features=["city"]), table, booster.predict(values))
     assert_scores(adapted(booster, values), values, booster.predict(values))
-    with pytest.raises(InputError, match=r"takes 2 features.* 3 to offer.*--drop"):
+    with pytest.raises(InputError, match=r"takes 2 features.* 3 to offer.*`drop`"):
         adapted(booster, table)
 
 

@@ -89,8 +89,8 @@ def test_a_server_that_declares_one_input_gets_a_matrix():
         (lambda rows: (200, [0.5]), "must score every row"),
         (lambda rows: (200, [None] * len(rows)), "missing or infinite"),
         (lambda rows: (200, [[0.2, 0.3, 0.5]] * len(rows)), "3 classes"),
-        (lambda rows: (200, {"a": [], "b": []}), "--upstream-output"),
-        (lambda rows: (200, 5), "--upstream-protocol"),
+        (lambda rows: (200, {"a": [], "b": []}), "`Endpoint.output`"),
+        (lambda rows: (200, 5), "`Endpoint.protocol`"),
         (lambda rows: (422, {"error": "no field 'records'"}), "status 422.*no field 'records'"),
     ],
 )

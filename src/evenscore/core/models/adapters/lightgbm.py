@@ -39,7 +39,7 @@ _INDIRECT = {"cross_entropy_lambda", "multiclass", "multiclassova", "sqrt"}
 _ROWS_FOR_THREADS = 1000
 
 
-class Settings(Struct, frozen=True):
+class LightGBMSettings(Struct, frozen=True):
     """What the model's file does not say.
 
     ``self_coded`` lists the categorical columns that were given as integers and not as pandas categories.
@@ -55,7 +55,7 @@ class LightGBMModel(TreeModel):
     """A LightGBM binary classifier or regressor."""
 
     def __init__(
-        self, text: ModelText, features: tuple[Feature, ...], link: Link, settings: Settings
+        self, text: ModelText, features: tuple[Feature, ...], link: Link, settings: LightGBMSettings
     ) -> None:
         self.text, self.features, self.link, self.settings = text, features, link, settings
 
@@ -68,7 +68,7 @@ class LightGBMModel(TreeModel):
         link = _link(text, source, positive)
         features, self_coded = read_features(text, table, not_features)
         options = source.get_params() if hasattr(source, "get_params") else {}
-        settings = Settings(
+        settings = LightGBMSettings(
             positive_class(positive, getattr(source, "classes_", (0, 1))) if link == "logit" else 1,
             self_coded,
             {key: value for key, value in options.items() if key.startswith("pred_early_stop")},
@@ -111,14 +111,14 @@ class LightGBMModel(TreeModel):
         )
         booster = lightgbm.train(defaults | parameters, data)
         booster.pandas_categorical = pandas_categories(features)
-        model = cls(_read_object(booster), features, link, Settings())
+        model = cls(_read_object(booster), features, link, LightGBMSettings())
         model.accelerate(model.ensemble())
         return model
 
     @classmethod
     def restore(cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path) -> "LightGBMModel":
         text = ModelText.parse((folder / _FILE).read_bytes().decode())
-        model = cls(text, features, stored.link, msgspec.convert(stored.settings, Settings))
+        model = cls(text, features, stored.link, msgspec.convert(stored.settings, LightGBMSettings))
         if stored.settings.get("kernel_agrees") and (ensemble := model.ensemble()):
             model.resume(ensemble)
         return model
