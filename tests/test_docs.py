@@ -7,7 +7,7 @@ import evenscore
 from evenscore.cli import main
 from support.needs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -45,11 +45,13 @@ def test_commands_use_only_options_that_exist(page):
 
 
 def test_every_public_name_exists_and_is_in_the_reference():
-    reference = (ROOT / "docs" / "python.md").read_text()
+    reference = (ROOT / "docs" / "reference" / "python.md").read_text()
     assert [name for name in evenscore.__all__ if not getattr(evenscore, name).__doc__] == []
     assert [name for name in evenscore.__all__ if f"`{name}" not in reference] == []
 
 
 def test_the_command_reference_is_up_to_date():
-    expected = runpy.run_path(str(ROOT / "docs" / "write_cli_reference.py"))["reference"]()
-    assert (ROOT / "docs" / "cli.md").read_text() == expected, "run: python docs/write_cli_reference.py"
+    expected = runpy.run_path(str(ROOT / "docs" / "reference" / "write_pages.py"))["reference"]()
+    assert (ROOT / "docs" / "reference" / "cli.md").read_text() == expected, (
+        "run: python docs/reference/write_pages.py"
+    )

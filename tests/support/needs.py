@@ -23,5 +23,5 @@ def module(name):
 
 
 def data_set(name):
-    path = ROOT.parent / "shared" / "data" / f"{name}.csv"
-    return path if path.exists() else lacking(f"{name}.csv is not in ../shared/data")
+    found = sorted((ROOT.parent / "shared" / "data").glob(f"{name}.*"))
+    return found[0] if found else lacking(f"the data set {name} is not in ../shared/data")
