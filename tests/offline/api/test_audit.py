@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.errors import EvenscoreWarning, InputError, as_written
 from evenscore.offline.api.audit import audit
 from evenscore.offline.api.score import score
 from evenscore.offline.inputs.synthetic import lending
@@ -150,7 +150,7 @@ def test_bad_requests_are_refused_with_the_cause(people, options, message):
 def test_a_booster_read_backwards_gets_one_warning_which_the_report_repeats(people, classifier):
     with pytest.warns(EvenscoreWarning, match="predict the other class") as caught:
         result = audit(people, model=classifier.booster_, label="repaid", positive="n", **BY_SEX)
-    assert [str(warning.message) for warning in caught] == list(result.warnings)
+    assert [as_written(warning.message) for warning in caught] == list(result.warnings)
     (warning,) = result.warnings
     assert warning in [finding.text for finding in result.report.findings if finding.caution]
 
