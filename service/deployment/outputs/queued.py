@@ -1,0 +1,143 @@
+"""A bounded queue and a thread, which make an output of anything that writes."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Protocol
+
+from .output import OutputMetrics, ScoredBatch
+
+MAX_PENDING_BYTES = 64 * 2**20
+_LINGER_SECONDS = 0.05
+_RETRY_SECONDS = 1.0
+_ROWS_AT_ONCE = 20_000
+
+_log = logging.getLogger(__name__)
+
+
+class BatchWriter(Protocol):
+    """Stores batches, and may take its time. Only the queue's own thread calls it."""
+
+    def write(self, batches: Sequence[ScoredBatch]) -> None:
+        """Store the batches, and count their rows in the output's metrics.
+
+        After an ``OSError`` the same list comes again a second later, so the writer must not repeat what
+        it has stored. Any other error drops the batches, and is logged and counted.
+        """
+
+    def close(self) -> None: ...
+
+
+class QueuedOutput:
+    """Hands batches to a writer, in order, from a thread of its own.
+
+    The reasons for a drop are ``overflow`` (the queue is full), ``error`` (the writer failed in a way that
+    waiting will not mend) and ``shutdown`` (still waiting when the time to close ran out). A ``lossless``
+    queue has no limit, and is for a caller that flushes before it takes more work.
+    """
+
+    def __init__(
+        self,
+        writer: BatchWriter,
+        metrics: OutputMetrics,
+        *,
+        lossless: bool = False,
+        max_pending_bytes: int = MAX_PENDING_BYTES,
+    ) -> None:
+        self._writer, self._metrics = writer, metrics
+        self._lock = threading.Lock()
+        self._work, self._progress = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._pending: deque[ScoredBatch] = deque()
+        self._room = float("inf") if lossless else max_pending_bytes
+        self._taken = self._settled = self._awaited = 0
+        self._closing = self._abandoned = False
+        self._thread = threading.Thread(target=self._run, name=f"evenscore-{metrics.name}", daemon=True)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return self._closing or self._thread.is_alive()
+
+    def put(self, batch: ScoredBatch) -> None:
+        size = _size(batch)
+        with self._lock:
+            if size <= self._room and not self._closing:
+                self._room -= size
+                self._taken += 1
+                self._pending.append(batch)
+                return
+        self._metrics.dropped("shutdown" if self._closing else "overflow", len(batch))
+
+    def flush(self, timeout: float) -> bool:
+        with self._lock:
+            awaited = self._awaited = self._taken
+            self._work.notify()
+            return self._progress.wait_for(lambda: self._settled >= awaited, timeout)
+
+    def close(self, timeout: float) -> None:
+        with self._lock:
+            self._closing = True
+            self._work.notify()
+        self._thread.join(timeout)
+        with self._lock:
+            self._abandoned = True
+            lost = sum(map(len, self._pending))
+            self._pending.clear()
+        if lost:
+            self._metrics.dropped("shutdown", lost)
+
+    def _run(self) -> None:
+        while batches := self._oldest():
+            self._write(batches)
+            size = sum(map(_size, batches))
+            with self._lock:
+                if self._abandoned:
+                    break
+                for _ in batches:
+                    self._pending.popleft()
+                self._room += size
+                self._settled += len(batches)
+                self._progress.notify_all()
+        self._writer.close()
+
+    def _oldest(self) -> list[ScoredBatch]:
+        """Wait a moment for batches to gather, and return the first of them. None means the end."""
+        batches, rows = [], 0
+        with self._lock:
+            while not self._closing and self._awaited <= self._settled:
+                self._work.wait(_LINGER_SECONDS)
+                if self._pending:
+                    break
+            for batch in self._pending:
+                batches.append(batch)
+                if (rows := rows + len(batch)) >= _ROWS_AT_ONCE:
+                    self._awaited = max(self._awaited, self._taken)  # A backlog does not linger.
+                    break
+        return batches
+
+    def _write(self, batches: list[ScoredBatch]) -> None:
+        name, failing = self._metrics.name, False
+        while not self._abandoned:
+            try:
+                self._writer.write(batches)
+            except OSError as error:
+                if not failing:
+                    _log.warning("Rows are waiting, because --%s cannot be written: %s", name, error)
+                failing = True
+                time.sleep(_RETRY_SECONDS)
+                continue
+            except Exception:
+                _log.exception("Rows were dropped, because writing them to --%s failed.", name)
+                self._metrics.dropped("error", sum(map(len, batches)))
+            if failing:
+                _log.info("--%s can be written again.", name)
+            return
+
+
+def _size(batch: ScoredBatch) -> int:
+    """Estimate the bytes that a waiting batch holds: its arrays, its texts and the objects around them."""
+    scored = batch.scored
+    texts = [scored.ids or (), *(scored.groups or {}).values()]
+    return 1200 + scored.rows.values.nbytes + len(batch) * (20 + 100 * sum(map(bool, texts)))

@@ -1,0 +1,61 @@
+"""The table of outputs, and all that the settings ask for as one."""
+
+import time
+from collections.abc import Callable
+
+from prometheus_client import CollectorRegistry
+
+from ..settings import ServiceSettings
+from .events import open_events
+from .output import Output, OutputMetrics, ScoredBatch
+
+OUTPUTS: dict[str, Callable[[ServiceSettings, OutputMetrics, bool], Output | None]] = {
+    "events": open_events,
+}
+"""By the name of its option and its metrics, what opens each output, or gives None if it is not wanted."""
+
+
+class Outputs:
+    """Every output that the settings ask for. One set serves a process, whatever bundles come and go.
+
+    ``lossless`` is for a caller that flushes before it takes more work, as the stream does before it
+    commits. Nothing is then dropped for want of room.
+    """
+
+    def __init__(
+        self, settings: ServiceSettings, registry: CollectorRegistry, *, lossless: bool = False
+    ) -> None:
+        self._outputs: list[Output] = []
+        try:
+            for name, open_output in OUTPUTS.items():
+                if output := open_output(settings, OutputMetrics(name, registry), lossless):
+                    self._outputs.append(output)
+        except BaseException:
+            self.close(0)
+            raise
+
+    def __bool__(self) -> bool:
+        return bool(self._outputs)
+
+    @property
+    def alive(self) -> bool:
+        return all(output.alive for output in self._outputs)
+
+    def put(self, batch: ScoredBatch) -> None:
+        for output in self._outputs:
+            output.put(batch)
+
+    def flush(self, timeout: float) -> bool:
+        deadline = self._hurry(timeout)
+        return all(output.flush(max(deadline - time.monotonic(), 0)) for output in self._outputs)
+
+    def close(self, timeout: float) -> None:
+        deadline = self._hurry(timeout)
+        for output in self._outputs:
+            output.close(max(deadline - time.monotonic(), 0.1))
+
+    def _hurry(self, timeout: float) -> float:
+        """Set all outputs to work, so that they are waited for side by side, and return the deadline."""
+        for output in self._outputs:
+            output.flush(0)
+        return time.monotonic() + timeout
