@@ -24,6 +24,7 @@ from evenscore.offline.results.fit import FitFacts, SavedSearch
 from evenscore.offline.search import Sample
 from evenscore.offline.search.changes import driver_changes
 from evenscore.offline.search.selection import Selection, Target, choose
+from evenscore.offline.validation.terms import LoanTerms
 
 _BACKGROUND_ROWS = 64
 _IGD_ROWS = 100_000
@@ -52,7 +53,13 @@ class Fit:
 
 
 def conclude(
-    search: SavedSearch, sample: Sample, split: Split, target: Target, igd: IgdOptions, progress: Progress
+    search: SavedSearch,
+    sample: Sample,
+    split: Split,
+    target: Target,
+    igd: IgdOptions,
+    progress: Progress,
+    terms: LoanTerms | None = None,
 ) -> Fit:
     """Finish a fit. ``sample`` has every row of the data."""
     frontier, model, seed = search.frontier, sample.model, search.seed
