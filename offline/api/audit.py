@@ -16,8 +16,9 @@ from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.segments import Criterion
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
+from evenscore.core.metrics.decisions import threshold_for
 from evenscore.core.models.registry import adapt_model
-from evenscore.offline.bias.measures import check_settings, measure, threshold_for
+from evenscore.offline.bias.measures import check_settings, measure
 from evenscore.offline.explanations import Explanation, Method, explain
 from evenscore.offline.explanations.drivers import select_drivers
 from evenscore.offline.explanations.predictors import predictor_biases

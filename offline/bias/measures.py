@@ -3,24 +3,25 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import xlogy
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Comparison, Groups, large_enough
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.segments import EVERYONE, Segment
 from evenscore.core.errors import InputError
-from evenscore.core.metrics.impact import impact_error
+from evenscore.core.metrics.decisions import approval_rates, check_weight, cumulative_shares, decide
+from evenscore.core.metrics.decisions import threshold_for as threshold_for
+from evenscore.core.metrics.figures import measure_figures
+from evenscore.core.metrics.impact import impact_error, impact_ratio
+from evenscore.core.metrics.performance import auc, row_losses
 from evenscore.core.metrics.uncertainty import w1_interval
-from evenscore.core.metrics.wasserstein import bias_on_support, mid_ranks
-from evenscore.core.policy.scorer import decide
+from evenscore.core.metrics.wasserstein import bias_on_support, rank_w1
 from evenscore.offline.bias.results import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.bias.tally import Distributions, Outcomes, Tally, tally
 
 _THRESHOLDS = 201
 _QUANTILES = np.arange(1, 100) / 100
 _APPROVAL_RATES = np.arange(1, 20) / 20
-_SUREST = 1e-15  # Log loss is infinite for a certain score that is wrong.
 
 
 def measure(
@@ -53,14 +54,6 @@ def check_settings(*, threshold: float | None, approval_rate: float | None, leve
         raise InputError(f"--confidence is {level:g}. Give a level from 0.5 to 0.999, such as 0.95.")
 
 
-def threshold_for(approval_rate: float, scores: Vector, weights: Vector, favorable: Favorable) -> float:
-    """Return the threshold that approves a share of the rows, as nearly as tied scores allow."""
-    scored = ~np.isnan(scores)
-    _check_weight(weights[scored])
-    below = 1 - approval_rate if favorable == "high" else approval_rate
-    return float(np.quantile(scores[scored], below, weights=weights[scored], method="inverted_cdf"))
-
-
 def measure_tally(
     counted: Tally,
     favorable: Favorable,
@@ -72,7 +65,7 @@ def measure_tally(
     """Measure as ``measure`` does, from distributions that may be merged histograms."""
     check_settings(threshold=threshold, approval_rate=approval_rate, level=level)
     support, everyone = counted.overall.support, counted.overall.everyone
-    _check_weight(everyone)
+    check_weight(everyone)
     if threshold is None and approval_rate is None and _are_probabilities(support):
         threshold = 0.5
     if approval_rate is None:
@@ -80,7 +73,7 @@ def measure_tally(
         some = 0 < np.count_nonzero(approved) < np.count_nonzero(everyone)
         approval_rate = float(approved.sum() / everyone.sum()) if some else 0.5
 
-    auc, loss, loss_name = _performance(support, counted.outcomes)
+    area, loss, loss_name = _performance(support, counted.outcomes)
     return BiasReport(
         favorable=favorable,
         rows=counted.rows,
@@ -89,7 +82,7 @@ def measure_tally(
         min_group_size=counted.min_group_size,
         threshold=None if threshold is None else float(threshold),
         approval_rate=float(approval_rate),
-        auc=auc,
+        auc=area,
         loss=loss,
         loss_name=loss_name,
         comparisons=tuple(
@@ -98,11 +91,6 @@ def measure_tally(
             for comparison in counted.comparisons
         ),
     )
-
-
-def _check_weight(weights: Vector) -> None:
-    if not weights.any():
-        raise InputError("No row has both a score and a weight above 0, so there is nothing to measure.")
 
 
 def _shortfall(counted: Tally, comparison: Comparison) -> InsufficientData | None:
@@ -144,17 +132,15 @@ def _group_bias(
     figures = [
         [part.positive, part.negative, part.low, part.high, part.noise, part.rank_w1] for part in segments
     ]
-    positive, negative, low, high, noise, rank_w1 = np.dot(
-        [part.weight for part in segments], figures
-    ).tolist()
+    positive, negative, low, high, noise, ranks = np.dot([part.weight for part in segments], figures).tolist()
 
     support = overall.support
     shares = np.array([mass / mass.sum() for mass in overall.pair(comparison)])
     means = shares @ support
-    deviation = np.sqrt((shares * (support - means[:, None]) ** 2).sum(axis=1).mean())
+    further = measure_figures(support, *overall.pair(comparison), favorable)
     approvals = _approvals(overall, comparison, favorable, np.array([approval_rate]))[:, 0]
     at_threshold = np.zeros(2) if threshold is None else shares @ decide(support, threshold, favorable)
-    ratio, sizes = _ratio(at_threshold[1], at_threshold[0]), overall.effective_sizes(comparison)
+    ratio, sizes = impact_ratio(at_threshold[1], at_threshold[0]), overall.effective_sizes(comparison)
     return GroupBias(
         attribute=comparison.attribute,
         group=comparison.group,
@@ -168,15 +154,16 @@ def _group_bias(
         low=low,
         high=high,
         noise=noise,
-        rank_w1=rank_w1,
-        impact_ratio=_ratio(approvals[1], approvals[0]),
+        rank_w1=ranks,
+        impact_ratio=impact_ratio(approvals[1], approvals[0]),
         group_approval=float(approvals[1]),
         reference_approval=float(approvals[0]),
         threshold_impact_ratio=ratio,
         threshold_impact_error=None if ratio is None else float(impact_error(ratio, at_threshold[0], *sizes)),
-        standardized_mean_difference=_ratio(favorable_sign(favorable) * (means[0] - means[1]), deviation),
+        standardized_mean_difference=further["standardized_mean_difference"],
         group_mean=float(means[1]),
         reference_mean=float(means[0]),
+        figures=further,
         segments=segments if counted.segments else (),
         curves=_curves(overall, comparison, favorable) if counted.segments else segments[0].curves,
     )
@@ -198,7 +185,7 @@ def _segment_bias(
         low=low,
         high=high,
         noise=noise,
-        rank_w1=bias_on_support(mid_ranks(part.everyone), *masses, favorable).w1,
+        rank_w1=rank_w1(part.everyone, *masses),
         curves=_curves(part, comparison, favorable),
     )
 
@@ -207,7 +194,7 @@ def _curves(part: Distributions, comparison: Comparison, favorable: Favorable) -
     support, sign = part.support, favorable_sign(favorable)
     first, last = support[np.flatnonzero(part.everyone)[[0, -1]]]
     thresholds = np.linspace(first, last, _THRESHOLDS)
-    cumulative = [_cumulative(mass) for mass in part.pair(comparison)]
+    cumulative = [cumulative_shares(mass) for mass in part.pair(comparison)]
     reference_cdf, group_cdf = (cdf[np.searchsorted(support, thresholds, side="right")] for cdf in cumulative)
     reference_quantiles, group_quantiles = (
         support[np.searchsorted(cdf[1:], _QUANTILES)] for cdf in cumulative
@@ -221,17 +208,13 @@ def _curves(part: Distributions, comparison: Comparison, favorable: Favorable) -
         quantiles=tuple(_QUANTILES.tolist()),
         quantile_bias=tuple((sign * (reference_quantiles - group_quantiles)).tolist()),
         approval_rates=tuple(_APPROVAL_RATES.tolist()),
-        impact_ratios=tuple(map(_ratio, group_approvals, reference_approvals)),
+        impact_ratios=tuple(map(impact_ratio, group_approvals, reference_approvals)),
     )
 
 
 def _approvals(part: Distributions, comparison: Comparison, favorable: Favorable, rates: Vector) -> Matrix:
     """Return the two groups' approval rates when the best scores overall are approved, with ties by lot."""
-    best_first = slice(None, None, -int(favorable_sign(favorable)))
-    overall = _cumulative(part.everyone[best_first])
-    return np.array(
-        [np.interp(rates, overall, _cumulative(mass[best_first])) for mass in part.pair(comparison)]
-    )
+    return np.array([approval_rates(mass, part.everyone, rates, favorable) for mass in part.pair(comparison)])
 
 
 def _performance(support: Vector, outcomes: Outcomes) -> tuple[float | None, float | None, str | None]:
@@ -241,24 +224,14 @@ def _performance(support: Vector, outcomes: Outcomes) -> tuple[float | None, flo
     if not outcomes.binary:
         return None, outcomes.squared_error / outcomes.weight, "mean squared error"
 
-    negatives, positives = outcomes.by_class
-    auc = _ratio(positives @ mid_ranks(negatives), positives.sum()) if negatives.any() else None
+    area = auc(*outcomes.by_class)
     if not _are_probabilities(support):
-        return auc, None, None
-    likelihood = xlogy(positives, support.clip(_SUREST)) + xlogy(negatives, (1 - support).clip(_SUREST))
-    return auc, float(-likelihood.sum() / outcomes.weight), "log loss"
+        return area, None, None
+    losses = (
+        mass @ row_losses(support, label, probabilities=True) for label, mass in enumerate(outcomes.by_class)
+    )
+    return area, float(sum(losses) / outcomes.weight), "log loss"
 
 
 def _are_probabilities(support: Vector) -> bool:
     return bool(support[0] >= 0 and support[-1] <= 1)
-
-
-def _cumulative(mass: Vector) -> Vector:
-    """Return the share of the mass before each point, and then 1."""
-    sums = np.append(0, np.cumsum(mass))
-    shares: Vector = sums / sums[-1]
-    return shares
-
-
-def _ratio(numerator: float, denominator: float) -> float | None:
-    return float(numerator / denominator) if denominator > 0 else None

@@ -51,7 +51,8 @@ class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
     ``low`` and ``high`` bound the true W1, and ``noise`` is the W1 that equal groups of these sizes would
     show. With ``segments``, the figures from ``w1`` to ``rank_w1`` are weighted sums over them, and the
     rest still describe all rows. ``impact_ratio`` is ``group_approval / reference_approval``, at the
-    report's approval rate. A ratio is None where it would divide by zero.
+    report's approval rate. A ratio is None where it would divide by zero. ``figures`` has those of the table
+    in ``core.metrics.figures``.
     """
 
     w1: float
@@ -70,8 +71,12 @@ class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
     standardized_mean_difference: float | None
     group_mean: float
     reference_mean: float
+    figures: dict[str, float | None] = {}
     segments: tuple[SegmentBias, ...]
     curves: Curves
+
+    def __hash__(self) -> int:
+        return hash((self.attribute, self.group, self.w1))  # ``figures`` cannot be hashed.
 
     @property
     def detected(self) -> bool:

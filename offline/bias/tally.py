@@ -10,6 +10,7 @@ from evenscore.core.data.groups import Comparison, Groups
 from evenscore.core.data.segments import EVERYONE, Segment
 from evenscore.core.data.weights import effective_size
 from evenscore.core.metrics.histogram import linear_histogram, weighted_counts
+from evenscore.core.metrics.performance import row_losses
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ class _Bins:
         known = ~np.isnan(labels)
         return Outcomes(
             weight=float(weights[known].sum()),
-            squared_error=float(weights[known] @ (labels - self.scores)[known] ** 2),
+            squared_error=float(weights[known] @ row_losses(self.scores, labels, probabilities=False)[known]),
             binary=bool(np.isin(labels[known], (0, 1)).all()),
             by_class=np.array([self.total(weights * (labels == label)) for label in (0, 1)]),
         )

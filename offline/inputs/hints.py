@@ -13,6 +13,7 @@ from evenscore.core.data.names import fold_name, fold_value
 from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, listing
+from evenscore.core.metrics.performance import score_auc
 
 _SAMPLE_ROWS = 20_000
 _FEWEST_ROWS = 100
@@ -188,10 +189,8 @@ def _doubtful_scores(scores: Vector, labels: Vector) -> Iterator[str]:
     """Notice a classifier that predicts the other class, or does as well as it does on rows that it knows."""
     known = ~np.isnan(labels + scores)
     scores, labels = scores[known], labels[known]
-    if set(np.unique(labels)) != {0, 1}:
+    if not np.isin(labels, (0, 1)).all() or (auc := score_auc(scores, labels)) is None:
         return
-    ranks = pl.Series(scores).rank().to_numpy() / len(scores)
-    auc = 0.5 + ranks[labels == 1].mean() - ranks[labels == 0].mean()
     yield from _backwards(auc, margin=3 / np.sqrt(12 * len(labels) * labels.var()))  # Three standard errors.
     if len(labels) < _FEWEST_ROWS or scores.min() < 0 or scores.max() > 1:
         return

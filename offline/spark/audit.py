@@ -12,8 +12,9 @@ from evenscore.core.bundle.bundle import Bundle, describe_model
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Schema
 from evenscore.core.errors import EvenscoreWarning
+from evenscore.core.metrics.decisions import threshold_for
 from evenscore.core.models.registry import adapt_model
-from evenscore.offline.bias.measures import measure_tally, threshold_for
+from evenscore.offline.bias.measures import measure_tally
 from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import warn_if_backwards

@@ -1,8 +1,13 @@
-"""The sampling noise in a disparate impact ratio."""
+"""The disparate impact ratio, and its sampling noise."""
 
 import numpy as np
 
 from evenscore.core.arrays import Vector
+
+
+def impact_ratio(group_rate: float | Vector, reference_rate: float | Vector) -> float | None:
+    """Return a group's approval rate over its reference's, or None if no one in that is approved."""
+    return float(group_rate / reference_rate) if reference_rate > 0 else None
 
 
 def impact_error(

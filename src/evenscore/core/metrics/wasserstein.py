@@ -47,6 +47,11 @@ def bias_on_support(
     return Bias(*map(float, bias_parts(support, excess_mass(reference_mass, group_mass), favorable)))
 
 
+def rank_w1(everyone: Vector, reference_mass: Vector, group_mass: Vector) -> float:
+    """Measure W1 between two groups' percentiles among ``everyone``. Rescaling scores cannot change it."""
+    return bias_on_support(mid_ranks(everyone), reference_mass, group_mass, "high").w1
+
+
 def mid_ranks(mass: Vector) -> Vector:
     """Return the share of a distribution below each of its points, counting half of the point's own mass."""
     ranks: Vector = (np.cumsum(mass) - mass / 2) / mass.sum()
