@@ -7,14 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from evenscore.core.arrays import Vector
+from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.atomic import replacing
 from evenscore.core.bundle.manifest import (
-    BUNDLE_FORMAT,
     CHECKSUMS_FILE,
     MANIFEST_FILE,
     Checksums,
@@ -31,13 +32,21 @@ from evenscore.core.models.registry import restore_model
 from evenscore.core.policy.scorer import Scorer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Bundle:
     """A fitted, fairer model. ``evidence`` holds the report and the saved search, by file name."""
 
     manifest: Manifest
-    model: Model = field(repr=False)
-    evidence: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    model: Model
+    evidence: Mapping[str, bytes] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        manifest = self.manifest
+        threshold = "" if manifest.threshold is None else f", threshold {manifest.threshold:.4g}"
+        return (
+            f"<Bundle {manifest.id}: {manifest.model.kind} model, {len(manifest.schema.features)} features, "
+            f"{manifest.schema.favorable} scores are favourable{threshold}>"
+        )
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -45,6 +54,25 @@ class Bundle:
         return Scorer(
             self.model, manifest.policy, manifest.schema.favorable, manifest.threshold, manifest.detector
         )
+
+    def predict(self, data: Any) -> NDArray[Any]:
+        """Predict classes with a classifier, and corrected scores with a regressor."""
+        scores, threshold = self._scores(data), self.manifest.threshold
+        if self.model.link != "logit" or threshold is None:
+            return scores
+        return (scores > threshold).astype(np.int64)
+
+    def predict_proba(self, data: Any) -> Matrix:
+        """Give each row's corrected probabilities: of the other class, and of the positive one."""
+        if self.model.link != "logit":
+            raise InputError("The model is a regressor, so it has no probabilities. Call predict.")
+        scores = self._scores(data)
+        return np.column_stack([1 - scores, scores])
+
+    def _scores(self, data: Any) -> Vector:
+        from evenscore.core.data.tables import as_table
+
+        return self.scorer.mitigated(as_table(data).encode(self.manifest.schema.features))
 
     def model_changed(self) -> bool:
         """Say whether the model's scores for the canary rows differ from when the bundle was made."""
@@ -86,7 +114,7 @@ class Bundle:
             for name, content in self.evidence.items():
                 (draft / name).write_bytes(content)
             checksums = Checksums(
-                BUNDLE_FORMAT, {path.name: file_hash(path) for path in sorted(draft.iterdir())}
+                manifest.format, {path.name: file_hash(path) for path in sorted(draft.iterdir())}
             )
             (draft / CHECKSUMS_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(checksums)))
 

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix
+from evenscore.core.bundle.formats import BUNDLE_FORMAT, format_needed
 from evenscore.core.bundle.reference import Reference
 from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Schema
@@ -18,7 +19,6 @@ from evenscore.core.igd.detector import Detector
 from evenscore.core.models.model import StoredModel
 from evenscore.core.policy.policy import Policy
 
-BUNDLE_FORMAT = 1
 MANIFEST_FILE = "manifest.json"
 CHECKSUMS_FILE = "checksums.json"
 
@@ -52,6 +52,11 @@ class Manifest(Struct, frozen=True, dict=True, kw_only=True):
         decisive = (self.schema, self.model_hash, self.policy, self.threshold, self.detector)
         return hashlib.sha256(msgspec.json.encode(decisive)).hexdigest()[:12]
 
+    @property
+    def format(self) -> int:
+        """The oldest format whose readers give this bundle's scores."""
+        return format_needed(self.model, self.schema, self.policy, self.detector)
+
 
 class Checksums(Struct, frozen=True):
     """The contents of ``checksums.json``: the format number, and each file's SHA-256."""
@@ -74,10 +79,10 @@ def read_checksums(folder: Path) -> Checksums:
         checksums = msgspec.json.decode((folder / CHECKSUMS_FILE).read_bytes(), type=Checksums)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise _damaged(folder, f"{CHECKSUMS_FILE} cannot be read ({error})") from error
-    if checksums.format != BUNDLE_FORMAT:
+    if not 1 <= checksums.format <= BUNDLE_FORMAT:
         raise InputError(
-            f"The bundle {folder} has format {checksums.format}, and this evenscore reads format "
-            f"{BUNDLE_FORMAT}. Upgrade evenscore."
+            f"The bundle {folder} has format {checksums.format}, and this evenscore reads formats "
+            f"up to {BUNDLE_FORMAT}. Upgrade evenscore."
         )
     for name in sorted({MANIFEST_FILE, *checksums.sha256}):
         if Path(name).name != name or not (folder / name).is_file():

@@ -11,12 +11,16 @@ from evenscore.core.data.schema import Feature
 from evenscore.core.models.links import Link
 
 
-class StoredModel(Struct, frozen=True):
-    """How to bring back a model from a bundle: its adapter's name, and that adapter's settings."""
+class StoredModel(Struct, frozen=True, omit_defaults=True):
+    """How to bring back a model from a bundle: its adapter's name, and that adapter's settings.
+
+    ``monotone`` keeps the model's directions when its own file does not.
+    """
 
     kind: str
     link: Link
     settings: dict[str, Any] = {}
+    monotone: tuple[int, ...] = ()
 
 
 class Model(Protocol):
@@ -32,6 +36,13 @@ class Model(Protocol):
 
     def save(self, folder: Path) -> StoredModel:
         """Write the model's native file, if it has one, into a bundle's folder."""
+
+    def monotone_directions(self) -> tuple[int, ...]:
+        """Give, for each feature, the way that the model was constrained to move the scored class's score.
+
+        1 is never down as the feature rises, −1 is never up, and 0 is free. A category is always 0.
+        """
+        return (0,) * len(self.features)
 
     def varying(self, values: Matrix, columns: Sequence[int]) -> Callable[[Matrix], Vector]:
         """Prepare to predict these rows many times, with new values, shape (rows, columns), each time."""

@@ -14,6 +14,7 @@ from evenscore.core.extras import import_extra
 from evenscore.core.models.inputs import decode_frame, feature_names, listed_feature
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
+from evenscore.core.models.monotone import declared_directions
 from evenscore.core.models.outputs import multiclass, positive_class, ranking
 
 _FILE = "model.cbm"
@@ -73,6 +74,10 @@ class CatBoostModel(Model):
         frame.columns = self.native.feature_names_
         margins: Vector = self.native.predict(frame, prediction_type="RawFormulaVal")
         return margins if self.scored_class else -margins
+
+    def monotone_directions(self) -> tuple[int, ...]:
+        constraints = self.native.get_all_params().get("monotone_constraints")
+        return declared_directions(constraints, self.features, self.scored_class, self.native.feature_names_)
 
     def save(self, folder: Path) -> StoredModel:
         self.native.save_model(str(folder / _FILE))

@@ -16,6 +16,7 @@ from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.models.adapters.lightgbm_features import pandas_categories, read_features, storable_names
 from evenscore.core.models.links import Link, to_margin
 from evenscore.core.models.model import StoredModel
+from evenscore.core.models.monotone import declared_directions
 from evenscore.core.models.outputs import multiclass, one_score_each, positive_class, ranking
 from evenscore.core.models.trees.ensemble import Ensemble
 from evenscore.core.models.trees.lightgbm import from_lightgbm
@@ -127,6 +128,11 @@ class LightGBMModel(TreeModel):
         (folder / _FILE).write_bytes(str(self.text).encode())
         settings = msgspec.json.decode(msgspec.json.encode(self.settings))
         return StoredModel("lightgbm", self.link, settings | {"kernel_agrees": self.kernel is not None})
+
+    def monotone_directions(self) -> tuple[int, ...]:
+        is_one_sum = self.text.header["num_class"] == "1"  # The difference of two rising sums may fall.
+        constraints = self.text.header.get("monotone_constraints") if is_one_sum else None
+        return declared_directions(constraints, self.features, self.settings.scored_class)
 
     @cached_property
     def booster(self) -> "lightgbm.Booster":

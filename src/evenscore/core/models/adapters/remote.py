@@ -18,12 +18,13 @@ from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import checked_margins, link_of, one_score_each, positive_class, trial_rows
 from evenscore.core.models.upstream import protocols
-from evenscore.core.models.upstream.endpoint import Endpoint, credentials
+from evenscore.core.models.upstream.endpoint import Endpoint, RowsRefusedError, credentials
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
 
 _CONNECTIONS = 64
+_REFUSALS = (400, 413, 422)
 
 
 class RemoteModel(Model):
@@ -90,7 +91,8 @@ class RemoteModel(Model):
             request = protocols.json_request(columns, endpoint.field)
         response = self._call("POST", endpoint.url, msgspec.json.encode(request))
         if response.status != 200:
-            error = UpstreamError(f"The upstream model answered with status {response.status}.")
+            kind = RowsRefusedError if response.status in _REFUSALS else UpstreamError
+            error = kind(f"The upstream model answered with status {response.status}.")
             # The body may repeat a request's values, so it stays out of the message, which servers log.
             error.add_note(f"It said: {response.data[:500].decode(errors='replace')}")
             raise error

@@ -19,6 +19,7 @@ from evenscore.core.errors import InputError
 from evenscore.core.models.inputs import categorical_feature, decode_frame, feature_names
 from evenscore.core.models.links import Link, to_margin, to_score
 from evenscore.core.models.model import StoredModel
+from evenscore.core.models.monotone import declared_directions
 from evenscore.core.models.outputs import (
     are_labels,
     failed,
@@ -88,6 +89,10 @@ class SklearnModel(TreeModel):
         if self.link != "logit" and np.size(answer) > len(values):
             raise multiclass(np.size(answer) // len(values))
         return to_margin(one_score_each(answer, len(values), self.scored_class), self.link)
+
+    def monotone_directions(self) -> tuple[int, ...]:
+        constraints = getattr(self.estimator, "monotonic_cst", None)
+        return declared_directions(constraints, self.features, self.scored_class)
 
     def save(self, folder: Path) -> StoredModel:
         self._file = name, content = self._file or serialize(self.estimator, skops_first=True)

@@ -15,6 +15,7 @@ from evenscore.core.extras import import_extra
 from evenscore.core.models.inputs import categorical_feature, feature_names
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import StoredModel
+from evenscore.core.models.monotone import declared_directions
 from evenscore.core.models.outputs import multiclass, positive_class, ranking, returns_labels
 from evenscore.core.models.trees.model import TreeModel
 from evenscore.core.models.trees.xgboost import from_xgboost
@@ -43,7 +44,9 @@ class XGBoostModel(TreeModel):
         *,
         scored_class: int,
         missing: float | None,
+        monotone: tuple[int, ...] = (),
     ) -> None:
+        self._monotone = monotone
         self.booster, self.features, self.link = booster, features, link
         self.scored_class, self.missing = scored_class, missing
         self._categorical = np.array([feature.categories is not None for feature in features])
@@ -65,22 +68,26 @@ class XGBoostModel(TreeModel):
         link = _link(booster)
         names = feature_names(booster.feature_names, booster.num_features(), table, not_features)
         features = _features(booster, names)  # Before slicing, which forgets the categories.
+        trees = _learner(booster)["gradient_booster"]
+        constraints = trees.get("gbtree", trees).get("tree_train_param", {}).get("monotone_constraints")
         # After early stopping, a wrapper predicts with the best rounds and a Booster with all of them.
-        has_trees = _learner(booster)["gradient_booster"]["name"] != "gblinear"
+        has_trees = trees["name"] != "gblinear"
         if (is_wrapper or booster.attr("scikit_learn")) and booster.attr("best_iteration") and has_trees:
             booster = booster[: booster.best_iteration + 1]
         missing = float(getattr(source, "missing", np.nan))
+        scored_class = positive_class(positive) if link == "logit" else 1
         return cls(
             booster,
             features,
             link,
-            scored_class=positive_class(positive) if link == "logit" else 1,
+            scored_class=scored_class,
+            monotone=declared_directions(constraints, features, scored_class),
             missing=None if np.isnan(missing) else missing,
         )
 
     @classmethod
     def restore(cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path) -> "XGBoostModel":
-        return cls(_load(folder / _FILE), features, stored.link, **stored.settings)
+        return cls(_load(folder / _FILE), features, stored.link, monotone=stored.monotone, **stored.settings)
 
     def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         absent = self._categorical & (values < 0) | (values == self.missing)
@@ -95,9 +102,13 @@ class XGBoostModel(TreeModel):
         )
         return margins if self.scored_class else -margins
 
+    def monotone_directions(self) -> tuple[int, ...]:
+        return self._monotone or super().monotone_directions()
+
     def save(self, folder: Path) -> StoredModel:
         (folder / _FILE).write_bytes(self.booster.save_raw("ubj"))
-        return StoredModel("xgboost", self.link, {"scored_class": self.scored_class, "missing": self.missing})
+        settings = {"scored_class": self.scored_class, "missing": self.missing}
+        return StoredModel("xgboost", self.link, settings, self._monotone if any(self._monotone) else ())
 
 
 def _load(path: Path) -> Any:

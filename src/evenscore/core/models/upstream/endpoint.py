@@ -7,9 +7,13 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
-from evenscore.core.errors import InputError
+from evenscore.core.errors import InputError, UpstreamError
 
 _PREFIX = "EVENSCORE_UPSTREAM_"
+
+
+class RowsRefusedError(UpstreamError):
+    """The upstream is running, and will not score some row of a batch. Sending it again will not help."""
 
 
 class Endpoint(Struct, frozen=True, omit_defaults=True):
