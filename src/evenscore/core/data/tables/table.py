@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -37,6 +37,9 @@ class Table:
     ``notation`` is None for a source that has types of its own. From any other, a column is text until
     a caller asks for numbers. ``rows`` holds each row's number in its file, counted from the line after
     ``header_line``. A ``positional`` table had no headers, so its columns bind to features in order.
+
+    ``missing`` has, by header, the codes that were read as missing values. ``copies`` has, for a header that
+    the file repeats, the names of its later columns. ``header_advice`` is for when a column is not found.
     """
 
     frame: pl.DataFrame
@@ -45,6 +48,9 @@ class Table:
     rows: Indices | None = field(default=None, repr=False)
     header_line: int = 0
     positional: bool = False
+    missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    header_advice: str = ""
 
     def __post_init__(self) -> None:
         check_width(self.frame.width)
@@ -70,11 +76,12 @@ class Table:
         """Return the header that a name refers to. ``role`` is who asks, such as ``--label``."""
         header = find_name(name, self._headers.get(fold_name(name), ()))
         if header is None:
-            remedy = (
-                " If that is not the header, give --skip-rows or --separator." if self.header_line else ""
-            )
+            absent = f"There is no column {name!r} for {role}. The columns are {listing(self.columns)}."
+            raise InputError(f"{absent} {self.header_advice}".strip())
+        if not all(self.frame[header].equals(self.frame[copy]) for copy in self.copies.get(header, ())):
             raise InputError(
-                f"There is no column {name!r} for {role}. The columns are {listing(self.columns)}.{remedy}"
+                f"The header names {header!r} more than once, and those columns differ. "
+                "Give each a name of its own."
             )
         return header
 
@@ -143,6 +150,7 @@ class Table:
     def infer_features(self, *, without: Collection[str] = ()) -> tuple[Feature, ...]:
         """Describe as a feature every column but the named ones, and an index that was saved with them."""
         left_out = {self.find(name) for name in without if self.has(name)}
+        left_out.update(*self.copies.values())
         return tuple(
             self.infer_feature(header)
             for header in self.columns
