@@ -34,7 +34,7 @@ def _api() -> Api:
     # Workers share the cores. The model's library is yet to be loaded, and NumPy's BLAS is loaded already.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     threadpool_limits(1)
-    return Api(Deployment.load(settings))
+    return Api(Deployment(None, settings))
 
 
 class _DirectService(bentoml.Service[Any]):
@@ -86,7 +86,7 @@ class Evenscore:
 
     @bentoml.on_shutdown
     def drain(self) -> None:
-        _api().sidecar.close()
+        _api().deployment.close()
         _api.cache_clear()
 
 

@@ -81,8 +81,8 @@ def _one_worker() -> _Run:
 def _several_workers(count: int, stack: ExitStack) -> _Run:
     from .deployment.deployment import Deployment
 
-    Deployment.load(
-        ServiceSettings.from_environment()
+    Deployment(
+        None, ServiceSettings.from_environment()
     ).close()  # Any refusal comes once, and from this process.
     stack.enter_context(_exported({"PROMETHEUS_MULTIPROC_DIR": str(_scratch_folder(stack))}))
     configuration = _configuration(f"{__name__}:_worker_app", factory=True, workers=count)

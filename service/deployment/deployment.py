@@ -1,130 +1,148 @@
-"""A bundle in service: it scores batches, records them, and knows whether it is fit to."""
+"""What HTTP and the stream share: the bundles in service, their reloads, a challenger, and the outputs."""
 
+import gc
+import threading
 import time
-from dataclasses import replace
-
-import msgspec
-import numpy as np
+from contextlib import ExitStack
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.schema import Rows
-from evenscore.core.errors import InputError, UpstreamError
-from evenscore.core.explain.reasons import Reason, reasons
-from evenscore.core.policy.policy import Policy
-from evenscore.core.policy.scorer import Scores, decide
+from evenscore.core.errors import InputError, UpstreamError, listing
+from evenscore.core.events.score_events import Scored
+from evenscore.core.policy.scorer import Scores
 
-from .batch import Batch, TooLargeError
-from .canaries import CanaryWatch
+from .batch import Batch
+from .challenger import Challenger
+from .loaded import LoadedBundle
+from .locations import BundleLocation, parse_locations
 from .metrics import Metrics
-from .outputs.publisher import open_publisher
+from .outputs.output import Mode, ScoredBatch
+from .outputs.table import Outputs
 from .settings import ServiceSettings
+from .slot import BundleSlot
+from .supervisor import Supervisor
 
-MAX_EXPLAINED_ROWS = 100
+WATCH_SECONDS = 0.5
 
-_QUICK_SECONDS = 0.002
 _DRAIN_SECONDS = 2.5
+_CHALLENGER_SECONDS = 0.5
+
+
+class UnknownBundleError(InputError):
+    """A request for a name that is not served."""
 
 
 class Deployment:
     """Warm and ready once it is made. Safe to call from several threads.
 
-    ``quick`` says that the model answers a small batch so fast that a thread would cost more than it saves.
+    Without ``bundle`` it loads what the settings name. A bundle that is given is served first, and can be
+    reloaded if the settings name its path. ``lossless`` is for a caller that flushes the outputs itself.
     """
 
-    def __init__(self, bundle: Bundle, settings: ServiceSettings) -> None:
-        self.bundle = bundle
+    def __init__(self, bundle: Bundle | None, settings: ServiceSettings, *, lossless: bool = False) -> None:
         self.settings = settings
-        self.metrics = Metrics(bundle.manifest.id, shadow=settings.shadow)
-        self._canaries = self._publisher = None
-        if bundle.manifest.detector:
-            bundle.manifest.detector.warn()
-        if getattr(bundle.model, "remote", False):
-            self._canaries = CanaryWatch(
-                self._model_changed,
-                seconds=settings.canary_seconds,
-                on_check=self.metrics.upstream_recorder(),
-            )
-        self.quick = self._canaries is None and min(self._try_a_row() for _ in range(3)) < _QUICK_SECONDS
-        if settings.events:
-            self._publisher = open_publisher(
-                settings.events,
-                bundle.manifest,
-                on_sent=self.metrics.events_sent.inc,
-                on_dropped=lambda reason, rows: self.metrics.events_dropped.labels(reason).inc(rows),
-            )
-
-    @classmethod
-    def load(cls, settings: ServiceSettings) -> "Deployment":
-        folder = settings.bundle or "bundle"
-        return cls(
-            Bundle.load(folder, allow_pickle=settings.allow_pickle, upstream=settings.upstream), settings
-        )
+        self.metrics = Metrics()
+        self.supervisor = Supervisor(self.metrics)
+        self._rows_scored = self.metrics.counter("rows_scored", "Rows scored.")
+        self._mode: Mode = "shadow" if settings.shadow else "live"
+        self._has_path = bundle is None or bool(settings.bundle or settings.bundles)
+        self._reload_wanted = False
+        self._reloading, self._stopped = threading.Lock(), threading.Event()
+        self._slots: dict[str, BundleSlot] = {}
+        self._challenger: Challenger | None = None
+        with ExitStack() as self._stack:
+            self._stack.callback(self.supervisor.close)
+            self.outputs = Outputs(settings, self.metrics.registry, lossless=lossless)
+            self._stack.callback(self.outputs.close, _DRAIN_SECONDS)
+            for location in parse_locations(settings.bundles or [settings.bundle or "bundle"]):
+                given = None if self._slots else bundle
+                slot = BundleSlot(location, settings, self.metrics, self.supervisor, bundle=given)
+                self._slots[location.name] = slot
+                self._stack.callback(slot.close)
+            self._first = next(iter(self._slots.values()))
+            if settings.challenger:
+                self._challenger = self._open_challenger(BundleLocation.parse(settings.challenger))
+                self._stack.callback(self._challenger.close, _CHALLENGER_SECONDS)
+            self.supervisor.every("reload", WATCH_SECONDS, self._reload_if_due, self._stopped)
+            self._stack.callback(self._stopped.set)
+            self._stack = self._stack.pop_all()
 
     @property
-    def results(self) -> list[str]:
-        """Name the fields of ``Scores`` that answers carry."""
-        manifest = self.bundle.manifest
-        results = ["score", "original_score"]
-        if manifest.threshold is not None:
-            results.append("decision")
-        if manifest.detector and not self.settings.shadow:
-            results += ["decision_before", "flagged"]
-        return results
+    def names(self) -> list[str]:
+        return list(self._slots)
 
     @property
     def fault(self) -> UpstreamError | None:
-        """Say why the service is not ready, if it is not. The event stream has no say in this."""
-        return self._canaries.fault if self._canaries else None
+        """Say why the process is not ready: none of its bundles can score. The outputs have no say."""
+        faults = [slot.loaded.fault for slot in self._slots.values()]
+        return faults[0] if all(faults) else None
 
-    def score(self, batch: Batch) -> Scores:
-        """Return the scores to answer with, and queue an event that has both the new and the original."""
-        scores = self._scores(batch)
-        self.metrics.rows_scored.inc(len(batch.rows))
-        if self._publisher:
-            self._publisher.publish(batch.rows, scores, batch.ids, batch.groups)
-        return self._served(scores)
+    @property
+    def liveness_fault(self) -> str | None:
+        """Say why the process should be restarted, if it should."""
+        return self.supervisor.fault or (
+            None if self.outputs.alive else "An output has stopped. See the log."
+        )
 
-    def explain(self, batch: Batch, count: int) -> tuple[Scores, list[list[Reason]]]:
-        """Return the served scores with their main reasons. No event is sent: nothing is being decided."""
-        if len(batch.rows) > MAX_EXPLAINED_ROWS:
-            raise TooLargeError(f"At most {MAX_EXPLAINED_ROWS} rows are explained in one request. Split it.")
-        scores = self._served(self._scores(batch))
-        bundle = self.bundle
-        if self.settings.shadow:
-            bundle = replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, policy=Policy()))
-        return scores, reasons(bundle.scorer, bundle.manifest.background_values, batch.rows, count)
+    def current(self, name: str | None = None) -> LoadedBundle:
+        """Give the bundle behind a name, or else the first. Take it once for a whole request.
+
+        A single bundle answers to every name, as the model that it replaces did to its own.
+        """
+        if name is None or len(self._slots) == 1:
+            return self._first.loaded
+        if name not in self._slots:
+            raise UnknownBundleError(f"No bundle has that name. The names are {listing(self._slots)}.")
+        return self._slots[name].loaded
+
+    def score(self, loaded: LoadedBundle, batch: Batch) -> Scores:
+        """Score a batch, record it, and give the scores to answer with."""
+        scores = loaded.score(batch)
+        self.record(loaded, Scored(time.time(), batch.rows, scores, batch.ids, batch.groups))
+        return loaded.served(scores)
+
+    def record(self, loaded: LoadedBundle, scored: Scored) -> None:
+        """Count rows that were decided, and hand them to the outputs and the challenger. Never blocks."""
+        self._rows_scored.inc(len(scored.rows))
+        if self.outputs:
+            self.outputs.put(ScoredBatch(loaded.bundle, scored, self._mode))
+        if self._challenger and self._challenger.slot.location.name == loaded.name:
+            self._challenger.offer(loaded, scored)
+
+    def request_reload(self) -> None:
+        """Have every bundle reloaded in the background. Safe in a signal handler."""
+        self._reload_wanted = True
+
+    def reload(self) -> bool:
+        """Read every bundle again now, and say whether all were accepted. One that is not stays as it was."""
+        return self._reload(self._reloadable())
 
     def close(self) -> None:
-        """Stop watching the model, and give the queued events a last chance to leave."""
-        if self._canaries:
-            self._canaries.close()
-        if self._publisher:
-            self._publisher.close(_DRAIN_SECONDS)
+        """Stop the background work, and give what waits in the outputs a last chance to leave."""
+        self._stack.close()
 
-    def _scores(self, batch: Batch) -> Scores:
-        if self._canaries:
-            self._canaries.require_passed()
-        scores = self.bundle.scorer.score(batch.rows, batch.groups)
-        finite = np.isfinite(scores.score + scores.original_score)
-        if not finite.all():
-            raise InputError(f"Row {finite.argmin()} gets no finite score from the model. Check its values.")
-        return scores
+    def _open_challenger(self, location: BundleLocation) -> Challenger:
+        if len(self._slots) > 1 and not (location.is_named and location.name in self._slots):
+            raise InputError(
+                f"Give --challenger as NAME=PATH, to say which of {listing(self._slots)} it challenges."
+            )
+        served = self._slots.get(location.name, self._first)
+        location = BundleLocation(served.location.name, location.path)
+        slot = BundleSlot(location, self.settings, self.metrics, self.supervisor, challenges=served)
+        return Challenger(slot, self.outputs, self.metrics, self.supervisor)
 
-    def _served(self, scores: Scores) -> Scores:
-        if not self.settings.shadow:
-            return scores
-        original, scorer = scores.original_score, self.bundle.scorer
-        decision = None if scorer.threshold is None else decide(original, scorer.threshold, scorer.favorable)
-        return Scores(original, original, decision)
+    def _reloadable(self) -> list[BundleSlot]:
+        served = list(self._slots.values()) if self._has_path else []
+        return [*served, self._challenger.slot] if self._challenger else served
 
-    def _model_changed(self) -> bool:
-        self._try_a_row()  # A remote model may be absent at start-up, so the kernels are warmed here.
-        return self.bundle.model_changed()
+    def _reload_if_due(self) -> None:
+        if self._reload_wanted:
+            self._reload_wanted = False
+            self.reload()
+        elif due := [slot for slot in self._reloadable() if slot.is_due()]:
+            self._reload(due)
 
-    def _try_a_row(self) -> float:
-        """Score one row, which compiles or loads the kernels the first time, and return the CPU time."""
-        manifest = self.bundle.manifest
-        row = manifest.background[0] if manifest.background else (0.0,) * len(manifest.schema.features)
-        start = time.thread_time()
-        self.bundle.scorer.score(Rows(np.array([row], dtype=np.float64)))
-        return time.thread_time() - start
+    def _reload(self, slots: list[BundleSlot]) -> bool:
+        with self._reloading:
+            accepted = [slot.reload() for slot in slots]
+        gc.collect()  # A model is large, and its few objects would not soon prompt a collection.
+        return all(accepted)

@@ -1,68 +1,82 @@
 """The service's own metrics. Bias is the monitor's to measure, since W1 does not add up across workers."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
+    Metric,
     disable_created_metrics,
     generate_latest,
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
-_DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
-_DROP_REASONS = ("overflow", "broker", "shutdown")
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+"""The variable that names the folder through which several workers share their metrics."""
+
+_Kind = TypeVar("_Kind", Counter, Gauge, Histogram)
 
 
 class Metrics:
-    """One worker's metrics. Every label has a fixed set of values, so no client can make the page grow."""
+    """One process's metrics, each declared by the code that sets it, and named without ``evenscore_``.
 
-    def __init__(self, bundle_id: str, *, shadow: bool) -> None:
+    Give every label a fixed set of values, so that no client can make the page grow.
+    """
+
+    def __init__(self) -> None:
         disable_created_metrics()  # Several workers cannot give them, and one should show the same page.
-        self._registry = CollectorRegistry()
-        self.requests = self._counter("requests", "Scoring requests answered.", "route", "status")
-        self.durations = Histogram(
-            "evenscore_request_duration_seconds",
-            "Time from a request's headers to its answer.",
-            ["route"],
-            buckets=_DURATION_BUCKETS,
-            registry=self._registry,
-        )
-        self.rows_scored = self._counter("rows_scored", "Rows scored.")
-        self.events_sent = self._counter("events_sent", "Scored rows that reached the event stream.")
-        self.events_dropped = self._counter("events_dropped", "Scored rows that never will.", "reason")
-        for reason in _DROP_REASONS:
-            self.events_dropped.labels(reason)
-        information = self._gauge("service_info", "The bundle that is served.", "bundle", "mode")
-        information.labels(bundle_id, "shadow" if shadow else "live").set(1)
+        self.registry = CollectorRegistry()
+        self._declared: dict[str, Any] = {}
 
-    def upstream_recorder(self) -> Callable[[bool, bool], None]:
-        """Add the gauges of a remote model, and return what sets them after each check of its canaries."""
-        up = self._gauge("upstream_up", "Whether the upstream model answered the last check.")
-        differs = self._gauge("upstream_changed", "Whether its scores for the canary rows differ.")
+    def counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return self._declare(Counter, name, meaning, labels)
 
-        def record(answered: bool, changed: bool) -> None:
-            up.set(answered)
-            differs.set(changed)
+    def gauge(
+        self,
+        name: str,
+        meaning: str,
+        *labels: str,
+        mode: Literal["mostrecent", "livemax", "livemin", "livesum"] = "mostrecent",
+    ) -> Gauge:
+        """Declare a gauge. ``mode`` says how the values of several workers become one."""
+        return self._declare(Gauge, name, meaning, labels, multiprocess_mode=mode)
 
-        return record
+    def histogram(self, name: str, meaning: str, *labels: str, buckets: Sequence[float]) -> Histogram:
+        return self._declare(Histogram, name, meaning, labels, buckets=buckets)
 
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(f"evenscore_{name}", meaning, labels, registry=self._registry)
-
-    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        """Add a gauge that shows the latest value from any worker, so that a dead worker's never lingers."""
-        return Gauge(
-            f"evenscore_{name}", meaning, labels, registry=self._registry, multiprocess_mode="mostrecent"
-        )
+    def collect(self) -> Iterator[Metric]:
+        """Give the metrics of all workers. A bundle that none serves any more is left out."""
+        registry = self.registry
+        if folder := os.environ.get(SHARED_FOLDER):
+            _forget_dead_workers(Path(folder))
+            MultiProcessCollector(registry := CollectorRegistry())
+        for metric in registry.collect():
+            if metric.name == "evenscore_service_info":
+                metric.samples = [sample for sample in metric.samples if sample.value]
+            yield metric
 
     def exposition(self) -> bytes:
-        """Render the metrics of all workers, which share them through files when there are several."""
-        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-            return generate_latest(self._registry)
-        registry = CollectorRegistry()
-        MultiProcessCollector(registry)
-        return generate_latest(registry)
+        return generate_latest(self)
+
+    def _declare(
+        self, kind: type[_Kind], name: str, meaning: str, labels: Sequence[str], **options: Any
+    ) -> _Kind:
+        if name not in self._declared:
+            self._declared[name] = kind(
+                f"evenscore_{name}", meaning, labels, registry=self.registry, **options
+            )
+        declared: _Kind = self._declared[name]
+        return declared
+
+
+def _forget_dead_workers(folder: Path) -> None:
+    import psutil
+
+    for file in folder.glob("gauge_live*.db"):
+        if not psutil.pid_exists(int(file.stem.rpartition("_")[2])):
+            file.unlink(missing_ok=True)

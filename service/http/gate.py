@@ -25,6 +25,7 @@ Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
 _BODY_SECONDS = 30
 _THREADS = 64
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _INLINE_BYTES = 1 << 20
 _STATUSES = ((TooLargeError, 413), (InputError, 400), (UpstreamTimeoutError, 504), (UpstreamError, 502))
 
@@ -51,9 +52,9 @@ def error_response(error: Exception) -> Response:
 class Gate:
     """Admits the requests of one worker."""
 
-    def __init__(self, sidecar: Deployment) -> None:
-        self._sidecar = sidecar
-        self._settings = sidecar.settings
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._settings = deployment.settings
         self._threads = asyncio.Semaphore(_THREADS)
         self._admitted = 0
 
@@ -68,19 +69,26 @@ class Gate:
 
     def endpoint(self, route: str, work: Work, *, slow: bool = False) -> Endpoint:
         """Make a counted, limited endpoint of a function from a request and its body to JSON."""
-        metrics = self._sidecar.metrics
-        durations, successes = metrics.durations.labels(route), metrics.requests.labels(route, "200")
-        inline = self._sidecar.quick and not slow
+        metrics = self._deployment.metrics
+        requests = metrics.counter("requests", "Scoring requests answered.", "route", "status")
+        durations = metrics.histogram(
+            "request_duration_seconds",
+            "Time from a request's headers to its answer.",
+            "route",
+            buckets=_BUCKETS,
+        ).labels(route)
+        successes = requests.labels(route, "200")
 
         async def respond(request: Request) -> Response:
             start = time.perf_counter()
             try:
                 self.authorize(request)
+                inline = self._deployment.current().quick and not slow
                 response = json_response(await self._admit(request, work, inline))
                 successes.inc()
             except Exception as error:
                 response = error_response(error)
-                metrics.requests.labels(route, str(response.status_code)).inc()
+                requests.labels(route, str(response.status_code)).inc()
             durations.observe(time.perf_counter() - start)
             return response
 

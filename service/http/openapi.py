@@ -6,7 +6,7 @@ from typing import Any
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Feature
 
-from ..deployment.deployment import MAX_EXPLAINED_ROWS
+from ..deployment.loaded import MAX_EXPLAINED_ROWS
 from ..deployment.settings import ServiceSettings
 from ..protocols.native import DEFAULT_REASONS
 from ..protocols.reader import MAX_TEXT_LENGTH

@@ -19,14 +19,15 @@ from .openapi import DOCS_PAGE, LIVE_PATHS, MODEL_PATHS, READY_PATHS, describe_a
 
 
 class Api:
-    """A sidecar's operations, each from a request to its answer."""
+    """A deployment's operations, each from a request to its answer."""
 
-    def __init__(self, sidecar: Deployment) -> None:
-        self.sidecar = sidecar
-        self._manifest = sidecar.bundle.manifest
-        self._decoder = native.RequestDecoder(self._manifest, max_rows=sidecar.settings.max_rows)
-        self._model = open_inference.InferenceModel(self._manifest, sidecar.results)
-        self._gate = Gate(sidecar)
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment = deployment
+        self._loaded = deployment.current()
+        self._manifest = self._loaded.manifest
+        self._decoder = native.RequestDecoder(self._manifest, max_rows=deployment.settings.max_rows)
+        self._model = open_inference.InferenceModel(self._manifest, self._loaded.results)
+        self._gate = Gate(deployment)
 
     def asgi(self) -> Starlette:
         gate = self._gate
@@ -55,28 +56,32 @@ class Api:
 
     def score(self, body: bytes) -> dict[str, Any]:
         batch = self._decoder.decode(body)
-        return native.answer(self.sidecar.score(batch)) | self._remarks(batch)
+        return native.answer(self.deployment.score(self._loaded, batch)) | self._remarks(batch)
 
     def explain(self, body: bytes) -> dict[str, Any]:
         fields = native.request_fields(body)
         batch = self._decoder.read(fields)
-        scores, reasons = self.sidecar.explain(batch, native.reason_count(fields))
+        scores, reasons = self._loaded.explain(batch, native.reason_count(fields))
         return native.answer(scores) | {"reasons": reasons} | self._remarks(batch)
 
     def _invoke(self, request: Request, body: bytes) -> dict[str, Any]:
         is_csv = request.headers.get("content-type", "").startswith("text/csv")
         batch = (mlflow.read_csv if is_csv else mlflow.read_json)(self._decoder, body)
-        return {"predictions": self.sidecar.score(batch).score.tolist()} | self._remarks(batch)
+        return {"predictions": self.deployment.score(self._loaded, batch).score.tolist()} | self._remarks(
+            batch
+        )
 
     def _infer(self, request: Request, body: bytes) -> dict[str, Any]:
         inference = open_inference.parse_request(body, request.headers.get(open_inference.JSON_LENGTH_HEADER))
         self._model.wanted(inference)  # A request that will be refused must leave no event.
         batch = open_inference.read_batch(self._decoder, inference)
-        return self._model.answer(request.path_params["name"], inference, batch, self.sidecar.score(batch))
+        return self._model.answer(
+            request.path_params["name"], inference, batch, self.deployment.score(self._loaded, batch)
+        )
 
     def _remarks(self, batch: Batch) -> dict[str, Any]:
         remarks: dict[str, Any] = {"bundle": self._manifest.id}
-        if self.sidecar.settings.shadow:
+        if self.deployment.settings.shadow:
             remarks["shadow"] = True
         if batch.warnings:
             remarks["warnings"] = batch.warnings
@@ -86,12 +91,12 @@ class Api:
         return json_response({"live": True})
 
     async def _ready(self, request: Request) -> Response:
-        if fault := self.sidecar.fault:
+        if fault := self.deployment.fault:
             raise HTTPException(503, str(fault))
         return json_response({**request.path_params, "ready": True})
 
     def _metrics(self, _: Request) -> Response:
-        return Response(self.sidecar.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(self.deployment.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     def _described(self, describe: Callable[[Request], Any]) -> Endpoint:
         """Make an endpoint that tells of the model, and so needs the token."""
@@ -104,7 +109,7 @@ class Api:
 
     @cached_property
     def _specification(self) -> dict[str, Any]:
-        return describe_api(self._manifest, self.sidecar.settings)
+        return describe_api(self._manifest, self.deployment.settings)
 
     @property
     def _server_metadata(self) -> dict[str, Any]:

@@ -1,0 +1,113 @@
+"""One bundle, warm and ready to score. It never changes: a reload makes another."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.schema import Rows
+from evenscore.core.errors import InputError, UpstreamError
+from evenscore.core.explain.reasons import Reason, reasons
+from evenscore.core.metrics.decisions import decide
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scores
+
+from .batch import Batch, TooLargeError
+from .canaries import Canaries
+from .settings import ServiceSettings
+
+MAX_EXPLAINED_ROWS = 100
+
+_QUICK_SECONDS = 0.002
+
+_Derived = TypeVar("_Derived")
+
+
+class LoadedBundle:
+    """Safe to call from several threads. Nothing that it does is recorded.
+
+    ``results`` names the fields of ``Scores`` that answers carry. ``quick`` says that the model answers a
+    small batch so fast that a thread would cost more than it saves. ``canaries`` is None for a local model.
+    """
+
+    def __init__(self, name: str, bundle: Bundle, settings: ServiceSettings) -> None:
+        self.name, self.bundle, self.manifest, self.settings = name, bundle, bundle.manifest, settings
+        self.results = ["score", "original_score"]
+        if self.manifest.threshold is not None:
+            self.results.append("decision")
+        if self.manifest.detector:
+            self.manifest.detector.warn()
+            self.results += [] if settings.shadow else ["decision_before", "flagged"]
+        self._derived: dict[Callable[..., Any], Any] = {}
+        self.canaries = None
+        if getattr(bundle.model, "remote", False):
+            self.canaries = Canaries(self._model_changed, seconds=settings.canary_seconds)
+        self.quick = self.canaries is None and min(self._try_a_row() for _ in range(3)) < _QUICK_SECONDS
+
+    @property
+    def fault(self) -> UpstreamError | None:
+        """Say why nothing can be scored, if that is so."""
+        return self.canaries.fault if self.canaries else None
+
+    def check_upstream(self) -> None:
+        """Run the canaries now, and raise ``UpstreamError`` unless they pass."""
+        if self.canaries:
+            self.canaries.check()
+            self.canaries.require_passed()
+
+    def derived(self, make: Callable[["LoadedBundle"], _Derived]) -> _Derived:
+        """Make something from this bundle once, such as a decoder, and keep it for as long as the bundle."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        made: _Derived = self._derived[make]
+        return made
+
+    def score(self, batch: Batch) -> Scores:
+        """Give both the new and the original scores, also in shadow mode."""
+        if self.canaries:
+            self.canaries.require_passed()
+        scores = self.bundle.scorer.score(batch.rows, batch.groups)
+        finite = np.isfinite(scores.score + scores.original_score)
+        if not finite.all():
+            raise InputError(f"Row {finite.argmin()} gets no finite score from the model. Check its values.")
+        return scores
+
+    def served(self, scores: Scores) -> Scores:
+        """Give the scores to answer with, which in shadow mode are the original ones."""
+        if not self.settings.shadow:
+            return scores
+        original, scorer = scores.original_score, self.bundle.scorer
+        decision = None if scorer.threshold is None else decide(original, scorer.threshold, scorer.favorable)
+        return Scores(original, original, decision)
+
+    def explain(self, batch: Batch, count: int) -> tuple[Scores, list[list[Reason]]]:
+        """Give the served scores with their main reasons."""
+        if len(batch.rows) > MAX_EXPLAINED_ROWS:
+            raise TooLargeError(f"At most {MAX_EXPLAINED_ROWS} rows are explained in one request. Split it.")
+        scores = self.served(self.score(batch))
+        bundle = self.bundle
+        if self.settings.shadow:
+            bundle = replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, policy=Policy()))
+        return scores, reasons(bundle.scorer, bundle.manifest.background_values, batch.rows, count)
+
+    def close(self) -> None:
+        """Stop watching the upstream. Requests that are under way can still finish."""
+        if self.canaries:
+            self.canaries.close()
+        self._derived = {}  # They refer back, and would keep the model alive.
+
+    def _model_changed(self) -> bool:
+        self._try_a_row()  # A remote model may be absent at start-up, so the kernels are warmed here.
+        return self.bundle.model_changed()
+
+    def _try_a_row(self) -> float:
+        """Score one row, which compiles or loads the kernels the first time, and return the CPU time."""
+        manifest = self.manifest
+        row = manifest.background[0] if manifest.background else (0.0,) * len(manifest.schema.features)
+        start = time.thread_time()
+        self.bundle.scorer.score(Rows(np.array([row], dtype=np.float64)))
+        return time.thread_time() - start

@@ -1,0 +1,164 @@
+"""A name that is served, and the bundle that stands behind it now."""
+
+import logging
+import math
+import time
+
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.bundle.manifest import Manifest, read_manifest
+from evenscore.core.errors import InputError, UpstreamError, listing
+from evenscore.core.telemetry.logs import describe_failure
+
+from .canaries import ModelChangedError
+from .loaded import LoadedBundle
+from .locations import BundleLocation, Fingerprint
+from .metrics import Metrics
+from .outputs.output import Mode
+from .settings import ServiceSettings
+from .supervisor import Supervisor
+
+_RETRY_SECONDS = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+class BundleSlot:
+    """``loaded`` is replaced whole, so whoever takes it once is answered by one bundle throughout.
+
+    A challenger's slot has the slot that it ``challenges``.
+    """
+
+    def __init__(
+        self,
+        location: BundleLocation,
+        settings: ServiceSettings,
+        metrics: Metrics,
+        supervisor: Supervisor,
+        *,
+        bundle: Bundle | None = None,
+        challenges: "BundleSlot | None" = None,
+    ) -> None:
+        self.location, self._settings, self._challenges = location, settings, challenges
+        self._metrics, self._supervisor = metrics, supervisor
+        self.mode: Mode = "challenger" if challenges else "shadow" if settings.shadow else "live"
+        self._label = f"{location.name}/challenger" if challenges else location.name
+        self._info = metrics.gauge(
+            "service_info", "A bundle in use.", "bundle", "mode", "name", mode="livemax"
+        )
+        self._failed = metrics.gauge(
+            "reload_failed", "Whether the last reload was refused.", "name", mode="livemax"
+        ).labels(self._label)
+        reloads = metrics.counter("reloads", "Times that a bundle was read again.", "outcome")
+        self._reloads = {outcome: reloads.labels(outcome) for outcome in ("switched", "unchanged", "failed")}
+        self._retry_at = math.inf
+        self._has_recorded = False
+        self._tried = self._seen = location.fingerprint()
+        self.loaded = LoadedBundle(location.name, bundle or self._read(), settings)
+        # A model that merely fails does not stop the start-up, since a sidecar may start before its model.
+        if isinstance(self.loaded.fault, ModelChangedError) and not challenges:
+            raise self.loaded.fault
+        if challenges:
+            _check_challenger(challenges.loaded.manifest, self.loaded.manifest)
+        self._announce()
+
+    def is_due(self) -> bool:
+        """Say whether to reload unasked: the watched files have changed and settled, or a retry is due."""
+        if not self._settings.watch and self._retry_at == math.inf:
+            return False
+        before, self._seen = self._seen, self.location.fingerprint()
+        if self._seen == self._tried:
+            return time.monotonic() >= self._retry_at
+        return self._settings.watch and self._seen == before
+
+    def reload(self) -> bool:
+        """Load, warm and check what is at the path now, and switch to it. Say whether that was done."""
+        retrying, self._retry_at = self._retry_at < math.inf, math.inf
+        before, fingerprint = self.loaded, self.location.fingerprint()
+        retrying, self._tried = retrying and fingerprint == self._tried, fingerprint
+        try:
+            candidate = self._checked(fingerprint)
+        except Exception as error:
+            if isinstance(error, UpstreamError):  # The new model may be on its way.
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
+            if not retrying:
+                cause = describe_failure(error)
+                _log.error("%s was not reloaded, and %s stays. %s", self._label, before.manifest.id, cause)
+                self._reloads["failed"].inc()
+            self._failed.set(1)
+            return False
+        self.loaded = candidate
+        before.close()
+        self._announce()
+        if candidate.manifest.id == before.manifest.id:
+            _log.info("%s was reloaded, and is still bundle %s.", self._label, before.manifest.id)
+            self._reloads["unchanged"].inc()
+        else:
+            _log.info(
+                "%s is now bundle %s, in place of %s.", self._label, candidate.manifest.id, before.manifest.id
+            )
+            self._info.labels(before.manifest.id, self.mode, self.location.name).set(0)
+            self._reloads["switched"].inc()
+        return True
+
+    def close(self) -> None:
+        self.loaded.close()
+
+    def _checked(self, fingerprint: Fingerprint) -> LoadedBundle:
+        bundle = self._read()
+        if self.location.fingerprint() != fingerprint:
+            raise InputError(f"{self.location.path} changed while it was read. Reload when it is whole.")
+        if self._challenges:
+            _check_challenger(self._challenges.loaded.manifest, bundle.manifest)
+        elif difference := _breaking_change(self.loaded.manifest, bundle.manifest):
+            raise InputError(f"The new bundle {difference}. Change the callers, and restart to serve it.")
+        candidate = LoadedBundle(self.location.name, bundle, self._settings)
+        if candidate.canaries:
+            candidate.canaries.require_passed()
+        return candidate
+
+    def _read(self) -> Bundle:
+        path, upstream = self.location.path, self._settings.upstream
+        if self._challenges and upstream:  # That server has the served model, which may not be this one.
+            manifest, served = read_manifest(path), self._challenges.loaded.manifest
+            if manifest.model.kind != "remote" or manifest.model_hash != served.model_hash:
+                upstream = None
+        return Bundle.load(path, allow_pickle=self._settings.allow_pickle, upstream=upstream)
+
+    def _announce(self) -> None:
+        self._info.labels(self.loaded.manifest.id, self.mode, self.location.name).set(1)
+        self._failed.set(0)
+        if self.loaded.canaries:
+            self.loaded.canaries.start(self._supervisor, self._record_check)
+        elif self._has_recorded:  # A local model has taken the place of a remote one.
+            self._record_check(None)
+
+    def _record_check(self, fault: UpstreamError | None) -> None:
+        if self._challenges:  # Its failures have metrics of their own, which wake nobody.
+            return
+        self._has_recorded, changed = True, isinstance(fault, ModelChangedError)
+        up = self._metrics.gauge("upstream_up", "Whether the upstream answered the last check.", "name")
+        differs = self._metrics.gauge("upstream_changed", "Whether its canary scores differ.", "name")
+        up.labels(self._label).set(changed or fault is None)
+        differs.labels(self._label).set(changed)
+
+
+def _breaking_change(old: Manifest, new: Manifest) -> str | None:
+    """Say how a new bundle would fail or mislead the callers of the old one."""
+    if added := [name for name in new.schema.names if name not in old.schema.names]:
+        return f"needs {listing(added)}, which callers need not send today"
+    if len(new.schema.names) == len(old.schema.names) and new.schema.names != old.schema.names:
+        return "has its features in another order, which would mix up rows that are sent without names"
+    if new.schema.favorable != old.schema.favorable:
+        return f"takes a {new.schema.favorable} score as favourable, which is the opposite of today"
+    if new.threshold is None and old.threshold is not None:
+        return "has no threshold, so answers would lose their decisions"
+    return None
+
+
+def _check_challenger(served: Manifest, challenger: Manifest) -> None:
+    kinds = {feature.name: feature.categories is None for feature in served.schema.features}
+    if absent := [f.name for f in challenger.schema.features if kinds.get(f.name) != (f.categories is None)]:
+        raise InputError(
+            f"--challenger is given the rows of the served bundle, which does not take {listing(absent)} "
+            "in the same form. Serve the two under names of their own instead."
+        )

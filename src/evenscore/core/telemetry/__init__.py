@@ -1,0 +1,1 @@
+"""Process logs and traces. Neither holds a feature value or a group."""

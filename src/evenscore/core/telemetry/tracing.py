@@ -1,0 +1,111 @@
+"""W3C trace context, which is always passed on, and OpenTelemetry spans, which are made on request."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, TypeAlias
+
+from evenscore.core.extras import import_extra
+
+TRACE_HEADERS = ("traceparent", "tracestate")
+
+Attributes: TypeAlias = dict[str, str | int]
+
+_PARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_STATE = re.compile(r"[ -~]{1,512}")
+
+_headers: ContextVar[Mapping[str, str]] = ContextVar("trace_headers")
+_provider: Any = None
+
+
+def start_tracing(service: str) -> None:
+    """Export spans over OTLP/HTTP, to where the usual ``OTEL_*`` variables say."""
+    global _provider
+    sdk = import_extra("opentelemetry.sdk.trace", extra="tracing")
+    otlp = import_extra("opentelemetry.exporter.otlp.proto.http.trace_exporter", extra="tracing")
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or service})
+    # Not the global provider, which belongs to the program around us.
+    _provider = sdk.TracerProvider(resource=resource, shutdown_on_exit=False)
+    _provider.add_span_processor(BatchSpanProcessor(otlp.OTLPSpanExporter(timeout=1)))
+
+
+def stop_tracing() -> None:
+    """Send the spans that are waiting, and make no more."""
+    global _provider
+    provider, _provider = _provider, None
+    if provider:
+        provider.shutdown()
+
+
+def trace_headers() -> Mapping[str, str]:
+    """Give the headers that carry the current trace into a call or a message. There may be none."""
+    return _headers.get({})
+
+
+def trace_ids() -> dict[str, str]:
+    """Give the current trace's and span's ids, for a log line."""
+    parent = trace_headers().get("traceparent")
+    return {"trace_id": parent[3:35], "span_id": parent[36:52]} if parent else {}
+
+
+@contextmanager
+def span(
+    name: str,
+    kind: Literal["server", "client", "consumer", "producer", "internal"],
+    headers: Mapping[str, str] | None = None,
+) -> Iterator[Attributes]:
+    """Do some work within the trace that ``headers`` carry, or else within the current one.
+
+    It yields the span's attributes, to be filled with counts and names: never a feature's value or a
+    group. Of an error only the type is kept, as ``error.type``, which also marks the span as failed.
+    """
+    context = trace_headers() if headers is None else _valid(headers)
+    attributes: Attributes = {}
+    recorded = None
+    if _provider:
+        recorded, context = _start_span(name, kind, context)
+    token = _headers.set(context)
+    try:
+        yield attributes
+    except Exception as error:
+        attributes["error.type"] = type(error).__name__
+        raise
+    finally:
+        _headers.reset(token)
+        if recorded:
+            _end_span(recorded, attributes)
+
+
+def _valid(headers: Mapping[str, str]) -> dict[str, str]:
+    """Keep a well-formed context. Baggage is never kept, since it may hold anything."""
+    parent, state = (headers.get(name, "").strip() for name in TRACE_HEADERS)
+    if not _PARENT.fullmatch(parent):
+        return {}
+    return {"traceparent": parent} | ({"tracestate": state} if _STATE.fullmatch(state) else {})
+
+
+def _start_span(name: str, kind: str, parent: Mapping[str, str]) -> tuple[Any, dict[str, str]]:
+    from opentelemetry.trace import SpanKind, set_span_in_context
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    propagator = TraceContextTextMapPropagator()
+    started = _provider.get_tracer("evenscore").start_span(
+        name, propagator.extract(parent), SpanKind[kind.upper()]
+    )
+    headers: dict[str, str] = {}
+    propagator.inject(headers, set_span_in_context(started))
+    return started, headers
+
+
+def _end_span(recorded: Any, attributes: Attributes) -> None:
+    from opentelemetry.trace import StatusCode
+
+    recorded.set_attributes(attributes)
+    if "error.type" in attributes:
+        recorded.set_status(StatusCode.ERROR)
+    recorded.end()
