@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from evenscore.cli.deployment_options import deployment_options
 from evenscore.cli.options import allow_pickle_option, bundle_argument, canary_option, server_option
 
 _PORT = click.IntRange(1, 65_535)
@@ -22,6 +23,7 @@ _POSITIVE = click.IntRange(min=1)
 @server_option("--monitor-port", type=_PORT, metavar="N", default=9464, help="Port of that monitor.")
 @server_option("--upstream", metavar="URL", help="Call this model server in place of the bundle's model.")
 @canary_option
+@deployment_options
 @server_option("--shadow", is_flag=True, help="Answer with the original scores, and record both.")
 @server_option("--workers", type=_POSITIVE, metavar="N", default=1, help="Processes that score.")
 @server_option("--max-rows", type=_POSITIVE, metavar="N", default=10_000, help="Most rows in a request.")
