@@ -1,24 +1,35 @@
-"""The look that all plots share. Colours are Okabe and Ito's, and never the only cue."""
+"""Drawing a chart with Matplotlib, for a notebook or a file of the user's own."""
 
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
-BLUE, ORANGE, GREEN, PURPLE = "#0072B2", "#D55E00", "#007A5A", "#B0558C"
-INK, GREY, FAINT = "#1D2733", "#77818C", "#E6E9ED"
+from evenscore.offline.report.chart import (
+    DASHES,
+    FAINT,
+    FONT_SIZE,
+    GREY,
+    INK,
+    WIDTH,
+    Area,
+    Chart,
+    Fill,
+    Label,
+    Pen,
+    Subplot,
+    as_percent,
+)
 
-FAVORS_REFERENCE: dict[str, Any] = {"facecolor": "#8FC1E3", "edgecolor": BLUE, "linewidth": 0}
-FAVORS_GROUP: dict[str, Any] = {"facecolor": "#F8D3B0", "edgecolor": ORANGE, "linewidth": 0, "hatch": "////"}
-BEFORE: dict[str, Any] = {"color": GREY, "marker": "o", "markerfacecolor": "white"}
-AFTER: dict[str, Any] = {"color": GREEN, "marker": "D"}
-
-_WIDTH = 8.6
 _STYLE = {
     "axes.axisbelow": True,
     "axes.edgecolor": GREY,
@@ -35,16 +46,15 @@ _STYLE = {
     "figure.constrained_layout.h_pad": 0.07,
     "figure.constrained_layout.wspace": 0.04,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
-    "font.size": 8.5,
+    "font.size": FONT_SIZE,
     "grid.color": FAINT,
     "grid.linewidth": 0.6,
     "hatch.linewidth": 0.7,
     "legend.frameon": False,
-    "lines.linewidth": 1.6,
-    "lines.markersize": 5,
     "svg.fonttype": "none",
     "svg.hashsalt": "evenscore",
     "text.color": INK,
+    "text.parse_math": False,
     "xtick.color": GREY,
     "xtick.labelcolor": INK,
     "ytick.color": GREY,
@@ -74,32 +84,55 @@ def styled() -> Iterator[None]:
         yield
 
 
-def new_plot(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tuple[Plot, list[Axes]]:
-    """Make a page-wide plot, and list its panels row by row."""
-    plot = Plot(figsize=(_WIDTH, height), layout="constrained")
-    return plot, list(plot.subplots(rows, columns, squeeze=False, **options).flat)
+@styled()
+def draw(chart: Chart) -> Plot:
+    plot, (rows, columns) = Plot(figsize=(WIDTH, chart.height), layout="constrained"), chart.shape
+    grid = plot.add_gridspec(rows, columns, width_ratios=[each.width for each in chart.subplots[:columns]])
+    for place, subplot in enumerate(chart.subplots):
+        _draw_subplot(plot.add_subplot(grid[divmod(place, columns)]), subplot)
+    handles = [
+        Patch(**_paint(style)) if isinstance(style, Fill) else Line2D([], [], **_stroke(style))
+        for style in chart.legend.values()
+    ]
+    plot.legend(handles, list(chart.legend), loc="outside upper left", ncols=4)
+    return plot
 
 
-def add_legend(plot: Plot, entries: Mapping[str, Any], *, columns: int = 4) -> None:
-    """Put a legend above the panels. Explicit entries keep labels that start with an underscore."""
-    plot.legend(list(entries.values()), list(entries), loc="outside upper left", ncols=columns)
+def _draw_subplot(axes: Axes, subplot: Subplot) -> None:
+    for order, mark in enumerate(subplot.marks, start=1):
+        x, y = subplot.points(mark)
+        if isinstance(mark, Label):
+            beside: dict[str, Any] = {"ha": "left" if mark.side > 0 else "right", "va": "center"}
+            axes.annotate(
+                mark.text, (mark.x, mark.y), (4 * mark.side, 0), textcoords="offset points", **beside
+            )
+        elif isinstance(mark, Area):
+            axes.add_collection(PolyCollection(list(np.dstack([x, y])), zorder=order, **_paint(mark.fill)))
+        else:
+            axes.plot(x, y, zorder=order, **_stroke(mark.pen))
+    axes.locator_params(nbins=5)
+    for drawn, axis in (axes.xaxis, subplot.x), (axes.yaxis, subplot.y):
+        drawn.set_label_text(axis.label)
+        if axis.names:
+            drawn.set_ticks(range(len(axis.names)), axis.names, parse_math=False)
+            drawn.set_tick_params(length=0, gridOn=False)
+        elif axis.percent:
+            drawn.set_major_formatter(as_percent)
+    across, up = subplot.limits()
+    axes.set(title=subplot.title, xlim=across, ylim=up)
 
 
-def label_rows(panel: Axes, names: Sequence[str], *, longest: int = 44) -> None:
-    """Name the positions 0, 1, ... down the side of a panel."""
-    panel.set_yticks(range(len(names)), [literal(name, longest) for name in names])
-    panel.set_ylim(len(names) - 0.4, -0.6)
-    panel.tick_params(axis="y", length=0)
-    panel.grid(visible=False, axis="y")
+def _stroke(pen: Pen) -> dict[str, Any]:
+    return {
+        "color": pen.color,
+        "linewidth": pen.width or 1,
+        "linestyle": (0, DASHES[pen.dashes]) if pen.width else "none",
+        "marker": pen.marker,
+        "markersize": pen.size,
+        "markerfacecolor": "white" if pen.hollow else pen.color,
+    }
 
 
-def as_percent(share: float, _place: float = 0) -> str:
-    """Label a tick."""
-    return f"{round(100 * share, 6):zg}%".replace("-", "−")
-
-
-def literal(text: str, longest: int = 24) -> str:
-    """Make users' text short enough for a plot, and keep Matplotlib from reading it as a formula."""
-    if len(text) > longest:
-        text = text[: longest // 2] + "…" + text[-(longest // 2 - 1) :]
-    return "".join(letter if letter.isprintable() else " " for letter in text).replace("$", r"\$")
+def _paint(fill: Fill) -> dict[str, Any]:
+    stripes = {"hatch": "////", "edgecolor": fill.hatch} if fill.hatch else {}
+    return {"facecolor": fill.color, "alpha": fill.opacity, "linewidth": 0, **stripes}

@@ -2,28 +2,34 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
+from evenscore.core.arrays import Vector
 from evenscore.offline.report.bias_plots import MOST_GROUPS
-from evenscore.offline.report.canvas import (
+from evenscore.offline.report.chart import (
+    ACROSS,
     AFTER,
     BEFORE,
     GREEN,
     GREY,
+    GUIDE,
     INK,
     ORANGE,
     PURPLE,
-    Plot,
-    add_legend,
-    as_percent,
-    label_rows,
-    literal,
-    new_plot,
-    styled,
+    Axis,
+    Chart,
+    Fill,
+    Label,
+    Line,
+    Mark,
+    Pen,
+    Subplot,
+    bars,
+    named_rows,
+    shortened,
+    spans,
 )
 from evenscore.offline.report.held_out import Calibration, GroupChange
 from evenscore.offline.report.wording import group_name
@@ -34,147 +40,117 @@ MOST_DRIVERS = 12
 MOST_CATEGORIES = 8
 
 
-@styled()
-def plot_frontier(frontier: Frontier, chosen: Candidate) -> Plot:
+def frontier_chart(frontier: Frontier, chosen: Candidate) -> Chart:
     """Show every candidate by bias and loss, and again by two figures that flattening cannot move."""
     original, efficient = frontier.original, frontier.efficient()
     tried = [each for each in frontier.candidates if not each.is_baseline]
-    layers: dict[str, tuple[list[Candidate], dict[str, Any]]] = {
-        "Candidates": (tried, {"color": "#B4BCC5", "marker": ".", "linestyle": "none"}),
-        "Flatten all scores": (
-            [original, *frontier.baseline("flatten")],
-            {"color": ORANGE, "linestyle": "--"},
-        ),
+    layers = {
+        "Candidates": (tried, Pen("#B4BCC5", 0, marker=".")),
+        "Flatten all scores": ([original, *frontier.baseline("flatten")], Pen(ORANGE, dashes="dashed")),
         "Neutralise top drivers": (
             [original, *frontier.baseline("neutralize")],
-            {"color": PURPLE, "linestyle": ":", "marker": "s", "markersize": 3.5},
+            Pen(PURPLE, dashes="dotted", marker="s", size=3.5),
         ),
-        "Efficient frontier": (efficient, {"color": GREEN, "linewidth": 2}),
-        "Original": ([original], {**BEFORE, "color": INK, "markersize": 8, "linestyle": "none"}),
-        "Selected": (
-            [chosen],
-            {"color": INK, "marker": "*", "markersize": 14, "markeredgecolor": "white", "linestyle": "none"},
-        ),
+        "Efficient frontier": (efficient, Pen(GREEN, 2)),
+        "Original": ([original], replace(BEFORE, color=INK, size=8)),
+        "Selected": ([chosen], Pen(INK, 0, marker="*", size=14)),
     }
-    plot, (left, right) = new_plot(3.9, columns=2)
-    performance = "loss" if original.outcome.auc is None else "auc"
-    entries = {}
-    for name, (members, style) in layers.items():
-        [entries[name]] = left.plot(_figures(members, "bias"), _figures(members, "loss"), **style)
-        right.plot(_figures(members, "impact_ratio"), _figures(members, performance), **style)
 
+    def lines(x: str, y: str) -> list[Line]:
+        return [Line(_figures(members, x), _figures(members, y), pen) for members, pen in layers.values()]
+
+    loss = Axis(frontier.loss_name.capitalize())
+    performance, label = ("loss", loss.label) if original.outcome.auc is None else ("auc", "AUC")
     # Full flattening can cost many times more than any candidate, and would squash the frontier.
-    losses = _figures([original, *efficient], "loss")
+    losses, worst = _figures([original, *efficient], "loss"), _figures(frontier.candidates, "loss").max()
     if spread := np.ptp(losses):
-        left.set_ylim(losses.min() - 0.08 * spread, min(left.get_ylim()[1], losses.max() + 0.6 * spread))
-    loss_name = frontier.loss_name.capitalize()
-    left.set(
-        title="Loss against bias", xlabel="Largest W1 (left is fairer)", ylabel=loss_name, xlim=(0, None)
-    )
-    right.set(
-        title="The same candidates, by their ranking",
-        xlabel="Lowest impact ratio (nearer 1 is fairer)",
-        ylabel="AUC" if performance == "auc" else loss_name,
-    )
-    for panel in left, right:
-        panel.locator_params(nbins=6)
-    add_legend(plot, entries, columns=3)
-    return plot
+        top = min(worst + 0.08 * spread, losses.max() + 0.6 * spread)
+        loss = replace(loss, low=losses.min() - 0.08 * spread, high=top)
+    ratio = Axis("Lowest impact ratio (nearer 1 is fairer)")
+    subplots = [
+        Subplot("Loss against bias", lines("bias", "loss"), Axis("Largest W1 (left is fairer)", 0), loss),
+        Subplot(
+            "The same candidates, by their ranking", lines("impact_ratio", performance), ratio, Axis(label)
+        ),
+    ]
+    return Chart(3.9, subplots, {name: pen for name, (_, pen) in layers.items()})
 
 
-def _figures(candidates: Sequence[Candidate], name: str) -> Any:
+def _figures(candidates: Sequence[Candidate], name: str) -> Vector:
     return np.array([getattr(candidate.outcome, name) for candidate in candidates], float)
 
 
-@styled()
-def plot_changes(changes: Sequence[DriverChange], unit: str) -> Plot:
+def changes_chart(changes: Sequence[DriverChange], unit: str) -> Chart:
     """Show each changed driver's average effect, before and after."""
-    changes = changes[:MOST_DRIVERS]
-    rows = math.ceil(len(changes) / 2)
-    plot, panels = new_plot(0.4 + 1.9 * rows, rows, 2)
-    for change, panel in zip(changes, panels, strict=False):
-        panel.set_title(literal(change.feature, 26) + (" (amplified)" if change.amplified else ""))
+    before, after, effect = Pen(GREY, dashes="dashed"), Pen(GREEN), Axis(f"Effect on {unit}")
+    subplots = []
+    for change in changes[:MOST_DRIVERS]:
+        title = shortened(change.feature, 26) + (" (amplified)" if change.amplified else "")
         if any(isinstance(value, str) for value in change.values):
-            _draw_categories(panel, change)
-            panel.set_xlabel(f"Effect on {unit}")
+            subplots.append(_categories(change, title, effect))
         else:
-            panel.plot(change.values, change.before, color=GREY, linestyle="--")
-            panel.plot(change.values, change.after, color=GREEN)
-            panel.set_ylabel(f"Effect on {unit}")
-            panel.locator_params(nbins=4)
-    for panel in panels[len(changes) :]:
-        panel.remove()
-    add_legend(plot, {"Before": Line2D([], [], linestyle="--", **BEFORE), "After": Line2D([], [], **AFTER)})
-    return plot
+            curves = [Line(change.values, change.before, before), Line(change.values, change.after, after)]
+            subplots.append(Subplot(title, curves, y=effect))
+    legend = {"Before": replace(BEFORE, width=1.6, dashes="dashed"), "After": replace(AFTER, width=1.6)}
+    return Chart(0.4 + 1.9 * math.ceil(len(subplots) / 2), subplots, legend)
 
 
-def _draw_categories(panel: Axes, change: DriverChange) -> None:
+def _categories(change: DriverChange, title: str, effect: Axis) -> Subplot:
     before, after = np.array(change.before), np.array(change.after)
     most_moved = np.argsort(-np.abs(after - before), kind="stable")[:MOST_CATEGORIES]
     shown = sorted(most_moved, key=lambda place: -before[place])
     places = range(len(shown))
-    panel.axvline(0, color=GREY, linewidth=0.8)
-    panel.hlines(places, before[shown], after[shown], color=GREEN, alpha=0.35, linewidth=2.5)
-    panel.plot(before[shown], places, linestyle="none", **BEFORE)
-    panel.plot(after[shown], places, linestyle="none", markersize=4, **AFTER)
-    label_rows(panel, [str(change.values[place]) for place in shown], longest=22)
-    panel.locator_params(axis="x", nbins=4)
+    marks = [
+        Line(0, ACROSS, GUIDE),
+        spans(places, before[shown], after[shown], Pen("#A6D0C5", 2.5)),
+        Line(before[shown], places, BEFORE),
+        Line(after[shown], places, replace(AFTER, size=4)),
+    ]
+    if len(shown) < len(before):
+        effect = Axis(f"{effect.label}: {len(shown)} of {len(before):,} values")
+    return Subplot(title, marks, effect, named_rows([str(change.values[place]) for place in shown], 22))
 
 
-@styled()
-def plot_calibration(calibration: Calibration, groups: Sequence[GroupChange]) -> Plot:
+def calibration_chart(calibration: Calibration, groups: Sequence[GroupChange]) -> Chart:
     """Show mean outcomes against mean scores, and how far each group's mean score is from its outcome."""
     errors = {
         group_name(each): (each.mean_before - each.mean_outcome, each.mean_after - each.mean_outcome)
         for each in _largest(groups)
         if each.mean_before is not None and each.mean_after is not None and each.mean_outcome is not None
     }
-    plot, (left, right) = new_plot(max(3.3, 1.1 + 0.2 * len(errors)), columns=2)
-    entries = {}
-    stages = [("Before", calibration.before, BEFORE), ("After", calibration.after, AFTER)]
-    for stage, (name, reliability, style) in enumerate(stages):
-        [entries[name]] = left.plot(reliability.scores, reliability.outcomes, linewidth=1.2, **style)
-        right.plot([pair[stage] for pair in errors.values()], range(len(errors)), linestyle="none", **style)
-    start = calibration.before.scores[0]
-    entries["Perfect"] = left.axline(
-        (start, start), slope=1, color=INK, linewidth=0.8, linestyle=":", zorder=1
-    )
-    left.set(title="All rows, in tenths", xlabel="Mean score", ylabel="Mean outcome")
-    right.axvline(0, color=INK, linewidth=0.8, linestyle=":")
-    right.hlines(range(len(errors)), *np.reshape(list(errors.values()), (-1, 2)).T, color=GREY, zorder=1)
-    right.set(title="Each group", xlabel="Mean score − mean outcome")
-    right.locator_params(axis="x", nbins=5)
-    label_rows(right, list(errors), longest=34)
-    add_legend(plot, entries)
-    return plot
+    places, (was, now) = range(len(errors)), np.reshape(list(errors.values()), (-1, 2)).T
+    before, after = calibration.before, calibration.after
+    pens = {"Before": replace(BEFORE, width=1.2), "After": replace(AFTER, width=1.2)}
+    perfect, ends = Pen(INK, 0.8, "dotted"), sorted(before.scores + after.scores)
+    tenths = [
+        Line([ends[0], ends[-1]], [ends[0], ends[-1]], perfect),
+        Line(before.scores, before.outcomes, pens["Before"]),
+        Line(after.scores, after.outcomes, pens["After"]),
+    ]
+    means = [Line(0, ACROSS, perfect), spans(places, was, now, Pen(GREY))]
+    means += [Line(was, places, BEFORE), Line(now, places, AFTER)]
+    subplots = [
+        Subplot("All rows, in tenths", tenths, Axis("Mean score"), Axis("Mean outcome")),
+        Subplot("Each group", means, Axis("Mean score − mean outcome"), named_rows(list(errors), 34)),
+    ]
+    return Chart(max(3.3, 1.1 + 0.2 * len(errors)), subplots, pens | {"Perfect": perfect})
 
 
-@styled()
-def plot_approvals(groups: Sequence[GroupChange]) -> Plot:
+def approvals_chart(groups: Sequence[GroupChange]) -> Chart:
     """Show the share of each group that gains approval, and the share that loses it."""
     groups = _largest(groups)
-    plot, [panel] = new_plot(1.0 + 0.27 * len(groups))
-    places = range(len(groups))
-    lost = panel.barh(
-        places,
-        [-each.lost for each in groups],
-        0.66,
-        color="#EBCFE0",
-        edgecolor=PURPLE,
-        linewidth=0,
-        hatch="\\\\\\\\",
-    )
-    gained = panel.barh(places, [each.gained for each in groups], 0.66, color="#7CC4AE")
-    for bars in lost, gained:
-        panel.bar_label(bars, fmt=lambda share: f"{abs(share):.1%}" if share else "", padding=4)
+    sides = {
+        "Lose approval": (-1, [each.lost for each in groups], Fill("#EBCFE0", hatch=PURPLE)),
+        "Gain approval": (1, [each.gained for each in groups], Fill("#7CC4AE")),
+    }
+    marks: list[Mark] = [Line(0, ACROSS, GUIDE)]
+    for side, shares, fill in sides.values():
+        marks.append(bars(range(len(groups)), side * np.array(shares), 0.66, fill))
+        marks += [Label(side * each, at, f"{each:.1%}", side) for at, each in enumerate(shares) if each]
     reach = 1.18 * max(0.01, *(max(each.gained, each.lost) for each in groups))
-    panel.axvline(0, color=GREY, linewidth=0.8)
-    panel.set(xlabel="Share of the group", xlim=(-reach, reach))
-    panel.xaxis.set_major_formatter(lambda share, _: as_percent(abs(share)))
-    panel.spines["left"].set_visible(False)
-    label_rows(panel, [group_name(each) for each in groups])
-    add_legend(plot, {"Lose approval": lost, "Gain approval": gained})
-    return plot
+    share = Axis("Share of the group", -reach, reach, percent=True)
+    subplot = Subplot("", marks, share, named_rows([group_name(each) for each in groups]))
+    return Chart(1.0 + 0.27 * len(groups), [subplot], {name: fill for name, (*_, fill) in sides.items()})
 
 
 def _largest(groups: Sequence[GroupChange]) -> list[GroupChange]:

@@ -1,7 +1,7 @@
 """A fit's report, which adds the search and what the correction does to a report's measurements."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -9,11 +9,14 @@ from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.errors import InputError
 from evenscore.core.models.links import Link
 from evenscore.offline.report import fit_plots
-from evenscore.offline.report.canvas import Plot
+from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.fit_findings import fit_findings, fit_headline
 from evenscore.offline.report.held_out import Calibration, GroupChange, HeldOut, calibration, group_changes
 from evenscore.offline.report.reports import Report
 from evenscore.offline.results.fit import FitFacts
+
+if TYPE_CHECKING:  # It brings Matplotlib, which the page does without.
+    from evenscore.offline.report.canvas import Plot
 
 _EFFECT_UNITS = {"logit": "log-odds", "log": "log score", "identity": "score"}
 
@@ -46,26 +49,21 @@ class FitReport(Report):
             link=manifest.model.link,
         )
 
-    def plot_frontier(self) -> Plot:
+    def plot_frontier(self) -> "Plot":
         """Plot every candidate, the efficient frontier, the baselines and the selected model."""
-        return fit_plots.plot_frontier(self.fit.frontier, self.fit.chosen)
+        return self._plot(self._frontier_chart())
 
-    def plot_policy(self) -> Plot:
+    def plot_policy(self) -> "Plot":
         """Plot what the correction does to each driver's average effect."""
-        if not self.fit.changes:
-            raise InputError("There is nothing to plot: the selected model changes no feature's effect.")
-        return fit_plots.plot_changes(self.fit.changes, _EFFECT_UNITS[self.link])
+        return self._plot(self._policy_chart())
 
-    def plot_calibration(self) -> Plot:
+    def plot_calibration(self) -> "Plot":
         """Plot outcomes against scores, before and after."""
-        if self.calibration is None:
-            raise InputError("Calibration needs outcomes. Fit again with --label.")
-        return fit_plots.plot_calibration(self.calibration, self.groups)
+        return self._plot(self._calibration_chart())
 
-    def plot_approvals(self) -> Plot:
+    def plot_approvals(self) -> "Plot":
         """Plot the share of each group that gains approval, and the share that loses it."""
-        self._comparison(None)
-        return fit_plots.plot_approvals(self.groups)
+        return self._plot(self._approvals_chart())
 
     def files(self) -> dict[str, bytes]:
         """Give the report as a bundle keeps it."""
@@ -84,6 +82,23 @@ class FitReport(Report):
             }
             for number, candidate in enumerate(self.fit.frontier.candidates)
         ]
+
+    def _frontier_chart(self) -> Chart:
+        return fit_plots.frontier_chart(self.fit.frontier, self.fit.chosen)
+
+    def _policy_chart(self) -> Chart:
+        if not self.fit.changes:
+            raise InputError("There is nothing to plot: the selected model changes no feature's effect.")
+        return fit_plots.changes_chart(self.fit.changes, _EFFECT_UNITS[self.link])
+
+    def _calibration_chart(self) -> Chart:
+        if self.calibration is None:
+            raise InputError("Calibration needs outcomes. Fit again with --label.")
+        return fit_plots.calibration_chart(self.calibration, self.groups)
+
+    def _approvals_chart(self) -> Chart:
+        self._comparison(None)
+        return fit_plots.approvals_chart(self.groups)
 
     def _facts(self) -> dict[str, Any]:
         facts = msgspec.structs.asdict(self.fit)

@@ -11,8 +11,9 @@ import msgspec
 from evenscore.offline.bias.results import BiasReport, GroupBias
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.report import bias_plots, wording
-from evenscore.offline.report.canvas import Plot
+from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import leading_comparison, paired, ranked
+from evenscore.offline.report.svg import to_svg
 
 _DRAWN_COMPARISONS = 3
 _DRAWN_SEGMENTS = 2
@@ -72,8 +73,8 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _image(plot: Plot) -> str:
-    return "data:image/svg+xml;base64," + b64encode(plot.svg().encode()).decode()
+def _image(chart: Chart) -> str:
+    return "data:image/svg+xml;base64," + b64encode(to_svg(chart).encode()).decode()
 
 
 def _feature_value(value: float | str | None) -> str:

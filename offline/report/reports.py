@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import msgspec
 
@@ -15,7 +15,7 @@ from evenscore.core.errors import InputError, listing
 from evenscore.offline.bias.results import BiasReport, Curves, GroupBias
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.report import bias_plots
-from evenscore.offline.report.canvas import Plot
+from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import (
     Finding,
     audit_findings,
@@ -26,6 +26,9 @@ from evenscore.offline.report.findings import (
 from evenscore.offline.report.page import featured_explanations, render
 from evenscore.offline.report.wording import Compared, group_name
 from evenscore.offline.results.audit import AuditFacts
+
+if TYPE_CHECKING:  # It brings Matplotlib, which the page does without.
+    from evenscore.offline.report.canvas import Plot
 
 REPORT_FORMAT = 1
 
@@ -46,31 +49,21 @@ class Report(ABC):
     original: BiasReport | None
     explanations: tuple[Explanation, ...]
 
-    def plot_bias(self) -> Plot:
+    def plot_bias(self) -> "Plot":
         """Plot each group's W1 with its interval, and its impact ratio."""
-        self._comparison(None)
-        return bias_plots.plot_intervals(self.bias, self.original)
+        return self._plot(self._bias_chart())
 
-    def plot_distributions(self, group: str | None = None, *, segment: str | None = None) -> Plot:
+    def plot_distributions(self, group: str | None = None, *, segment: str | None = None) -> "Plot":
         """Plot the scores of a group and its reference, with positive and negative bias shaded."""
-        now, was = self._comparison(group)
-        stages = {"Before": was, "After": now} if was else {"": now}
-        curves = {stage: _in_segment(comparison, segment) for stage, comparison in stages.items()}
-        return bias_plots.plot_distributions(now, curves, self.bias.favorable)
+        return self._plot(self._distributions_chart(group, segment))
 
-    def plot_cut_offs(self, group: str | None = None) -> Plot:
+    def plot_cut_offs(self, group: str | None = None) -> "Plot":
         """Plot classifier bias, quantile bias and the impact ratio across cut-offs."""
-        return bias_plots.plot_cut_offs(*self._comparison(group))
+        return self._plot(self._cut_offs_chart(group))
 
-    def plot_drivers(self, group: str | None = None) -> Plot:
+    def plot_drivers(self, group: str | None = None) -> "Plot":
         """Plot each feature's positive and negative bias explanation."""
-        if not self.explanations:
-            raise InputError("There are no explanations to plot. They need a model, not only its scores.")
-        if group is None:
-            return bias_plots.plot_drivers(
-                featured_explanations(self.original or self.bias, self.explanations)[0]
-            )
-        return bias_plots.plot_drivers(_named(group, self.explanations))
+        return self._plot(self._drivers_chart(group))
 
     def to_html(self) -> str:
         """Give the page, which needs no network and runs no script."""
@@ -101,6 +94,33 @@ class Report(ABC):
 
     @abstractmethod
     def _facts(self) -> dict[str, Any]: ...
+
+    @staticmethod
+    def _plot(chart: Chart) -> "Plot":
+        from evenscore.offline.report.canvas import draw
+
+        return draw(chart)
+
+    def _bias_chart(self) -> Chart:
+        self._comparison(None)
+        return bias_plots.intervals_chart(self.bias, self.original)
+
+    def _distributions_chart(self, group: str | None, segment: str | None) -> Chart:
+        now, was = self._comparison(group)
+        stages = {"Before": was, "After": now} if was else {"": now}
+        curves = {stage: _in_segment(comparison, segment) for stage, comparison in stages.items()}
+        return bias_plots.distributions_chart(now, curves, self.bias.favorable)
+
+    def _cut_offs_chart(self, group: str | None) -> Chart:
+        return bias_plots.cut_offs_chart(*self._comparison(group))
+
+    def _drivers_chart(self, group: str | None) -> Chart:
+        if not self.explanations:
+            raise InputError("There are no explanations to plot. They need a model, not only its scores.")
+        if group is None:
+            first, *_ = featured_explanations(self.original or self.bias, self.explanations)
+            return bias_plots.drivers_chart(first)
+        return bias_plots.drivers_chart(_named(group, self.explanations))
 
     def _comparison(self, group: str | None) -> tuple[GroupBias, GroupBias | None]:
         """Find a group's bias, and its original bias if there is one."""

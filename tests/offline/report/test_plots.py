@@ -1,3 +1,6 @@
+import re
+import sys
+from base64 import b64decode
 from xml.etree import ElementTree
 
 import matplotlib
@@ -6,6 +9,8 @@ import pytest
 
 from evenscore.core.errors import InputError
 from evenscore.offline.api.audit import audit
+from evenscore.offline.report.chart import GUIDE, Axis, Chart, Line, Subplot
+from evenscore.offline.report.svg import to_svg
 
 
 def report_on(scores, teams, reference="a"):
@@ -15,6 +20,11 @@ def report_on(scores, teams, reference="a"):
 
 def texts(plot):
     return [node.text for node in ElementTree.fromstring(plot.svg()).findall(".//{*}text")]
+
+
+def page_texts(report):
+    images = re.findall(r"svg\+xml;base64,([^\"]+)", report.to_html())
+    return [node.text for image in images for node in ElementTree.XML(b64decode(image)).findall(".//{*}text")]
 
 
 def area(shading):
@@ -37,17 +47,39 @@ def test_a_groups_name_is_drawn_as_it_is_written(name):
     report = report_on(np.linspace(0, 1, 100), ["a"] * 50 + [name] * 50)
     assert {name, f"Favours {name}"} <= set(texts(report.plot_distributions(name)))
     assert f"team: {name}" in texts(report.plot_bias())
+    assert {name, f"Favours {name}", f"team: {name}"} <= set(page_texts(report))
 
 
 @pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_long_names_and_control_characters_still_give_a_well_formed_plot():
     report = report_on(np.linspace(0, 1, 100), ["a"] * 50 + ["b\x01" + "w" * 300] * 50)
     assert max(map(len, texts(report.plot_bias()))) <= 44
+    assert max(map(len, page_texts(report))) <= 44
 
 
 @pytest.mark.filterwarnings("error::UserWarning:matplotlib", "error::RuntimeWarning")
 def test_scores_that_are_all_alike_can_be_drawn():
-    assert "Favours b" in texts(report_on(np.full(100, 0.3), ["a", "b"] * 50).plot_cut_offs())
+    report = report_on(np.full(100, 0.3), ["a", "b"] * 50)
+    assert "Favours b" in texts(report.plot_cut_offs())
+    assert "Favours b" in page_texts(report)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (300, 850), (-0.004, 0.007), (0.2951, 0.2963), (0, 4e12)])
+def test_on_the_page_a_point_stands_at_the_tick_that_names_its_value(low, high):
+    def drawn(values):
+        line = Line(values, 0, GUIDE)
+        return ElementTree.XML(to_svg(Chart(2, [Subplot("", [line], Axis("", low, high), Axis(names=[""]))])))
+
+    ticks = drawn([low]).findall(".//{*}text")
+    values = [float(tick.text.replace("−", "-").replace(",", "")) for tick in ticks]
+    places = re.findall(r"[ML]([\d.]+)", drawn(values).find(".//{*}g/{*}path").get("d"))
+    assert len(set(values)) >= 3
+    assert places == [tick.get("x") for tick in ticks]
+
+
+def test_the_page_is_drawn_without_matplotlib(halved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "evenscore.offline.report.canvas", None)
+    assert "Efficient frontier" in page_texts(halved.report)
 
 
 def test_the_users_matplotlib_settings_neither_change_a_plot_nor_are_changed(halved):

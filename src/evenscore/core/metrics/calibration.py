@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Vector
+from evenscore.core.metrics.performance import calibration_error
 
 _BINS = 10
 
@@ -33,7 +34,7 @@ def reliability(scores: Vector, labels: Vector, weights: Vector) -> Reliability:
     bins = _bins(scores, weights)
     mass = np.bincount(bins, weights)
     predicted, observed = (np.bincount(bins, weights * values) / mass for values in (scores, labels))
-    error = float(np.average(np.abs(predicted - observed), weights=mass))
+    error = calibration_error(mass * (predicted - observed), float(mass.sum()))
     return Reliability(tuple(predicted.tolist()), tuple(observed.tolist()), error)
 
 
