@@ -1,28 +1,25 @@
 """The audit: is a model biased, how sure are we, and which features cause it?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 import numpy as np
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import GroupSpec
-from evenscore.core.data.groups import MIN_GROUP_SIZE
-from evenscore.core.data.names import column_name
+from evenscore.core.data.names import column_name, find_name
 from evenscore.core.data.schema import Favorable, favorable_sign
-from evenscore.core.data.segments import Criterion
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.decisions import threshold_for
 from evenscore.core.models.registry import adapt_model
+from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
 from evenscore.offline.bias.measures import check_settings, measure
 from evenscore.offline.explanations import Explanation, Method, explain
 from evenscore.offline.explanations.drivers import select_drivers
 from evenscore.offline.explanations.predictors import predictor_biases
-from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.progress import Progress, silent
@@ -49,6 +46,7 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
         return AuditReport.of(self)
 
 
+@shared_keywords
 def audit(
     data: Any,
     *,
@@ -56,17 +54,6 @@ def audit(
     model: Any = None,
     bundle: Bundle | str | Path | None = None,
     favorable: Favorable | None = None,
-    group: str | Sequence[str] = (),
-    reference: object = (),
-    group_probabilities: str | Sequence[str] = (),
-    intersections: bool = False,
-    weight: str | None = None,
-    min_group_size: int = MIN_GROUP_SIZE,
-    label: str | None = None,
-    positive: object = None,
-    criterion: Criterion = "parity",
-    segment: str | None = None,
-    segment_weights: Mapping[str, float] | None = None,
     threshold: float | None = None,
     approval_rate: float | None = None,
     confidence: float = 0.95,
@@ -81,19 +68,42 @@ def audit(
     seed: int = 0,
     allow_pickle: bool = False,
     progress: Progress = silent,
+    **keywords: Unpack[ColumnKeywords],
 ) -> Audit:
     """Measure the bias of a column of scores, a model or a bundle, and trace a model's bias to its features.
 
-    ``data`` is a path, or pandas, Polars or NumPy data. ``model`` is a fitted model, a model file, an
-    endpoint or a callable. A ``bundle`` brings its own direction, threshold and groups. The other keywords
-    are the options of ``evenscore audit``.
+    Give one of `score`, `model` and `bundle`. Nothing is changed or written.
 
+    Parameters
+    ----------
+    score : str, optional
+        A column of scores.
+    model : fitted model, path, Endpoint or callable, optional
+        A model to score the rows with. Its bias is also traced to its features.
+    bundle : Bundle or path, optional
+        A bundle, whose scores are measured beside its model's own. It brings its direction, threshold and
+        groups.
+    features : str or list of str
+        With `score`: columns to compare between the groups.
+    probe : bool, default False
+        Search for inputs whose decision reverses when the person is put in the reference group.
+    probe_budget : int, default 10000
+        The most rows that the probe may ask the model to score.
+
+    Returns
+    -------
+    Audit
+        The figures, and their report.
+
+    Examples
+    --------
+    >>> import evenscore
     >>> rows = {"score": [0.7] * 50 + [0.4] * 50, "sex": ["male"] * 50 + ["female"] * 50}
-    >>> found = audit(rows, score="score", group="sex", reference="male", favorable="high")
+    >>> found = evenscore.audit(rows, score="score", group="sex", reference="male", favorable="high")
     >>> round(found.comparisons[0].w1, 3)
     0.3
     """
-    drop, features = ((names,) if isinstance(names, str) else tuple(names) for names in (drop, features))
+    drop, features = column_names(drop), column_names(features)
     score = column_name(score, role="score")
     _check_request(score, model, bundle, features=features, probe=probe, seed=seed)
     check_settings(threshold=threshold, approval_rate=approval_rate, level=confidence)
@@ -102,12 +112,9 @@ def audit(
     if isinstance(bundle, str | Path):
         bundle = Bundle.load(bundle, allow_pickle=allow_pickle)
     if bundle:
-        known = {each.name: each.reference for each in bundle.manifest.attributes if not each.parts}
-        group = group if group or group_probabilities else list(known)
-        reference = known if reference in ((), None) else reference
+        keywords = _with_groups_of(bundle, keywords)
     favorable = _direction(favorable, bundle)
-    spec = GroupSpec.of(group, reference, group_probabilities, weight, intersections, min_group_size)
-    columns = Columns.of(label, positive, favorable, spec, criterion, segment, segment_weights)
+    columns = read_keywords(favorable, keywords)
 
     if is_spark_frame(data):
         from evenscore.offline.spark.audit import audit_frame
@@ -137,7 +144,11 @@ def audit(
         subject = Subject.of_bundle(table, bundle)
     else:
         model = adapt_model(
-            model, table, positive=positive, not_features=not_features, allow_pickle=allow_pickle
+            model,
+            table,
+            positive=keywords.get("positive"),
+            not_features=not_features,
+            allow_pickle=allow_pickle,
         )
         subject = Subject.of_model(table, model, favorable)
     labels, groups, segments = columns.read(table, subject.link)
@@ -223,6 +234,22 @@ def _check_request(
         raise InputError(f"--features goes with --score. With {given[0]}, every feature is measured.")
     if seed < 0:
         raise InputError(f"--seed is {seed}. Give a whole number, 0 or more.")
+
+
+def _with_groups_of(bundle: Bundle, given: ColumnKeywords) -> ColumnKeywords:
+    """Take from a bundle whatever the user has not said about the groups."""
+    attributes = [each for each in bundle.manifest.attributes if not each.parts]
+    keywords = given.copy()
+    if not any(map(given.get, ("group", "group_probabilities", "bands"))):
+        keywords["group"] = [each.name for each in attributes]
+    if not given.get("bands"):
+        named = column_names(keywords.get("group") or ())
+        keywords["bands"] = {
+            each.name: each.edges for each in attributes if each.edges and find_name(each.name, named)
+        }
+    if given.get("reference") in ((), None):
+        keywords["reference"] = {each.name: each.reference for each in attributes}
+    return keywords
 
 
 def _direction(favorable: Favorable | None, bundle: Bundle | None) -> Favorable:

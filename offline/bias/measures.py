@@ -1,27 +1,26 @@
 """Measuring the bias of scores (Miroshnikov et al., section 2.2), and what should be read beside it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.arrays import Vector
 from evenscore.core.data.groups import Comparison, Groups, large_enough
-from evenscore.core.data.schema import Favorable, favorable_sign
-from evenscore.core.data.segments import EVERYONE, Segment
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError
-from evenscore.core.metrics.decisions import approval_rates, check_weight, cumulative_shares, decide
+from evenscore.core.metrics.decisions import check_weight, decide
 from evenscore.core.metrics.decisions import threshold_for as threshold_for
 from evenscore.core.metrics.figures import measure_figures
-from evenscore.core.metrics.impact import impact_error, impact_ratio
+from evenscore.core.metrics.impact import equal_rates_p_value, impact_error, impact_ratio
 from evenscore.core.metrics.performance import auc, row_losses
-from evenscore.core.metrics.uncertainty import w1_interval
+from evenscore.core.metrics.uncertainty import Interval, w1_interval
 from evenscore.core.metrics.wasserstein import bias_on_support, rank_w1
-from evenscore.offline.bias.results import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
+from evenscore.offline.bias.curves import approvals_at, measure_curves
+from evenscore.offline.bias.linear import linear_estimate
+from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.bias.tally import Distributions, Outcomes, Tally, tally
-
-_THRESHOLDS = 201
-_QUANTILES = np.arange(1, 100) / 100
-_APPROVAL_RATES = np.arange(1, 20) / 20
 
 
 def measure(
@@ -74,6 +73,8 @@ def measure_tally(
         approval_rate = float(approved.sum() / everyone.sum()) if some else 0.5
 
     area, loss, loss_name = _performance(support, counted.outcomes)
+    shortfalls = [_shortfall(counted, comparison) for comparison in counted.comparisons]
+    tests = shortfalls.count(None)
     return BiasReport(
         favorable=favorable,
         rows=counted.rows,
@@ -86,9 +87,8 @@ def measure_tally(
         loss=loss,
         loss_name=loss_name,
         comparisons=tuple(
-            _shortfall(counted, comparison)
-            or _group_bias(counted, comparison, favorable, threshold, approval_rate, level)
-            for comparison in counted.comparisons
+            shortfall or _group_bias(counted, comparison, favorable, threshold, approval_rate, level, tests)
+            for comparison, shortfall in zip(counted.comparisons, shortfalls, strict=True)
         ),
     )
 
@@ -121,9 +121,11 @@ def _group_bias(
     threshold: float | None,
     approval_rate: float,
     level: float,
+    tests: int,
 ) -> GroupBias:
+    """Measure one of a number of comparisons, ``tests``."""
     overall = counted.overall
-    parts = counted.segments or {(EVERYONE, 1.0): overall}
+    parts = counted.parts
     joint_level = 1 - (1 - level) / len(parts)  # So that all the segments' bounds hold together.
     segments = tuple(
         _segment_bias(name, weight, part, comparison, favorable, joint_level)
@@ -138,9 +140,23 @@ def _group_bias(
     shares = np.array([mass / mass.sum() for mass in overall.pair(comparison)])
     means = shares @ support
     further = measure_figures(support, *overall.pair(comparison), favorable)
-    approvals = _approvals(overall, comparison, favorable, np.array([approval_rate]))[:, 0]
+    approvals = approvals_at(overall, comparison, favorable, np.array([approval_rate]))[:, 0]
     at_threshold = np.zeros(2) if threshold is None else shares @ decide(support, threshold, favorable)
     ratio, sizes = impact_ratio(at_threshold[1], at_threshold[0]), overall.effective_sizes(comparison)
+    estimate = partial(linear_estimate, counted, comparison, favorable, approval_rate, joint_level)
+    linear = estimate()
+    by_chance = False
+    if tests > 1 and (low > 0 or (linear and linear.low > 0)):
+        lows = (_interval(part, comparison, joint_level, tests).low for part in parts.values())
+        by_chance = not (any(lows) or ((strict := estimate(tests)) and strict.low > 0))
+    p_value = (
+        equal_rates_p_value(
+            np.array([linear.reference_approval, linear.group_approval]),
+            np.array([linear.reference_size, linear.group_size]),
+        )
+        if linear
+        else equal_rates_p_value(approvals, sizes)
+    )
     return GroupBias(
         attribute=comparison.attribute,
         group=comparison.group,
@@ -164,8 +180,12 @@ def _group_bias(
         group_mean=float(means[1]),
         reference_mean=float(means[0]),
         figures=further,
+        from_probabilities=comparison.attribute in overall.mixtures,
+        linear=linear,
+        by_chance=by_chance,
+        approval_p_value=p_value,
         segments=segments if counted.segments else (),
-        curves=_curves(overall, comparison, favorable) if counted.segments else segments[0].curves,
+        curves=measure_curves(overall, comparison, favorable) if counted.segments else segments[0].curves,
     )
 
 
@@ -174,8 +194,7 @@ def _segment_bias(
 ) -> SegmentBias:
     masses = part.pair(comparison)
     bias = bias_on_support(part.support, *masses, favorable)
-    reference_size, group_size = part.effective_sizes(comparison)
-    low, high, noise = w1_interval(part.support, *masses, reference_size, group_size, level=level)
+    low, high, noise = _interval(part, comparison, level)
     return SegmentBias(
         name=name,
         weight=weight,
@@ -186,35 +205,15 @@ def _segment_bias(
         high=high,
         noise=noise,
         rank_w1=rank_w1(part.everyone, *masses),
-        curves=_curves(part, comparison, favorable),
+        curves=measure_curves(part, comparison, favorable),
     )
 
 
-def _curves(part: Distributions, comparison: Comparison, favorable: Favorable) -> Curves:
-    support, sign = part.support, favorable_sign(favorable)
-    first, last = support[np.flatnonzero(part.everyone)[[0, -1]]]
-    thresholds = np.linspace(first, last, _THRESHOLDS)
-    cumulative = [cumulative_shares(mass) for mass in part.pair(comparison)]
-    reference_cdf, group_cdf = (cdf[np.searchsorted(support, thresholds, side="right")] for cdf in cumulative)
-    reference_quantiles, group_quantiles = (
-        support[np.searchsorted(cdf[1:], _QUANTILES)] for cdf in cumulative
+def _interval(part: Distributions, comparison: Comparison, level: float, tests: int = 1) -> Interval:
+    reference_size, group_size = part.effective_sizes(comparison)
+    return w1_interval(
+        part.support, *part.pair(comparison), reference_size, group_size, level=level, comparisons=tests
     )
-    reference_approvals, group_approvals = _approvals(part, comparison, favorable, _APPROVAL_RATES)
-    return Curves(
-        thresholds=tuple(thresholds.tolist()),
-        reference_cdf=tuple(reference_cdf.tolist()),
-        group_cdf=tuple(group_cdf.tolist()),
-        classifier_bias=tuple((sign * (group_cdf - reference_cdf)).tolist()),
-        quantiles=tuple(_QUANTILES.tolist()),
-        quantile_bias=tuple((sign * (reference_quantiles - group_quantiles)).tolist()),
-        approval_rates=tuple(_APPROVAL_RATES.tolist()),
-        impact_ratios=tuple(map(impact_ratio, group_approvals, reference_approvals)),
-    )
-
-
-def _approvals(part: Distributions, comparison: Comparison, favorable: Favorable, rates: Vector) -> Matrix:
-    """Return the two groups' approval rates when the best scores overall are approved, with ties by lot."""
-    return np.array([approval_rates(mass, part.everyone, rates, favorable) for mass in part.pair(comparison)])
 
 
 def _performance(support: Vector, outcomes: Outcomes) -> tuple[float | None, float | None, str | None]:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from evenscore.core.data.schema import Favorable
+from evenscore.core.metrics.linear import LinearBias
 
 
 class Curves(Struct, frozen=True, kw_only=True):
@@ -53,6 +54,10 @@ class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
     rest still describe all rows. ``impact_ratio`` is ``group_approval / reference_approval``, at the
     report's approval rate. A ratio is None where it would divide by zero. ``figures`` has those of the table
     in ``core.metrics.figures``.
+
+    If the groups are ``from_probabilities``, these figures are the weighted estimate. ``linear`` is the
+    other, or None if the probabilities say too little. ``by_chance`` marks a bias that is detected, but that
+    chance can explain among so many comparisons. ``approval_p_value`` tests the gap in approval rates.
     """
 
     w1: float
@@ -72,6 +77,10 @@ class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
     group_mean: float
     reference_mean: float
     figures: dict[str, float | None] = {}
+    from_probabilities: bool = False
+    linear: LinearBias | None = None
+    by_chance: bool = False
+    approval_p_value: float | None = None
     segments: tuple[SegmentBias, ...]
     curves: Curves
 
@@ -82,6 +91,11 @@ class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
     def detected(self) -> bool:
         """Say whether the bias is more than sampling noise can explain."""
         return self.low > 0
+
+    @property
+    def significant(self) -> bool:
+        """Say whether either estimate shows a bias, allowing for the number of comparisons."""
+        return (self.detected or bool(self.linear and self.linear.low > 0)) and not self.by_chance
 
 
 class InsufficientData(_Compared, frozen=True, kw_only=True, tag="insufficient data"):

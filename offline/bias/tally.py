@@ -6,22 +6,38 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
-from evenscore.core.data.groups import Comparison, Groups
+from evenscore.core.data.groups import Attribute, Comparison, Groups
 from evenscore.core.data.segments import EVERYONE, Segment
 from evenscore.core.data.weights import effective_size
 from evenscore.core.metrics.histogram import linear_histogram, weighted_counts
+from evenscore.core.metrics.linear import Regression
 from evenscore.core.metrics.performance import row_losses
 
 
 @dataclass(frozen=True)
+class Mixtures:
+    """What the linear estimate needs of an attribute. ``mass`` has a row for each regressor."""
+
+    mass: Matrix
+    regression: Regression
+
+    def __add__(self, other: "Mixtures") -> "Mixtures":
+        return Mixtures(self.mass + other.mass, self.regression + other.regression)
+
+
+@dataclass(frozen=True)
 class Distributions:
-    """Weight at each point of ``support``: for ``everyone``, and for each group in a row of ``mass``."""
+    """Weight at each point of ``support``: for ``everyone``, and for each group in a row of ``mass``.
+
+    ``mixtures`` has the attributes that are known only by probabilities.
+    """
 
     support: Vector
     everyone: Vector
     mass: Matrix
     members: Vector
     squared_weights: Vector
+    mixtures: dict[str, Mixtures]
 
     def __add__(self, other: "Distributions") -> "Distributions":
         return Distributions(
@@ -30,6 +46,7 @@ class Distributions:
             self.mass + other.mass,
             self.members + other.members,
             self.squared_weights + other.squared_weights,
+            {name: own + other.mixtures[name] for name, own in self.mixtures.items()},
         )
 
     def pair(self, comparison: Comparison) -> tuple[Vector, Vector]:
@@ -63,6 +80,7 @@ class Outcomes:
 class Tally:
     """Score distributions overall and in each segment, which is keyed by its name and weight."""
 
+    attributes: tuple[Attribute, ...]
     comparisons: tuple[Comparison, ...]
     min_group_size: int
     rows: int
@@ -70,6 +88,11 @@ class Tally:
     overall: Distributions
     segments: dict[tuple[str, float], Distributions]
     outcomes: Outcomes
+
+    @property
+    def parts(self) -> dict[tuple[str, float], Distributions]:
+        """Give the segments, or all rows as one."""
+        return self.segments or {(EVERYONE, 1.0): self.overall}
 
     def __add__(self, other: "Tally") -> "Tally":
         """Merge two tallies that were made on the same grid, with the same groups and segments."""
@@ -97,6 +120,7 @@ def tally(
     labels = np.full(len(scores), np.nan) if labels is None else labels
     bins = _Bins(scores, scored, grid)
     return Tally(
+        attributes=groups.attributes,
         comparisons=groups.comparisons,
         min_group_size=groups.min_group_size,
         rows=len(scores),
@@ -131,7 +155,13 @@ class _Bins:
         for column, weights in enumerate(groups.membership.T):
             mass[column] = self.total(weights)
         everyone = self.total(groups.sample_weights)
-        return Distributions(self.support, everyone, mass, groups.members, groups.squared_weights)
+        mixtures = {name: self._mixtures(groups, name, mass) for name in groups.from_probabilities}
+        return Distributions(self.support, everyone, mass, groups.members, groups.squared_weights, mixtures)
+
+    def _mixtures(self, groups: Groups, name: str, mass: Matrix) -> Mixtures:
+        regressors, own = groups.regressors(name), mass[groups.columns(name)]
+        remainders = [self.total(groups.sample_weights * shares) for shares in regressors.T[len(own) :]]
+        return Mixtures(np.vstack([own, *remainders]), Regression.of(regressors, groups.sample_weights))
 
     def outcomes(self, labels: Vector, weights: Vector) -> Outcomes:
         known = ~np.isnan(labels)

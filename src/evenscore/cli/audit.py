@@ -7,6 +7,7 @@ import click
 
 from evenscore.cli.data_options import data_argument, spark_option
 from evenscore.cli.group_options import (
+    bands_option,
     driver_thresholds_option,
     explanation_options,
     group_options,
@@ -29,6 +30,7 @@ from evenscore.cli.options import names_option
     help="Whether a high or a low score is good for the person. Required, except with --bundle.",
 )
 @group_options
+@bands_option
 @click.option("--label", metavar="COL", help="The outcome, for AUC, loss and --criterion.")
 @click.option(
     "--positive", metavar="VALUE", help="The label that a high score predicts. None for regression."

@@ -7,8 +7,22 @@ from evenscore.cli.options import names_option, stacked
 
 def _references(context: click.Context, _: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
     """Split at commas only if there are too few values, since a group's name may have a comma in it."""
-    needed = len(context.params["group"]) + bool(context.params["group_probabilities"])
+    columns = {*context.params["group"], *(context.params.get("bands") or ())}
+    needed = len(columns) + bool(context.params["group_probabilities"])
     return values if len(values) >= needed else tuple(name for value in values for name in value.split(","))
+
+
+def _bands(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, list[float]] | None:
+    try:
+        pairs = (text.rsplit("=", 1) for text in texts)
+        # A table in --config spells its edges as a list.
+        return {name.strip(): list(map(float, edges.strip("[]").split(","))) for name, edges in pairs} or None
+    except ValueError as error:
+        raise click.BadParameter(
+            "give a column and the edges between its bands, such as age=40,62."
+        ) from error
 
 
 def _weights(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, float] | None:
@@ -51,6 +65,16 @@ group_options = stacked(
     click.option("--intersections", is_flag=True, help="Also compare each combination of the groups."),
     click.option("--weight", metavar="COL", help="A column of sample weights."),
     click.option("--min-group-size", default=30, help="A group with fewer rows is insufficient data."),
+)
+
+bands_option = click.option(
+    "--bands",
+    metavar="COL=N,N",
+    multiple=True,
+    is_eager=True,
+    callback=_bands,
+    help="Make groups from a number, such as age=40,62. The reference is the lowest band, unless "
+    "--reference gives a number in another.",
 )
 
 segment_options = stacked(

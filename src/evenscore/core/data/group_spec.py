@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.data.bands import band_names, checked_bands
 from evenscore.core.data.groups import MIN_GROUP_SIZE, Attribute, Groups
-from evenscore.core.data.names import column_name, fold_name, fold_value, meaning
+from evenscore.core.data.names import column_name, find_name, fold_name, fold_value, meaning
 from evenscore.core.data.tables import Table
 from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
@@ -25,7 +26,10 @@ _ROUNDING = 0.03  # Probabilities that were rounded for a file may sum to a litt
 
 @dataclass(frozen=True)
 class GroupSpec:
-    """Where the groups are in a table. ``references`` has one entry for each of ``attribute_names``."""
+    """Where the groups are in a table. ``references`` has one entry for each of ``attribute_names``.
+
+    ``bands`` pairs some of ``group_columns`` with the edges that cut them into groups.
+    """
 
     group_columns: tuple[str, ...]
     references: tuple[str, ...]
@@ -33,6 +37,7 @@ class GroupSpec:
     weight: str | None = None
     intersections: bool = False
     min_group_size: int = MIN_GROUP_SIZE
+    bands: tuple[tuple[str, tuple[float, ...]], ...] = ()
 
     @classmethod
     def of(
@@ -43,16 +48,27 @@ class GroupSpec:
         weight: str | None = None,
         intersections: bool = False,
         min_group_size: int = MIN_GROUP_SIZE,
+        bands: Mapping[str, Sequence[float]] | None = None,
     ) -> "GroupSpec":
         """Take the options as users give them: each is one value or several."""
         columns = _several(group)
         if len(columns) > MAX_GROUPS:
             raise InputError("group is the name of a column. Add the groups to the data, and give that name.")
-        if isinstance(reference, Mapping):
-            reference = [reference[name] for name in (*columns, PROBABLE_ATTRIBUTE) if name in reference]
+        edges = {find_name(name, columns) or name: own for name, own in checked_bands(bands).items()}
+        columns += tuple(name for name in edges if name not in columns)
         probabilities = _several(group_probabilities)
+        names = (*columns, PROBABLE_ATTRIBUTE) if probabilities else columns
+        references = _references(reference, names, {name: band_names(own)[0] for name, own in edges.items()})
         weight = column_name(weight, role="weight")
-        return cls(columns, _several(reference), probabilities, weight, intersections, int(min_group_size))
+        return cls(
+            columns,
+            references,
+            probabilities,
+            weight,
+            intersections,
+            int(min_group_size),
+            tuple(edges.items()),
+        )
 
     def __post_init__(self) -> None:
         names = self.attribute_names
@@ -89,6 +105,17 @@ class GroupSpec:
         return self.protected if self.weight is None else (*self.protected, self.weight)
 
 
+def _references(given: object, names: Sequence[str], defaults: Mapping[str, str]) -> tuple[str, ...]:
+    """Put the references in the attributes' order. Those that have defaults may be left out."""
+    if not isinstance(given, Mapping):
+        values, others = _several(given), [name for name in names if name not in defaults]
+        if len(values) != len(others):
+            return values
+        given = dict(zip(others, values, strict=True))
+    named = {**defaults, **given}
+    return tuple(str(named[name]) for name in names if name in named)
+
+
 def _several(value: object) -> tuple[str, ...]:
     if isinstance(value, Iterable) and not isinstance(value, str):
         return tuple(map(str, value))
@@ -109,21 +136,33 @@ def read_groups(table: Table, spec: GroupSpec, attributes: Sequence[Attribute] |
         if attribute.parts:
             for column, parts in enumerate(product(*(part.T for part in blocks[:-1]))):
                 block[:, column] = math.prod(parts)
+        elif attribute.edges:
+            numbers = table.numbers(attribute.name, role="--bands")
+            positions = np.where(np.isnan(numbers), -1, np.digitize(numbers, attribute.edges))
+            block[:] = positions[:, None] == np.arange(len(attribute.values))
         elif attribute.name in spec.group_columns:
             positions = value_positions(table.classes(attribute.name, role="--group"), attribute.values)
             block[:] = positions[:, None] == np.arange(len(attribute.values))
         else:
             block[:] = _probabilities(table, spec.probability_columns)
     membership *= weights[:, None]
-    return Groups.of(attributes, membership, weights, spec.min_group_size)
+    unknown = tuple(attribute.name for attribute in attributes if attribute.name not in spec.group_columns)
+    return Groups.of(
+        attributes, membership, weights, spec.min_group_size, unknown if spec.probability_columns else ()
+    )
 
 
 def find_attributes(table: Table, spec: GroupSpec) -> tuple[Attribute, ...]:
     """List the groups that a table holds, and check the reference groups against them."""
-    values = [_group_values(table, column) for column in spec.group_columns]
+    bands = dict(spec.bands)
+    values = [
+        band_names(bands[name]) if name in bands else _group_values(table, name)
+        for name in spec.group_columns
+    ]
     if columns := spec.probability_columns:
         values.append(columns if len(columns) > 1 else (columns[0], f"not {columns[0]}"))
-    attributes = list(map(_attribute, spec.attribute_names, values, spec.references))
+    edges = (bands.get(name, ()) for name in spec.attribute_names)
+    attributes = list(map(_attribute, spec.attribute_names, values, spec.references, edges))
 
     count = sum(map(len, values)) + spec.intersections * math.prod(map(len, values))
     if count > MAX_GROUPS:
@@ -172,7 +211,7 @@ def _group_values(table: Table, column: str) -> tuple[str, ...]:
     if count > MAX_GROUPS:
         raise InputError(
             f"--group {column!r} has {count:,} different values, and the limit is {MAX_GROUPS} groups. "
-            "Put a number into bands first, and give probabilities as --group-probabilities."
+            "Cut a number into groups with --bands, and give probabilities as --group-probabilities."
         )
     if count < 2:
         found = f"only one group, {values[0]!r}" if values else "no values"
@@ -183,14 +222,14 @@ def _group_values(table: Table, column: str) -> tuple[str, ...]:
     return values
 
 
-def _attribute(name: str, values: tuple[str, ...], reference: str) -> Attribute:
-    position = Attribute(name, values, reference).find(reference)
+def _attribute(name: str, values: tuple[str, ...], reference: str, edges: tuple[float, ...]) -> Attribute:
+    position = Attribute(name, values, reference, edges=edges).find(reference)
     if position is None:
         raise InputError(
             f"--reference {reference!r} is not a group of {name!r}. Its groups are "
             f"{listing(values, most=MAX_GROUPS)}."
         )
-    return Attribute(name, values, values[position])
+    return Attribute(name, values, values[position], edges=edges)
 
 
 def _probabilities(table: Table, columns: Sequence[str]) -> Matrix:

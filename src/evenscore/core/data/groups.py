@@ -1,5 +1,6 @@
 """Who belongs to which protected group, and which groups are compared."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,21 +19,32 @@ class Attribute(Struct, frozen=True, dict=True, omit_defaults=True):
     """A protected attribute: its values, and the one that the others are compared with.
 
     An intersection names the attributes that it crosses in ``parts``. Its values are all the combinations
-    of theirs, with the last part varying fastest.
+    of theirs, with the last part varying fastest. Bands of a number have their ``edges``.
     """
 
     name: str
     values: tuple[str, ...]
     reference: str
     parts: tuple[str, ...] = ()
+    edges: tuple[float, ...] = ()
 
     @cached_property
     def _positions(self) -> dict[str | float, int]:
         return {meaning(value): position for position, value in enumerate(self.values)}
 
     def find(self, text: str) -> int | None:
-        """Return a value's position however it is spelt, or None for an unknown one."""
-        return self._positions.get(meaning(text))
+        """Return a value's position however it is spelt, or None for an unknown one.
+
+        A number finds its band.
+        """
+        position = self._positions.get(meaning(text))
+        if position is not None or not self.edges:
+            return position
+        try:
+            number = float(text)
+        except ValueError:
+            return None
+        return bisect_right(self.edges, number) if np.isfinite(number) else None
 
 
 @dataclass(frozen=True)
@@ -51,7 +63,7 @@ class Groups:
     """Row-by-group membership weights: a group column, sample weights and probabilities in one form.
 
     ``membership`` has shape (rows, groups), with a column for each value of each attribute in order, and
-    already includes ``sample_weights``.
+    already includes ``sample_weights``. ``from_probabilities`` names the attributes with uncertain groups.
     """
 
     attributes: tuple[Attribute, ...]
@@ -59,6 +71,7 @@ class Groups:
     membership: Matrix
     sample_weights: Vector
     min_group_size: int = MIN_GROUP_SIZE
+    from_probabilities: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -67,6 +80,7 @@ class Groups:
         membership: Matrix,
         sample_weights: Vector,
         min_group_size: int = MIN_GROUP_SIZE,
+        from_probabilities: tuple[str, ...] = (),
     ) -> "Groups":
         """Compare every group with its attribute's reference group."""
         columns = [(attribute, value) for attribute in attributes for value in attribute.values]
@@ -81,7 +95,30 @@ class Groups:
             for column, (attribute, value) in enumerate(columns)
             if value != attribute.reference
         )
-        return cls(tuple(attributes), comparisons, membership, sample_weights, min_group_size)
+        return cls(
+            tuple(attributes), comparisons, membership, sample_weights, min_group_size, from_probabilities
+        )
+
+    def columns(self, name: str) -> slice:
+        """Find an attribute's groups in ``membership``."""
+        return group_columns(self.attributes, name)
+
+    def regressors(self, name: str) -> Matrix:
+        """Return each row's probability of each of an attribute's groups, and then of being in none of them.
+
+        A row whose probabilities are missing is all zeros.
+        """
+        weights = self.sample_weights[:, None]
+        own = self.membership[:, self.columns(name)]
+        shares = np.divide(own, weights, out=np.zeros(own.shape), where=weights > 0)
+        if parts := next(attribute.parts for attribute in self.attributes if attribute.name == name):
+            # The probabilities vary fastest, and each known group has a remainder of its own.
+            width = self.membership[:, self.columns(parts[-1])].shape[1]
+            known = shares.reshape(len(shares), own.shape[1] // width, width)
+            totals = known.sum(axis=2)
+        else:
+            totals = shares.sum(axis=1, keepdims=True)
+        return np.hstack([shares, (1 - totals) * (totals > 0)])
 
     def weights(self, comparison: Comparison) -> tuple[Vector, Vector]:
         """Return each row's weight in the reference group, and in the compared group."""
@@ -122,10 +159,16 @@ class Groups:
     @cached_property
     def complete(self) -> Mask:
         """Say which rows count towards a group of every attribute."""
-        ends = np.cumsum([len(attribute.values) for attribute in self.attributes])
-        blocks = np.split(self.membership, ends[:-1], axis=1)
+        blocks = (self.membership[:, self.columns(attribute.name)] for attribute in self.attributes)
         complete: Mask = np.all([block.any(axis=1) for block in blocks], axis=0)
         return complete
+
+
+def group_columns(attributes: Sequence[Attribute], name: str) -> slice:
+    """Find an attribute's groups among those of all the attributes."""
+    place = [attribute.name for attribute in attributes].index(name)
+    start = sum(len(attribute.values) for attribute in attributes[:place])
+    return slice(start, start + len(attributes[place].values))
 
 
 def large_enough(members: Vector, effective_sizes: Vector, min_group_size: int) -> Mask:

@@ -5,6 +5,7 @@ import numpy as np
 from evenscore.core.arrays import Mask, Vector
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.errors import InputError
+from evenscore.core.metrics.histogram import weighted_counts
 
 
 def decide(scores: Vector, threshold: float, favorable: Favorable) -> Mask:
@@ -40,13 +41,14 @@ def approval_rates(mass: Vector, everyone: Vector, overall: Vector | float, favo
     0.25
     """
     best_first = slice(None, None, -int(favorable_sign(favorable)))
-    return np.interp(overall, cumulative_shares(everyone[best_first]), cumulative_shares(mass[best_first]))
+    ahead, own = cumulative_shares(everyone[best_first]), cumulative_shares(mass[best_first])
+    return np.asarray(np.interp(overall, ahead, own))
 
 
 def approval_chances(scores: Vector, weights: Vector, overall: float, favorable: Favorable) -> Vector:
     """Return each row's chance of approval under the rule of ``approval_rates``: 0 or 1, except in a tie."""
     places = np.unique(-favorable_sign(favorable) * scores, return_inverse=True)[1]
-    ahead = cumulative_shares(np.bincount(places, weights))
+    ahead = cumulative_shares(weighted_counts(places, weights, 0))
     chances: Vector = ((overall - ahead[:-1]) / np.maximum(np.diff(ahead), 1e-300)).clip(0, 1)[places]
     return chances
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from evenscore.core.arrays import Vector
+from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.wasserstein import mid_ranks
 
 _SUREST = 1e-15  # Log loss is infinite for a certain score that is wrong.
@@ -24,7 +25,7 @@ def auc(negatives: Vector, positives: Vector) -> float | None:
 def score_auc(scores: Vector, labels: Vector, weights: Vector | float = 1.0) -> float | None:
     """Return the AUC of rows. A label is 0 or 1, and rows with any other are left out."""
     places = np.unique(scores, return_inverse=True)[1]
-    return auc(*(np.bincount(places, weights * (labels == label)) for label in (0.0, 1.0)))
+    return auc(*(weighted_counts(places, weights * (labels == label), 0) for label in (0.0, 1.0)))
 
 
 def row_losses(scores: Vector, targets: Vector | float, *, probabilities: bool) -> Vector:

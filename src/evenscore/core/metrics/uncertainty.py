@@ -6,15 +6,16 @@ upwards, and an ordinary bootstrap interval never reaches zero. These bounds all
 """
 
 from functools import cache
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from evenscore.core.arrays import Matrix, Vector
 
 _POINTS = 48
 _DRAWS = 4000
+_normal_quantile = NormalDist().inv_cdf
 _DOUBT = 3.0  # A gap counts as real only for its part beyond this many standard errors.
 
 
@@ -34,15 +35,20 @@ def w1_interval(
     group_size: float,
     *,
     level: float = 0.95,
+    comparisons: int = 1,
+    sampled: tuple[Vector, Vector] | None = None,
 ) -> Interval:
     """Bound the true W1 between two distributions on the same ascending points.
 
     The sizes are effective numbers of rows. Each bound is wrong with probability ``(1 − level) / 2`` or
-    less, for large samples. The same input always gives the same bounds.
+    less, for large samples. The same input always gives the same bounds. With a number of
+    ``comparisons``, that many such intervals hold together. If the masses were estimated from mixtures of the
+    groups, give those as ``sampled``, since the noise is theirs.
     """
     sizes = np.array([reference_size, group_size])
-    cdfs = np.stack([np.cumsum(mass[:-1]) / mass.sum() for mass in (reference_mass, group_mass)]).clip(0, 1)
-    pooled = (sizes @ cdfs / sizes.sum()).clip(0, 1)
+    cdfs = _cdfs((reference_mass, group_mass))
+    observed = cdfs if sampled is None else _cdfs(sampled)
+    pooled = (sizes @ observed / sizes.sum()).clip(0, 1)
     steps = np.diff(support)
     w1 = float(np.abs(cdfs[1] - cdfs[0]) @ steps)
 
@@ -58,16 +64,23 @@ def w1_interval(
     cdfs, pooled, widths = cdfs[:, points], pooled[points], total_spread / _POINTS / spread[points]
 
     tail = (1 - level) / 2
-    below, above = _margins(cdfs, sizes, widths, tail)
+    deviations = _normal_quantile(1 - tail / comparisons)
+    below, above = _margins(cdfs[1] - cdfs[0], cdfs, sizes, widths, tail, deviations)
     # A small sample of skewed scores understates its own variance just when it overstates the gap. As in
     # Wilson's interval, take the variance also from distributions that are only as far apart as the bound.
     closer = cdfs + (pooled - cdfs) * (below / w1 if w1 > below else 1.0)
-    below, above = map(max, (below, above), _margins(closer, sizes, widths, tail))
+    noisy = closer if sampled is None else observed[:, points]
+    below, above = map(
+        max, (below, above), _margins(closer[1] - closer[0], noisy, sizes, widths, tail, deviations)
+    )
     # It also understates the gap when it misses a long tail. Hall's correction for skewness allows for that.
-    deviations = float(ndtri(1 - tail))
-    skewness = _skewness(support, (reference_mass, group_mass), sizes)
+    skewness = _skewness(support, sampled or (reference_mass, group_mass), sizes)
     above *= 1 + abs(skewness) * (2 * deviations**2 + 1) / (6 * deviations)
     return Interval(max(w1 - below, 0.0), w1 + above, noise)
+
+
+def _cdfs(masses: tuple[Vector, Vector]) -> Matrix:
+    return np.stack([np.cumsum(mass[:-1]) / mass.sum() for mass in masses])
 
 
 def _skewness(support: Vector, masses: tuple[Vector, Vector], sizes: Vector) -> float:
@@ -82,27 +95,30 @@ def _skewness(support: Vector, masses: tuple[Vector, Vector], sizes: Vector) -> 
     return float(third_moment / variance**1.5) if variance > 1e-24 else 0.0
 
 
-def _margins(cdfs: Matrix, sizes: Vector, widths: Vector, tail: float) -> tuple[float, float]:
+def _margins(
+    gap: Vector, cdfs: Matrix, sizes: Vector, widths: Vector, tail: float, deviations: float
+) -> tuple[float, float]:
     """Return how much sampling may add to the area between two distribution functions, and take from it."""
     covariance = sum(
         (np.minimum.outer(cdf, cdf) - np.outer(cdf, cdf)) / size
-        for cdf, size in zip(cdfs, sizes, strict=True)
+        for cdf, size in zip(cdfs.clip(0, 1), sizes, strict=True)
     )
     variances, directions = np.linalg.eigh(covariance)
     errors = _normal_draws() @ (directions * np.sqrt(variances.clip(0))).T
 
-    gap = cdfs[1] - cdfs[0]
     doubt = _DOUBT * np.sqrt(np.diag(covariance).clip(0))
     sure_gap = gap - gap.clip(-doubt, doubt)
     errors += sure_gap  # In place, since fresh arrays of this size cost more than the arithmetic.
     added = np.abs(errors, out=errors) @ widths - np.abs(sure_gap) @ widths
     # Sampling can take most from a gap that has one sign, whose area is a difference of means.
-    taken = ndtri(1 - tail) * np.sqrt(max(float(widths @ covariance @ widths), 0.0))
-    return float(np.quantile(added, 1 - tail)), float(taken)
+    error = float(np.sqrt(max(float(widths @ covariance @ widths), 0.0)))
+    # Nor can the area grow faster than that with the noise, which bounds tails too thin to simulate.
+    further = (deviations - _normal_quantile(1 - tail)) * error
+    return float(np.quantile(added, 1 - tail)) + further, deviations * error
 
 
 @cache
 def _normal_draws() -> Matrix:
     """Make a fixed Latin hypercube of normal values, whose tails are truer than a random sample's."""
-    quantiles = ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)
+    quantiles = np.array([_normal_quantile((draw + 0.5) / _DRAWS) for draw in range(_DRAWS)])
     return np.random.default_rng(0).permuted(np.tile(quantiles[:, None], _POINTS), axis=0)
