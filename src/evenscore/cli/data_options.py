@@ -9,7 +9,7 @@ import click
 
 from evenscore.cli.options import names_option, stacked
 
-_READING = ("separator", "decimal", "encoding", "skip_rows", "sheet", "missing", "categorical")
+_READING = ("separator", "decimal", "encoding", "skip_rows", "sheet", "missing", "categorical", "columns")
 
 _reading_options = stacked(
     click.option(
@@ -33,11 +33,12 @@ _reading_options = stacked(
     click.option("--sheet", metavar="NAME", help="The worksheet to read, if there are several."),
     click.option(
         "--missing",
-        metavar="WORD",
+        metavar="[COL=]WORD",
         multiple=True,
-        help="A word or number that means a missing value. Repeatable.",
+        help="A word or number that means a missing value, in every column or in one. Repeatable.",
     ),
     names_option("--categorical", help="Columns that hold categories, though they look like numbers."),
+    names_option("--columns", help="The names of the columns in order, if DATA has no header."),
 )
 
 spark_option = click.option(

@@ -1,5 +1,7 @@
 """The command group, and how errors and warnings reach the terminal."""
 
+import io
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -41,6 +43,8 @@ class _Evenscore(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # Not every terminal can show “ or ×.
         with warnings.catch_warnings():
             warnings.simplefilter("default", EvenscoreWarning)
             warnings.showwarning = lambda message, *_, **__: click.echo(

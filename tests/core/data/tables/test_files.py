@@ -1,5 +1,7 @@
 import gzip
 import re
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 
 from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import TableFile, delimited
-from evenscore.core.errors import InputError
+from evenscore.core.errors import EvenscoreWarning, InputError
 
 CLEAN = """\
 income,city,age,sex,good
@@ -92,6 +94,10 @@ def test_an_ordinary_form_reads_as_the_clean_file(tmp_path, form):
         ("a.jsonl", "write_ndjson"),
         ("a.xlsx", "write_excel"),
         ("A.CSV", "write_csv"),
+        ("a.parquet.gzip", "write_parquet"),
+        ("part-0000", "write_parquet"),
+        ("a.feather", "write_ipc"),
+        ("a.json", "write_json"),
     ],
 )
 def test_every_format_gives_the_same_table(tmp_path, name, write):
@@ -103,6 +109,70 @@ def test_every_format_gives_the_same_table(tmp_path, name, write):
 
 def test_a_compressed_file_is_read(tmp_path):
     assert_clean(read(tmp_path, gzip.compress(CLEAN.encode()), "data.csv.gz"))
+
+
+@pytest.mark.parametrize("name", ["loans/data.csv", "data.json"])
+def test_a_zip_of_one_file_is_read(tmp_path, name):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, CLEAN if name.endswith("csv") else clean_frame().write_json())
+        archive.writestr("__MACOSX/._data", "resource fork")
+    assert_clean(TableFile(tmp_path / "a.zip").read())
+    with zipfile.ZipFile(tmp_path / "a.zip", "a") as archive:
+        archive.writestr("other.csv", CLEAN)
+    with pytest.raises(InputError, match=r"'other.csv'. Unzip it"):
+        TableFile(tmp_path / "a.zip").read()
+
+
+@pytest.mark.parametrize("version", [114, 118])
+def test_a_stata_file_is_read(tmp_path, version):
+    clean_frame().to_pandas().to_stata(tmp_path / "a.dta", write_index=False, version=version)
+    assert_clean(TableFile(tmp_path / "a.dta").read())
+
+
+@pytest.mark.parametrize("name", ["clean.sas7bdat", "clean.xpt"])
+def test_a_sas_file_is_read(name):
+    """ReadStat made the fixtures from the clean file."""
+    assert_clean(TableFile(Path(__file__).parent / "fixtures" / name).read())
+
+
+@pytest.mark.parametrize(
+    "note", ["Total amount funded in policy code 1: 460296150", "Source: our own book", "(4 rows)"]
+)
+@pytest.mark.parametrize("padding", ["", ",,,,"])
+def test_a_note_among_or_below_the_rows_is_passed_over_aloud(tmp_path, note, padding):
+    line = note + padding + "\n"
+    with pytest.warns(EvenscoreWarning, match="is a note and not a person.*1 more"):
+        table = read(tmp_path, CLEAN.replace("31000", line + "31000") + "\n" + line)
+    assert_clean(table)
+    assert table.place(2) == "row 4 (line 5)"
+
+
+def test_a_person_of_whom_little_is_known_is_no_note(tmp_path):
+    assert len(read(tmp_path, "job,income,age\ncare,1,2\nself employed,,\npilot,,\n")) == 3
+    assert len(read(tmp_path, "income,job,age\n1,care,2\nNA,,\nunknown,,\n7,,\n", missing=["unknown"])) == 4
+
+
+def test_a_repeated_header_matters_only_if_it_is_used_and_the_copies_differ(tmp_path):
+    table = read(tmp_path, "a,b,c,a,b\n1,2,3,1,9\n4,5,6,4,5\n")
+    assert table.numbers("a").tolist() == [1, 4]
+    assert table.numbers("b.1").tolist() == [9, 5]
+    with pytest.raises(InputError, match="names 'b' more than once, and those columns differ"):
+        table.numbers("b")
+
+
+@pytest.mark.parametrize("name", ["a.data", "a.xlsx"])
+def test_a_file_without_a_header_is_recognised_and_can_be_named(tmp_path, name):
+    write = clean_frame().write_excel if name.endswith("xlsx") else clean_frame().write_csv
+    write(tmp_path / name, include_header=False)
+    with pytest.raises(InputError, match=r"seems to have no header.*`columns`"):
+        TableFile(tmp_path / name).read().numbers("income")
+    assert_clean(TableFile(tmp_path / name, columns=clean_frame().columns).read())
+    with pytest.raises(InputError, match="names 2 columns, and the rows have 5"):
+        TableFile(tmp_path / name, columns=["a", "b"]).read()
+
+
+def test_naming_the_columns_of_a_file_that_has_that_header_changes_nothing(tmp_path):
+    assert_clean(read(tmp_path, CLEAN, columns=clean_frame().columns))
 
 
 def test_a_partitioned_folder_gets_its_key_as_a_column(tmp_path):
@@ -173,13 +243,21 @@ def test_skip_rows_settles_which_row_is_the_header(tmp_path):
         ("a.csv", CLEAN.replace("NA", "Bern, BE"), "Line 3 .* has 6 fields"),
         ("a.csv", CLEAN.replace("female,1", 'female,"1'), "quote that opens in row 1"),
         ("a.csv", CLEAN + "Total,,,,2\n", "ends with totals, in row 5"),
-        ("a.csv", CLEAN.replace("age", "city"), "names 'city' more than once"),
+        ("a.csv", CLEAN + "Total of 4 loans,,111,,2\nAverage,,37,,0.5\n", "ends with totals, in row 5"),
+        ("a.csv", CLEAN + "12\n", "Line 6 .* has 1 fields"),
+        ("a.zip", CLEAN, "cannot be read"),
+        ("a.dta", CLEAN, "cannot be read"),
+        ("a.sas7bdat", CLEAN, "cannot be read"),
+        ("a.xpt", CLEAN, "cannot be read"),
+        ("a.feather", CLEAN, "cannot be read"),
+        ("a.sav", CLEAN, "in the SPSS format.*CSV or Parquet"),
+        ("a.json", '{"a": {"0": 1}, "b": {"0": 2}}', "orient='records'"),
         ("a.csv", (",".join(map(str, range(5001))) + "\n") * 2, "5,001 columns, and the limit is 5,000"),
         ("a.csv.gz", CLEAN, "cannot be read"),
         ("a.parquet", CLEAN, "cannot be read"),
         ("a.xlsx", CLEAN, "cannot be read"),
         ("a.jsonl", '{"a": 1}\n{"a": \n', "Line 2 .* is not a JSON object"),
-        ("a.jsonl", '[{"a": 1}]\n', "Line 1 .* is not a JSON object"),
+        ("a.json", '[{"a": 1}, 2]', "is not an array of JSON objects"),
         ("a.jsonl", '{"a": 1, "a": 2}\n', "a key is repeated"),
     ],
     ids=lambda value: re.sub(r"\W+", " ", value[:30]),

@@ -1,11 +1,10 @@
 """CSV and TSV files."""
 
-import codecs
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from evenscore.core.data.tables.grids import TOP_ROWS, column_names, find_header, text_table
+from evenscore.core.data.tables.footers import warn_of_notes
+from evenscore.core.data.tables.grids import TOP_ROWS, Header, find_header
 from evenscore.core.data.tables.notation import Notation
+from evenscore.core.data.tables.streams import open_bytes, open_text
 from evenscore.core.data.tables.table import Table
 from evenscore.core.errors import InputError
 
@@ -22,14 +23,14 @@ _SEPARATORS = ",;\t|"
 _BLOCK_BYTES = 2 << 20
 
 
-def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
-    """Open a text file, which its suffix may say is compressed, past any byte-order mark."""
-    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-    return io.TextIOWrapper(pa.input_stream(path), encoding, newline="")
-
-
 def read_delimited(
-    path: Path, *, encoding: str, separator: str | None, decimal: str | None, skip_rows: int | None
+    path: Path,
+    *,
+    encoding: str,
+    separator: str | None,
+    decimal: str | None,
+    skip_rows: int | None,
+    columns: Sequence[str],
 ) -> Iterator[Table]:
     with open_text(path, encoding) as file:
         lines = io.StringIO(file.read(_BLOCK_BYTES), newline="").readlines()[:TOP_ROWS]
@@ -38,45 +39,50 @@ def read_delimited(
     if skip_rows is None:
         start = find_header([next(iter(_split([line], separator))) for line in lines[:50]])
     top = _split(lines[start:], separator)
-    if len(top) < 2:
+    if len(top) < (1 if columns else 2):
         return
-    header, body = top[0], top[1:]
-    names = column_names(_fit_to_rows(header, body))
-    header_line = start + 1 + sum(cell.count("\n") for cell in header)
+    header = Header.of(_fit_to_rows(top[0], top[1:] or top), top[1:], columns)
+    names, body = header.names, top[header.rows :]
+    header_line = start + header.rows * (1 + sum(cell.count("\n") for cell in top[0]))
     notation = Notation(decimal, thousands=True) if decimal else _notation(body, separator)
 
-    blank_rows: list[int] = []
+    short_rows: dict[int, str] = {}
 
-    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.replace(separator, "").strip():
+    def set_aside_if_short(row: pyarrow.csv.InvalidRow) -> str:
+        """Let pass a blank line, and a note: a line of words with no separator."""
+        text = row.text.replace(separator, "").strip()
+        if text and not (row.actual_columns == 1 and re.search(r"[^\W\d]\S*\s+\S", text)):
             return "error"
-        blank_rows.append(row.number - header_line)
+        short_rows[row.number - header_line] = text
         return "skip"
 
     last = 0
     try:
-        with pyarrow.csv.open_csv(
-            path,
-            pyarrow.csv.ReadOptions(
-                column_names=names,
-                skip_rows=header_line,
-                encoding=encoding,
-                block_size=_BLOCK_BYTES,
-                use_threads=False,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=skip_if_blank,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        ) as batches:
+        with (
+            open_bytes(path) as stream,
+            pyarrow.csv.open_csv(
+                stream,
+                pyarrow.csv.ReadOptions(
+                    column_names=names,
+                    skip_rows=header_line,
+                    encoding=encoding,
+                    block_size=_BLOCK_BYTES,
+                    use_threads=False,
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=set_aside_if_short,
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            ) as batches,
+        ):
             for batch in filter(len, batches):
-                numbers = np.arange(last + 1, last + 1 + len(batch) + len(blank_rows))
-                rows = np.setdiff1d(numbers, blank_rows, assume_unique=True)[: len(batch)]
+                numbers = np.arange(last + 1, last + 1 + len(batch) + len(short_rows))
+                rows = np.setdiff1d(numbers, list(short_rows), assume_unique=True)[: len(batch)]
                 last = rows[-1]
-                table = text_table(pl.DataFrame(batch), notation, rows, header_line)
+                table = header.table(pl.DataFrame(batch), notation, rows, header_line)
                 _refuse_open_quote(table, separator)
                 yield table
     except pa.ArrowInvalid as error:
@@ -89,6 +95,9 @@ def read_delimited(
                 f"line {header_line}, split at {separator!r}, give --skip-rows or --separator."
             ) from error
         raise
+    if notes := {row: text for row, text in short_rows.items() if text}:
+        row, text = next(iter(notes.items()))
+        warn_of_notes(text, f"line {row + header_line}", len(notes))
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

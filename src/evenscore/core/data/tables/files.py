@@ -1,6 +1,9 @@
 """A file of rows, and the options that settle how to read it."""
 
 import csv
+import struct
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
@@ -9,24 +12,78 @@ import fastexcel
 import polars as pl
 import pyarrow as pa
 
+from evenscore.core.data.tables import typed_files
 from evenscore.core.data.tables.delimited import read_delimited
-from evenscore.core.data.tables.grids import refuse_totals
-from evenscore.core.data.tables.json_lines import read_json_lines
+from evenscore.core.data.tables.footers import refuse_totals, without_notes
+from evenscore.core.data.tables.json_records import read_json_records
+from evenscore.core.data.tables.missing_codes import MissingCodes, blank, codes_by_column
 from evenscore.core.data.tables.packing import gather
+from evenscore.core.data.tables.streams import inner_suffix
 from evenscore.core.data.tables.table import Table
 from evenscore.core.data.tables.workbooks import read_workbook
 from evenscore.core.errors import InputError
 
-_DAMAGE = (pa.ArrowException, pl.exceptions.PolarsError, fastexcel.FastExcelError, csv.Error, OSError)
+_DAMAGE = (
+    *(pa.ArrowException, pl.exceptions.PolarsError, fastexcel.FastExcelError),
+    *(csv.Error, struct.error, zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError),
+)
+_GRIDS = ("text", "Excel")
+_SIGNATURES = {b"PAR1": "Parquet", b"ARROW1": "Feather", b"FEA1": "Feather", b"<stata_dta>": "Stata"}
+_SUFFIXES = {
+    suffix: kind
+    for kind, suffixes in {
+        "Parquet": ".parquet .pq",
+        "Feather": ".feather .arrow",
+        "Stata": ".dta",
+        "SAS": ".sas7bdat",
+        "SAS transport": ".xpt",
+        "Excel": ".xlsx .xlsm .xlsb .xls .ods",
+        "JSON": ".json .jsonl .ndjson",
+        "SPSS": ".sav .zsav .por",
+        "R": ".rds .rda .rdata",
+        "pickle": ".pkl .pickle",
+        "ORC": ".orc",
+        "Avro": ".avro",
+        "HDF5": ".h5 .hdf5",
+        "SQLite": ".sqlite .db",
+    }.items()
+    for suffix in suffixes.split()
+}
 
 
 @dataclass(frozen=True)
 class TableFile:
-    """A CSV, TSV, Parquet, JSON Lines or Excel file, or a folder of Parquet files.
+    """A data file, with the options for reading it. Give one as ``data`` when a plain path is not enough.
 
-    The separator, the decimal mark, the header and the sheet are taken from the file when it leaves no
-    doubt. ``skip_rows`` counts the lines above the header, ``missing`` lists further words for a missing
-    value, and ``categorical`` names columns that hold categories though they look like numbers.
+    Parameters
+    ----------
+    path : str or Path
+        A CSV, TSV, Parquet, Feather, JSON, Excel, Stata or SAS file, or a folder of Parquet files.
+    separator : str, optional
+        What separates the fields, if the file leaves a doubt.
+    decimal : {".", ","}, optional
+        The decimal mark, if the file leaves a doubt. The other mark then separates thousands.
+    encoding : str, default "utf-8"
+        The encoding of the text.
+    skip_rows : int, optional
+        How many lines stand above the header, if the file leaves a doubt.
+    sheet : str, optional
+        The worksheet to read, if several hold tables.
+    missing : list or dict, optional
+        Words and numbers that mean a missing value: ``["unknown"]`` for every column, and
+        ``{"income": [-9]}`` or ``["income=-9"]`` for one. A bundle keeps those of its features.
+    categorical : list of str, optional
+        Columns that hold categories, though they look like numbers.
+    columns : list of str, optional
+        The names of the columns in order, for a file without a header.
+
+    Examples
+    --------
+    >>> with open("scores.csv", "w") as file:
+    ...     _ = file.write("0.7,male\\n" * 50 + "0.4,female\\n" * 50 + "-9,male\\n")
+    >>> data = evenscore.TableFile("scores.csv", columns=["score", "sex"], missing={"score": [-9]})
+    >>> evenscore.audit(data, score="score", group="sex", reference="male", favorable="high").excluded_rows
+    1
     """
 
     path: Path
@@ -36,8 +93,9 @@ class TableFile:
     encoding: str = "utf-8"
     skip_rows: int | None = None
     sheet: str | None = None
-    missing: Sequence[str] = ()
+    missing: MissingCodes = ()
     categorical: Sequence[str] = ()
+    columns: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path))
@@ -61,52 +119,81 @@ class TableFile:
         if not (self.path.is_file() or self.path.is_dir()):
             cause = "is a pipe or a device" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {cause}. Give the path of a file.")
-        chunk = None
+        last, codes = None, None
         try:
-            for chunk in filter(len, self._parts()):
-                categorical = [chunk.find(name, role="--categorical") for name in self.categorical]
-                yield replace(chunk, frame=self._without_missing(chunk.frame), categorical=categorical)
+            kind = self._kind()
+            for chunk in filter(len, self._parts(kind)):
+                codes = codes_by_column(self.missing, chunk.columns) if codes is None else codes
+                chunk = replace(
+                    chunk,
+                    frame=chunk.frame.with_columns(
+                        blank(chunk.frame[name], own, chunk.notation) for name, own in codes.items()
+                    ),
+                    categorical=[
+                        *chunk.categorical,
+                        *(chunk.find(name, role="--categorical") for name in self.categorical),
+                    ],
+                    missing=codes,
+                )
+                if len(chunk := without_notes(chunk) if kind in _GRIDS else chunk):
+                    yield (last := chunk)
+        except InputError:
+            raise
         except UnicodeError as error:
             raise InputError(
                 f"{self.path} is not text in {self.encoding}. Save it as UTF-8, or name its encoding with "
-                "--encoding: Excel on Windows writes cp1252 or utf-16. Files other than text must end in "
-                ".parquet, .xlsx or .gz."
+                "--encoding: Excel on Windows writes cp1252 or utf-16. If it is not a text file, save it as "
+                "CSV or Parquet."
             ) from error
         except _DAMAGE as error:
             cause = str(error).partition("\n")[0][:300].rstrip(".")
             remedy = "A folder must hold Parquet files alone" if self.path.is_dir() else "Export it again"
             raise InputError(f"{self.path} cannot be read: {cause}. {remedy}.") from error
-        if chunk is None:
+        if last is None:
             remedy = "Check --skip-rows" if self.skip_rows else "Export it again"
             raise InputError(f"{self.path} is empty: it has no rows of data. {remedy}.")
-        if chunk.header_line:
-            refuse_totals(chunk)
+        if kind in _GRIDS:
+            refuse_totals(last)
 
-    def _parts(self) -> Iterator[Table]:
-        suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
-        if self.path.is_dir() or suffix in (".parquet", ".pq"):
-            from evenscore.core.data.tables.parquet import read_parquet  # pyarrow's datasets import pandas.
+    def _kind(self) -> str:
+        if self.path.is_dir():
+            return "Parquet"
+        with self.path.open("rb") as file:
+            start = file.read(16)
+        signed = (kind for signature, kind in _SIGNATURES.items() if start.startswith(signature))
+        kind = next(signed, None) or _SUFFIXES.get(inner_suffix(self.path), "text")
+        if self.path.suffix.lower() == ".zip" and kind not in ("text", "JSON"):
+            raise InputError(f"{self.path} holds a file in the {kind} format. Unzip it, and give that file.")
+        return kind
 
-            return read_parquet(self.path)
-        if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-            return read_workbook(self.path, sheet=self.sheet, decimal=self.decimal, skip_rows=self.skip_rows)
-        if suffix in (".jsonl", ".ndjson", ".json"):
-            return read_json_lines(self.path, encoding=self.encoding, decimal=self.decimal)
-        return read_delimited(
-            self.path,
-            encoding=self.encoding,
-            separator=self.separator,
-            decimal=self.decimal,
-            skip_rows=self.skip_rows,
-        )
+    def _parts(self, kind: str) -> Iterator[Table]:
+        path, encoding, decimal = self.path, self.encoding, self.decimal
+        if self.columns and kind not in _GRIDS:
+            raise InputError(f"{path} is in the {kind} format, which names its columns. Leave out --columns.")
+        match kind:
+            case "text":
+                return read_delimited(
+                    path,
+                    encoding=encoding,
+                    separator=self.separator,
+                    decimal=decimal,
+                    skip_rows=self.skip_rows,
+                    columns=self.columns,
+                )
+            case "Excel":
+                return read_workbook(
+                    path, sheet=self.sheet, decimal=decimal, skip_rows=self.skip_rows, columns=self.columns
+                )
+            case "JSON":
+                return read_json_records(path, encoding=encoding, decimal=decimal)
+            case "Parquet":
+                from evenscore.core.data.tables.parquet import read_parquet  # It imports pandas.
 
-    def _without_missing(self, frame: pl.DataFrame) -> pl.DataFrame:
-        if not self.missing:
-            return frame
-        words = pl.Series(self.missing, dtype=pl.String)
-        numbers = words.cast(pl.Float64, strict=False).drop_nulls().implode()
-        text, number = pl.col(pl.String, pl.Categorical, pl.Enum), pl.selectors.numeric().as_expr()
-        return frame.with_columns(
-            pl.when(~text.cast(pl.String).is_in(words.implode())).then(text),
-            pl.when(~number.cast(pl.Float64).is_in(numbers)).then(number),
-        )
+                return read_parquet(path)
+            case "Feather":
+                return typed_files.read_feather(path)
+            case "Stata":
+                return typed_files.read_stata(path)
+            case "SAS" | "SAS transport":
+                return typed_files.read_sas(path, encoding=encoding, transport=kind != "SAS")
+        raise InputError(f"{path} is in the {kind} format, which is not read. Save it as CSV or Parquet.")

@@ -1,7 +1,7 @@
 """Excel workbooks. A worksheet holds about a million rows at most, so it is read whole."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,23 +10,24 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.data.names import find_name
-from evenscore.core.data.tables.grids import TOP_ROWS, column_names, find_header, text_table
+from evenscore.core.data.tables.grids import TOP_ROWS, Header, find_header
 from evenscore.core.data.tables.notation import Notation
 from evenscore.core.data.tables.table import Table
 from evenscore.core.errors import InputError, listing
 
 
 def read_workbook(
-    path: Path, *, sheet: str | None, decimal: str | None, skip_rows: int | None
+    path: Path, *, sheet: str | None, decimal: str | None, skip_rows: int | None, columns: Sequence[str]
 ) -> Iterator[Table]:
     book = fastexcel.read_excel(path)
     cells = _cells(book, _choose_sheet(book, sheet, path), decimal or ".")
     start = find_header(cells.head(TOP_ROWS).rows()) if skip_rows is None else skip_rows
-    if start + 1 < len(cells):
-        body = cells[start + 1 :]
-        body.columns = column_names(cells.row(start))
+    if start < len(cells):
+        header = Header.of(cells.row(start), cells.slice(start + 1, TOP_ROWS).rows(), columns)
+        body = cells[start + header.rows :]
+        body.columns = header.names
         notation = Notation(decimal, thousands=True) if decimal else Notation()
-        yield text_table(body, notation, np.arange(1, len(body) + 1), start + 1)
+        yield header.table(body, notation, np.arange(1, len(body) + 1), start + header.rows)
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | None, path: Path) -> str:
