@@ -51,7 +51,7 @@ def test_every_public_name_exists_and_is_in_the_reference():
 
 
 def test_the_command_reference_is_up_to_date():
-    expected = runpy.run_path(str(ROOT / "docs" / "reference" / "write_pages.py"))["reference"]()
+    expected = runpy.run_path(str(ROOT / "docs" / "reference" / "write_cli.py"))["reference"]()
     assert (ROOT / "docs" / "reference" / "cli.md").read_text() == expected, (
         "run: python docs/reference/write_pages.py"
     )

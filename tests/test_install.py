@@ -67,7 +67,7 @@ def test_a_git_url_installs_all_three_parts(tmp_path, sources):
         tmp_path,
         f"git+{ROOT.as_uri()}",
     )
-    for module in ("offline/fit.py", "service/app.py", "monitoring/monitor.py"):
+    for module in ("offline/api/fit.py", "service/app.py", "monitoring/server.py"):
         assert (tmp_path / "evenscore" / module).is_file()
 
 

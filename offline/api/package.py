@@ -17,9 +17,30 @@ _SERVICE = "evenscore.service.app:Evenscore"
 
 
 def package(bundle: str | Path, *, name: str = "evenscore_sidecar", out: str | Path | None = None) -> str:
-    """Build a Bento and return its tag. ``out`` also exports it, with the bundle, as one file.
+    """Build a Bento, BentoML's deployable package, that serves a bundle.
 
     The Bento has its own copy of evenscore's serving code, and pins the libraries that are installed here.
+
+    Parameters
+    ----------
+    bundle : str or Path
+        The bundle's folder.
+    name : str, default "evenscore_sidecar"
+        The name of the Bento, and of its model in BentoML's store.
+    out : str or Path, optional
+        Also export the Bento, with the bundle, as this one file.
+
+    Returns
+    -------
+    str
+        The Bento's tag, for ``bentoml serve`` or ``bentoml containerize``.
+
+    Examples
+    --------
+    >>> columns = dict(label="default", positive=1, group="sex", reference="male", favorable="low")
+    >>> evenscore.fit(evenscore.lending(2000), **columns).bundle.save("bundle")
+    >>> evenscore.package("bundle", name="credit")
+    'credit:...'
     """
     bundle = Path(bundle)
     manifest = read_manifest(bundle)

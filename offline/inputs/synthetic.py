@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 import polars as pl
 from scipy.special import expit
-from scipy.stats import skewnorm
 
 from evenscore.core.arrays import Matrix, Vector
 
@@ -32,7 +31,25 @@ def lending(rows: int, seed: int = 0, shift: float = 0.0) -> pl.DataFrame:
     """Make loan applications with the label ``default`` and the protected column ``sex``.
 
     Sex has no effect of its own, but income, years employed and occupation all stand in for it.
-    A ``shift`` of 1 is a downturn that raises women's debts and card balances, and not men's.
+
+    Parameters
+    ----------
+    rows : int
+        How many applications to make.
+    seed : int, default 0
+        The same seed gives the same rows.
+    shift : float, default 0
+        At 1, a downturn raises women's debts and card balances, and not men's.
+
+    Returns
+    -------
+    polars.DataFrame
+        One row for each application.
+
+    Examples
+    --------
+    >>> evenscore.lending(100).columns[:3]
+    ['income', 'occupation', 'years_employed']
     """
     random = np.random.default_rng(seed)
     female = random.random(rows) < 0.45
@@ -96,6 +113,8 @@ def _locally_biased(group: Vector, random: np.random.Generator) -> Matrix:
     It is read here as: in group 1, a value inside the band 5 ± 1.6 is replaced by the skew-normal draw.
     """
     rows = len(group)
+
+    from scipy.stats import skewnorm  # Slow to import, and the demo does without it.
 
     def banded(variance: float, skew: float, location: float) -> Vector:
         values = random.normal(_MEAN, np.sqrt(variance), rows)

@@ -29,11 +29,33 @@ def as_written(problem: BaseException | str) -> str:
 
 
 class InputError(_Addressed, ValueError):
-    """Input that cannot be used. The message names the cause and the remedy."""
+    """Input that cannot be used. The message names the cause and the remedy.
+
+    It is a ``ValueError``, raised wherever the command would exit with status 2.
+
+    Examples
+    --------
+    >>> try:
+    ...     evenscore.TableFile("loans.csv", decimal=";")
+    ... except evenscore.InputError as error:
+    ...     print(error)
+    `decimal` is ';'. Give a point or a comma.
+    """
 
 
 class UpstreamError(_Addressed, RuntimeError):
-    """A remote model did not answer with usable scores."""
+    """A model server did not answer with usable scores.
+
+    It is a ``RuntimeError``: the same input may succeed later.
+
+    Examples
+    --------
+    >>> def score_or_wait(bundle, rows):
+    ...     try:
+    ...         return evenscore.score(bundle, rows)
+    ...     except evenscore.UpstreamError as error:
+    ...         print(f"Try again later: {error}")
+    """
 
 
 class UpstreamTimeoutError(UpstreamError):
@@ -41,7 +63,17 @@ class UpstreamTimeoutError(UpstreamError):
 
 
 class EvenscoreWarning(_Addressed, UserWarning):
-    """Input that can be used, but looks like a mistake."""
+    """Input that can be used, but looks like a mistake.
+
+    Examples
+    --------
+    A pipeline that should stop at any doubt can make these into errors:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=evenscore.EvenscoreWarning):
+    ...     rows = evenscore.lending(500)
+    ...     found = evenscore.audit(rows, score="income", group="sex", reference="male", favorable="high")
+    """
 
 
 def listing(values: Iterable[object], *, most: int = 20) -> str:

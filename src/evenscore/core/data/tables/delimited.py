@@ -51,7 +51,7 @@ def read_delimited(
     def set_aside_if_short(row: pyarrow.csv.InvalidRow) -> str:
         """Let pass a blank line, and a note: a line of words with no separator."""
         text = row.text.replace(separator, "").strip()
-        if text and not (row.actual_columns == 1 and re.search(r"[^\W\d]\S*\s+\S", text)):
+        if text and not (row.actual_columns == 1 and " " in text and any(map(str.isalpha, text))):
             return "error"
         short_rows[row.number - header_line] = text
         return "skip"

@@ -195,5 +195,5 @@ class TableFile:
             case "Stata":
                 return typed_files.read_stata(path)
             case "SAS" | "SAS transport":
-                return typed_files.read_sas(path, encoding=encoding, transport=kind != "SAS")
+                return typed_files.read_sas(path, transport=kind != "SAS")
         raise InputError(f"{path} is in the {kind} format, which is not read. Save it as CSV or Parquet.")

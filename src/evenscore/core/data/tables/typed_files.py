@@ -6,8 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from evenscore.core.data.tables.table import Table
-
-_SAS_ZERO = 2.0**-260  # What pandas makes of a zero in a SAS transport file.
+from evenscore.core.errors import InputError
+from evenscore.core.extras import import_extra
 
 
 def read_feather(path: Path) -> Iterator[Table]:
@@ -19,15 +19,16 @@ def read_feather(path: Path) -> Iterator[Table]:
 def read_stata(path: Path) -> Iterator[Table]:
     import pandas as pd
 
-    from evenscore.core.data.tables.sources import as_table
-
-    yield as_table(pd.read_stata(path))
+    yield Table(pl.from_pandas(pd.read_stata(path)))
 
 
-def read_sas(path: Path, *, encoding: str, transport: bool) -> Iterator[Table]:
-    import pandas as pd
-
-    from evenscore.core.data.tables.sources import as_table
-
-    frame = pd.read_sas(path, format="xport" if transport else "sas7bdat", encoding=encoding)
-    yield as_table(frame.replace(_SAS_ZERO, 0.0) if transport else frame)
+def read_sas(path: Path, *, transport: bool) -> Iterator[Table]:
+    """pandas would misread the zeros in a transport file, and cannot open a recent one."""
+    readstat = import_extra("pyreadstat", extra="sas")
+    try:
+        frame, _ = (readstat.read_xport if transport else readstat.read_sas7bdat)(
+            path, output_format="polars"
+        )
+    except (readstat.ReadstatError, readstat.PyreadstatError) as error:
+        raise InputError(f"{path} cannot be read: {error}. Export it again.") from error
+    yield Table(frame)
