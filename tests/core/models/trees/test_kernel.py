@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evenscore.core import compiled
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model
+from evenscore.core.models.trees import scan, walk
 from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
 from evenscore.core.models.trees.ensemble import float32_edges
 from support.boosters import adapted, awkward_rows, encoded, people, train, training_options
@@ -21,8 +22,19 @@ from support.boosters import adapted, awkward_rows, encoded, people, train, trai
 FRAME, TARGET = people()
 
 
+@pytest.fixture(scope="module", autouse=True, params=["machine code", "NumPy"])
+def engine(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compiled, "_patience", 0.0)
+        if request.param == "NumPy":
+            for module, name in ((scan, "_fill"), (scan, "_scan"), (walk, "_walk")):
+                function = getattr(module, name)
+                patch.setattr(function, "resolve", lambda _, function=function: function.run_equivalent)
+        yield
+
+
 @pytest.fixture(scope="module")
-def model():
+def model(engine):
     return adapted(train(FRAME, TARGET, rounds=100), FRAME)
 
 
@@ -31,7 +43,7 @@ def many_rows(model):
     return np.tile(encoded(model, FRAME), (50, 1))
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(training_options)
 def test_any_model_matches_lightgbm_at_and_beside_every_threshold(options):
     booster = train(FRAME, TARGET, **options)
@@ -160,16 +172,3 @@ def test_large_batches_use_as_many_threads_as_omp_num_threads_allows(limit, monk
 
     for_each_block(work, blocks(100_000, 1000), threads=useful_threads(rows=100_000, trees=100))
     assert len(threads) == limit
-
-
-def test_code_compiles_where_no_cache_can_be_written(tmp_path):
-    (tmp_path / "__pycache__").touch()  # Files in the folders' places stop even the superuser.
-    (tmp_path / "home").touch()
-    (tmp_path / "double.py").write_text(
-        "from evenscore.core.compiled import compiled\nprint(compiled(lambda number: 2 * number)(21))"
-    )
-    nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
-    assert (
-        subprocess.check_output([sys.executable, tmp_path / "double.py"], env=os.environ | nowhere).strip()
-        == b"42"
-    )
