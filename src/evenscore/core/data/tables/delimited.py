@@ -2,9 +2,12 @@
 
 import csv
 import io
-import re
+import threading
+import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -46,58 +49,81 @@ def read_delimited(
     header_line = start + header.rows * (1 + sum(cell.count("\n") for cell in top[0]))
     notation = Notation(decimal, thousands=True) if decimal else _notation(body, separator)
 
-    short_rows: dict[int, str] = {}
+    odd = _OddLines(path, separator, header_line)
+    last = 0
+    with closing(_batches(odd, names, encoding)) as batches:
+        for batch in filter(len, batches):
+            odd.refuse_ragged()
+            numbers = np.arange(last + 1, last + 1 + len(batch) + len(odd.passed_over))
+            rows = np.setdiff1d(numbers, list(odd.passed_over), assume_unique=True)[: len(batch)]
+            last = rows[-1]
+            table = header.table(pl.DataFrame(batch), notation, rows, header_line)
+            _refuse_open_quote(table, separator)
+            yield table
+    odd.refuse_ragged()
+    if notes := [(row, text) for row, text in odd.passed_over.items() if text]:
+        warn_of_notes(notes[0][1], f"line {notes[0][0] + header_line}", len(notes))
 
-    def set_aside_if_short(row: pyarrow.csv.InvalidRow) -> str:
-        """Let pass a blank line, and a note: a line of words with no separator."""
-        text = row.text.replace(separator, "").strip()
-        if text and not (row.actual_columns == 1 and " " in text and any(map(str.isalpha, text))):
-            return "error"
-        short_rows[row.number - header_line] = text
+
+@dataclass
+class _OddLines:
+    """The lines that have another number of fields than the header."""
+
+    path: Path
+    separator: str
+    header_line: int
+    passed_over: dict[int, str] = field(default_factory=dict)
+    ragged: pyarrow.csv.InvalidRow | None = None
+
+    def set_aside(self, row: pyarrow.csv.InvalidRow) -> str:
+        """Pass over a blank line, and a note: words with no separator. Keep any other for the error."""
+        text = row.text.replace(self.separator, "").strip()
+        if not text or (row.actual_columns == 1 and " " in text and any(map(str.isalpha, text))):
+            self.passed_over[row.number - self.header_line] = text
+        elif self.ragged is None:
+            self.ragged = row
         return "skip"
 
-    last = 0
+    def refuse_ragged(self) -> None:
+        if (row := self.ragged) is not None:
+            raise InputError(
+                f"Line {row.number} of {self.path} has {row.actual_columns} fields, and the header has "
+                f"{row.expected_columns}. Correct the line, and put quotes around any value that holds the "
+                f"separator. If the header was not line {self.header_line}, split at {self.separator!r}, "
+                "give --skip-rows or --separator."
+            )
+
+
+def _batches(odd: _OddLines, names: list[str], encoding: str) -> Generator[pa.RecordBatch, None, None]:
+    handler, released = odd.set_aside, threading.Event()
+    weakref.finalize(handler, released.set)
     try:
-        with (
-            open_bytes(path) as stream,
-            pyarrow.csv.open_csv(
+        with open_bytes(odd.path) as stream:
+            yield from pyarrow.csv.open_csv(
                 stream,
                 pyarrow.csv.ReadOptions(
                     column_names=names,
-                    skip_rows=header_line,
+                    skip_rows=odd.header_line,
                     encoding=encoding,
                     block_size=_BLOCK_BYTES,
                     use_threads=False,
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=separator,
+                    delimiter=odd.separator,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
-                    invalid_row_handler=set_aside_if_short,
+                    invalid_row_handler=handler,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            ) as batches,
-        ):
-            for batch in filter(len, batches):
-                numbers = np.arange(last + 1, last + 1 + len(batch) + len(short_rows))
-                rows = np.setdiff1d(numbers, list(short_rows), assume_unique=True)[: len(batch)]
-                last = rows[-1]
-                table = header.table(pl.DataFrame(batch), notation, rows, header_line)
-                _refuse_open_quote(table, separator)
-                yield table
+            )
     except pa.ArrowInvalid as error:
         if "invalid UTF8" in str(error):
             raise UnicodeError(str(error)) from error
-        if ragged := re.search(r"Row #(\d+): Expected (\d+) columns, got (\d+)", str(error)):
-            raise InputError(
-                f"Line {ragged[1]} of {path} has {ragged[3]} fields, and the header has {ragged[2]}. Correct "
-                "the line, and put quotes around any value that holds the separator. If the header was not "
-                f"line {header_line}, split at {separator!r}, give --skip-rows or --separator."
-            ) from error
         raise
-    if notes := {row: text for row, text in short_rows.items() if text}:
-        row, text = next(iter(notes.items()))
-        warn_of_notes(text, f"line {row + header_line}", len(notes))
+    finally:
+        # A thread of Arrow's may be the last to hold the handler. If Python exits first, the process aborts.
+        del handler
+        released.wait(1)
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

@@ -56,8 +56,8 @@ class Header:
         return cls(*_distinct_names(columns), int(is_header), "")
 
     def table(self, cells: pl.DataFrame, notation: Notation, rows: Indices, header_line: int) -> Table:
-        """Make a table of text cells, without stray spaces and blank rows."""
-        cells = cells.select(pl.all().str.strip_chars().replace("", None))
+        """Make a table without blank rows. A cell keeps its spaces, since a model may know them."""
+        cells = cells.select(pl.when(pl.all().str.strip_chars() != "").then(pl.all()))
         blank = cells.select(pl.all_horizontal(pl.all().is_null())).to_series()
         return Table(
             cells.filter(~blank),
