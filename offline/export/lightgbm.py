@@ -30,6 +30,7 @@ from evenscore.core.models.trees.lightgbm_text import (
 from evenscore.core.models.trees.probes import probe_rows
 from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.core.policy.effects import CurveEffect
+from evenscore.core.policy.floats import float_ranks, ranked_floats
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.transforms import Transform
 from evenscore.offline.export.effect_trees import effect_tree
@@ -119,18 +120,14 @@ def _greatest_within(increasing: Callable[[Vector], Vector], limits: Vector) -> 
 
     An inverse would be off by a rounding error, so this bisects the floats themselves, numbered in order.
     """
-
-    def floats(numbered: np.typing.NDArray[np.int64]) -> Vector:
-        return np.copysign(abs(numbered).view(np.float64), numbered)
-
-    high = np.full(len(limits), np.inf).view(np.int64)
+    high = float_ranks(np.full(len(limits), np.inf))
     low = -high
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(64):
             middle = (low >> 1) + (high >> 1) + (low & high & 1)
-            within = increasing(floats(middle)) <= limits
+            within = increasing(ranked_floats(middle)) <= limits
             low, high = np.where(within, middle, low), np.where(within, high, middle)
-    return floats(low)
+    return ranked_floats(low)
 
 
 def _check(folded: ModelText, bundle: Bundle, model: LightGBMModel) -> None:

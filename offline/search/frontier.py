@@ -12,6 +12,7 @@ from evenscore.core.policy.calibrators import Calibrator, LinearCalibrator
 from evenscore.core.policy.effects import Effect
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.transforms import Transform
+from evenscore.offline.search.constraints import Constraints
 
 Family: TypeAlias = Literal["original", "effects", "transforms", "flatten", "neutralize"]
 Method: TypeAlias = Literal["default", "paper"]
@@ -65,6 +66,8 @@ class Frontier(Struct, frozen=True, kw_only=True):
 
     ``drivers`` are columns, the most biased first, and ``parts`` add up to their centred average effects.
     ``within_noise`` says that sampling alone could explain the original model's bias on the search rows.
+    ``constraints`` is None in a search by release 0.1.0. If close proxies were allowed to grow, ``guarded``
+    has the bias and loss of the efficient candidates that the guard would have left.
     """
 
     method: Method
@@ -74,6 +77,8 @@ class Frontier(Struct, frozen=True, kw_only=True):
     parts: tuple[Effect, ...]
     within_noise: bool
     candidates: tuple[Candidate, ...]
+    constraints: Constraints | None = None
+    guarded: tuple[tuple[float, float], ...] = ()
 
     @property
     def original(self) -> Candidate:
@@ -101,10 +106,16 @@ class Frontier(Struct, frozen=True, kw_only=True):
     def loss_at(self, bias: float, family: Family | None = None) -> float | None:
         """Interpolate the loss at a bias, on the frontier or in one family. None if it is never reached."""
         curve = _undominated([self.original, *self.baseline(family)]) if family else self.efficient()
-        biases, losses = zip(
-            *((point.outcome.bias, point.outcome.loss) for point in curve[::-1]), strict=True
-        )
-        return float(np.interp(bias, biases, losses)) if bias >= biases[0] else None
+        return _loss_at(bias, [(point.outcome.bias, point.outcome.loss) for point in curve])
+
+    def guarded_loss_at(self, bias: float) -> float | None:
+        """Interpolate the loss at a bias with the guard on close proxies. None if it is never reached."""
+        return _loss_at(bias, self.guarded) if self.guarded else self.loss_at(bias)
+
+
+def _loss_at(bias: float, curve: Sequence[tuple[float, float]]) -> float | None:
+    biases, losses = zip(*curve[::-1], strict=True)
+    return float(np.interp(bias, biases, losses)) if bias >= biases[0] else None
 
 
 def comparison_name(attribute: str, group: str) -> str:

@@ -81,21 +81,40 @@ class Target(Struct, frozen=True, kw_only=True):
 
 
 class Selection(Struct, frozen=True):
-    """The chosen candidate's place in the frontier, whether it meets the target, and a sentence on why."""
+    """The chosen candidate's place in the frontier, whether it meets the target, and a sentence on why.
+
+    ``threshold`` is the one to serve. ``approval_rate`` is the share that it was chosen to approve, if it
+    was. ``sure`` says that the limits on bias and impact are cleared with the full margin for sampling noise.
+    """
 
     target: Target
     index: int
     met: bool
     statement: str
+    threshold: float | None = None
+    approval_rate: float | None = None
+    sure: bool = False
 
 
 def choose(frontier: Frontier, target: Target) -> Selection:
     """Pick the best candidate that meets the target on the selection rows, or else the closest one."""
     original = frontier.original
     if target == Target() and frontier.within_noise:
-        return Selection(target, 0, True, f"{_NO_ALTERNATIVE}: sampling noise alone could explain its bias.")
+        return Selection(
+            target,
+            0,
+            True,
+            f"{_NO_ALTERNATIVE}: sampling noise alone could explain its bias.",
+            original.outcome.threshold,
+        )
     if target.limits_bias and target.shortfall(original.outcome, original.outcome) == 0:
-        return Selection(target, 0, True, "The model meets the target as it is, so it is unchanged.")
+        return Selection(
+            target,
+            0,
+            True,
+            "The model meets the target as it is, so it is unchanged.",
+            original.outcome.threshold,
+        )
 
     chosen = _best(_eligible(frontier, target), target, original.outcome)
     met = target.shortfall(chosen.outcome, original.outcome) == 0
@@ -112,7 +131,7 @@ def choose(frontier: Frontier, target: Target) -> Selection:
             f"Selected {target.describe()}: {_reached(chosen.outcome, original.outcome, target)} "
             "on the selection rows."
         )
-    return Selection(target, frontier.candidates.index(chosen), met, statement)
+    return Selection(target, frontier.candidates.index(chosen), met, statement, chosen.outcome.threshold)
 
 
 def _eligible(frontier: Frontier, target: Target) -> list[Candidate]:

@@ -34,6 +34,9 @@ class SearchSettings(Struct, frozen=True, kw_only=True):
     calibrate_to: CalibrationTarget = "model"
     shrink_only: bool = False
     thresholdout: bool = False
+    monotone: bool = True
+    amplify_proxies: bool = False
+    keep_calibration: bool = False
     prior: int = 400
     steps: int = 50
     omegas: tuple[float, ...] = tuple(step / 10 for step in range(21))

@@ -1,0 +1,95 @@
+"""Finding, from its predictions alone, where a model steps and whether it adds up like a scorecard."""
+
+import numpy as np
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.errors import InputError
+from evenscore.core.explain.dependence import draw_background, individual_dependence
+from evenscore.core.models.model import Model
+from evenscore.core.policy.floats import float_ranks, ranked_floats
+
+MOST_STEPS = 1100
+"""A feature with more steps counts as smooth. An explainable boosting machine has up to 1,024."""
+
+_GRID = 128
+_PROBES = 3
+_CHECKED_ROWS = 300
+_POINTS_A_CALL = 512
+_ROUNDING = 2e-7  # As a share of the largest margin. Some models compute in single precision.
+_NEARLY_ADDITIVE = 1e-4  # As a share of the margins' spread, for the same reason.
+
+
+def is_additive(model: Model, values: Matrix, *, seed: int = 0) -> bool:
+    """Say whether the margin is a sum of one term for each feature, on a sample of these rows."""
+    rows = draw_background(values, np.ones(len(values)), _CHECKED_ROWS, seed)
+    margins = model.margins(rows)
+    for some in (slice(10), slice(None)):
+        terms = [
+            individual_dependence(model, rows[:1], column, rows[some, column])[:, 0] - margins[0]
+            for column in range(len(model.features))
+        ]
+        if np.abs(margins[0] + sum(terms) - margins[some]).max() > _NEARLY_ADDITIVE * margins.std():
+            return False
+    return True
+
+
+def find_steps(model: Model, values: Matrix, column: int, *, seed: int = 0) -> Vector | None:
+    """Return the ascending edges of a numeric feature's steps, ``low < value ≤ high``, or None if smooth.
+
+    Trees give their own. Any other model is bisected down to neighbouring floats, within the range of these
+    rows, so a bin written ``age < 25`` ends at 24.999999999999996.
+    """
+    if (thresholds := model.thresholds(column)) is not None:
+        return thresholds[np.isfinite(thresholds)]
+    present = np.sort(values[np.isfinite(values[:, column]), column])
+    if model.features[column].categories is not None or not len(present):
+        return None
+    rows = draw_background(values, np.ones(len(values)), _CHECKED_ROWS, seed)
+    grid = np.union1d(spaced(present, _GRID), spaced(np.unique(present), _GRID))
+    try:
+        edges = _bisect(model, rows[:_PROBES], column, grid)
+        return edges if edges is not None and _level_between(model, rows, column, edges, grid[-1]) else None
+    except InputError:  # It takes only the values that rows have, such as whole numbers.
+        return None
+
+
+def spaced(ascending: Vector, count: int) -> Vector:
+    """Pick values at even steps from the first to the last."""
+    return ascending[np.linspace(0, len(ascending) - 1, count).round().astype(np.intp)]
+
+
+def _bisect(model: Model, probes: Matrix, column: int, grid: Vector) -> Vector | None:
+    def changes(points: Matrix) -> Matrix:
+        """Say, for each line of points, between which neighbours some probe's margin changes."""
+        margins = individual_dependence(model, probes, column, points.ravel()).reshape(*points.shape, -1)
+        moved: Matrix = np.abs(np.diff(margins, axis=1)).max(axis=2) > _ROUNDING * np.abs(margins).max()
+        return moved
+
+    changed = np.flatnonzero(changes(grid[None])[0])
+    low, high = grid[changed], grid[changed + 1]
+    if not len(low):
+        return low
+    near = low[:, None] + (high - low)[:, None] * np.array([0.37, 0.37 + 1 / 64])
+    if changes(near).mean() > 0.5:
+        return None
+
+    lows, highs = float_ranks(low), float_ranks(high)
+    while len(lows) and (lows + 1 < highs).any():
+        pieces = min(max(_POINTS_A_CALL // len(lows), 2), 64)
+        width = np.maximum(highs // pieces - lows // pieces, 1)  # Their own difference could overflow.
+        cuts = np.minimum(lows[:, None] + width[:, None] * np.arange(pieces + 1), highs[:, None])
+        cuts[:, -1] = highs
+        lines, places = np.nonzero(changes(ranked_floats(cuts)))
+        lows, highs = cuts[lines, places], cuts[lines, places + 1]
+        if len(lows) > MOST_STEPS:
+            return None
+    return ranked_floats(lows)
+
+
+def _level_between(model: Model, rows: Matrix, column: int, edges: Vector, largest: float) -> bool:
+    """Say whether each row keeps its margin when its value moves to the top of its step."""
+    rows = rows[np.isfinite(rows[:, column])]
+    moved = rows.copy()
+    moved[:, column] = np.append(edges, largest)[edges.searchsorted(rows[:, column])]
+    margins = model.margins(np.concatenate([rows, moved])).reshape(2, -1) if len(rows) else np.zeros((2, 1))
+    return bool(np.abs(margins[0] - margins[1]).max() <= 10 * _ROUNDING * np.abs(margins).max())
