@@ -14,7 +14,7 @@ import pandas as pd
 import pydantic
 from kafka import KafkaProducer
 
-BUNDLE = Path(os.environ["USUAL_BUNDLE"])
+BUNDLE = Path(os.environ["PEER_BUNDLE"])
 FEATURES = json.loads((BUNDLE / "manifest.json").read_text())["schema"]["features"]
 TYPES = {f["name"]: pd.CategoricalDtype(f["categories"]) for f in FEATURES if f["categories"]}
 

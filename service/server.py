@@ -1,39 +1,35 @@
 """Running the service as a program: its port, its workers, its monitor, and a bounded shutdown."""
 
-import multiprocessing
+import logging
 import os
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
-
-import msgspec
-import uvicorn
-from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
+from typing import Any
 
 from evenscore.core.bundle.manifest import read_manifest
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.settings import parse_events_url
 
+from .deployment.locations import BundleLocation, parse_locations
+from .deployment.metrics import SHARED_FOLDER
 from .deployment.settings import ServiceSettings
+from .http.runner import HANGUP, one_worker, several_workers
 
-_Run: TypeAlias = Callable[[list[socket.socket]], None]
-
-# With the time that events get to leave, these keep a shutdown within 10 s.
-_REQUEST_DRAIN_SECONDS = 4
 _MONITOR_STOP_SECONDS = 1.5
+
+_log = logging.getLogger(__name__)
 
 
 def serve(
     bundle: str | Path,
-    *,
+    *more_bundles: str | Path,
     host: str = "127.0.0.1",
     port: int = 3000,
     monitor: bool = False,
@@ -41,87 +37,105 @@ def serve(
     quiet: bool = False,
     **options: Any,
 ) -> None:
-    """Serve a bundle until SIGTERM or Ctrl-C. Call it from the main thread.
+    """Answer HTTP requests with a bundle's scores, until SIGTERM or Ctrl-C.
 
-    The other options are those of ``evenscore serve``, such as ``events``, ``upstream`` and ``shadow``.
+    Call it from the main thread. On SIGHUP it switches to the bundle that is then at the same path.
+
+    Parameters
+    ----------
+    bundle : str or Path
+        The folder that ``fit`` saved, or ``"NAME=PATH"`` to give it a name.
+    *more_bundles : str or Path
+        Other bundles, each served under ``/models/NAME``. The name is the folder's unless it is given.
+    host : str, default "127.0.0.1"
+        The address to listen on. Use ``"0.0.0.0"`` in a container.
+    port : int, default 3000
+        The port to listen on.
+    monitor : bool, default False
+        Run the monitor too. Without ``events`` it reads a temporary file.
+    monitor_port : int, default 9464
+        The port of that monitor.
+    quiet : bool, default False
+        Print only warnings and errors.
+    **options
+        Any other option of ``evenscore serve``, such as ``events="kafka://host:9092/scores"``,
+        ``log="decisions"``, ``upstream=URL``, ``shadow=True``, ``watch=True``, ``challenger=PATH`` or
+        ``workers=4``. One that is not given comes from its ``EVENSCORE_*`` variable.
+
+    Returns
+    -------
+    None
+        Once open requests are answered and waiting events are sent.
+
+    Raises
+    ------
+    InputError
+        If a bundle, an option or the port cannot be used.
+    UpstreamError
+        If the upstream model is not the one that the bundle was fitted to.
+
+    Examples
+    --------
+    >>> evenscore.serve("bundle", log="decisions", watch=True)  # doctest: +SKIP
+
+    What cannot be served is refused at once:
+
+    >>> evenscore.serve("nowhere")  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    evenscore.core.errors.InputError: nowhere is not a bundle: ...
     """
-    settings = msgspec.structs.replace(ServiceSettings.from_environment(), bundle=str(bundle), **options)
-    manifest = read_manifest(Path(bundle))
+    settings = ServiceSettings.from_environment().changed(bundle=bundle, quiet=quiet, **options)
+    if more_bundles:
+        settings = settings.changed(more_bundles=more_bundles)
+    served = parse_locations(settings.bundles)
+    challengers = [BundleLocation.parse(settings.challenger)] if settings.challenger else []
+    ids = {location: read_manifest(location.path).id for location in served + challengers}
     if settings.events:
         parse_events_url(settings.events)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.callback(
             signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
         )
+        if HANGUP:
+            stack.callback(signal.signal, HANGUP, signal.signal(HANGUP, signal.SIG_IGN))
         listener = stack.enter_context(_listen(host, port, "--port"))
         if monitor:
             _listen(host, monitor_port, "--monitor-port").close()
             events = settings.events or f"file:{_scratch_folder(stack) / 'scores.jsonl'}"
-            settings = msgspec.structs.replace(settings, events=events)
-            stack.enter_context(_monitoring(Path(bundle), events, host, monitor_port))
+            settings = settings.changed(events=events)
+            paths = [location.path for location in ids]
+            stack.enter_context(_monitoring(paths, events, host, monitor_port))
         stack.enter_context(_exported(settings.to_environment()))
-        run = _one_worker() if settings.workers == 1 else _several_workers(settings.workers, stack)
-        mode = ", in shadow mode" if settings.shadow else ""
-        lines = [f"Serving bundle {manifest.id} at {_url(host, listener.getsockname()[1])}{mode}."]
+        if settings.workers == 1:
+            run = one_worker(settings, _bentoml_schema)
+        else:
+            run = several_workers(settings, _bentoml_schema, _scratch_folder(stack))
+            stack.enter_context(_exported({SHARED_FOLDER: str(_scratch_folder(stack))}))
+
+        url, mode = _url(host, listener.getsockname()[1]), ", in shadow mode" if settings.shadow else ""
+        lines = [
+            f"Serving bundle {ids[one]} at {url}{f'/models/{one.name}' if len(served) > 1 else ''}{mode}."
+            for one in served
+        ]
+        lines += [f"Bundle {ids[one]} scores the same rows, as a challenger." for one in challengers]
         if settings.events:
             lines.append(f"Score events go to {settings.events}.")
+        if settings.log:
+            lines.append(f"Decisions are kept in {settings.log}.")
         if monitor:
             lines.append(f"Monitor: {_url(host, monitor_port)}")
-        if not quiet:
+        if settings.json_logs:
+            _log.info(" ".join(lines))
+        elif not quiet:
             print(*lines, sep="\n", file=sys.stderr)
         run([listener])
 
 
-def _one_worker() -> _Run:
-    from .app import create_app  # BentoML is slow to import, so bad options are refused first.
+@cache
+def _bentoml_schema() -> Any:
+    from .app import Evenscore
 
-    return uvicorn.Server(_configuration(create_app())).run
-
-
-def _several_workers(count: int, stack: ExitStack) -> _Run:
-    from .deployment.deployment import Deployment
-
-    Deployment(
-        None, ServiceSettings.from_environment()
-    ).close()  # Any refusal comes once, and from this process.
-    stack.enter_context(_exported({"PROMETHEUS_MULTIPROC_DIR": str(_scratch_folder(stack))}))
-    configuration = _configuration(f"{__name__}:_worker_app", factory=True, workers=count)
-
-    def run(listeners: list[socket.socket]) -> None:
-        supervisor = Multiprocess(configuration, listeners)
-        supervisor.run()
-        if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
-            raise ChildProcessError("A worker could not start. Its own message, above, says why.")
-
-    return run
-
-
-def _worker_app() -> Any:
-    """Make the application in a worker, which ends with its supervisor even if that is killed."""
-    from .app import create_app
-
-    def follow_supervisor() -> None:
-        if supervisor := multiprocessing.parent_process():
-            supervisor.join()
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=follow_supervisor, daemon=True).start()
-    return create_app()
-
-
-def _configuration(app: Any, **options: Any) -> uvicorn.Config:
-    return uvicorn.Config(
-        app,
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        ws="none",
-        lifespan="on",
-        timeout_graceful_shutdown=_REQUEST_DRAIN_SECONDS,
-        timeout_worker_healthcheck=60,
-        **options,
-    )
+    return Evenscore.schema()  # type: ignore[attr-defined]
 
 
 def _listen(host: str, port: int, option: str) -> socket.socket:
@@ -154,9 +168,10 @@ def _exported(variables: dict[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _monitoring(bundle: Path, events: str, host: str, port: int) -> Iterator[None]:
+def _monitoring(bundles: list[Path], events: str, host: str, port: int) -> Iterator[None]:
     options = ["--events", events, "--host", host, "--port", str(port), "--attached"]
-    command = [sys.executable, "-P", "-m", "evenscore", "monitor", str(bundle.absolute()), *options]
+    paths = [str(path.absolute()) for path in bundles]
+    command = [sys.executable, "-P", "-m", "evenscore", "monitor", *paths, *options]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         try:
             yield

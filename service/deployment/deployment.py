@@ -3,7 +3,9 @@
 import gc
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError, UpstreamError, listing
@@ -18,7 +20,7 @@ from .metrics import Metrics
 from .outputs.output import Mode, ScoredBatch
 from .outputs.table import Outputs
 from .settings import ServiceSettings
-from .slot import BundleSlot
+from .slot import BundleSlot, SlotContext
 from .supervisor import Supervisor
 
 WATCH_SECONDS = 0.5
@@ -36,26 +38,35 @@ class Deployment:
 
     Without ``bundle`` it loads what the settings name. A bundle that is given is served first, and can be
     reloaded if the settings name its path. ``lossless`` is for a caller that flushes the outputs itself.
+    Workers that share a ``copies`` folder start with the bundles that the others serve.
     """
 
-    def __init__(self, bundle: Bundle | None, settings: ServiceSettings, *, lossless: bool = False) -> None:
+    def __init__(
+        self,
+        bundle: Bundle | None,
+        settings: ServiceSettings,
+        *,
+        lossless: bool = False,
+        copies: Path | None = None,
+    ) -> None:
         self.settings = settings
         self.metrics = Metrics()
         self.supervisor = Supervisor(self.metrics)
         self._rows_scored = self.metrics.counter("rows_scored", "Rows scored.")
         self._mode: Mode = "shadow" if settings.shadow else "live"
-        self._has_path = bundle is None or bool(settings.bundle or settings.bundles)
+        self._has_path = bundle is None or bool(settings.bundle)
         self._reload_wanted = False
         self._reloading, self._stopped = threading.Lock(), threading.Event()
+        self._shared = SlotContext(settings, self.metrics, self.supervisor, copies)
         self._slots: dict[str, BundleSlot] = {}
         self._challenger: Challenger | None = None
         with ExitStack() as self._stack:
             self._stack.callback(self.supervisor.close)
             self.outputs = Outputs(settings, self.metrics.registry, lossless=lossless)
             self._stack.callback(self.outputs.close, _DRAIN_SECONDS)
-            for location in parse_locations(settings.bundles or [settings.bundle or "bundle"]):
+            for location in parse_locations(settings.bundles):
                 given = None if self._slots else bundle
-                slot = BundleSlot(location, settings, self.metrics, self.supervisor, bundle=given)
+                slot = BundleSlot(location, self._shared, bundle=given)
                 self._slots[location.name] = slot
                 self._stack.callback(slot.close)
             self._first = next(iter(self._slots.values()))
@@ -86,13 +97,19 @@ class Deployment:
     def current(self, name: str | None = None) -> LoadedBundle:
         """Give the bundle behind a name, or else the first. Take it once for a whole request.
 
-        A single bundle answers to every name, as the model that it replaces did to its own.
+        A single bundle that was given no name answers to any, so that the old model's callers can stay.
         """
-        if name is None or len(self._slots) == 1:
+        if name is None or (len(self._slots) == 1 and not self._first.location.is_named):
             return self._first.loaded
         if name not in self._slots:
             raise UnknownBundleError(f"No bundle has that name. The names are {listing(self._slots)}.")
         return self._slots[name].loaded
+
+    def prepare(self, make: Callable[[LoadedBundle], object]) -> None:
+        """Have ``derived(make)`` ready in each served bundle, and in each new one before the switch."""
+        self._shared.preparations.append(make)
+        for slot in self._slots.values():
+            slot.loaded.derived(make)
 
     def score(self, loaded: LoadedBundle, batch: Batch) -> Scores:
         """Score a batch, record it, and give the scores to answer with."""
@@ -127,7 +144,7 @@ class Deployment:
             )
         served = self._slots.get(location.name, self._first)
         location = BundleLocation(served.location.name, location.path)
-        slot = BundleSlot(location, self.settings, self.metrics, self.supervisor, challenges=served)
+        slot = BundleSlot(location, self._shared, challenges=served)
         return Challenger(slot, self.outputs, self.metrics, self.supervisor)
 
     def _reloadable(self) -> list[BundleSlot]:

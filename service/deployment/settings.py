@@ -11,17 +11,17 @@ from evenscore.core.errors import InputError
 from .batch import MAX_ROWS
 from .canaries import CANARY_SECONDS
 
-_BUNDLES = "EVENSCORE_BUNDLES"
+_BUNDLES = "EVENSCORE_MORE_BUNDLES"
 
 
 class ServiceSettings(Struct, frozen=True, kw_only=True, rename=lambda name: f"EVENSCORE_{name.upper()}"):
     """Each field is the option of ``evenscore serve`` with that name. ``token`` has only its variable.
 
-    ``bundles`` takes the place of ``bundle`` when there are several. Its variable has commas between them.
+    ``more_bundles`` are served beside ``bundle``, and their variable has commas between them.
     """
 
     bundle: str | None = None
-    bundles: tuple[str, ...] = ()
+    more_bundles: tuple[str, ...] = ()
     challenger: str | None = None
     watch: bool = False
     events: str | None = None
@@ -41,6 +41,11 @@ class ServiceSettings(Struct, frozen=True, kw_only=True, rename=lambda name: f"E
     token: str | None = None
     json_logs: bool = False
     trace: bool = False
+    quiet: bool = False
+
+    @property
+    def bundles(self) -> list[str]:
+        return [self.bundle or "bundle", *self.more_bundles]
 
     @classmethod
     def from_environment(cls) -> "ServiceSettings":
@@ -52,6 +57,21 @@ class ServiceSettings(Struct, frozen=True, kw_only=True, rename=lambda name: f"E
         except msgspec.ValidationError as error:
             raise InputError(f"A setting cannot be used. {error}.") from None
 
+    def changed(self, **options: Any) -> "ServiceSettings":
+        """Replace some settings with a caller's, which are checked as the variables are."""
+        given = msgspec.to_builtins(msgspec.structs.replace(self, **options), enc_hook=_plain)
+        try:
+            return msgspec.convert(given, ServiceSettings, strict=False)
+        except msgspec.ValidationError as error:
+            cause, _, field = str(error).partition(" - at `$.EVENSCORE_")
+            flag = field.rstrip("`").lower().replace("_", "-")
+            raise InputError(f"--{flag} cannot be used. {cause}.") from None
+
     def to_environment(self) -> dict[str, str]:
-        values = msgspec.to_builtins(self) | {_BUNDLES: ",".join(self.bundles)}
+        values = msgspec.to_builtins(self) | {_BUNDLES: ",".join(self.more_bundles)}
         return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _plain(value: Any) -> str:
+    """Spell a path, a topic or a NumPy number as its variable would."""
+    return str(value)

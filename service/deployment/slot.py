@@ -2,10 +2,16 @@
 
 import logging
 import math
+import shutil
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 
+from evenscore.core.atomic import replacing
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.bundle.manifest import Manifest, read_manifest
+from evenscore.core.bundle.manifest import CHECKSUMS_FILE, Manifest, read_checksums, read_manifest
 from evenscore.core.errors import InputError, UpstreamError, listing
 from evenscore.core.telemetry.logs import describe_failure
 
@@ -22,6 +28,17 @@ _RETRY_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class SlotContext:
+    """What the slots of one deployment share. ``preparations`` warm a new bundle before it is served."""
+
+    settings: ServiceSettings
+    metrics: Metrics
+    supervisor: Supervisor
+    copies: Path | None = None
+    preparations: list[Callable[[LoadedBundle], object]] = field(default_factory=list)
+
+
 class BundleSlot:
     """``loaded`` is replaced whole, so whoever takes it once is answered by one bundle throughout.
 
@@ -31,15 +48,13 @@ class BundleSlot:
     def __init__(
         self,
         location: BundleLocation,
-        settings: ServiceSettings,
-        metrics: Metrics,
-        supervisor: Supervisor,
+        context: SlotContext,
         *,
         bundle: Bundle | None = None,
         challenges: "BundleSlot | None" = None,
     ) -> None:
-        self.location, self._settings, self._challenges = location, settings, challenges
-        self._metrics, self._supervisor = metrics, supervisor
+        self.location, self._context, self._challenges = location, context, challenges
+        self._settings, self._metrics = settings, metrics = context.settings, context.metrics
         self.mode: Mode = "challenger" if challenges else "shadow" if settings.shadow else "live"
         self._label = f"{location.name}/challenger" if challenges else location.name
         self._info = metrics.gauge(
@@ -53,7 +68,8 @@ class BundleSlot:
         self._retry_at = math.inf
         self._has_recorded = False
         self._tried = self._seen = location.fingerprint()
-        self.loaded = LoadedBundle(location.name, bundle or self._read(), settings)
+        self._copy = context.copies / self._label.replace("/", "=") if context.copies else None
+        self.loaded = LoadedBundle(location.name, bundle or self._first_read(), settings)
         # A model that merely fails does not stop the start-up, since a sidecar may start before its model.
         if isinstance(self.loaded.fault, ModelChangedError) and not challenges:
             raise self.loaded.fault
@@ -104,7 +120,7 @@ class BundleSlot:
         self.loaded.close()
 
     def _checked(self, fingerprint: Fingerprint) -> LoadedBundle:
-        bundle = self._read()
+        bundle = self._read(self.location.path)
         if self.location.fingerprint() != fingerprint:
             raise InputError(f"{self.location.path} changed while it was read. Reload when it is whole.")
         if self._challenges:
@@ -114,10 +130,36 @@ class BundleSlot:
         candidate = LoadedBundle(self.location.name, bundle, self._settings)
         if candidate.canaries:
             candidate.canaries.require_passed()
+        for make in () if self._challenges else self._context.preparations:
+            candidate.derived(make)
+        self._keep_copy(bundle)
         return candidate
 
-    def _read(self) -> Bundle:
-        path, upstream = self.location.path, self._settings.upstream
+    def _first_read(self) -> Bundle:
+        if self._copy:
+            with suppress(InputError, OSError):
+                bundle = self._read(self._copy)
+                with suppress(InputError, OSError):
+                    if read_checksums(self.location.path) == read_checksums(self._copy):
+                        return bundle
+                self._tried = (("", 0, 0, 0),)  # Something else is at the path now, for a watch to find.
+                return bundle
+        bundle = self._read(self.location.path)
+        self._keep_copy(bundle)
+        return bundle
+
+    def _keep_copy(self, bundle: Bundle) -> None:
+        """Copy the accepted files. Another worker may be doing the same, and one of the two is enough."""
+        if self._copy:
+            with suppress(InputError, OSError), replacing(self._copy) as draft:
+                draft.mkdir()
+                for name in [CHECKSUMS_FILE, *read_checksums(self.location.path).sha256]:
+                    shutil.copyfile(self.location.path / name, draft / name)
+                if read_manifest(draft).id != bundle.manifest.id:
+                    raise InputError("The bundle has changed again.")
+
+    def _read(self, path: Path) -> Bundle:
+        upstream = self._settings.upstream
         if self._challenges and upstream:  # That server has the served model, which may not be this one.
             manifest, served = read_manifest(path), self._challenges.loaded.manifest
             if manifest.model.kind != "remote" or manifest.model_hash != served.model_hash:
@@ -128,7 +170,7 @@ class BundleSlot:
         self._info.labels(self.loaded.manifest.id, self.mode, self.location.name).set(1)
         self._failed.set(0)
         if self.loaded.canaries:
-            self.loaded.canaries.start(self._supervisor, self._record_check)
+            self.loaded.canaries.start(self._context.supervisor, self._record_check)
         elif self._has_recorded:  # A local model has taken the place of a remote one.
             self._record_check(None)
 

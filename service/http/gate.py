@@ -1,145 +1,155 @@
-"""What stands between a request and the model: the token, the limits, threads, and errors as statuses."""
+"""What stands between a request and the model: the token, the limits, the metrics and the trace."""
 
 import asyncio
 import hmac
-import logging
 import threading
 import time
-import traceback
-from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
-import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError
+from evenscore.core.telemetry.tracing import Attributes, span
 
 from ..deployment.batch import TooLargeError
 from ..deployment.deployment import Deployment
+from ..deployment.loaded import LoadedBundle
+from ..protocols.wire_format import WireRequest
+from .responses import error_response, overloaded
+from .threads import WorkThreads
 
-Work: TypeAlias = Callable[[Request, bytes], Any]
-Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
+Work: TypeAlias = Callable[[LoadedBundle, WireRequest], Callable[[], bytes]]
+"""Reads a request, and gives what scores and answers it."""
 
-_BODY_SECONDS = 30
-_THREADS = 64
-_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
-_INLINE_BYTES = 1 << 20
-_STATUSES = ((TooLargeError, 413), (InputError, 400), (UpstreamTimeoutError, 504), (UpstreamError, 502))
+BODY_SECONDS = 30
+INLINE_BYTES = 1 << 20
+"""A quick model answers a body up to this size on the event loop itself."""
 
-_log = logging.getLogger(__name__)
-
-
-def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(msgspec.json.encode(content), status, headers, "application/json")
-
-
-def error_response(error: Exception) -> Response:
-    """Answer ``{"error": message}``, with the status that the kind of error calls for."""
-    if isinstance(error, HTTPException):
-        return json_response({"error": error.detail}, error.status_code, error.headers)
-    for kind, status in _STATUSES:
-        if isinstance(error, kind):
-            return json_response({"error": str(error)}, status)
-    # A library's message may quote the request, so only the place is logged.
-    place = "".join(traceback.format_tb(error.__traceback__))
-    _log.error("A request failed with %s at:\n%s", type(error).__name__, place)
-    return json_response({"error": f"Scoring failed with {type(error).__name__}. See the server's log."}, 500)
+_BODIES_HELD = 16  # Times the largest body: the bytes that a worker holds at once, before it is overloaded.
+_DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
 class Gate:
-    """Admits the requests of one worker."""
+    """Admits the requests of one worker. ``admitted`` counts those that it holds now."""
 
     def __init__(self, deployment: Deployment) -> None:
-        self._deployment = deployment
-        self._settings = deployment.settings
-        self._threads = asyncio.Semaphore(_THREADS)
-        self._admitted = 0
+        self.deployment, self.settings = deployment, deployment.settings
+        self.threads = WorkThreads()
+        self.parsing = threading.Lock()
+        self.admitted = self.held_bytes = 0
+        self.refused_connections = deployment.metrics.counter(
+            "connections_refused", "Connections that were closed for passing a limit.", "reason"
+        )
+        for reason in ("too_many", "large_headers", "slow_headers", "slow_body", "unread"):
+            self.refused_connections.labels(reason)
 
-    def authorize(self, request: Request) -> None:
-        if (token := self._settings.token) is None:
-            return
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), token.encode()):
+    def is_authorized(self, authorization: str) -> bool:
+        if (token := self.settings.token) is None:
+            return True
+        scheme, _, given = authorization.partition(" ")
+        return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
+
+    def authorize(self, headers: Mapping[str, str]) -> None:
+        if not self.is_authorized(headers.get("authorization", "")):
             raise HTTPException(
                 401, "Send the header Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"}
             )
 
-    def endpoint(self, route: str, work: Work, *, slow: bool = False) -> Endpoint:
-        """Make a counted, limited endpoint of a function from a request and its body to JSON."""
-        metrics = self._deployment.metrics
-        requests = metrics.counter("requests", "Scoring requests answered.", "route", "status")
-        durations = metrics.histogram(
+    def bundle_for(self, request: Request) -> LoadedBundle:
+        return self.deployment.current(request.scope.get("bundle") or request.path_params.get("name"))
+
+
+class ScoringRoute:
+    """A counted and limited route. ``slow`` work goes to a thread whatever the model."""
+
+    def __init__(
+        self, gate: Gate, name: str, work: Work, *, media_type: str = "application/json", slow: bool = False
+    ) -> None:
+        self.gate, self.work, self.media_type = gate, work, media_type
+        self._name, self._slow = name, slow
+        metrics = gate.deployment.metrics
+        self._requests = metrics.counter("requests", "Scoring requests answered.", "route", "status")
+        self._successes = self._requests.labels(name, "200")
+        self._durations = metrics.histogram(
             "request_duration_seconds",
             "Time from a request's headers to its answer.",
             "route",
-            buckets=_BUCKETS,
-        ).labels(route)
-        successes = requests.labels(route, "200")
+            buckets=_DURATION_BUCKETS,
+        ).labels(name)
 
-        async def respond(request: Request) -> Response:
-            start = time.perf_counter()
+    def count(self, status: int, started: float) -> None:
+        (self._successes if status == 200 else self._requests.labels(self._name, str(status))).inc()
+        self._durations.observe(time.perf_counter() - started)
+
+    async def respond(self, request: Request) -> Response:
+        started = time.perf_counter()
+        with span(f"POST {self._name}", "server", request.headers) as attributes:
             try:
-                self.authorize(request)
-                inline = self._deployment.current().quick and not slow
-                response = json_response(await self._admit(request, work, inline))
-                successes.inc()
+                self.gate.authorize(request.headers)
+                response = await self._admit(request, attributes)
             except Exception as error:
                 response = error_response(error)
-                requests.labels(route, str(response.status_code)).inc()
-            durations.observe(time.perf_counter() - start)
-            return response
+            attributes["http.response.status_code"] = response.status_code
+            if response.status_code >= 500:
+                attributes["error.type"] = str(response.status_code)
+        self.count(response.status_code, started)
+        return response
 
-        return respond
-
-    async def _admit(self, request: Request, work: Work, inline: bool) -> Any:
-        if self._admitted >= self._settings.max_concurrency:
-            raise HTTPException(503, "The service is overloaded. Try again shortly.", {"Retry-After": "1"})
-        self._admitted += 1
+    async def _admit(self, request: Request, attributes: Attributes) -> Response:
+        gate, body = self.gate, bytearray()
+        if gate.admitted >= gate.settings.max_concurrency:
+            raise overloaded()
+        gate.admitted, size = gate.admitted + 1, 0
         try:
-            body = await self._read(request)
-            if not inline or len(body) > _INLINE_BYTES:
-                async with self._threads:
-                    return await _in_thread(lambda: work(request, body))
+            try:
+                await self._read(request, body)
+            finally:
+                size = len(body)
+            wire = WireRequest(bytes(body), request.headers, request.path_params.get("name", ""))
+            body.clear()
+            loaded = gate.bundle_for(request)
+            attributes["evenscore.bundle"] = loaded.manifest.id
+            if self._slow or not loaded.quick or size > INLINE_BYTES:
+                return await gate.threads.run(lambda: self._answer(loaded, wire))
             # Inline work never yields, so the requests that wait behind it are counted or refused first.
             await asyncio.sleep(0)
-            return work(request, body)
+            return self._answer(loaded, wire)
         except asyncio.CancelledError:
             raise HTTPException(503, "The service is stopping. Try again.", {"Retry-After": "1"}) from None
         finally:
-            self._admitted -= 1
+            gate.admitted -= 1
+            gate.held_bytes -= size
 
-    async def _read(self, request: Request) -> bytes:
+    def _answer(self, loaded: LoadedBundle, request: WireRequest) -> Response:
+        try:
+            if len(request.body) > INLINE_BYTES:
+                # Parsed JSON is ten times its text, and two parsers would only take turns in the interpreter.
+                with self.gate.parsing:
+                    finish = self.work(loaded, request)
+            else:
+                finish = self.work(loaded, request)
+            return Response(finish(), media_type=self.media_type)
+        except Exception as error:
+            return error_response(error)
+
+    async def _read(self, request: Request, body: bytearray) -> None:
+        gate = self.gate
         if request.headers.get("content-encoding", "identity") != "identity":
             raise HTTPException(415, "The body is compressed. Send it without a Content-Encoding.")
         self._check_size(int(request.headers.get("content-length", 0)))
-        chunks, size = [], 0
         try:
-            async with asyncio.timeout(_BODY_SECONDS):
+            async with asyncio.timeout(BODY_SECONDS):
                 async for chunk in request.stream():
-                    chunks.append(chunk)
-                    self._check_size(size := size + len(chunk))
+                    body += chunk
+                    gate.held_bytes += len(chunk)
+                    self._check_size(len(body))
+                    if gate.held_bytes > _BODIES_HELD * max(gate.settings.max_body_mb, 16) << 20:
+                        raise overloaded()
         except (TimeoutError, ClientDisconnect):
-            raise HTTPException(408, f"The whole body did not arrive within {_BODY_SECONDS} s.") from None
-        return b"".join(chunks)
+            raise HTTPException(408, f"The whole body did not arrive within {BODY_SECONDS} s.") from None
 
     def _check_size(self, size: int) -> None:
-        if size > self._settings.max_body_mb << 20:
-            raise TooLargeError(f"The body is over the limit of {self._settings.max_body_mb} MB. Split it.")
-
-
-async def _in_thread(call: Callable[[], Any]) -> Any:
-    """Run in a daemon thread. A pool's threads would hold up the exit while an upstream hangs."""
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(call())
-            except Exception as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+        if size > (limit := self.gate.settings.max_body_mb) << 20:
+            raise TooLargeError(f"The body is over the limit of {limit} MB. Split it.")

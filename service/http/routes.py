@@ -1,8 +1,10 @@
 """The HTTP routes."""
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
@@ -10,107 +12,145 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..deployment.batch import Batch
-from ..deployment.deployment import Deployment
-from ..protocols import mlflow, native, open_inference
-from .gate import Endpoint, Gate, error_response, json_response
-from .openapi import DOCS_PAGE, LIVE_PATHS, MODEL_PATHS, READY_PATHS, describe_api
+from ..deployment.deployment import Deployment, UnknownBundleError
+from ..deployment.loaded import LoadedBundle
+from ..protocols.native import NativeFormat
+from ..protocols.open_inference import MODEL_PATHS, InferenceFormat
+from ..protocols.table import WIRE_FORMATS
+from ..protocols.wire_format import WireFormat, WireRequest
+from .gate import Gate, ScoringRoute, Work
+from .openapi import DOCS_PAGE, EXPLAIN_PATH, LIVE_PATHS, READY_PATHS, describe_api
+from .responses import error_response, json_response
+
+BENTOML_PATHS = ("/schema.json", "/static_content/")
+"""What BentoML's client and the documentation page ask for."""
+
+_PREFIX = re.compile(r"/models/([^/]+)(/.*)")
+
+
+class Shortcut(NamedTuple):
+    """What a path comes to: its route, the bundle that it picks, and the model's name in it."""
+
+    route: ScoringRoute
+    bundle: str
+    name: str
 
 
 class Api:
-    """A deployment's operations, each from a request to its answer."""
+    """The ASGI application of a deployment. ``/models/NAME`` before any path picks one of its bundles.
 
-    def __init__(self, deployment: Deployment) -> None:
-        self.deployment = deployment
-        self._loaded = deployment.current()
-        self._manifest = self._loaded.manifest
-        self._decoder = native.RequestDecoder(self._manifest, max_rows=deployment.settings.max_rows)
-        self._model = open_inference.InferenceModel(self._manifest, self._loaded.results)
-        self._gate = Gate(deployment)
+    ``bentoml`` answers the paths that are BentoML's own. ``shortcuts`` lists the usual scoring paths in full.
+    """
 
-    def asgi(self) -> Starlette:
-        gate = self._gate
-        infer = gate.endpoint("infer", self._infer)
-        posts = {
-            "/v1/score": gate.endpoint("score", lambda _, body: self.score(body)),
-            "/v1/explain": gate.endpoint("explain", lambda _, body: self.explain(body), slow=True),
-            "/invocations": gate.endpoint("invocations", self._invoke),
-            **{f"{path}/infer": infer for path in MODEL_PATHS},
-        }
-        metadata = self._described(lambda request: self._model.metadata(request.path_params["name"]))
+    def __init__(
+        self,
+        deployment: Deployment,
+        bentoml: ASGIApp | None = None,
+        *,
+        on_shutdown: Callable[[], None] | None = None,
+    ) -> None:
+        self.deployment, self._bentoml, self._on_shutdown = deployment, bentoml, on_shutdown
+        self.gate = gate = Gate(deployment)
+        scoring: dict[str, ScoringRoute] = {}
+        for name, kind in WIRE_FORMATS.items():
+            route = ScoringRoute(gate, name, self._scoring_by(kind), media_type=kind.media_type)
+            scoring |= dict.fromkeys(kind.paths, route)
+            deployment.prepare(kind)
+        self.shortcuts = {} if deployment.settings.trace else _shortcuts(scoring, deployment.names)
+        explain = ScoringRoute(gate, "explain", _explain, slow=True)
+        metadata = self._described(lambda loaded, name: loaded.derived(InferenceFormat).metadata(name))
         gets: dict[str, Callable[[Request], Any]] = {
             **dict.fromkeys(LIVE_PATHS, self._live),
             **dict.fromkeys(READY_PATHS, self._ready),
             **dict.fromkeys(MODEL_PATHS, metadata),
-            "/v2": self._described(lambda _: self._server_metadata),
+            "/v2": self._described(lambda loaded, _: _server_metadata(loaded)),
+            "/models": self._described(lambda *_: {"models": self._listing()}),
             "/metrics": self._metrics,
-            "/docs.json": self._described(lambda _: self._specification),
+            "/docs.json": self._described(lambda loaded, _: loaded.derived(_specification)),
             "/": lambda _: HTMLResponse(DOCS_PAGE),
         }
-        routes = [Route(path, endpoint, methods=["POST"]) for path, endpoint in posts.items()]
-        routes += [Route(path, endpoint) for path, endpoint in gets.items()]
-        return Starlette(
-            routes=routes, exception_handlers={HTTPException: lambda _, error: error_response(error)}
+        posts = scoring | {EXPLAIN_PATH: explain}
+        self.routes = [Route(path, route.respond, methods=["POST"]) for path, route in posts.items()]
+        self.routes += [Route(path, endpoint) for path, endpoint in gets.items()]
+        refuse: Any = lambda _, error: error_response(error)  # noqa: E731
+        self._app = Starlette(
+            routes=self.routes,
+            exception_handlers={HTTPException: refuse, UnknownBundleError: refuse},
+            lifespan=self._lifespan,
         )
 
-    def score(self, body: bytes) -> dict[str, Any]:
-        batch = self._decoder.decode(body)
-        return native.answer(self.deployment.score(self._loaded, batch)) | self._remarks(batch)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app: ASGIApp = self._app
+        if scope["type"] == "http":
+            if (named := _PREFIX.fullmatch(scope["path"])) and named[1] in self.deployment.names:
+                scope = {**scope, "bundle": named[1], "path": named[2]}
+            elif named:
+                app = error_response(HTTPException(404, "No bundle has that name. GET /models lists them."))
+            if self._bentoml and scope["path"].startswith(BENTOML_PATHS):
+                app = self._bentoml
+        await app(scope, receive, send)
 
-    def explain(self, body: bytes) -> dict[str, Any]:
-        fields = native.request_fields(body)
-        batch = self._decoder.read(fields)
-        scores, reasons = self._loaded.explain(batch, native.reason_count(fields))
-        return native.answer(scores) | {"reasons": reasons} | self._remarks(batch)
+    @asynccontextmanager
+    async def _lifespan(self, _: Starlette) -> AsyncIterator[dict[str, Any]]:
+        yield {"api": self}
+        if self._on_shutdown:
+            self._on_shutdown()
 
-    def _invoke(self, request: Request, body: bytes) -> dict[str, Any]:
-        is_csv = request.headers.get("content-type", "").startswith("text/csv")
-        batch = (mlflow.read_csv if is_csv else mlflow.read_json)(self._decoder, body)
-        return {"predictions": self.deployment.score(self._loaded, batch).score.tolist()} | self._remarks(
-            batch
-        )
+    def _scoring_by(self, kind: type[WireFormat]) -> Work:
+        def work(loaded: LoadedBundle, request: WireRequest) -> Callable[[], bytes]:
+            batch, encode = loaded.derived(kind).read(request)
+            return lambda: encode(self.deployment.score(loaded, batch))
 
-    def _infer(self, request: Request, body: bytes) -> dict[str, Any]:
-        inference = open_inference.parse_request(body, request.headers.get(open_inference.JSON_LENGTH_HEADER))
-        self._model.wanted(inference)  # A request that will be refused must leave no event.
-        batch = open_inference.read_batch(self._decoder, inference)
-        return self._model.answer(
-            request.path_params["name"], inference, batch, self.deployment.score(self._loaded, batch)
-        )
-
-    def _remarks(self, batch: Batch) -> dict[str, Any]:
-        remarks: dict[str, Any] = {"bundle": self._manifest.id}
-        if self.deployment.settings.shadow:
-            remarks["shadow"] = True
-        if batch.warnings:
-            remarks["warnings"] = batch.warnings
-        return remarks
+        return work
 
     async def _live(self, _: Request) -> Response:
+        if fault := self.deployment.liveness_fault or self.gate.threads.fault:
+            raise HTTPException(503, fault)
         return json_response({"live": True})
 
     async def _ready(self, request: Request) -> Response:
-        if fault := self.deployment.fault:
+        is_of_one = "bundle" in request.scope or "name" in request.path_params
+        if fault := (self.gate.bundle_for(request) if is_of_one else self.deployment).fault:
             raise HTTPException(503, str(fault))
         return json_response({**request.path_params, "ready": True})
 
     def _metrics(self, _: Request) -> Response:
         return Response(self.deployment.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    def _described(self, describe: Callable[[Request], Any]) -> Endpoint:
-        """Make an endpoint that tells of the model, and so needs the token."""
+    def _listing(self) -> list[dict[str, Any]]:
+        served = map(self.deployment.current, self.deployment.names)
+        return [{"name": one.name, "bundle": one.manifest.id, "ready": one.fault is None} for one in served]
+
+    def _described(self, describe: Callable[[LoadedBundle, str], Any]) -> Callable[..., Awaitable[Response]]:
+        """Make an endpoint that tells of a model, and so needs the token."""
 
         async def respond(request: Request) -> Response:
-            self._gate.authorize(request)
-            return json_response(describe(request))
+            self.gate.authorize(request.headers)
+            return json_response(describe(self.gate.bundle_for(request), request.path_params.get("name", "")))
 
         return respond
 
-    @cached_property
-    def _specification(self) -> dict[str, Any]:
-        return describe_api(self._manifest, self.deployment.settings)
 
-    @property
-    def _server_metadata(self) -> dict[str, Any]:
-        return {"name": "evenscore", "version": self._manifest.id, "extensions": []}
+def _shortcuts(routes: dict[str, ScoringRoute], names: list[str]) -> dict[bytes, Shortcut]:
+    shortcuts = {}
+    for path, route in routes.items():
+        if "{" not in path:
+            shortcuts[path] = Shortcut(route, names[0], "")
+            shortcuts |= {f"/models/{name}{path}": Shortcut(route, name, "") for name in names}
+        elif path.count("{") == 1:
+            shortcuts |= {path.format(name=name): Shortcut(route, name, name) for name in names}
+    return {quote(path).encode(): shortcut for path, shortcut in shortcuts.items()}
+
+
+def _explain(loaded: LoadedBundle, request: WireRequest) -> Callable[[], bytes]:
+    return loaded.derived(NativeFormat).read_explain(request.body)
+
+
+def _specification(loaded: LoadedBundle) -> dict[str, Any]:
+    return describe_api(loaded.manifest, loaded.settings)
+
+
+def _server_metadata(loaded: LoadedBundle) -> dict[str, Any]:
+    return {"name": "evenscore", "version": loaded.manifest.id, "extensions": []}

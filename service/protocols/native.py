@@ -1,45 +1,61 @@
 """evenscore's own protocol: ``{"rows": [{feature: value}], "ids"?, "groups"?}``."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 from msgspec import Meta
-from msgspec.structs import astuple
 
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
+from evenscore.core.explain.reasons import Reason
 from evenscore.core.policy.scorer import Scores
 
 from ..deployment.batch import MAX_ROWS, Batch
+from ..deployment.loaded import MAX_EXPLAINED_ROWS, LoadedBundle
 from .json_body import parse_json, read_fields
 from .reader import BatchReader
+from .row_types import Groups, Ids, bind_typed, example_row, row_type, rows_type
+from .wire_format import BundleAnswer, WireFormat, WireRequest, WireTypes
 
 DEFAULT_REASONS = 4
 
-_Scalar: TypeAlias = float | int | str | bool | None
 _FIELDS = frozenset({"rows", "ids", "groups", "reasons"})
+_Decisions: TypeAlias = Sequence[Annotated[int, Meta(ge=0, le=1)]]
+_ReasonCount: TypeAlias = Annotated[int, Meta(ge=1)]
+
+
+class ScoreAnswer(BundleAnswer, omit_defaults=True):
+    """One entry for each row, in order."""
+
+    scores: list[float]
+    original_scores: Annotated[list[float], Meta(description="From the model as it was trained.")]
+    decisions: Annotated[_Decisions, Meta(description="1 is favourable. Needs a threshold.")] = ()
+    decisions_before: Annotated[_Decisions, Meta(description="What the threshold alone decides.")] = ()
+    flagged: Annotated[Sequence[bool], Meta(description="Likely individual bias. Needs a detector.")] = ()
+
+
+class ExplainAnswer(ScoreAnswer, kw_only=True):
+    """The scores, and for each row the reasons against it, strongest first."""
+
+    reasons: list[list[Reason]]
 
 
 class RequestDecoder(BatchReader):
     def __init__(self, manifest: Manifest, *, max_rows: int = MAX_ROWS) -> None:
         super().__init__(manifest, max_rows=max_rows)
-        self._exact = _exact_decoder(manifest.schema.features)
+        self._typed = msgspec.json.Decoder(_request_type("ScoreRequest", manifest.schema.features, max_rows))
 
     def decode(self, body: bytes) -> Batch:
         """Read a request. One with just the bundle's own names and categories takes a faster path."""
         request = None
-        if self._exact:
-            with suppress(msgspec.DecodeError, UnicodeError):
-                request = self._exact.decode(body)
+        with suppress(msgspec.DecodeError, UnicodeError):
+            request = self._typed.decode(body)
         if request is None:
             return self.read(request_fields(body))
-        cells: list[Any] = []
-        for row in self.counted(request.rows, "rows"):
-            cells += astuple(row)
-        return self.batch(self.binder.flat(cells), request.ids, request.groups)
+        return self.batch(bind_typed(self.binder, request.rows), request.ids, request.groups)
 
     def read(self, fields: dict[str, Any]) -> Batch:
         """Read a request that is parsed already."""
@@ -49,17 +65,45 @@ class RequestDecoder(BatchReader):
         return self.batch(rows, fields.get("ids"), fields.get("groups"), warnings)
 
 
+class NativeFormat(WireFormat):
+    summary = "Score rows"
+    paths = ("/v1/score",)
+
+    def __init__(self, loaded: LoadedBundle) -> None:
+        super().__init__(loaded)
+        self.decoder = RequestDecoder(loaded.manifest, max_rows=loaded.settings.max_rows)
+
+    def read(self, request: WireRequest) -> tuple[Batch, Callable[[Scores], bytes]]:
+        batch = self.decoder.decode(request.body)
+        return batch, lambda scores: msgspec.json.encode(ScoreAnswer(**answer(scores), **self.remarks(batch)))
+
+    def read_explain(self, body: bytes) -> Callable[[], bytes]:
+        """Read a request for reasons, and give what answers it. Nothing is decided or recorded."""
+        fields = request_fields(body)
+        batch, count = self.decoder.read(fields), _reason_count(fields)
+
+        def explain() -> bytes:
+            scores, reasons = self.loaded.explain(batch, count)
+            return msgspec.json.encode(
+                ExplainAnswer(**answer(scores), reasons=reasons, **self.remarks(batch))
+            )
+
+        return explain
+
+    @classmethod
+    def types(cls, features: Sequence[Feature], max_rows: int) -> WireTypes:
+        request = _request_type("ScoreRequest", features, max_rows)
+        return WireTypes(request, ScoreAnswer, {"rows": [example_row(features)]})
+
+    @classmethod
+    def explain_types(cls, features: Sequence[Feature], max_rows: int) -> WireTypes:
+        count = ("reasons", _ReasonCount, DEFAULT_REASONS)
+        request = _request_type("ExplainRequest", features, min(max_rows, MAX_EXPLAINED_ROWS), count)
+        return WireTypes(request, ExplainAnswer, {"rows": [example_row(features)]})
+
+
 def request_fields(body: bytes) -> dict[str, Any]:
     return read_fields(parse_json(body), one_of=["rows"], example='{"rows": [{feature: value}]}')
-
-
-def reason_count(fields: dict[str, Any]) -> int:
-    """Read how many reasons a request to explain asks for."""
-    try:
-        count = msgspec.convert(fields.get("reasons"), Annotated[int, Meta(ge=1)] | None, strict=False)
-    except msgspec.ValidationError:
-        raise InputError("'reasons' must be a whole number, 1 or more.") from None
-    return count or DEFAULT_REASONS
 
 
 def answer(scores: Scores) -> dict[str, Any]:
@@ -74,24 +118,15 @@ def answer(scores: Scores) -> dict[str, Any]:
     return fields
 
 
-def _exact_decoder(features: Sequence[Feature]) -> msgspec.json.Decoder[Any] | None:
-    """Make a decoder that builds no dictionaries. msgspec has none for names that JSON must escape."""
-    if any(msgspec.json.encode(feature.name) != f'"{feature.name}"'.encode() for feature in features):
-        return None
-    names = {f"feature_{column}": feature.name for column, feature in enumerate(features)}
-    cells = list(zip(names, map(_cell_type, features), strict=True))
-    row: Any = msgspec.defstruct("Row", cells, rename=names, forbid_unknown_fields=True, gc=False)
-    fields: list[Any] = [
-        ("rows", list[row]),
-        *((name, list[_Scalar] | None, None) for name in ("ids", "groups")),
-    ]
-    return msgspec.json.Decoder(msgspec.defstruct("Request", fields, forbid_unknown_fields=True))
+def _reason_count(fields: dict[str, Any]) -> int:
+    try:
+        count = msgspec.convert(fields.get("reasons"), _ReasonCount | None, strict=False)
+    except msgspec.ValidationError:
+        raise InputError("'reasons' must be a whole number, 1 or more.") from None
+    return count or DEFAULT_REASONS
 
 
-def _cell_type(feature: Feature) -> Any:
-    if feature.categories is None:
-        return float | str | bool | None
-    if feature.categories and feature.category_type == "text":
-        # A literal decodes to the string that it was declared with, which is neither copied nor hashed.
-        return Literal[feature.categories] | None
-    return _Scalar
+def _request_type(name: str, features: Sequence[Feature], max_rows: int, *more: Any) -> Any:
+    rows = rows_type(row_type(tuple(features)), max_rows)
+    fields = [("rows", rows), ("ids", Ids | None, None), ("groups", Groups | None, None), *more]
+    return msgspec.defstruct(name, fields, forbid_unknown_fields=True)

@@ -2,24 +2,27 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError, listing
 from evenscore.core.policy.scorer import Scores
 
 from ..deployment.batch import Batch
+from ..deployment.loaded import LoadedBundle
 from .json_body import parse_json, read_fields
 from .reader import BatchReader
+from .row_types import example_row
+from .wire_format import WireFormat, WireRequest, WireTypes
 
-JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
+MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 
+_JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 _EXAMPLE = '{"inputs": [{"name", "shape", "datatype", "data"}]}'
 _BOTH_CLASSES = "predict_proba"
 _OUTPUT_TYPES = {
@@ -37,34 +40,51 @@ _BINARY_TYPES = {
 }
 
 
-class _Parameters(Struct):
+class TensorParameters(Struct):
     binary_data_size: Annotated[int, Meta(ge=0)] | None = None
 
 
-class _Tensor(Struct):
+class InputTensor(Struct):
     name: str
     shape: Annotated[list[Annotated[int, Meta(ge=1)]], Meta(min_length=1, max_length=2)]
     datatype: str
     data: list[Any] = []
-    parameters: _Parameters | None = None
+    parameters: TensorParameters | None = None
 
 
-class _Output(Struct):
+class RequestedOutput(Struct):
     name: str
 
 
 class InferenceRequest(Struct):
-    inputs: Annotated[list[_Tensor], Meta(min_length=1)]
+    inputs: Annotated[list[InputTensor], Meta(min_length=1)]
     id: str | int | None = None
-    outputs: list[_Output] | None = None
+    outputs: list[RequestedOutput] | None = None
 
 
-def parse_request(body: bytes, json_length: str | None) -> InferenceRequest:
+class OutputTensor(Struct):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    data: list[float | bool]
+
+
+class InferenceAnswer(Struct, omit_defaults=True):
+    """``model_version`` is the bundle's id."""
+
+    model_name: str
+    model_version: str
+    outputs: list[OutputTensor]
+    id: str | None = None
+    parameters: dict[str, str] = {}
+
+
+def _parse_request(body: bytes, json_length: str | None) -> InferenceRequest:
     """Read a request, leaving every tensor's data as one flat list."""
     try:
         offset = len(body) if json_length is None else int(json_length)
     except ValueError:
-        raise InputError(f"{JSON_LENGTH_HEADER} must be a number of bytes.") from None
+        raise InputError(f"{_JSON_LENGTH_HEADER} must be a number of bytes.") from None
     fields = read_fields(parse_json(body[:offset]), one_of=["inputs"], example=_EXAMPLE)
     try:
         request = msgspec.convert(fields, InferenceRequest, strict=False)
@@ -85,7 +105,7 @@ def parse_request(body: bytes, json_length: str | None) -> InferenceRequest:
     return request
 
 
-def _unpack(tensor: _Tensor, packed: bytes) -> list[Any]:
+def _unpack(tensor: InputTensor, packed: bytes) -> list[Any]:
     try:
         if tensor.datatype != "BYTES":
             return list(np.frombuffer(packed, _BINARY_TYPES[tensor.datatype]).tolist())
@@ -99,7 +119,7 @@ def _unpack(tensor: _Tensor, packed: bytes) -> list[Any]:
         raise InputError(f"The binary data of the input {tensor.name!r} does not fit its datatype.") from None
 
 
-def read_batch(reader: BatchReader, request: InferenceRequest) -> Batch:
+def _read_batch(reader: BatchReader, request: InferenceRequest) -> Batch:
     """Bind one tensor for each feature, or a single tensor that holds them all in order."""
     names = [feature.name for feature in reader.binder.features]
     tensors, ids, groups, by_attribute = [], None, None, {}
@@ -116,7 +136,7 @@ def read_batch(reader: BatchReader, request: InferenceRequest) -> Batch:
     return reader.batch(rows, ids, by_attribute or groups)
 
 
-def _bind_columns(reader: BatchReader, tensors: list[_Tensor]) -> Rows:
+def _bind_columns(reader: BatchReader, tensors: list[InputTensor]) -> Rows:
     used = [tensors[place] for place in reader.binder.positions([tensor.name for tensor in tensors])]
     count = used[0].shape[0]
     for tensor in used:
@@ -125,7 +145,7 @@ def _bind_columns(reader: BatchReader, tensors: list[_Tensor]) -> Rows:
     return reader.binder.columns([reader.counted(tensor.data, tensor.name) for tensor in used])
 
 
-def _bind_matrix(reader: BatchReader, tensor: _Tensor) -> Rows:
+def _bind_matrix(reader: BatchReader, tensor: InputTensor) -> Rows:
     features = reader.binder.features
     width = len(features)
     if width > 1 and tensor.shape[-1] != width:
@@ -140,16 +160,45 @@ def _bind_matrix(reader: BatchReader, tensor: _Tensor) -> Rows:
     return reader.binder.flat(tensor.data)
 
 
-class InferenceModel:
-    """A bundle as the protocol shows it. ``results`` names the fields of ``Scores`` that it fills."""
+class InferenceFormat(WireFormat):
+    summary = "Score rows by the Open Inference Protocol"
+    paths = tuple(f"{path}/infer" for path in MODEL_PATHS)
 
-    def __init__(self, manifest: Manifest, results: Sequence[str]) -> None:
-        self._manifest = manifest
-        self._results = results
+    def __init__(self, loaded: LoadedBundle) -> None:
+        super().__init__(loaded)
+        self._manifest = manifest = loaded.manifest
+        self._results = loaded.results
+        self._reader = BatchReader(manifest, max_rows=loaded.settings.max_rows)
         # What the clients of the unmitigated model ask for.
         self._aliases = [_BOTH_CLASSES] if manifest.model.link == "logit" else ["predict"]
         if upstream_output := manifest.model.settings.get("output"):
             self._aliases.append(upstream_output)
+
+    def read(self, request: WireRequest) -> tuple[Batch, Callable[[Scores], bytes]]:
+        inference = _parse_request(request.body, request.headers.get(_JSON_LENGTH_HEADER.lower()))
+        wanted, name = self._wanted(inference), request.name
+        request_id = None if inference.id is None else str(inference.id)
+        batch = _read_batch(self._reader, inference)
+        remarks = {"warnings": " ".join(batch.warnings)} if batch.warnings else {}
+
+        def encode(scores: Scores) -> bytes:
+            outputs = [self._output(output, scores) for output in wanted]
+            return msgspec.json.encode(InferenceAnswer(name, self._manifest.id, outputs, request_id, remarks))
+
+        return batch, encode
+
+    @classmethod
+    def types(cls, features: Sequence[Feature], max_rows: int) -> WireTypes:
+        inputs = [
+            {
+                "name": name,
+                "shape": [1],
+                "datatype": "BYTES" if isinstance(cell, str) else "FP64",
+                "data": [cell],
+            }
+            for name, cell in example_row(features).items()
+        ]
+        return WireTypes(InferenceRequest, InferenceAnswer, {"inputs": inputs})
 
     def metadata(self, name: str) -> dict[str, Any]:
         return {
@@ -166,7 +215,7 @@ class InferenceModel:
             ],
         }
 
-    def wanted(self, request: InferenceRequest) -> Sequence[str]:
+    def _wanted(self, request: InferenceRequest) -> Sequence[str]:
         """Name the outputs that were asked for, or else all of them, with the score first."""
         offered = dict.fromkeys([*self._results, *self._aliases])
         wanted = dict.fromkeys(output.name for output in request.outputs or ())
@@ -174,27 +223,13 @@ class InferenceModel:
             raise InputError(f"There is no output {listing(unknown)}. The outputs are {listing(offered)}.")
         return list(wanted) or self._results
 
-    def answer(self, name: str, request: InferenceRequest, batch: Batch, scores: Scores) -> dict[str, Any]:
-        outputs = [self._output(output, scores) for output in self.wanted(request)]
-        response: dict[str, Any] = {
-            "model_name": name,
-            "model_version": self._manifest.id,
-            "outputs": outputs,
-        }
-        if request.id is not None:
-            response["id"] = str(request.id)
-        if batch.warnings:
-            response["parameters"] = {"warnings": " ".join(batch.warnings)}
-        return response
-
-    def _output(self, name: str, scores: Scores) -> dict[str, Any]:
+    def _output(self, name: str, scores: Scores) -> OutputTensor:
         result = name if name in self._results else "score"
         values = getattr(scores, result).astype(_BINARY_TYPES[_OUTPUT_TYPES[result]])[:, None]
         if name == _BOTH_CLASSES:
             is_first = self._manifest.model.settings.get("scored_class") == 0
             values = np.hstack([values, 1 - values] if is_first else [1 - values, values])
-        data = values.ravel().tolist()
-        return {"name": name, "datatype": _OUTPUT_TYPES[result], "shape": values.shape, "data": data}
+        return OutputTensor(name, _OUTPUT_TYPES[result], values.shape, values.ravel().tolist())
 
 
 def _datatype(feature: Feature) -> str:

@@ -163,10 +163,11 @@ def test_kill_9_leaves_no_worker_or_monitor_and_quiet_quiets_them_all(bundle_pat
         eventually(lambda: not any(map(is_running, children)))
 
 
-def test_starting_to_serve_or_monitor_loads_no_table_library(bundle_path):
+def test_starting_to_serve_or_monitor_loads_no_table_library_and_no_bentoml(bundle_path):
     script = (
-        "import sys, evenscore.monitoring.commands, evenscore.service.app as app; app.create_app(); "
-        "print(sorted({'pandas', 'polars', 'pyarrow'} & set(sys.modules)))"
+        "import sys, evenscore.monitoring.commands, evenscore.service.server as server; "
+        "server.one_worker(server.ServiceSettings.from_environment(), dict); "
+        "print(sorted({'bentoml', 'pandas', 'polars', 'pyarrow'} & set(sys.modules)))"
     )
     variables = os.environ | {"EVENSCORE_BUNDLE": str(bundle_path)}
     assert subprocess.check_output([sys.executable, "-c", script], env=variables, text=True).strip() == "[]"

@@ -24,12 +24,12 @@ with warnings.catch_warnings(action="ignore"):  # It would prefer httpx2, and wo
 @contextmanager
 def in_process(bundle, **settings):
     """Yield an HTTP client of the service's routes, with no socket between them."""
-    sidecar = Deployment(bundle, ServiceSettings(**settings))
+    deployment = Deployment(bundle, ServiceSettings(**settings))
     try:
-        with TestClient(Api(sidecar).asgi()) as client:
+        with TestClient(Api(deployment)) as client:
             yield client
     finally:
-        sidecar.close()
+        deployment.close()
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ _POSITIVE = click.IntRange(min=1)
 
 @click.command()
 @bundle_argument
+@click.argument("more_bundles", nargs=-1, metavar="[BUNDLE]...")
 @server_option("--host", default="127.0.0.1", help="Address to listen on. Use 0.0.0.0 in a container.")
 @server_option("--port", type=_PORT, metavar="N", default=3000, help="Port to listen on.")
 @server_option("--events", metavar="URL", help="Where score events go: kafka://host:port/topic or file:PATH.")
@@ -37,12 +38,13 @@ _POSITIVE = click.IntRange(min=1)
 )
 @allow_pickle_option
 @server_option("--quiet", is_flag=True, help="Print only warnings and errors.")
-def serve(bundle: Path, **options: Any) -> None:
+def serve(bundle: Path, more_bundles: tuple[str, ...], **options: Any) -> None:
     """Serve a bundle's scores over HTTP.
 
     The routes are /v1/score, /v1/explain, the Open Inference Protocol and MLflow's /invocations.
-    Set EVENSCORE_TOKEN to require a bearer token.
+    Several bundles, each given as PATH or NAME=PATH, answer under /models/NAME.
+    SIGHUP switches to the bundle that is then at each path. Set EVENSCORE_TOKEN to require a bearer token.
     """
     from evenscore.service.server import serve
 
-    serve(bundle, **options)
+    serve(bundle, *more_bundles, **options)

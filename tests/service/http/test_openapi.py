@@ -13,7 +13,7 @@ from support.igd import flagging_bundle
 
 @pytest.fixture(scope="module")
 def description():
-    app = Api(Deployment(flagging_bundle(), ServiceSettings(max_rows=5))).asgi()
+    app = Api(Deployment(flagging_bundle(), ServiceSettings(max_rows=5)))
     return schemathesis.openapi.from_asgi("/docs.json", app)
 
 

@@ -1,0 +1,30 @@
+"""Making a process ready to score requests, whichever server runs it."""
+
+import gc
+import os
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from evenscore.core.telemetry.logs import configure_logging
+from evenscore.core.telemetry.tracing import start_tracing, stop_tracing
+
+from ..deployment.deployment import Deployment
+from ..deployment.settings import ServiceSettings
+
+
+def start_deployment(settings: ServiceSettings, copies: Path | None = None) -> Deployment:
+    configure_logging(json_logs=settings.json_logs, quiet=settings.quiet)
+    # Workers share the cores. The model's library is yet to be loaded, and NumPy's BLAS is loaded already.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    threadpool_limits(1)
+    if settings.trace:
+        start_tracing("evenscore")
+    deployment = Deployment(None, settings, copies=copies)
+    gc.freeze()  # Otherwise each full collection walks every imported module, in the middle of a request.
+    return deployment
+
+
+def stop_deployment(deployment: Deployment) -> None:
+    deployment.close()
+    stop_tracing()

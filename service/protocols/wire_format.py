@@ -1,0 +1,66 @@
+"""What a wire format must do to be served: bytes to a batch, and an answer to bytes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from evenscore.core.data.schema import Feature
+from evenscore.core.policy.scorer import Scores
+
+from ..deployment.batch import Batch
+from ..deployment.loaded import LoadedBundle
+
+
+@dataclass(frozen=True, slots=True)
+class WireRequest:
+    """A request as it came. ``headers`` have lower-case names, and ``name`` is the model's in the path."""
+
+    body: bytes
+    headers: Mapping[str, str] = field(default_factory=dict)
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class WireTypes:
+    """The types that a format decodes and encodes, and a request that works, for the OpenAPI document."""
+
+    request: Any
+    answer: Any
+    example: Any
+
+
+class BundleAnswer(Struct, kw_only=True, omit_defaults=True):
+    """What an answer says beside its scores."""
+
+    bundle: str
+    shadow: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+class WireFormat(ABC):
+    """One protocol, for one bundle. It is given limits, metrics, events and reloads by being in the table."""
+
+    summary: ClassVar[str]
+    paths: ClassVar[tuple[str, ...]]
+    """Where it is posted to. ``{name}`` picks among several bundles."""
+    media_type: ClassVar[str] = "application/json"
+
+    def __init__(self, loaded: LoadedBundle) -> None:
+        self.loaded = loaded
+
+    @abstractmethod
+    def read(self, request: WireRequest) -> tuple[Batch, Callable[[Scores], bytes]]:
+        """Give the request's batch, and what makes its scores into the answer. Or raise ``InputError``."""
+
+    @classmethod
+    def types(cls, features: Sequence[Feature], max_rows: int) -> WireTypes:
+        """Describe the format. One that is not JSON can leave this as it is."""
+        return WireTypes(Any, Any, None)
+
+    def remarks(self, batch: Batch) -> dict[str, Any]:
+        """Give the fields of a ``BundleAnswer``."""
+        loaded = self.loaded
+        return {"bundle": loaded.manifest.id, "shadow": loaded.settings.shadow, "warnings": batch.warnings}
