@@ -6,27 +6,61 @@ from typing import Any
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.tables import as_table
+from evenscore.core.explain.codes import ReasonCodes
 from evenscore.offline.scoring.tables import Scoring
 from evenscore.offline.spark import is_spark_frame
 
 
-def score(bundle: Bundle | str | Path, data: Any, *, keep: Sequence[str] = (), reasons: int = 0) -> Any:
-    """Score rows, and return a Polars frame with one row for each, in order.
+def score(
+    bundle: Bundle | str | Path,
+    data: Any,
+    *,
+    keep: Sequence[str] = (),
+    reasons: int = 0,
+    reason_codes: Any = None,
+) -> Any:
+    """Score rows with a bundle, and give the main reasons if they are wanted.
 
-    Its columns are those named in ``keep``, ``score``, ``original_score`` and, if the bundle has a
-    threshold, ``decision`` (1 is favourable). An IGD detector adds ``decision_before`` and ``flagged``.
-    ``reasons`` adds that many columns, naming the features that count most against each row.
+    Parameters
+    ----------
+    bundle : Bundle, str or Path
+        A bundle, or the folder that it was saved in.
+    data : data frame, str or Path
+        The rows: a pandas, Polars or Spark frame, a file, or a Parquet folder such as a decision log.
+    keep : sequence of str, optional
+        Columns to copy to the result, such as an id.
+    reasons : int, default 0
+        How many of the features that count most against each row to name.
+    reason_codes : data frame, str or Path, optional
+        A table with the columns ``feature``, ``code`` and ``wording``. Reasons are then your codes, and
+        features that share a code are added up before they are ranked. Alone, it gives four reasons.
 
-    A Spark DataFrame gives a Spark DataFrame, which is computed by the executors.
+    Returns
+    -------
+    polars.DataFrame
+        One row for each row of ``data``, in order. It has the kept columns, ``score``, ``original_score``
+        and, if the bundle has a threshold, ``decision`` (1 is favourable). An IGD detector adds
+        ``decision_before`` and ``flagged``. Reasons are ``reason_1``, ``reason_2`` and so on, each with a
+        ``_wording`` if the codes have any. A Spark frame gives a Spark frame, computed by the executors.
+
+    Examples
+    --------
+    >>> from evenscore.offline.inputs.synthetic import lending
+    >>> loans = lending(3000)
+    >>> outcome = {"label": "default", "positive": 1, "favorable": "low"}
+    >>> fitted = evenscore.fit(loans, group="sex", reference="male", **outcome)
+    >>> evenscore.score(fitted.bundle, loans.head(2), reasons=1).columns[-1]
+    'reason_1'
     """
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
-    scoring = Scoring(bundle, keep=[keep] if isinstance(keep, str) else keep, reasons=reasons)
+    codes = None if reason_codes is None else ReasonCodes.read(reason_codes)
+    scoring = Scoring(bundle, [keep] if isinstance(keep, str) else keep, reasons, codes)
     if is_spark_frame(data):
         from evenscore.offline.spark.scoring import score_frame
 
         return score_frame(scoring, data)
     table = as_table(data)
     scoring.check(table)
-    scored, unseen = scoring.score(table)
-    unseen.warn()
+    scored, cautions = scoring.score(table)
+    cautions.warn()
     return scored

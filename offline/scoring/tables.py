@@ -3,14 +3,16 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.schema import Rows
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.offline.scoring.unseen import Unseen
+from evenscore.core.explain.codes import ReasonCodes
+from evenscore.core.explain.reasons import DEFAULT_REASONS, ReasonFinder
+from evenscore.offline.scoring.cautions import Cautions
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Scoring:
     bundle: Bundle
     keep: Sequence[str] = ()
     reasons: int = 0
+    codes: ReasonCodes | None = None
 
     @property
     def columns(self) -> dict[str, type[pl.DataType]]:
@@ -57,14 +60,20 @@ class Scoring:
                     stacklevel=3,
                 )
 
-    def score(self, table: Table) -> tuple[pl.DataFrame, Unseen]:
+    def score(self, table: Table) -> tuple[pl.DataFrame, Cautions]:
         features = self.bundle.manifest.schema.features
         rows = table.encode(features)
         groups = {name: table.texts(name).to_list() for name in self._attributes if table.has(name)}
-        results = vars(self.bundle.scorer.score(rows, groups)) | self._reasons(rows)
+        results = dict(vars(self.bundle.scorer.score(rows, groups)))
+        cautions = Cautions.among(rows, features)
+        if self._reason_count:
+            found = self._finder.find(rows, self._reason_count)
+            cautions.protected.update(found.protected)
+            for name, (rank, texts) in self._reason_columns.items():  # No reason is the last text.
+                results[name] = pl.Series([*texts, None], dtype=pl.String).gather(found.ranked[:, rank])
         columns = [table.frame[name] for name in self.kept(table)]
         columns += [pl.Series(name, results[name]).cast(kind) for name, kind in self.columns.items()]
-        return pl.DataFrame(columns), Unseen.among(rows, features)
+        return pl.DataFrame(columns), cautions
 
     @property
     def _attributes(self) -> list[str]:
@@ -72,18 +81,21 @@ class Scoring:
         manifest = self.bundle.manifest
         return [item.name for item in manifest.attributes if manifest.detector and not item.parts]
 
+    @cached_property
+    def _finder(self) -> ReasonFinder:
+        return ReasonFinder(self.bundle.explainer, self.bundle.manifest.attributes, self.codes)
+
     @property
-    def _reason_columns(self) -> list[str]:
-        count = min(self.reasons, len(self.bundle.manifest.schema.features))
-        return [f"reason_{rank}" for rank in range(1, count + 1)]
+    def _reason_count(self) -> int:
+        count = self.reasons or (DEFAULT_REASONS if self.codes else 0)
+        return min(count, len(self._finder.names)) if count > 0 else 0
 
-    def _reasons(self, rows: Rows) -> dict[str, list[str | None]]:
-        if not self.reasons:
-            return {}
-        from evenscore.core.explain.reasons import reasons
-
-        found = reasons(self.bundle.scorer, self.bundle.manifest.background_values, rows, self.reasons)
-        return {
-            name: [row[rank].feature if rank < len(row) else None for row in found]
-            for rank, name in enumerate(self._reason_columns)
-        }
+    @property
+    def _reason_columns(self) -> dict[str, tuple[int, Sequence[str | None]]]:
+        """Name the reasons' columns, each with its rank and the texts that it chooses from."""
+        columns: dict[str, tuple[int, Sequence[str | None]]] = {}
+        for rank in range(self._reason_count):
+            columns[f"reason_{rank + 1}"] = rank, self._finder.names
+            if any(self._finder.wordings):
+                columns[f"reason_{rank + 1}_wording"] = rank, self._finder.wordings
+        return columns

@@ -23,7 +23,13 @@ from evenscore.cli.options import allow_pickle_option, bundle_argument, names_op
     type=click.IntRange(min=0),
     default=0,
     metavar="N",
-    help="Name the N features that count most against each row. This is much slower than scoring.",
+    help="Name the N features that count most against each row.",
+)
+@click.option(
+    "--reason-codes",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Give reasons as your own codes, from a table with the columns feature, code and wording.",
 )
 @click.option("--upstream", metavar="URL", help="Call this model server in place of the bundle's model.")
 @allow_pickle_option
@@ -35,6 +41,7 @@ def score(
     out: str,
     keep: tuple[str, ...],
     reasons: int,
+    reason_codes: Path | None,
     upstream: str | None,
     allow_pickle: bool,
 ) -> None:
@@ -46,11 +53,13 @@ def score(
     from rich.console import Console
 
     from evenscore.core.bundle.bundle import Bundle
+    from evenscore.core.explain.codes import ReasonCodes
     from evenscore.offline.scoring.files import score_file
     from evenscore.offline.scoring.tables import Scoring
     from evenscore.offline.spark import is_spark_frame
 
-    scoring = Scoring(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), keep, reasons)
+    codes = reason_codes and ReasonCodes.read(reason_codes)
+    scoring = Scoring(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), keep, reasons, codes)
     if is_spark_frame(data):
         from evenscore.offline.spark.scoring import write_scores
 

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import shap
 
+from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Feature, Rows, Schema
 from evenscore.core.data.tables import as_table
-from evenscore.core.errors import InputError
-from evenscore.core.explain.reasons import Reason, reasons
+from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.explain.codes import ReasonCodes
+from evenscore.core.explain.reasons import Reason, ReasonFinder
 from evenscore.core.models.adapters.remote import RemoteModel
 from evenscore.core.models.upstream.endpoint import Endpoint
 from evenscore.core.policy.effects import CategoryEffect
@@ -21,8 +23,8 @@ from support.upstreams import json_server
 FEATURES = (Feature("debt"), Feature("income"), Feature("job", ("clerk", "pilot")), Feature("unused"))
 
 
-def reasons_of(bundle, rows, count=4):
-    return reasons(bundle.scorer, bundle.manifest.background_values, rows, count)
+def reasons_of(bundle, rows, count=4, codes=None):
+    return ReasonFinder(bundle.explainer, codes=codes).find(rows, count).by_row()
 
 
 def changed(bundle, **fields):
@@ -38,7 +40,7 @@ def linear(favorable="low", policy=None):
 
 
 def rounded(found):
-    return [Reason(each.feature, each.value, round(each.contribution, 9)) for each in found]
+    return [msgspec.structs.replace(each, contribution=round(each.contribution, 9)) for each in found]
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +113,50 @@ def test_a_count_of_zero_and_a_bundle_with_no_background_are_refused(application
         reasons_of(flagging_bundle(), applications, 0)
     with pytest.raises(InputError, match="no background"):
         reasons_of(changed(flagging_bundle(), background=()), applications)
+
+
+def codes_in(tmp_path, *lines):
+    (tmp_path / "codes.csv").write_text("\n".join(["Feature,Code,Wording", *lines]))
+    return ReasonCodes.read(tmp_path / "codes.csv")
+
+
+def test_features_that_share_a_code_are_added_up_before_ranking(tmp_path):
+    codes = codes_in(
+        tmp_path, "debt,07,Too much debt", "INCOME,07,", "job,12,Occupation", "unused,12,", "other,99,"
+    )
+    rows = Rows(np.array([[2.0, 1, 1, 7], [2, 2.75, 1, 7], [2, 4, 1, 7]]))
+    debt, job = ("07", "Too much debt"), Reason("job", "pilot", 1.0, "12", "Occupation")
+    assert [rounded(each) for each in reasons_of(linear(), rows, codes=codes)] == [
+        [Reason("debt", 2.0, 4.0, *debt), job],
+        [job, Reason("debt", 2.0, 0.5, *debt)],
+        [job],
+    ]
+
+
+def test_a_feature_with_no_code_keeps_its_name_with_a_warning(tmp_path):
+    with pytest.warns(EvenscoreWarning, match="no code for 'income', 'job', 'unused'"):
+        (found,) = reasons_of(linear(), Rows(np.array([[2.0, 1, 1, 7]])), codes=codes_in(tmp_path, "debt,A,"))
+    assert [reason.code for reason in found] == ["A", "job"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["debt,A,", "debt,B,"], r"row 2 \(line 3\) gives 'debt' a second code"),
+        (["debt,A,one", "job,A,two"], "gives the code 'A' a second wording"),
+        (["debt,,words"], "has no code"),
+        (["dept,A,"], "names 'dept', which the model does not take"),
+    ],
+)
+def test_codes_that_could_mislead_are_refused(tmp_path, lines, message):
+    with pytest.raises(InputError, match=message):
+        ReasonFinder(linear().explainer, codes=codes_in(tmp_path, *lines))
+
+
+def test_a_protected_reason_is_warned_of_even_behind_a_code(tmp_path):
+    attributes, rows = [Attribute("Job", ("clerk", "pilot"), "clerk")], Rows(np.array([[2.0, 1, 1, 7]]))
+    finder = ReasonFinder(linear().explainer, attributes)
+    assert finder.find(rows, 1).warnings() == []
+    assert "'job' is among the reasons for 1 of the rows" in finder.find(rows, 2).warnings()[0]
+    codes = codes_in(tmp_path, *(f"{feature.name},A," for feature in FEATURES))
+    assert ReasonFinder(linear().explainer, attributes, codes).find(rows, 1).protected == {"job": 1}

@@ -25,6 +25,8 @@ from evenscore.core.bundle.manifest import (
     read_manifest,
 )
 from evenscore.core.errors import InputError, UpstreamError, listing
+from evenscore.core.explain.baseline import BASELINE_FILE
+from evenscore.core.explain.explainer import Explainer
 from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import are_labels, returns_labels
@@ -54,6 +56,10 @@ class Bundle:
         return Scorer(
             self.model, manifest.policy, manifest.schema.favorable, manifest.threshold, manifest.detector
         )
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.scorer, self.manifest.background_values, self.evidence.get(BASELINE_FILE))
 
     def predict(self, data: Any) -> NDArray[Any]:
         """Predict classes with a classifier, and corrected scores with a regressor."""

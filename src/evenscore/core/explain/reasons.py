@@ -1,59 +1,132 @@
-"""The main reasons for an unfavourable score, from the mitigated model, in the user's own features."""
+"""The main reasons for an unfavourable score, from the corrected model, in the user's own features."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 from msgspec import Struct
 
-from evenscore.core.arrays import Matrix
+from evenscore.core.arrays import Indices, Matrix
+from evenscore.core.data.groups import Attribute
+from evenscore.core.data.names import fold_name
 from evenscore.core.data.schema import Feature, Rows, favorable_sign
 from evenscore.core.errors import InputError
-from evenscore.core.explain.shapley import shapley_values
+from evenscore.core.explain.codes import ReasonCodes
+from evenscore.core.explain.explainer import Explainer
 from evenscore.core.policy.scorer import Scorer
 
-_BACKGROUND_ROWS = 32
-_COALITIONS = 64
+DEFAULT_REASONS = 4
+NO_REASON = -1
 _ROUNDING = 1e-12
 
 
-class Reason(Struct, frozen=True):
-    """A feature, the person's value of it, and how far that moved the score from the average one."""
+class Reason(Struct, frozen=True, omit_defaults=True):
+    """A feature, the person's value of it, and how far that moved the score from a typical one.
+
+    With reason codes, ``contribution`` is that of all the features with this ``code``, and ``feature`` is
+    the one among them that counts most against the person.
+    """
 
     feature: str
     value: float | str | None
     contribution: float
+    code: str | None = None
+    wording: str | None = None
+
+
+class ReasonFinder:
+    """Ranks what counts against each row: features, or with ``codes``, the groups that share a code."""
+
+    def __init__(
+        self, explainer: Explainer, attributes: Sequence[Attribute] = (), codes: ReasonCodes | None = None
+    ) -> None:
+        self._explainer, self.features, self.coded = explainer, explainer.scorer.model.features, bool(codes)
+        names = [feature.name for feature in self.features]
+        own = codes.of(names) if codes else names
+        self.names = list(dict.fromkeys(own))
+        self.wordings = [codes.wordings.get(name) if codes else None for name in self.names]
+        self.members = [np.flatnonzero(np.array(own) == name) for name in self.names]
+        spellings = {
+            fold_name(spelling)
+            for each in attributes
+            for spelling in (each.name, *(f"{each.name} {value}" for value in each.values))
+        }
+        self.protected = {
+            name: self.names.index(code)
+            for name, code in zip(names, own, strict=True)
+            if fold_name(name) in spellings
+        }
+
+    def find(self, rows: Rows, count: int = DEFAULT_REASONS) -> "Reasons":
+        """Find up to ``count`` reasons for each row, strongest first."""
+        if count < 1:
+            raise InputError(f"The number of reasons is {count}. Ask for at least 1.")
+        found, sign = self._explainer.contributions(rows), favorable_sign(self._explainer.scorer.favorable)
+        benefits = totals = sign * found.values
+        if self.coded:
+            totals = np.column_stack([sum(benefits.T[columns]) for columns in self.members])
+        ranked = totals.argsort(axis=1, kind="stable")[:, :count]
+        amounts = np.take_along_axis(totals, ranked, axis=1)
+        ranked[amounts >= -_ROUNDING] = NO_REASON
+        return Reasons(self, rows, ranked, sign * amounts * found.scale[:, None], benefits)
+
+    def warm(self) -> None:
+        """Load what a local model's reasons need, so that the first request does not wait for it."""
+        if not self._explainer.scorer.model.remote and len(self._explainer.background):
+            self.find(Rows(self._explainer.background[:1]))
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """``ranked``, shape (rows, count), has positions in the finder's ``names``, or else ``NO_REASON``."""
+
+    finder: ReasonFinder
+    rows: Rows
+    ranked: Indices
+    contributions: Matrix
+    benefits: Matrix
+
+    def by_row(self) -> list[list[Reason]]:
+        return [
+            [self._reason(row, rank) for rank, position in enumerate(ranked) if position != NO_REASON]
+            for row, ranked in enumerate(self.ranked.tolist())
+        ]
+
+    @property
+    def protected(self) -> Counter[str]:
+        """Count, for each feature that is a protected attribute, the rows that have it as a reason."""
+        return +Counter({name: int((self.ranked == at).sum()) for name, at in self.finder.protected.items()})
+
+    def warnings(self) -> list[str]:
+        return protected_warnings(self.protected)
+
+    def _reason(self, row: int, rank: int) -> Reason:
+        finder, position = self.finder, self.ranked.item(row, rank)
+        columns = finder.members[position]
+        column = columns[self.benefits[row, columns].argmin()] if finder.coded else position
+        feature = finder.features[column]
+        return Reason(
+            feature.name,
+            decode_value(feature, self.rows.values.item(row, column), self.rows.unseen),
+            self.contributions.item(row, rank),
+            finder.names[position] if finder.coded else None,
+            finder.wordings[position],
+        )
+
+
+def protected_warnings(counts: Mapping[str, int]) -> list[str]:
+    return [
+        f"The protected attribute {name!r} is among the reasons for {count:,} of the rows, because the model "
+        "takes it as a feature. Review this before any notice is sent."
+        for name, count in counts.items()
+    ]
 
 
 def reasons(scorer: Scorer, background: Matrix, rows: Rows, count: int = 4) -> list[list[Reason]]:
-    """List, for each row, up to ``count`` features that push its score the unfavourable way, strongest first.
-
-    Contributions are Shapley values of the served score against the bundle's background rows. Each row
-    costs some thousands of rows of the model, and its reasons do not depend on the rows beside it.
-    """
-    if count < 1:
-        raise InputError(f"The number of reasons is {count}. Ask for at least 1.")
-    if not len(background):
-        raise InputError("This bundle has no background rows to measure reasons against. Fit it again.")
-    contributions = shapley_values(
-        lambda values: scorer.mitigated(Rows(values, rows.unseen)),
-        rows.values,
-        background[:_BACKGROUND_ROWS],
-        coalitions=_COALITIONS,
-    )
-    benefits = favorable_sign(scorer.favorable) * contributions
-    features = scorer.model.features
-    return [
-        [
-            Reason(
-                features[column].name,
-                decode_value(features[column], float(rows.values[row, column]), rows.unseen),
-                float(contributions[row, column]),
-            )
-            for column in columns
-            if benefits[row, column] < -_ROUNDING
-        ]
-        for row, columns in enumerate(benefits.argsort(axis=1, kind="stable")[:, :count].tolist())
-    ]
+    """List each row's reasons against a few background rows."""
+    return ReasonFinder(Explainer(scorer, background)).find(rows, count).by_row()
 
 
 def decode_value(feature: Feature, value: float, unseen: Sequence[str]) -> float | str | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.models.links import Link, to_margin, to_score
 from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
@@ -85,6 +85,18 @@ class Kernel:
             return self._finished(totals)
 
         return margins
+
+    @property
+    def scans(self) -> bool:
+        """Say whether the trees are small enough to have every split applied to every row."""
+        return self._scan is not None
+
+    def outcomes(self, values: Matrix) -> Callable[[slice], Mask]:
+        """Prepare to say whether rows go right at a range of the splits. Only if it ``scans``."""
+        scan = self._scan
+        assert scan is not None
+        lanes = scan.lanes(self._prepared(values, self._columns))
+        return lambda splits: scan.outcomes(lanes[:, : len(values)], splits)
 
     def _prepared(self, values: Matrix, columns: Indices) -> Matrix:
         if values.shape[1:] != columns.shape:  # Compiled code checks no bounds.

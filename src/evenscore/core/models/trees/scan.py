@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.compiled import compiled_when_worthwhile
 from evenscore.core.data.schema import Feature
 from evenscore.core.models.trees.blocks import blocks
@@ -69,6 +69,11 @@ class Scan:
     def add(self, lanes: Lanes, totals: NDArray[Any]) -> None:
         """Add every tree's leaf to each row's total."""
         _scan(lanes, self._tests, self._first_tests, self._leaves, totals)
+
+    def outcomes(self, lanes: Lanes, splits: slice) -> Mask:
+        """Say whether each row goes right at some of the ensemble's splits. Shape (splits, rows)."""
+        tests = self._tests[splits]
+        return lanes[tests["lane"]] & tests["mask"][:, None] > tests["cut"][:, None]
 
     def _add_numeric(self, ensemble: Ensemble, column: int) -> None:
         which = ensemble.splits_on(column)

@@ -1,0 +1,54 @@
+"""Writing tables to a file, a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import polars as pl
+
+from evenscore.core.atomic import replacing
+from evenscore.core.data.tables.spreadsheets import spreadsheet_safe
+from evenscore.core.errors import InputError
+
+
+def write_frames(frames: Iterator[pl.DataFrame], out: Path) -> None:
+    """Write a file in the format that its suffix names, whole or not at all."""
+    write = _WRITERS.get(out.suffix.lower())
+    if write is None:
+        raise InputError(f"--out is {out}. End its name in one of {', '.join(_WRITERS)}.")
+    with replacing(out) as draft:
+        write(frames, draft)
+
+
+def _write_delimited(frames: Iterator[pl.DataFrame], path: Path, *, separator: str) -> None:
+    with path.open("wb") as file:
+        for position, frame in enumerate(frames):
+            if nested := [
+                name for name, kind in frame.schema.items() if kind.is_nested() or kind == pl.Binary
+            ]:
+                raise InputError(f"The column {nested[0]!r} does not fit in a cell. Write Parquet instead.")
+            spreadsheet_safe(frame).write_csv(file, include_header=not position, separator=separator)
+
+
+def _write_json_lines(frames: Iterator[pl.DataFrame], path: Path) -> None:
+    with path.open("wb") as file:
+        for frame in frames:
+            frame.write_ndjson(file)
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:
+    import pyarrow.parquet
+
+    first = next(frames)
+    with pyarrow.parquet.ParquetWriter(path, first.to_arrow().schema) as writer:
+        for frame in chain([first], frames):
+            writer.write_table(frame.to_arrow())
+
+
+_WRITERS: dict[str, Callable[[Iterator[pl.DataFrame], Path], None]] = {
+    ".csv": partial(_write_delimited, separator=","),
+    ".tsv": partial(_write_delimited, separator="\t"),
+    ".parquet": _write_parquet,
+    ".jsonl": _write_json_lines,
+}

@@ -1,0 +1,107 @@
+"""How much each feature moves a person's served score."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.schema import Rows
+from evenscore.core.errors import InputError
+from evenscore.core.explain.baseline import BASELINE_FILE, read_baseline
+from evenscore.core.explain.sampled_shapley import SampledShapley
+from evenscore.core.explain.tree_shapley import TreePaths, TreeShapley
+from evenscore.core.models.links import to_margin, to_score
+from evenscore.core.policy.scorer import Scorer
+
+_BACKGROUND_ROWS, _COALITIONS = 32, 64  # For a bundle with no baseline.
+_LEAST_STEP = 1e-6
+
+
+@dataclass(frozen=True)
+class Contributions:
+    """Shapley ``values``, shape (rows, features), and each row's ``scale`` from them to the score's units."""
+
+    values: Matrix
+    scale: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Explainer:
+    """Gives Shapley values of a scorer's corrected margin, against the population of a stored ``baseline``.
+
+    Without one, they are of the served score against a few ``background`` rows.
+    """
+
+    scorer: Scorer
+    background: Matrix
+    baseline: bytes | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"scorer": self.scorer, "background": self.background, "baseline": self.baseline}
+
+    def contributions(self, rows: Rows) -> Contributions:
+        """Explain rows. A row's result does not depend on the rows beside it."""
+        if self._prepared is None:
+            return Contributions(self._against_background(rows), np.ones(len(rows)))
+        (share_out, means), model, policy = self._prepared, self.scorer.model, self.scorer.policy
+        seen = Rows(policy.transform(rows.values), rows.unseen)
+        margins = model.margins(seen.values, seen.unseen)
+        values = share_out(seen, margins)
+        for effect, mean in zip(policy.effects, means, strict=True):
+            added = effect(rows.values[:, effect.column])
+            margins = margins + added
+            values[:, effect.column] += added - mean
+        return Contributions(
+            values, _slope(lambda each: policy.calibrator(each, model.link), margins, values)
+        )
+
+    @cached_property
+    def _prepared(self) -> tuple[Callable[[Rows, Vector], Matrix], Vector] | None:
+        model = self.scorer.model
+        summary = read_baseline(self.baseline, self.scorer.policy) if self.baseline else None
+        if summary is None:
+            return None
+        if "rows" in summary:
+            sampled = SampledShapley(model, summary)
+            return lambda rows, _: sampled(rows), summary["means"]
+        paths = TreePaths.of(getattr(model, "kernel", None))
+        if paths is None:  # A server answers in place of the trees.
+            return None
+        try:
+            trees, own_link = TreeShapley(paths, summary), paths.kernel.ensemble.link
+        except ValueError as error:
+            raise InputError(
+                f"The bundle's {BASELINE_FILE} cannot be used: {error}. Fit it again."
+            ) from error
+
+        def share_out(rows: Rows, margins: Vector) -> Matrix:
+            values = trees(rows.values)
+            if own_link != model.link:  # A forest averages probabilities, and effects are added to log-odds.
+                sums = to_margin(to_score(margins, model.link), own_link)
+                values *= _slope(lambda each: to_margin(to_score(each, own_link), model.link), sums, values)[
+                    :, None
+                ]
+            return values
+
+        return share_out, summary["means"]
+
+    def _against_background(self, rows: Rows) -> Matrix:
+        from evenscore.core.explain.shapley import shapley_values
+
+        if not len(self.background):
+            raise InputError("This bundle has no background rows to measure reasons against. Fit it again.")
+        return shapley_values(
+            lambda values: self.scorer.mitigated(Rows(values, rows.unseen)),
+            rows.values,
+            self.background[:_BACKGROUND_ROWS],
+            coalitions=_COALITIONS,
+        )
+
+
+def _slope(curve: Callable[[Vector], Vector], ends: Vector, values: Matrix) -> Vector:
+    """Return a curve's average slope between the population's mean and each row."""
+    steps = values.sum(axis=1)
+    steps[abs(steps) < _LEAST_STEP] = _LEAST_STEP
+    return (curve(ends) - curve(ends - steps)) / steps
