@@ -1,20 +1,67 @@
-"""How long ``evenscore --help`` takes, against importing scikit-learn's ensembles."""
+"""How long whole commands take, against a script that loads the same file and model, and predicts."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
-from harness import fastest, show
+import lightgbm
+import pandas as pd
+from harness import fastest, parser, show
+
+ROWS = 15_000
+SCRIPT = """
+import lightgbm, pandas
+model = lightgbm.Booster(model_file="model.txt")
+rows = pandas.read_csv("holdout.csv")[model.feature_name()]
+model.predict(rows.astype(dict.fromkeys(rows.select_dtypes(exclude="number"), "category")))
+"""
+COLUMNS = "--label income --positive >50K --favorable high --group sex --reference Male"
+COMMANDS = {
+    "fit": (f"fit holdout.csv --model model.txt {COLUMNS} --bias-cut 0.5 --out bundle", 3, 1.5),
+    "audit --report": (f"audit holdout.csv --model model.txt {COLUMNS} --report audit.html", 1.5, 1),
+    "score": ("score bundle holdout.csv --out scores.csv", 1, 0.5),
+    "--help": ("--help", None, None),
+}
 
 
-def seconds(*arguments):
-    command = [sys.executable, *arguments]
-    return fastest(lambda: subprocess.run(command, check=True, capture_output=True), clock=time.perf_counter)
+def prepare(data, folder):
+    people = pd.read_csv(data / "adult.csv").sample(frac=1, random_state=0)
+    features = people[ROWS:].drop(columns=["income", "sex", "race", "fnlwgt"])
+    features = features.astype(dict.fromkeys(features.select_dtypes(exclude="number"), "category"))
+    model = lightgbm.LGBMClassifier(n_estimators=150, num_leaves=16, learning_rate=0.07, verbose=-1)
+    model.fit(features, people["income"][ROWS:] == ">50K").booster_.save_model(folder / "model.txt")
+    people[:ROWS].to_csv(folder / "holdout.csv", index=False)
+
+
+def cpu_of_children():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def seconds(folder, *arguments):
+    """Return the least CPU time and the least elapsed time of a Python process."""
+
+    def run():
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True, cwd=folder)
+
+    return [fastest(run, repeats=3, clock=clock) for clock in (cpu_of_children, time.perf_counter)]
 
 
 if __name__ == "__main__":
-    ours, theirs = seconds("-m", "evenscore", "--help"), seconds("-c", "import sklearn.ensemble")
-    show(
-        ["import sklearn.ensemble", "evenscore --help", "Ratio", "Target"],
-        [[f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.2f}", "under 0.5"]],
-    )
+    data = parser(__doc__, data=True).parse_args().data
+    with tempfile.TemporaryDirectory() as folder:
+        prepare(data, Path(folder))
+        script = seconds(folder, "-c", SCRIPT)
+        rows = [["The script", f"{script[0]:.2f} s", "", f"{script[1]:.2f} s", "", ""]]
+        for name, (command, most, aim) in COMMANDS.items():
+            ours = seconds(folder, "-m", "evenscore", *command.split())
+            cells = [
+                cell
+                for own, its in zip(ours, script, strict=True)
+                for cell in (f"{own:.2f} s", f"{own / its:.2f}")
+            ]
+            rows.append([f"`{name}`", *cells, f"{most} ({aim})" if most else ""])
+    show(["Command", "CPU time", "Ratio", "Elapsed", "Ratio", "At most (aim)"], rows)
