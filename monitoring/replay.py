@@ -1,23 +1,62 @@
 """Running the limits over a saved stream, to see how often they would have raised an alert."""
 
 import math
-from collections import defaultdict
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
-from evenscore.core.errors import InputError, listing
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.streams import Sources
+from evenscore.monitoring.state.bias import ComparisonFigures
 from evenscore.monitoring.state.counting import Counts
-from evenscore.monitoring.state.figures import ComparisonFigures, measure_window
+from evenscore.monitoring.state.doubts import doubts
+from evenscore.monitoring.state.figures import measure_window
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LEAST_COVERAGE = 0.8  # As in the rules, for the live monitor.
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """How one comparison fared in consecutive windows of one length.
+    """How one group fared against its reference, in consecutive windows of one length.
 
-    ``alerts`` has the start of each window whose lower bound was over the limit. ``crossings`` counts those
-    whose W1 itself was. ``quiet_limit`` is the lowest limit that would have raised no alert.
+    Attributes
+    ----------
+    bundle : str
+        The id of the bundle that gave the scores, or ``"none"``.
+    window : str
+        The windows' length, such as ``"1h"``.
+    attribute, group : str
+        The protected attribute, and the group that is compared with its reference.
+    limit : float or None
+        The W1 that should raise an alert. With group probabilities, it applies to the weighted estimate.
+    measured, insufficient : int
+        How many windows had enough rows in both groups, and how many had not.
+    crossings : int
+        How many windows had a W1 over the limit, if only by chance.
+    alerts : tuple of float
+        The start, in epoch seconds, of each window that was over the limit by more than chance explains.
+    highest_w1 : float or None
+        The highest W1 in any window.
+    quiet_limit : float or None
+        The lowest limit that would have raised no alert.
+    coverage : float
+        The share of the bundle's scores for which this attribute is known.
+
+    Examples
+    --------
+    >>> import json, pathlib
+    >>> events = [{"time": 0, "score": score, "group": sex} for score, sex in [(0.75, "m"), (0.5, "f")] * 30]
+    >>> _ = pathlib.Path("scores.jsonl").write_text("\\n".join(map(json.dumps, events)))
+    >>> verdict = evenscore.replay(events="file:scores.jsonl", reference="m", favorable="high")[0]
+    >>> verdict.group, verdict.highest_w1
+    ('f', 0.25)
     """
 
     bundle: str
@@ -31,46 +70,91 @@ class Verdict:
     alerts: tuple[float, ...]
     highest_w1: float | None
     quiet_limit: float | None
+    coverage: float = 1.0
 
 
-def replay_windows(settings: MonitorSettings, sources: Sources) -> list[Verdict]:
+class Replay(list[Verdict]):
+    """A list with a ``Verdict`` for each bundle, window length and group, and an account of the events.
+
+    Attributes
+    ----------
+    counted : int
+        The scores that were counted.
+    left_out : dict
+        How many events were not counted, by stream and reason, such as ``("scores", "broken")``.
+    ignored : dict
+        How many scores were counted without one of their fields, by the field's name.
+
+    Examples
+    --------
+    >>> import json, pathlib
+    >>> events = [{"time": 0, "score": score, "group": sex} for score, sex in [(0.75, "m"), (0.5, "f")] * 30]
+    >>> _ = pathlib.Path("scores.jsonl").write_text("\\n".join(map(json.dumps, events)))
+    >>> replayed = evenscore.replay(events="file:scores.jsonl", reference="m", favorable="high", window="1h")
+    >>> len(replayed), replayed.counted, replayed.left_out
+    (1, 60, {})
+    """
+
+    def __init__(
+        self,
+        verdicts: Iterable[Verdict],
+        counted: int,
+        left_out: Mapping[tuple[str, str], int],
+        ignored: Mapping[str, int],
+    ) -> None:
+        super().__init__(verdicts)
+        self.counted, self.left_out, self.ignored = counted, dict(left_out), dict(ignored)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Put the verdicts in a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each verdict. ``alerts`` is their number, and ``first_alert`` the first one's time.
+
+        Examples
+        --------
+        >>> import json, pathlib
+        >>> events = [{"time": 0, "score": p, "group": sex} for p, sex in [(0.75, "m"), (0.5, "f")] * 30]
+        >>> _ = pathlib.Path("scores.jsonl").write_text("\\n".join(map(json.dumps, events)))
+        >>> options = dict(events="file:scores.jsonl", reference="m", favorable="high", limit=0.1)
+        >>> evenscore.replay(**options).to_frame()[["window", "group", "highest_w1", "alerts"]]
+          window group  highest_w1  alerts
+        0    10m     f        0.25       1
+        1     1h     f        0.25       1
+        """
+        import pandas as pd
+
+        frame = pd.DataFrame([asdict(verdict) | {"alerts": len(verdict.alerts)} for verdict in self])
+        firsts = [min(verdict.alerts, default=math.nan) for verdict in self]
+        return frame.assign(first_alert=pd.to_datetime(firsts, unit="s", utc=True))
+
+    def _repr_html_(self) -> str:
+        html: str = self.to_frame().to_html(index=False, float_format="{:.4f}".format)
+        return html
+
+
+def replay_windows(settings: MonitorSettings, sources: Sources) -> Replay:
     """Read all that the sources hold now, and judge every window in it."""
     counts = _read(settings, sources)
-    judged: dict[tuple[str, str, str, str], dict[float, ComparisonFigures]] = defaultdict(dict)
-    for buckets in counts.windows:
-        for index, tallies in sorted(buckets.tallies.items()):
-            for figures in measure_window(buckets.window, tallies, counts.group_index.groups, settings):
-                for compared in figures.comparisons:
-                    pair = compared.comparison
-                    key = figures.bundle, buckets.window.name, pair.attribute, pair.group
-                    judged[key][index * buckets.width] = compared
-    if not judged:
-        groups = listing(group.value for group in counts.group_index.groups.values()) or "none"
+    _check_readable(counts)
+    verdicts = list(_verdicts(counts))
+    if not verdicts:
+        groups = listing(sorted(group.value for group in counts.group_index.groups.values())) or "none"
         raise InputError(
-            f"There is nothing to compare in the {counts.accepted['scores']:,} scores read. The groups are "
-            f"{groups}. Check --events, --field and --reference."
-        )
-
-    verdicts = []
-    for (bundle, window, attribute, group), windows in judged.items():
-        limit = settings.limit_for(attribute, group)
-        biases = [compared.bias for compared in windows.values() if compared.bias]
-        verdicts.append(
-            Verdict(
-                bundle=bundle,
-                window=window,
-                attribute=attribute,
-                group=group,
-                limit=limit,
-                measured=len(biases),
-                insufficient=len(windows) - len(biases),
-                crossings=sum(limit is not None and bias.served.w1 > limit for bias in biases),
-                alerts=tuple(start for start, compared in windows.items() if compared.over_limit),
-                highest_w1=max((bias.served.w1 for bias in biases), default=None),
-                quiet_limit=max((bias.interval.low for bias in biases), default=None),
+            " ".join(
+                [
+                    f"There is nothing to compare in the {counts.accepted['scores']:,} scores read. "
+                    f"The groups are {groups}. Check --events, --field and --reference.",
+                    *_omissions(counts),
+                ]
             )
         )
-    return verdicts
+    for caution in (*_omissions(counts), *doubts(counts), *_gaps(counts, verdicts, sources)):
+        warnings.warn(EvenscoreWarning(caution), stacklevel=3)
+    left_out = {(str(stream), reason): count for (stream, reason), count in counts.omissions.rejected.items()}
+    return Replay(verdicts, counts.accepted["scores"], left_out, counts.omissions.ignored)
 
 
 def _read(settings: MonitorSettings, sources: Sources) -> Counts:
@@ -87,3 +171,78 @@ def _read(settings: MonitorSettings, sources: Sources) -> Counts:
             if poll.progress.ready:
                 break
     return counts
+
+
+def _check_readable(counts: Counts) -> None:
+    """Refuse a stream on which any verdict would mislead."""
+    if counts.group_index.ambiguous:
+        raise InputError(doubts(counts)[0])
+    if "time" in counts.decoder.unseen and counts.untimed:
+        raise InputError(
+            f"No event has the key {counts.settings.fields['time']!r}, which --field gives for the time."
+        )
+    lost: Counter[str] = Counter()
+    for (stream, reason), count in counts.omissions.rejected.items():
+        lost[stream] += count * (reason != "repeated")
+    for stream in ("scores", "groups"):
+        if lost[stream] > counts.accepted[stream]:
+            raise InputError(f"Most of the {stream} cannot be counted. {' '.join(_omissions(counts))}")
+
+
+def _verdicts(counts: Counts) -> Iterator[Verdict]:
+    for buckets in counts.windows:
+        judged: dict[tuple[str, str, str], dict[float, ComparisonFigures]] = defaultdict(dict)
+        rows: dict[tuple[str, str | None], float] = defaultdict(float)
+        for index, tallies in sorted(buckets.tallies.items()):
+            for figures in measure_window(
+                buckets.window, tallies, counts.group_index.groups_of, counts.settings
+            ):
+                for attribute, count in [(None, figures.rows), *figures.attribute_rows.items()]:
+                    rows[figures.bundle, attribute] += count
+                for compared in figures.comparisons:
+                    pair = compared.comparison
+                    judged[figures.bundle, pair.attribute, pair.group][index * buckets.width] = compared
+
+        for (bundle, attribute, group), windows in judged.items():
+            limit = counts.settings.limit_for(bundle, attribute, group)
+            biases = [compared.bias for compared in windows.values() if compared.bias]
+            yield Verdict(
+                bundle=bundle,
+                window=buckets.window.name,
+                attribute=attribute,
+                group=group,
+                limit=limit,
+                measured=len(biases),
+                insufficient=len(windows) - len(biases),
+                crossings=sum(limit is not None and bias.served.w1 > limit for bias in biases),
+                alerts=tuple(start for start, compared in windows.items() if compared.over_limit),
+                highest_w1=max((bias.served.w1 for bias in biases), default=None),
+                quiet_limit=max((bias.interval.low for bias in biases), default=None),
+                coverage=float(rows[bundle, attribute] / rows[bundle, None]),
+            )
+
+
+def _omissions(counts: Counts) -> Iterator[str]:
+    causes = counts.omissions.causes
+    for (stream, reason), count in sorted(counts.omissions.rejected.items()):
+        yield f"Left out of the {stream}: {count:,} {reason}. For the first, {causes[stream, reason]}."
+    for field, count in sorted(counts.omissions.ignored.items()):
+        yield f"Scores counted without their {field}: {count:,}. {causes[field]}."
+
+
+def _gaps(counts: Counts, verdicts: list[Verdict], sources: Sources) -> Iterator[str]:
+    """Say why a calm verdict may mean little."""
+    if counts.untimed and sources.files:
+        yield (
+            f"Scores with no time: {counts.untimed:,}. They all fall in one window, at the time of reading, "
+            "where a bad spell cannot show. If the time has another key, name it with --field."
+        )
+    for attribute in dict.fromkeys(verdict.attribute for verdict in verdicts):
+        coverage = min(verdict.coverage for verdict in verdicts if verdict.attribute == attribute)
+        if coverage < _LEAST_COVERAGE:
+            yield (
+                f"Only {coverage:.0%} of the scores have a known {attribute!r}, and the rest are not judged. "
+                "Check the groups' ids and spelling, and that --remember is enough to join them."
+            )
+    if not any(verdict.measured for verdict in verdicts):
+        yield "No window has enough rows to be judged. Give a longer --window."

@@ -1,26 +1,31 @@
-"""What the monitor watches, from a bundle's manifest and the user's options."""
+"""What the monitor watches, from bundles' manifests and the user's options."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from evenscore.core.arrays import Vector
+from evenscore.core.arrays import Mask, Vector
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.bundle.reference import Baseline, Reference
 from evenscore.core.data.groups import MIN_GROUP_SIZE, Attribute
-from evenscore.core.data.names import find_value
+from evenscore.core.data.names import TRUTH_WORDS, find_value, fold_name, fold_value
 from evenscore.core.data.schema import Favorable, favorable_sign
+from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import InputError, listing
+from evenscore.core.metrics.histogram import even_histogram, linear_histogram
 
 FIELDS = ("id", "time", "score", "original_score", "decision", "group", "groups", "label", "bundle")
 GRID_CELLS = 2000
 MAX_WINDOWS = 6
+NAME_THE_ATTRIBUTE = "Name each one's attribute, as in `--reference disabled=no --reference citizen=yes`."
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_ROUNDING = 1e-5  # Summed in float32, a forest's probabilities stray past 0 and 1.
+_NAMED = re.compile(r"(\w[^=<>!]*)=(.+)")
 
 
 @dataclass(frozen=True)
@@ -37,56 +42,117 @@ class Window:
 
 
 @dataclass(frozen=True)
-class MonitorSettings:
-    """Make one with ``configure``.
+class References:
+    """What ``--reference`` says. ``ATTRIBUTE=VALUE`` is for one attribute, a bare value for the rest."""
 
-    ``attributes`` are the bundle's. Without them, groups are learnt from the stream and compared with
-    whichever of ``references`` their attribute has. ``fields`` maps our names to a plain event's.
+    given: tuple[str, ...]
+
+    @cached_property
+    def named(self) -> dict[str, tuple[str, str]]:
+        """Give the attribute and the value of each text that names both."""
+        matches = {text: _NAMED.fullmatch(text) for text in self.given}
+        return {text: (match[1].strip(), match[2].strip()) for text, match in matches.items() if match}
+
+    def find(self, attribute: str, value: str) -> tuple[str, str] | None:
+        """If a group is a reference, return the text that says so and its spelling of the value."""
+        own = {
+            wanted: text
+            for text, (name, wanted) in self.named.items()
+            if fold_name(name) == fold_name(attribute)
+        }
+        texts = own or {text: text for text in self.given}  # A bare value may hold an equals sign too.
+        found = find_value(value, texts)
+        return None if found is None else (texts[found], found)
+
+
+@dataclass(frozen=True)
+class BundleSettings:
+    """How one bundle's rows are counted and judged.
+
+    ``score_range`` is where the histograms are fine. If ``unbounded``, the model can score beyond it.
     """
 
-    bundle: str
-    reference: Reference | None
+    name: str
     attributes: tuple[Attribute, ...]
-    references: tuple[str, ...]
+    reference: Reference | None
+    limits: Mapping[tuple[str, str], float]
     favorable: Favorable
     score_range: tuple[float, float]
+    unbounded: bool
     threshold: float | None
-    limit: float | None
-    windows: tuple[Window, ...]
-    min_group_size: int
-    fields: Mapping[str, str]
-    remember: int
 
     @cached_property
     def grid(self) -> Vector:
-        return np.linspace(*self.score_range, GRID_CELLS + 1)
-
-    @property
-    def longest(self) -> int:
-        return self.windows[-1].seconds
+        """Cut the range evenly. Beyond it, cells grow by a twentieth each, and far out tenfold."""
+        low, high = self.score_range
+        even = np.linspace(low, high, GRID_CELLS + 1)
+        if not self.unbounded:
+            return even
+        near = np.cumsum((high - low) / GRID_CELLS * 1.05 ** np.arange(380))
+        far = np.geomspace(near[-1], 2 * LARGEST_VALUE, 100)[1:]
+        return np.concatenate([low - far[::-1], low - near[::-1], even, high + near, high + far])
 
     @property
     def probabilities(self) -> bool:
-        return self.score_range == (0, 1)
+        return self.score_range == (0, 1) and not self.unbounded
 
-    def reference_for(self, bundle: str) -> Reference | None:
-        """Return the distributions to measure drift from, which hold for the given bundle alone."""
-        return self.reference if bundle == self.bundle else None
+    def can_give(self, scores: Vector) -> Mask:
+        low, high = self.score_range
+        room = LARGEST_VALUE if self.unbounded else _ROUNDING * (high - low)
+        return (low - room <= scores) & (scores <= high + room)
+
+    def histogram(self, scores: Vector, weights: Vector) -> Vector:
+        return (linear_histogram if self.unbounded else even_histogram)(self.grid, scores, weights)
+
+    def counts_as(self, other: "BundleSettings") -> bool:
+        """Say whether the same rows would give the same tallies under other settings."""
+        return replace(self, name=other.name, attributes=other.attributes, limits=other.limits) == other
 
     def baseline(self, attribute: str, group: str) -> Baseline | None:
         baselines = self.reference.baselines if self.reference else ()
         return next((one for one in baselines if (one.attribute, one.group) == (attribute, group)), None)
 
-    def limit_for(self, attribute: str, group: str) -> float | None:
-        """Return a group's limit. It holds for every bundle in the stream, so none goes unwatched."""
-        baseline = self.baseline(attribute, group)
-        return baseline.limit if baseline and self.limit is None else self.limit
+
+@dataclass(frozen=True)
+class MonitorSettings:
+    """Make one with ``configure``.
+
+    ``bundles`` has at least one, which is called ``none`` if no manifest was given. Groups are then learnt
+    from the stream. ``fields`` maps our names to a plain event's keys.
+    """
+
+    bundles: Mapping[str, BundleSettings]
+    references: References
+    limit: float | None
+    windows: tuple[Window, ...]
+    min_group_size: int
+    fields: Mapping[str, str]
+    remember: int
+    schema_registry: str | None
+
+    @property
+    def first(self) -> BundleSettings:
+        return next(iter(self.bundles.values()))
+
+    @property
+    def longest(self) -> int:
+        return self.windows[-1].seconds
+
+    def bundle(self, name: str) -> BundleSettings:
+        """Return a bundle's settings. One that was not given has the first's limits, and no baseline."""
+        return self.bundles.get(name) or self._stranger
+
+    @cached_property
+    def _stranger(self) -> BundleSettings:
+        return replace(self.first, reference=None)
+
+    def limit_for(self, bundle: str, attribute: str, group: str) -> float | None:
+        return self.bundle(bundle).limits.get((attribute, group)) if self.limit is None else self.limit
 
 
 def configure(
-    manifest: Manifest | None = None,
-    *,
-    reference: Sequence[str] | str = (),
+    *manifests: Manifest | None,
+    reference: Mapping[str, object] | Sequence[str] | str = (),
     favorable: Favorable | None = None,
     window: Sequence[str] | str = ("10m", "1h"),
     limit: float | None = None,
@@ -95,11 +161,42 @@ def configure(
     min_group_size: int = MIN_GROUP_SIZE,
     field: Mapping[str, str] | None = None,
     remember: int = 500_000,
+    schema_registry: str | None = None,
 ) -> MonitorSettings:
-    """Check the options of ``evenscore monitor``, and fill in what the bundle knows."""
-    attributes = manifest.attributes if manifest else ()
-    references = tuple(map(str, reference)) if isinstance(reference, list | tuple) else (str(reference),)
-    _check_references(references, attributes)
+    """Check the options of ``evenscore monitor``, and fill in what the bundles know."""
+    references = _references(reference)
+    bundles: dict[str, BundleSettings] = {}
+    for manifest in manifests or [None]:
+        _check_references(references, manifest.attributes if manifest else ())
+        bundle = _bundle_settings(manifest, favorable, threshold, score_range)
+        bundles.setdefault(bundle.name, bundle)
+    if limit is not None and not 0 <= limit < math.inf:
+        raise InputError(f"--limit is {limit}. Give a W1 of 0 or more, in the score's units.")
+    if min_group_size < 2 or remember < 1:
+        raise InputError("--min-group-size must be 2 or more, and --remember 1 or more.")
+
+    lengths = [window] if isinstance(window, str) else window
+    windows = sorted({Window.parse(text) for text in lengths}, key=lambda one: (one.seconds, one.name))
+    if not 1 <= len(windows) <= MAX_WINDOWS:
+        raise InputError(f"--window has {len(windows)} lengths. Give from 1 to {MAX_WINDOWS}.")
+    return MonitorSettings(
+        bundles=bundles,
+        references=references,
+        limit=limit,
+        windows=tuple(windows),
+        min_group_size=min_group_size,
+        fields=_field_names(field or {}),
+        remember=remember,
+        schema_registry=schema_registry,
+    )
+
+
+def _bundle_settings(
+    manifest: Manifest | None,
+    favorable: Favorable | None,
+    threshold: float | None,
+    score_range: tuple[float, float] | None,
+) -> BundleSettings:
     if manifest and favorable not in (None, manifest.schema.favorable):
         raise InputError(
             f"--favorable is {favorable}, but the bundle's is {manifest.schema.favorable}. Leave it out."
@@ -109,50 +206,45 @@ def configure(
         raise InputError("Give a bundle, or say with --favorable whether a high or a low score is good.")
     favorable_sign(favorable)
 
-    low, high = score_range or (manifest.reference.score_range if manifest and manifest.reference else (0, 1))
+    reference = manifest.reference if manifest else None
+    low, high = score_range or (reference.score_range if reference else (0, 1))
     if not 0 < high - low < math.inf:
         raise InputError(f"--score-range is {low:g},{high:g}. Give the lowest score and then the highest.")
     if threshold is None:
         threshold = manifest.threshold if manifest else 0.5 if (low, high) == (0, 1) else None
     elif not low <= threshold <= high:
         raise InputError(f"--threshold is {threshold}, outside {low} to {high}. Change it or --score-range.")
-    if limit is not None and not 0 <= limit < math.inf:
-        raise InputError(f"--limit is {limit}. Give a W1 of 0 or more, in the score's units.")
-
-    if min_group_size < 2 or remember < 1:
-        raise InputError("--min-group-size must be 2 or more, and --remember 1 or more.")
-
-    lengths = [window] if isinstance(window, str) else window
-    windows = sorted({Window.parse(text) for text in lengths}, key=lambda one: (one.seconds, one.name))
-    if not 1 <= len(windows) <= MAX_WINDOWS:
-        raise InputError(f"--window has {len(windows)} lengths. Give from 1 to {MAX_WINDOWS}.")
-    return MonitorSettings(
-        bundle=manifest.id if manifest else "none",
-        reference=manifest.reference if manifest else None,
-        attributes=attributes,
-        references=references,
+    return BundleSettings(
+        name=manifest.id if manifest else "none",
+        attributes=manifest.attributes if manifest else (),
+        reference=reference,
+        limits={(one.attribute, one.group): one.limit for one in (reference.baselines if reference else ())},
         favorable=favorable,
         score_range=(low, high),
+        unbounded=manifest is not None and manifest.model.link != "logit",
         threshold=threshold,
-        limit=limit,
-        windows=tuple(windows),
-        min_group_size=min_group_size,
-        fields=_field_names(field or {}),
-        remember=remember,
     )
 
 
-def _check_references(references: Sequence[str], attributes: Sequence[Attribute]) -> None:
-    if not attributes and not references:
+def _references(given: Mapping[str, object] | Sequence[str] | str) -> References:
+    if isinstance(given, Mapping):
+        given = [f"{attribute}={value}" for attribute, value in given.items()]
+    texts = map(str, given) if isinstance(given, list | tuple) else [str(given)]
+    return References(tuple(dict.fromkeys(texts)))
+
+
+def _check_references(references: References, attributes: Sequence[Attribute]) -> None:
+    if attributes:
+        used = {found[0] for one in attributes if (found := references.find(one.name, one.reference))}
+        if unused := [text for text in references.given if text not in used]:
+            own = listing(f"{one.name}={one.reference}" for one in attributes)
+            raise InputError(f"--reference is {unused[0]!r}, but the bundle's is {own}. Leave it out.")
+    elif not references.given:
         raise InputError(
             "Give a bundle, or name with --reference the group that the others are compared with."
         )
-    own = [attribute.reference for attribute in attributes]
-    for reference in references:
-        if own and find_value(reference, own) is None:
-            raise InputError(
-                f"--reference is {reference!r}, but the bundle's is {listing(own)}. Leave it out."
-            )
+    elif {TRUTH_WORDS.get(fold_value(text)) for text in references.given} >= {0, 1}:
+        raise InputError(f"--reference has both yes and no, which is ambiguous. {NAME_THE_ATTRIBUTE}")
 
 
 def _field_names(renamed: Mapping[str, str]) -> dict[str, str]:
@@ -161,5 +253,5 @@ def _field_names(renamed: Mapping[str, str]) -> dict[str, str]:
     if len(set(renamed.values())) < len(renamed) or not all(
         re.fullmatch(r'[^"\\\x00-\x1f]+', name) for name in renamed.values()
     ):
-        raise InputError("--field needs a key of its own for each field, as in --field score=probability.")
+        raise InputError("--field needs a key of its own for each field, as in `--field score=probability`.")
     return {name: name for name in FIELDS if name not in renamed.values()} | dict(renamed)

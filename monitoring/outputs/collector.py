@@ -9,21 +9,24 @@ import numpy as np
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from evenscore.core.arrays import Vector
+from evenscore.core.metrics.figures import FIGURES
 from evenscore.core.metrics.histogram import linear_histogram
 from evenscore.monitoring.sources.polls import Stream
-from evenscore.monitoring.state.counting import REASONS
-from evenscore.monitoring.state.figures import ComparisonFigures, GroupFigures, WindowFigures
+from evenscore.monitoring.state.bias import ComparisonFigures
+from evenscore.monitoring.state.figures import GroupFigures, WindowFigures
 from evenscore.monitoring.state.monitor import Monitor, Snapshot
+from evenscore.monitoring.state.omissions import REASONS
 
 FLEET_CELLS = 200
+_FLEET_TAIL_CELLS = 80  # These reach a million times the width of the range.
+_OPTIONAL_FIELDS = ("id", "original_score", "decision", "group", "groups", "label")
 
 METRICS = {
     "bias_w1": "W1 between the served scores of the group and of its reference group.",
     "bias_w1_lower": "Lower 99% confidence bound of the W1 bias.",
     "bias_w1_upper": "Upper 99% confidence bound of the W1 bias.",
     "bias_w1_baseline": "W1 bias on the bundle's held-out rows.",
-    "bias_w1_limit": "W1 bias above which an alert should fire.",
+    "bias_w1_limit": "W1 bias above which an alert should fire. It applies to the weighted estimate.",
     "bias_positive": "The part of the W1 bias that favours the reference group.",
     "bias_negative": "The part of the W1 bias that favours the group.",
     "original_bias_w1": "W1 bias of the model's own scores, before post-processing.",
@@ -33,6 +36,12 @@ METRICS = {
     "rank_impact_ratio": "Disparate impact ratio if the better half of the scores were approved.",
     "disparate_impact_ratio": "The group's approval rate over the reference group's.",
     "equal_opportunity_w1": "W1 bias among the rows whose outcome was favourable.",
+    "linear_bias_w1": "W1 bias by the linear estimate, for group probabilities. No limit applies to it.",
+    "linear_bias_w1_lower": "Lower 99% confidence bound of the linear estimate.",
+    "linear_bias_w1_upper": "Upper 99% confidence bound of the linear estimate.",
+    "linear_bias_positive": "The part of the linear estimate that favours the reference group.",
+    "linear_bias_negative": "The part of the linear estimate that favours the group.",
+    "linear_disparate_impact_ratio": "The disparate impact ratio by the linear estimate.",
     "driver_bias_w1": "The driver's bias explanation: W1 between the groups in its partial dependence.",
     "driver_bias_net": "The driver's positive bias explanation less its negative one.",
     "driver_bias_w1_baseline": "The driver's bias explanation on the bundle's held-out rows.",
@@ -52,9 +61,14 @@ METRICS = {
     "window_rows": "Scored rows in the window.",
     "window_unknown_group_rows": "Rows whose group is not one that the monitor knows.",
     "join_coverage_ratio": "Share of the window's rows that have a known group, or a label.",
+    "attribute_coverage_ratio": "Share of the window's rows that are in a known group of the attribute.",
+    "bundle_info": "1 for each bundle that sends batches, by whether it is served or only a challenger.",
+    "bundle_known": "1 if the monitor has the bundle, and so judges it by its own limits and baselines.",
+    "bundle_last_event_timestamp_seconds": "Time of the bundle's newest score.",
     "fleet_cumulative_rows": "The group's rows up to a point of the score's grid. Adds across replicas.",
     "fleet_squared_weight": "Sum of the squares of the group's row weights. Adds across replicas.",
     "fleet_grid_step": "Distance between the points of the score's grid.",
+    "fleet_cell_steps": "Width of a cell beyond a regressor's usual range, in steps of the grid.",
     "monitor_connected": "1 if the source of events can be reached.",
     "monitor_ready": "1 once the windows have been built from the events that were waiting.",
     "monitor_lag_messages": "Kafka messages that wait to be read.",
@@ -62,6 +76,10 @@ METRICS = {
     "monitor_remembered_ids": "Ids kept for joins and for recognising repeats.",
     "monitor_events_total": "Events counted since the windows were last built. A batch's rows count singly.",
     "monitor_rejected_events_total": "Events left out since the windows were last built.",
+    "monitor_ignored_fields_total": "Scores that were counted without a field, because it was faulty.",
+    "monitor_references_clear": "0 if a reference fits no group, or two fit groups of one attribute.",
+    "monitor_reload_failed": "1 while a bundle's path holds something that the monitor cannot use.",
+    "monitor_restarts_total": "Times that reading failed and was started again.",
 }
 
 Labels: TypeAlias = dict[str, str]
@@ -83,7 +101,7 @@ class MonitorCollector(Collector):
                 text,
                 "counter" if name.endswith("_total") else "gauge",
             )
-            for name, text in METRICS.items()
+            for name, text in (METRICS | {name: f"{one.title}." for name, one in FIGURES.items()}).items()
         }
         for labels, values in self._values(self.monitor.snapshot(time.time())):
             for name, value in values.items():
@@ -93,6 +111,13 @@ class MonitorCollector(Collector):
 
     def _values(self, snapshot: Snapshot) -> Values:
         yield from _health(snapshot, self.streams)
+        monitor = self.monitor
+        yield {}, {"monitor_reload_failed": monitor.reload_failed, "monitor_restarts_total": monitor.restarts}
+        for name in {figures.bundle for figures in snapshot.windows} & snapshot.modes.keys():
+            yield {"bundle": name, "mode": snapshot.modes[name]}, {"bundle_info": 1}
+            yield {"bundle": name}, {"bundle_last_event_timestamp_seconds": snapshot.newest_events[name]}
+            if monitor.settings.first.name != "none":
+                yield {"bundle": name}, {"bundle_known": name in monitor.settings.bundles}
         for figures in snapshot.windows:
             labels = {"bundle": figures.bundle, "window": figures.window.name}
             yield from _window(labels, figures)
@@ -103,13 +128,16 @@ class MonitorCollector(Collector):
             for compared in figures.comparisons:
                 yield from _comparison(labels, compared)
             if self.fleet:
-                yield from _histograms(labels, figures, self.monitor.settings.grid)
+                yield from _histograms(labels, figures)
 
 
 def _health(snapshot: Snapshot, streams: Sequence[Stream]) -> Values:
     yield {}, {"monitor_connected": snapshot.progress.connected, "monitor_ready": snapshot.progress.ready}
     yield {}, {"monitor_lag_messages": snapshot.progress.lag, "monitor_remembered_ids": snapshot.remembered}
     yield {}, {"monitor_last_event_timestamp_seconds": snapshot.newest_event}
+    yield {}, {"monitor_references_clear": snapshot.references_clear}
+    for field in _OPTIONAL_FIELDS:
+        yield {"field": field}, {"monitor_ignored_fields_total": snapshot.ignored.get(field, 0)}
     for stream in streams:
         yield {"stream": stream}, {"monitor_events_total": snapshot.accepted.get(stream, 0)}
         for reason in REASONS:
@@ -122,6 +150,8 @@ def _window(labels: Labels, figures: WindowFigures) -> Values:
     yield labels, {"score_drift_psi": figures.score_psi}
     yield labels | {"stream": "groups"}, {"join_coverage_ratio": figures.group_coverage}
     yield labels | {"stream": "labels"}, {"join_coverage_ratio": figures.label_coverage}
+    for attribute, rows in figures.attribute_rows.items():
+        yield labels | {"attribute": attribute}, {"attribute_coverage_ratio": rows / figures.rows}
     for drift in figures.drifts:
         values = {
             "driver_drift_psi": drift.psi,
@@ -152,7 +182,11 @@ def _comparison(labels: Labels, figures: ComparisonFigures) -> Values:
     yield labels, {"bias_w1_baseline": figures.baseline, "bias_w1_limit": figures.limit}
     if bias is None:
         return
-    for prefix, parts in (("bias", bias.served), ("original_bias", bias.original)):
+    linear = bias.linear.bias if bias.linear else None
+    if bias.linear and linear:
+        yield labels, {"linear_bias_w1_lower": linear.low, "linear_bias_w1_upper": linear.high}
+        yield labels, {"linear_disparate_impact_ratio": bias.linear.impact_ratio}
+    for prefix, parts in (("bias", bias.served), ("original_bias", bias.original), ("linear_bias", linear)):
         if parts:
             yield (
                 labels,
@@ -164,6 +198,7 @@ def _comparison(labels: Labels, figures: ComparisonFigures) -> Values:
         labels,
         {"disparate_impact_ratio": bias.impact_ratio, "equal_opportunity_w1": bias.equal_opportunity_w1},
     )
+    yield labels, bias.figures
     for explanation in bias.explanations:
         values = {
             "driver_bias_w1": explanation.bias.w1,
@@ -173,15 +208,24 @@ def _comparison(labels: Labels, figures: ComparisonFigures) -> Values:
         yield labels | {"driver": explanation.driver}, values
 
 
-def _histograms(labels: Labels, figures: WindowFigures, grid: Vector) -> Values:
-    points, step = np.linspace(grid[0], grid[-1], FLEET_CELLS + 1, retstep=True)
+def _histograms(labels: Labels, figures: WindowFigures) -> Values:
+    """Give each group's distribution on a coarser grid. A regressor's goes on in cells that grow."""
+    points, step = np.linspace(*figures.settings.score_range, FLEET_CELLS + 1, retstep=True)
     yield labels, {"fleet_grid_step": float(step)}
+    if figures.settings.unbounded:
+        beyond = step * np.cumsum(1.25 ** np.arange(1, _FLEET_TAIL_CELLS + 1))
+        points = np.concatenate([points[0] - beyond[::-1], points, points[-1] + beyond])
+    names = [f"{point:.9g}" for point in points[:-1]]
+    for name, steps in zip(names, (np.diff(points) / step).round(2), strict=True):
+        yield labels | {"score": name}, {"fleet_cell_steps": steps if steps > 1 else None}
     for group in figures.groups.values():
         own = labels | {"attribute": group.group.attribute, "group": group.group.value, "role": _role(group)}
         yield own, {"fleet_squared_weight": group.tally.squared_weight}
-        cumulative = linear_histogram(points, grid, group.tally.scores).cumsum()
-        for point, rows in zip(points[:-1], cumulative[:-1], strict=True):
-            yield own | {"score": f"{point:.9g}"}, {"fleet_cumulative_rows": rows}
+        mass = linear_histogram(points, figures.settings.grid, group.tally.scores)
+        cumulative = mass.cumsum()
+        cumulative[np.flatnonzero(mass)[-1] :] = group.tally.weight  # Exactly, or wide cells show rounding.
+        for name, rows in zip(names, cumulative[:-1], strict=True):
+            yield own | {"score": name}, {"fleet_cumulative_rows": rows}
 
 
 def _role(figures: GroupFigures) -> str:

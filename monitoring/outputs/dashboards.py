@@ -21,7 +21,7 @@ class Panel:
 
 
 def _by_group(metric: str, legend: str = "") -> dict[str, str]:
-    """SvgPlot a figure that does not add across replicas, as one line for each of them."""
+    """Plot a figure that does not add across replicas, as one line for each of them."""
     return {f"{legend} {_GROUP}".strip(): f"evenscore_{metric}{_CHOSEN}"}
 
 

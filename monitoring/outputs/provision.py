@@ -11,7 +11,27 @@ from evenscore.monitoring.outputs.dashboards import dashboards
 
 
 def provision(folder: str | Path, *, runbook_url: str | None = None, force: bool = False) -> list[Path]:
-    """Write ``rules.yaml`` and ``dashboards/*.json``. Files that differ are replaced only with ``force``."""
+    """Write the Prometheus rules and the Grafana dashboards into a folder.
+
+    Parameters
+    ----------
+    folder : str or Path
+        Where ``rules.yaml`` and ``dashboards/*.json`` go. It is made if need be.
+    runbook_url : str, optional
+        Where your copy of the runbook is. Each alert links to its own entry there.
+    force : bool, default False
+        Replace files that differ from these, which you may have edited.
+
+    Returns
+    -------
+    list of Path
+        The files, with the rules first.
+
+    Examples
+    --------
+    >>> [path.name for path in evenscore.provision("monitoring")]
+    ['rules.yaml', 'fairness.json', 'service.json']
+    """
     folder = Path(folder)
     rules = files(__package__).joinpath("rules.yaml").read_text("utf-8")
     if runbook_url:

@@ -9,6 +9,11 @@ groups:
       - { record: "evenscore:min_group_coverage", expr: vector(0.8) }
       - { record: "evenscore:max_lag_messages", expr: vector(10000) }
       - { record: "evenscore:max_rejected_ratio", expr: vector(0.05) }
+      # Scores that are out of range are no random sample, so few of them can flatter a figure.
+      - { record: "evenscore:max_out_of_range_ratio", expr: vector(0.001) }
+      - { record: "evenscore:max_stalled_seconds", expr: vector(120) }
+      - { record: "evenscore:max_dead_letters", expr: vector(0) }
+      - { record: "evenscore:max_spool_ratio", expr: vector(0.5) }
       - { record: "evenscore:max_error_ratio", expr: vector(0.01) }
       - { record: "evenscore:max_latency_seconds", expr: vector(0.5) }
       # How many standard errors a figure must be past its limit. 2.6 is wrong in under 1% of windows.
@@ -32,22 +37,33 @@ groups:
             sum by (job, bundle, window, attribute, group, role) (evenscore_fleet_squared_weight)
             / job:evenscore_group_rows:sum ^ 2
           )
+      # A cell is one step wide, except beyond a regressor's usual range.
+      - record: job:evenscore_cell_steps:max
+        expr: |
+          max by (job, bundle, window, score) (evenscore_fleet_cell_steps)
+          or group by (job, bundle, window, score) (job:evenscore_score_distribution:ratio)
       - record: job:evenscore_bias_w1:merged
         expr: |
-          sum by (job, bundle, window, attribute, group) (abs(
-            job:evenscore_score_distribution:ratio{role="compared"}
-            - on (job, bundle, window, attribute, score) group_left
-            job:evenscore_score_distribution:ratio{role="reference"}
-          ))
+          sum by (job, bundle, window, attribute, group) (
+            abs(
+              job:evenscore_score_distribution:ratio{role="compared"}
+              - on (job, bundle, window, attribute, score) group_left
+              job:evenscore_score_distribution:ratio{role="reference"}
+            )
+            * on (job, bundle, window, score) group_left job:evenscore_cell_steps:max
+          )
           * on (job, bundle, window) group_left max by (job, bundle, window) (evenscore_fleet_grid_step)
           and on (job) job:evenscore_replicas:count > 1
       - record: job:evenscore_bias_w1:margin
         expr: |
-          sum by (job, bundle, window, attribute, group) (sqrt(
-            job:evenscore_score_distribution:variance{role="compared"}
-            + on (job, bundle, window, attribute, score) group_left
-            job:evenscore_score_distribution:variance{role="reference"}
-          ))
+          sum by (job, bundle, window, attribute, group) (
+            sqrt(
+              job:evenscore_score_distribution:variance{role="compared"}
+              + on (job, bundle, window, attribute, score) group_left
+              job:evenscore_score_distribution:variance{role="reference"}
+            )
+            * on (job, bundle, window, score) group_left job:evenscore_cell_steps:max
+          )
           * on (job, bundle, window) group_left max by (job, bundle, window) (evenscore_fleet_grid_step)
           * scalar(evenscore:standard_errors)
 
@@ -92,10 +108,13 @@ groups:
           )
           / ignoring (stream) group_left sum by (job, bundle, window) (evenscore_window_rows)
 
+  # A challenger decides nothing, so its figures raise no alert.
   - name: evenscore-fairness
     rules:
       - alert: EvenscoreBiasOverLimit
-        expr: job:evenscore_bias_w1:value and job:evenscore_bias_w1:lower > job:evenscore_bias_w1:limit
+        expr: |
+          job:evenscore_bias_w1:value and job:evenscore_bias_w1:lower > job:evenscore_bias_w1:limit
+          unless on (job, bundle) evenscore_bundle_info{mode="challenger"}
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -118,6 +137,7 @@ groups:
             )
             < on (job, bundle, window, attribute) group_left
             job:evenscore_approval:ratio{role="reference"} * scalar(evenscore:min_impact_ratio)
+          unless on (job, bundle) evenscore_bundle_info{mode="challenger"}
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -131,6 +151,7 @@ groups:
             (evenscore_driver_drift_psi or on (job, instance, bundle, window, driver) evenscore_score_drift_psi)
             and ignoring (driver) evenscore_window_rows >= scalar(evenscore:min_drift_rows)
           ) > scalar(evenscore:max_drift_psi)
+          unless on (job, bundle) evenscore_bundle_info{mode="challenger"}
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -143,6 +164,7 @@ groups:
         expr: |
           max by (job, bundle) (job:evenscore_join_coverage:ratio{stream="groups"})
           < scalar(evenscore:min_group_coverage)
+          unless on (job, bundle) evenscore_bundle_info{mode="challenger"}
         for: 30m
         labels: { severity: warning }
         annotations:
@@ -152,14 +174,34 @@ groups:
   - name: evenscore-monitor
     rules:
       - alert: EvenscoreMonitorAbsent
+        # A target that is down, however long for; or no monitor at all; or a job that had one and has none.
         expr: |
-          (up == 0 and on (job, instance) last_over_time(evenscore_monitor_ready[1d]))
+          (
+            up == 0 and on (job, instance)
+            (last_over_time(evenscore_monitor_ready[1d]) or ALERTS{alertname="EvenscoreMonitorAbsent"})
+          )
           or on () absent(evenscore_monitor_ready)
+          or on (job) (
+            group by (job) (last_over_time(evenscore_monitor_ready[1d])) unless on (job) evenscore_monitor_ready
+            and on () evenscore_monitor_ready
+          )
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: Prometheus cannot scrape {{ or $labels.instance "any evenscore monitor" }}.
+          summary: Prometheus cannot scrape {{ or $labels.instance $labels.job "any evenscore monitor" }}.
           runbook_url: docs/runbook.md#evenscoremonitorabsent
+      - record: job:evenscore_monitors:count
+        expr: count by (job) (evenscore_monitor_ready)
+      - alert: EvenscoreMonitorMissing
+        # For a replica that has left service discovery. The quantile forgives the extra one of a rolling update.
+        expr: |
+          job:evenscore_monitors:count < floor(quantile_over_time(0.9, job:evenscore_monitors:count[6h]))
+          unless on (job) up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The job {{ $labels.job }} has fewer monitors than it had, and is down to {{ $value }}.
+          runbook_url: docs/runbook.md#evenscoremonitormissing
       - alert: EvenscoreMonitorNotReading
         expr: evenscore_monitor_connected * evenscore_monitor_ready == 0
         for: 5m
@@ -181,18 +223,50 @@ groups:
         annotations:
           summary: The monitor {{ $labels.instance }} is {{ humanize $value }} messages behind.
           runbook_url: docs/runbook.md#evenscoremonitorlagging
-      - alert: EvenscoreEventsRejected
+      - record: job:evenscore_monitor_rejected_events:ratio_rate5m
         expr: |
           sum by (job, stream, reason) (rate(evenscore_monitor_rejected_events_total[5m]))
           / ignoring (reason) group_left () (
             sum by (job, stream) (rate(evenscore_monitor_rejected_events_total[5m]))
             + sum by (job, stream) (rate(evenscore_monitor_events_total[5m]))
-          ) > scalar(evenscore:max_rejected_ratio)
+          )
+      - alert: EvenscoreEventsRejected
+        expr: |
+          job:evenscore_monitor_rejected_events:ratio_rate5m > scalar(evenscore:max_rejected_ratio)
+          or job:evenscore_monitor_rejected_events:ratio_rate5m{stream="scores", reason="out_of_range"}
+          > scalar(evenscore:max_out_of_range_ratio)
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: "{{ humanizePercentage $value }} of the {{ $labels.stream }} are left out as {{ $labels.reason }}."
           runbook_url: docs/runbook.md#evenscoreeventsrejected
+      - alert: EvenscoreFieldsIgnored
+        expr: |
+          sum by (job, field) (rate(evenscore_monitor_ignored_fields_total[5m]))
+          / on (job) group_left sum by (job) (rate(evenscore_monitor_events_total{stream="scores"}[5m]))
+          > scalar(evenscore:max_rejected_ratio)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ humanizePercentage $value }} of the scores have a faulty {{ $labels.field }}."
+          runbook_url: docs/runbook.md#evenscorefieldsignored
+      - alert: EvenscoreReferenceUnclear
+        expr: min by (job) (evenscore_monitor_references_clear) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: At {{ $labels.job }}, an attribute has no single reference group, so its bias is not measured.
+          runbook_url: docs/runbook.md#evenscorereferenceunclear
+      - alert: EvenscoreBundleUnknown
+        # Only while its rows still come, since a retired bundle's stay in the windows for a while.
+        expr: |
+          min by (job, bundle) (evenscore_bundle_known) == 0
+          and on (job, bundle) changes(evenscore_bundle_last_event_timestamp_seconds[10m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The monitor at {{ $labels.job }} lacks bundle {{ $labels.bundle }}, and judges it by another's limits.
+          runbook_url: docs/runbook.md#evenscorebundleunknown
 
   - name: evenscore-service
     rules:
@@ -205,9 +279,22 @@ groups:
       - record: job:evenscore_request_duration_seconds:p99_5m
         expr: |
           histogram_quantile(0.99, sum by (job, route, le) (rate(evenscore_request_duration_seconds_bucket[5m])))
+      - alert: EvenscoreServiceAbsent
+        # A target that is down, however long for; or a job that had a service or stream, and has none.
+        expr: |
+          (
+            up == 0 and on (job, instance)
+            (last_over_time(evenscore_service_info[1d]) or ALERTS{alertname="EvenscoreServiceAbsent"})
+          )
+          or on (job) (group by (job) (last_over_time(evenscore_service_info[1d])) unless on (job) evenscore_service_info)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Prometheus cannot scrape {{ or $labels.instance "any instance" }} of {{ $labels.job }}.
+          runbook_url: docs/runbook.md#evenscoreserviceabsent
       - alert: EvenscoreEventsDropped
         expr: sum by (job, reason) (rate(evenscore_events_dropped_total[5m])) > 0
-        for: 10m
+        for: 1m
         labels: { severity: warning }
         annotations:
           summary: The service drops {{ humanize $value }} score events a second ({{ $labels.reason }}).
@@ -233,3 +320,90 @@ groups:
         annotations:
           summary: The model behind {{ $labels.job }} no longer gives the scores that its bundle was fitted on.
           runbook_url: docs/runbook.md#evenscoreupstreamchanged
+      - alert: EvenscoreUpstreamDown
+        expr: min by (job) (evenscore_upstream_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The model behind {{ $labels.job }} does not answer with usable scores.
+          runbook_url: docs/runbook.md#evenscoreupstreamdown
+      - alert: EvenscoreReloadFailed
+        expr: max by (job) (evenscore_reload_failed or evenscore_monitor_reload_failed) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The job {{ $labels.job }} could not load a new bundle, and keeps the one that it had.
+          runbook_url: docs/runbook.md#evenscorereloadfailed
+      - alert: EvenscoreLoopRestarting
+        expr: |
+          sum by (job, loop) (
+            increase(evenscore_loop_restarts_total[15m]) or increase(evenscore_monitor_restarts_total[15m])
+          ) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The {{ or $labels.loop "reading" }} loop of {{ $labels.job }} failed, and was started again.
+          runbook_url: docs/runbook.md#evenscorelooprestarting
+      - alert: EvenscoreChallengerFailing
+        expr: |
+          sum by (job) (rate(evenscore_challenger_rows_total{outcome!="scored"}[5m]))
+          / sum by (job) (rate(evenscore_challenger_rows_total[5m])) > scalar(evenscore:max_rejected_ratio)
+          or min by (job) (evenscore_challenger_up) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The challenger at {{ $labels.job }} misses rows, so the comparison is incomplete.
+          runbook_url: docs/runbook.md#evenscorechallengerfailing
+
+  - name: evenscore-outputs
+    rules:
+      - alert: EvenscoreEventsFailing
+        expr: max by (job) (evenscore_events_failing) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The job {{ $labels.job }} cannot publish its score events, which wait in its spool or memory.
+          runbook_url: docs/runbook.md#evenscoreeventsfailing
+      - alert: EvenscoreSpoolFilling
+        expr: max by (job, instance) (evenscore_spool_bytes / evenscore_spool_limit_bytes) > scalar(evenscore:max_spool_ratio)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The spool of {{ $labels.instance }} is {{ humanizePercentage $value }} full.
+          runbook_url: docs/runbook.md#evenscorespoolfilling
+      - alert: EvenscoreDecisionLogFailing
+        expr: |
+          max by (job, instance) (evenscore_log_disk_full) == 1
+          or sum by (job, instance) (increase(evenscore_log_dropped_total[5m])) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The decision log of {{ $labels.instance }} cannot be written, or has lost rows.
+          runbook_url: docs/runbook.md#evenscoredecisionlogfailing
+
+  - name: evenscore-stream
+    rules:
+      - alert: EvenscoreStreamStalled
+        expr: evenscore_stream_seconds_since_progress > scalar(evenscore:max_stalled_seconds)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: >-
+            The stream {{ $labels.instance }} has made no progress for {{ humanizeDuration $value }}.
+            {{- range printf "evenscore_stream_waiting{job=%q,instance=%q} == 1" $labels.job $labels.instance | query }}
+            It waits for the {{ .Labels.on }}.{{ end }}
+          runbook_url: docs/runbook.md#evenscorestreamstalled
+      - alert: EvenscoreStreamLagging
+        expr: sum by (job) (evenscore_stream_lag_messages) > scalar(evenscore:max_lag_messages)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The stream {{ $labels.job }} is {{ humanize $value }} messages behind.
+          runbook_url: docs/runbook.md#evenscorestreamlagging
+      - alert: EvenscoreDeadLetters
+        expr: sum by (job, reason) (increase(evenscore_stream_dead_letters_total[15m])) > scalar(evenscore:max_dead_letters)
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The stream {{ $labels.job }} could not score some requests, and set them aside as {{ $labels.reason }}.
+          runbook_url: docs/runbook.md#evenscoredeadletters

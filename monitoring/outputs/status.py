@@ -11,7 +11,8 @@ import jinja2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evenscore.monitoring.state.figures import ComparisonFigures, WindowFigures
+from evenscore.monitoring.state.bias import ComparisonFigures
+from evenscore.monitoring.state.figures import WindowFigures
 from evenscore.monitoring.state.monitor import Monitor, Snapshot
 
 SAMPLES = 240
@@ -40,7 +41,7 @@ class StatusPage:
 
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
-        self.sampling_seconds = max(monitor.settings.windows[0].seconds / 40, 0.5)
+        self._sampling_seconds, self._sampled = max(monitor.settings.windows[0].seconds / 40, 0.5), 0.0
         self._history: deque[dict[tuple[object, ...], _Sample]] = deque(maxlen=SAMPLES)
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
         environment.filters["figure"] = lambda value, spec=".3f": (
@@ -51,7 +52,10 @@ class StatusPage:
         )
 
     def sample(self, now: float) -> None:
-        self._history.append(_samples(self._monitor.snapshot(now), now))
+        """Add to the history, if it is time to."""
+        if abs(now - self._sampled) >= self._sampling_seconds:
+            self._sampled = now
+            self._history.append(_samples(self._monitor.snapshot(now), now))
 
     def html(self, now: float) -> str:
         snapshot = self._monitor.snapshot(now)
@@ -68,7 +72,9 @@ class StatusPage:
             if snapshot.newest_event is None
             else _spell(snapshot.newest_event, "%Y-%m-%d %H:%M:%S UTC"),
             alerts=sum(
-                compared.over_limit for figures in snapshot.windows for compared in figures.comparisons
+                compared.over_limit and snapshot.modes.get(figures.bundle) != "challenger"
+                for figures in snapshot.windows
+                for compared in figures.comparisons
             ),
             trend=trend,
             distributions=self._distributions,
@@ -81,7 +87,7 @@ class StatusPage:
         masses = np.array([figures.groups[column].tally.scores for column in columns])
         first, last = np.flatnonzero(masses.any(axis=0))[[0, -1]]
         shown = np.linspace(max(first - 1, 0), last, 100).astype(int)
-        scores = self._monitor.settings.grid[shown]
+        scores = figures.settings.grid[shown]
         reference, group = (masses.cumsum(axis=1) / masses.sum(axis=1, keepdims=True))[:, shown]
         shapes = {
             "gap": _points(np.append(scores, scores[::-1]), np.append(reference, group[::-1])),

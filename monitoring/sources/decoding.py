@@ -1,90 +1,116 @@
-"""Messages into rows: our own batches, and plain events from any service."""
+"""Messages into rows: our own batches, and plain events in JSON, Avro or a CloudEvent."""
 
 import codecs
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Annotated, Any
+from itertools import repeat
+from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
 from numpy.typing import DTypeLike, NDArray
 
-from evenscore.core.arrays import Vector
-from evenscore.core.bundle.reference import BINS
+from evenscore.core.bundle.reference import BINS, MAX_DRIVERS
+from evenscore.core.data.names import fold_name
+from evenscore.core.errors import as_written
 from evenscore.core.events.score_events import CODE, NUMBER, GroupColumn, ScoreBatch
-from evenscore.core.policy.scorer import decide
-from evenscore.monitoring.settings import FIELDS, MonitorSettings
+from evenscore.core.metrics.decisions import decide
+from evenscore.monitoring.settings import MonitorSettings
+from evenscore.monitoring.sources import cloud_events
 from evenscore.monitoring.sources.group_index import MAX_NAME_LENGTH, GroupIndex, GroupValue, Shares
+from evenscore.monitoring.sources.plain import PlainEvent, PlainReader, epoch_seconds, numbers
+from evenscore.monitoring.sources.polls import Delivery, Stream
 from evenscore.monitoring.sources.rows import NOT_GIVEN, Records, blank_rows, keys_of, row_type
 
-_Probabilities = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]]
-_Group = str | int | float | bool | _Probabilities | None
 _NOT_GIVEN = np.int8(NOT_GIVEN).tobytes()
-_LAST_SECOND = 1e11  # In the year 5138. A larger epoch time is in milliseconds, or finer.
-
-
-class PlainEvent(Struct, gc=False):
-    """One score, group or label. ``group`` is for the first attribute, and ``groups`` names each."""
-
-    id: str | int | None = None
-    time: float | str | None = None
-    score: float | None = None
-    original_score: float | None = None
-    decision: bool | None = None
-    group: _Group = None
-    groups: dict[str, _Group] | None = None
-    label: float | bool | None = None
-    bundle: Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | int | None = None
+_UNREADABLE = (ValueError, RecursionError)  # msgspec's errors, and Unicode's, are ValueErrors.
 
 
 @dataclass
 class Decoded:
-    """Each bundle's rows, and why any message could not be read."""
+    """Each bundle's rows, why any message could not be read, and the fields that were ignored.
+
+    ``modes`` says how each bundle that sent a batch is served. ``untimed`` counts the rows that gave no time.
+    """
 
     rows: list[tuple[str, Records]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    ignored: Counter[str] = field(default_factory=Counter)
+    modes: dict[str, str] = field(default_factory=dict)
+    untimed: int = 0
 
 
 class Decoder:
+    """``unseen`` has the fields that ``--field`` renames and no event has had yet."""
+
     def __init__(self, settings: MonitorSettings, group_index: GroupIndex) -> None:
-        self._settings, self._group_index = settings, group_index
-        self.row_type = row_type(
-            group_index.width, len(settings.reference.drivers) if settings.reference else 0
-        )
-        # A field whose own name was given to another field is looked for under a key that no event has.
-        keys = {name: settings.fields.get(name, f"evenscore.{name}") for name in FIELDS}
-        fields = [(name, kind, None) for name, kind in PlainEvent.__annotations__.items()]
-        renamed = msgspec.defstruct("PlainEvent", fields, bases=(PlainEvent,), rename=keys)
-        self._plain: msgspec.json.Decoder[Any] = msgspec.json.Decoder(renamed, strict=False)
+        self.settings, self._group_index = settings, group_index
+        self.row_type = row_type(group_index.width, 0 if settings.first.name == "none" else MAX_DRIVERS)
+        self.plain = PlainReader(settings.fields)
+        self.unseen = {name for name, key in settings.fields.items() if name != key}
         self._batch = msgspec.json.Decoder(ScoreBatch)
 
-    def decode(self, messages: Sequence[bytes], arrivals: Sequence[float]) -> Decoded:
+    def decode(self, delivery: Delivery) -> Decoded:
         decoded = Decoded()
         batches: dict[str, list[tuple[ScoreBatch, float]]] = defaultdict(list)
         events: dict[str | int | None, list[tuple[PlainEvent, float]]] = defaultdict(list)
-        for message, arrival in zip(messages, arrivals, strict=True):
-            message = message.removeprefix(codecs.BOM_UTF8)
+        all_headers = delivery.headers or repeat(())
+        for message, arrival, headers in zip(delivery.messages, delivery.arrivals, all_headers, strict=False):
             try:
                 if b'"evenscore":' in message:
-                    batch = self._batch.decode(message)
+                    batch = self._batch.decode(message.removeprefix(codecs.BOM_UTF8))
                     batches[batch.bundle[:MAX_NAME_LENGTH]].append((batch, arrival))
-                else:
-                    event = self._plain.decode(message)
-                    events[event.bundle].append((event, arrival))
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                decoded.faults.append(str(error))
+                    continue
+                if not (headers and "ce_specversion" in dict(headers)):
+                    event = self.plain.decode(message)
+                    if event.score is not None or b'"specversion"' not in message:
+                        events[event.bundle].append((event, arrival))
+                        continue
+                fault = ""
+            except _UNREADABLE as error:
+                fault = str(error)
+            for event in self._unusual(message, dict(headers), fault, delivery.stream, decoded):
+                events[event.bundle].append((event, arrival))
+
         for bundle, received in batches.items():
             decoded.rows.append((bundle, self._batch_rows(bundle, received)))
+            decoded.modes[bundle] = "live"
         for name, plain in events.items():
-            decoded.rows.append((str(name or self._settings.bundle), self._plain_rows(plain)))
+            bundle = self.settings.first.name if name in (None, "") else str(name)
+            decoded.rows.append((bundle, self._plain_rows(bundle, plain, decoded)))
         return decoded
 
+    def _unusual(
+        self, message: bytes, headers: Mapping[str, bytes], fault: str, stream: Stream, decoded: Decoded
+    ) -> list[PlainEvent]:
+        """Read a message that is no batch and no sound plain event in JSON."""
+        try:
+            salvaged = [self.plain.salvage(one, stream) for one in self._documents(message, headers, fault)]
+        except _UNREADABLE as error:
+            decoded.faults.append(as_written(error))
+            return []
+        decoded.ignored.update(name for _, ignored in salvaged for name in ignored)
+        return [event for event, _ in salvaged]
+
+    def _documents(self, message: bytes, headers: Mapping[str, bytes], fault: str) -> list[dict[str, Any]]:
+        if "ce_specversion" in headers:
+            return cloud_events.from_kafka(headers, message, self.settings.fields)
+        document = None
+        with suppress(*_UNREADABLE):  # Python's own parser, because it takes the NaN that Python writes.
+            document = json.loads(message.decode("utf-8-sig"))
+        if not isinstance(document, dict):
+            raise ValueError("it must be one JSON object, in UTF-8")
+        if "evenscore" in document and "batch" in document:
+            raise ValueError(f"it is a faulty batch: {fault}")
+        if "specversion" in document:
+            return cloud_events.from_kafka({}, message, self.settings.fields)
+        return [document]
+
     def _batch_rows(self, bundle: str, received: Sequence[tuple[ScoreBatch, float]]) -> Records:
-        reference = self._settings.reference_for(bundle)
+        reference = self.settings.bundle(bundle).reference
         drivers = [driver.name for driver in reference.drivers] if reference else []
         batches, arrivals = zip(*received, strict=True)
         sizes = list(map(len, batches))
@@ -109,41 +135,51 @@ class Decoder:
         rows["overridden"] = np.where(np.minimum(before, approved) < 0, NOT_GIVEN, before != approved)
         if drivers:
             bins = np.array([unpacked((one.drivers.get(name) for one in batches), "u1") for name in drivers])
-            rows["drivers"], rows["has_drivers"] = bins.T, bins.max(axis=0) < BINS
+            rows["drivers"][:, : len(drivers)], rows["has_drivers"] = bins.T, bins.max(axis=0) < BINS
         attributes = dict.fromkeys(name for batch in batches for name in batch.groups)
         self._group_index.fill(rows, {name: _group_values(batches, name) for name in attributes})
         return rows
 
-    def _plain_rows(self, received: Sequence[tuple[PlainEvent, float]]) -> Records:
-        events = [event for event, _ in received]
+    def _plain_rows(
+        self, bundle: str, received: Sequence[tuple[PlainEvent, float]], decoded: Decoded
+    ) -> Records:
+        events, settings = [event for event, _ in received], self.settings.bundle(bundle)
+        self.unseen -= {name for name in self.unseen if any(getattr(one, name) is not None for one in events)}
         rows = blank_rows(len(events), self.row_type)
         rows["key"] = keys_of(["" if event.id is None else str(event.id) for event in events])
         rows["arrival"] = [arrival for _, arrival in received]
-        rows["time"] = _seconds(
-            [arrival if event.time is None else event.time for event, arrival in received]
-        )
-        rows["score"] = _numbers([event.score for event in events])
-        rows["original_score"] = _numbers([event.original_score for event in events])
-        rows["label"] = _numbers([event.label for event in events])
+        decoded.untimed += [event.time for event in events].count(None)
+        rows["time"] = epoch_seconds([when if one.time is None else one.time for one, when in received])
+        rows["score"] = numbers([event.score for event in events])
+        rows["original_score"] = numbers([event.original_score for event in events])
+        rows["label"] = numbers([event.label for event in events])
 
-        threshold = self._settings.threshold
-        implied = (
-            NOT_GIVEN if threshold is None else decide(rows["score"], threshold, self._settings.favorable)
-        )
-        stated = _numbers([event.decision for event in events])
+        threshold = settings.threshold
+        implied = NOT_GIVEN if threshold is None else decide(rows["score"], threshold, settings.favorable)
+        stated = numbers([event.decision for event in events])
         rows["approved"] = np.where(np.isnan(stated), implied, stated)
 
-        first = Shares.of([event.group for event in events])
-        self._group_index.fill(rows, {self._group_index.default_attribute: first})
+        self._fill_groups(rows, events, decoded)
+        return rows
+
+    def _fill_groups(self, rows: Records, events: Sequence[PlainEvent], decoded: Decoded) -> None:
+        """Set the rows' groups. Where ``group`` and ``groups`` both give an attribute, the second holds."""
+        default, firsts = self._group_index.default_attribute, [event.group for event in events]
         by_name: dict[str, dict[int, GroupValue]] = defaultdict(dict)
-        for index, event in enumerate(events):
+        for row, event in enumerate(events):
             for name in event.groups or ():
-                by_name[name][index] = event.groups[name]  # type: ignore[index]
+                if (value := event.groups[name]) is not None:  # type: ignore[index]
+                    by_name[name][row] = value
+        for name in [name for name in by_name if fold_name(name) == fold_name(default)]:
+            for row, value in by_name.pop(name).items():
+                firsts[row] = value
+        self._group_index.fill(rows, {default: (shares := Shares.of(firsts))})
+        decoded.ignored["group"] += shares.impossible
         for name, values in by_name.items():
             part = rows[list(values)]
-            self._group_index.fill(part, {name: Shares.of(list(values.values()))})
+            self._group_index.fill(part, {name: (shares := Shares.of(list(values.values())))})
             rows[list(values)] = part
-        return rows
+            decoded.ignored["groups"] += shares.impossible
 
 
 def _group_values(batches: Sequence[ScoreBatch], attribute: str) -> Shares:
@@ -154,26 +190,3 @@ def _group_values(batches: Sequence[ScoreBatch], attribute: str) -> Shares:
         codes.append(np.frombuffer(column.codes, CODE).astype(np.intp) + len(values))
         values += column.values
     return Shares(values, np.concatenate(codes))
-
-
-def _numbers(values: list[Any]) -> Vector | float:
-    """Turn None into NaN, which NumPy does slowly, so an absent field is recognised first."""
-    return math.nan if values.count(None) == len(values) else np.array(values, dtype=float)
-
-
-def _seconds(times: Sequence[float | str]) -> Vector:
-    """Read ISO 8601, or epoch time in any unit from seconds to nanoseconds. What is neither gives NaN."""
-    seconds = np.array([_parse_time(time) if isinstance(time, str) else time for time in times], dtype=float)
-    for _ in ("milliseconds", "microseconds", "nanoseconds"):
-        seconds[seconds > _LAST_SECOND] /= 1000
-    return seconds
-
-
-def _parse_time(text: str) -> float:
-    try:
-        if text.replace(".", "", 1).isdigit():
-            return float(text)
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return math.nan
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

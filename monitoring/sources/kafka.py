@@ -32,7 +32,7 @@ def follow_topics(
     topics: Mapping[Stream, KafkaTopic], *, lookback: float, consumer_group: str | None = None
 ) -> Generator[Poll, None, None]:
     """Read from ``lookback`` seconds ago, and then for ever, through any failure of the broker."""
-    settings = topics["scores"].client_settings() | {
+    settings = {
         "client_id": "evenscore-monitor",
         "group_id": consumer_group,
         "enable_auto_commit": False,
@@ -51,8 +51,8 @@ def follow_topics(
     }
     ready, complaint = False, None
     while True:
-        try:
-            for poll in _Reader(topics, settings, lookback).polls():
+        try:  # Secrets are read for each connection, since their files may rotate.
+            for poll in _Reader(topics, topics["scores"].client_settings() | settings, lookback).polls():
                 ready, complaint = poll.progress.ready, None
                 yield poll
         # The client raises the last two when a rebalance takes a partition away between two calls.
@@ -100,9 +100,7 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                     self._rewind()
                     started, fetched = True, {}
                 self._keep_pace(fetched)
-                progress = Progress(
-                    "scores" not in self._waiting_for, started and not self._backlog, self._lag
-                )
+                progress = Progress(not self._waiting_for, started and not self._backlog, self._lag)
                 yield Poll(progress, self._deliveries(fetched), start_over)
         finally:
             with suppress(KafkaError):
@@ -168,5 +166,6 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 arrivals = [
                     stamp if 0 < (stamp := record.timestamp / 1000) < now else now for record in records
                 ]
-                deliveries.append(Delivery(stream, [record.value or b"" for record in records], arrivals))
+                messages, headers = [one.value or b"" for one in records], [one.headers for one in records]
+                deliveries.append(Delivery(stream, messages, arrivals, headers=headers))
         return deliveries

@@ -9,12 +9,16 @@ Stream: TypeAlias = Literal["scores", "groups", "labels"]
 
 @dataclass(frozen=True)
 class Delivery:
-    """Messages, and when each reached the stream. ``backlog`` is what a file held when it was opened."""
+    """Messages, and when each reached the stream. ``backlog`` is what a file held when it was opened.
+
+    ``headers`` has each Kafka message's, or is empty.
+    """
 
     stream: Stream
     messages: Sequence[bytes]
     arrivals: Sequence[float]
     backlog: bool = False
+    headers: Sequence[Sequence[tuple[str, bytes]]] = ()
 
 
 @dataclass(frozen=True)

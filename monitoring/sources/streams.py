@@ -1,5 +1,6 @@
 """Which streams the monitor reads, and from where."""
 
+import math
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,9 +60,9 @@ class Sources:
         return [*self.files, *self.topics]
 
     def follow(self, *, lookback: float) -> Generator[Poll, None, None]:
-        """Read files from their start, or topics from ``lookback`` seconds ago."""
+        """Read files from their start, or topics from ``lookback`` seconds ago. A replay's is infinite."""
         if self.files:
-            return follow_files(self.files)
+            return follow_files(self.files, finished=lookback == math.inf)
         from evenscore.monitoring.sources.kafka import follow_topics  # The client is slow to import.
 
         return follow_topics(self.topics, lookback=lookback, consumer_group=self.consumer_group)

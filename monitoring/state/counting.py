@@ -1,62 +1,72 @@
 """From messages to windows: sifting out bad events, joining by id, and counting each row once."""
 
 import collections
-import logging
+import math
+from functools import partial
 
 import numpy as np
 
-from evenscore.core.arrays import Mask
-from evenscore.core.errors import listing
+from evenscore.core.arrays import Indices, Mask, Vector
+from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.decoding import Decoder
 from evenscore.monitoring.sources.group_index import GroupIndex
 from evenscore.monitoring.sources.polls import Delivery, Stream
 from evenscore.monitoring.sources.rows import NO_ID, Records
 from evenscore.monitoring.state.clock import Clock
-from evenscore.monitoring.state.recent import ABSENT, Recent
+from evenscore.monitoring.state.linear import count_probabilities
+from evenscore.monitoring.state.omissions import MAX_BUNDLES, Omissions
+from evenscore.monitoring.state.recent import Recent
 from evenscore.monitoring.state.tally import Counter, count_groups, count_labels, count_outcomes, count_scores
 from evenscore.monitoring.state.windows import Buckets, same_buckets
 
-MAX_BUNDLES = 8
 CLOCK_SKEW = 300.0
 
-REASONS = {
-    "broken": "it is not JSON with the fields that its stream needs. --field renames them",
-    "out_of_range": "its score or label is out of range. --score-range widens it",
-    "future": "its time is more than five minutes after its arrival. Times without a zone are UTC",
-    "late": "it is older than the longest --window",
-    "repeated": "its id has been counted already",
-    "too_many_bundles": f"the windows hold {MAX_BUNDLES} other bundles",
-}
-
-_ENOUGH_TO_DOUBT = 100
 _JOINED_FIELDS = {"groups": ["membership", "grouped"], "labels": ["label"]}
-_log = logging.getLogger(__name__)
 
 
 class Counts:
-    """All that the monitor has made of its streams. With ``keep_all``, each window is one lasting bucket."""
+    """All that the monitor has made of its streams. With ``keep_all``, each window is one lasting bucket.
+
+    ``modes`` says how each bundle was served when it last sent a batch. ``untimed`` counts the score events
+    that gave no time, and ``spans`` has the times of each bundle's first and last.
+    """
 
     def __init__(self, settings: MonitorSettings, *, keep_all: bool = False) -> None:
         self.settings = settings
         self.group_index = GroupIndex(settings)
+        self.decoder = Decoder(settings, self.group_index)
         self.clock = Clock()
         self.windows = [Buckets(window, 1) if keep_all else Buckets(window) for window in settings.windows]
         self.accepted: collections.Counter[Stream] = collections.Counter()
-        self.rejected: collections.Counter[tuple[Stream, str]] = collections.Counter()
-        self._keep_all, self._warned = keep_all, False
-        self._decoder = Decoder(settings, self.group_index)
+        self.omissions = Omissions(quiet=keep_all)
+        self.modes: dict[str, str] = {}
+        self.untimed = 0
+        self._keep_all = keep_all
         self._scored: dict[str, Recent] = {}
+        self.spans: dict[str, tuple[float, float]] = {}
         self._groups, self._labels = self._new_memory(), self._new_memory()
 
     @property
     def remembered(self) -> int:
         return sum(map(len, [self._groups, self._labels, *self._scored.values()]))
 
+    def adopt(self, settings: MonitorSettings) -> bool:
+        """Go on with other bundles' settings, or say False if what has been counted would not suit them."""
+        counted = {bundle for bucket in self.windows[-1].tallies.values() for bundle, _ in bucket}
+        same = all(settings.bundle(name).counts_as(self.settings.bundle(name)) for name in counted)
+        if suits := same and self.group_index.covers(settings):
+            self.settings = self.decoder.settings = settings
+        return suits
+
     def add(self, delivery: Delivery) -> None:
-        decoded = self._decoder.decode(delivery.messages, delivery.arrivals)
+        decoded = self.decoder.decode(delivery)
         if decoded.faults:
-            self._reject(delivery.stream, "broken", len(decoded.faults), decoded.faults[0])
+            self.omissions.reject(delivery.stream, "broken", len(decoded.faults), decoded.faults[0])
+        if delivery.stream == "scores":
+            self.untimed += decoded.untimed
+            for field, count in decoded.ignored.items():
+                self.omissions.ignore(field, count, self.decoder.plain.fault(field))
         for bundle, rows in decoded.rows:
             if delivery.stream == "scores":
                 self._add_scores(bundle, rows, backlog=delivery.backlog)
@@ -64,40 +74,37 @@ class Counts:
                 self._add_facts(delivery.stream, rows)
         if not self._keep_all:
             self._forget_old()
-        if (
-            not self._warned
-            and self.accepted["scores"] >= _ENOUGH_TO_DOUBT
-            and self.group_index.lacks_reference
-        ):
-            self._warned = True
-            groups = listing(group.value for group in self.group_index.groups.values())
-            _log.warning("No bias is measured, since --reference is none of the groups so far: %s.", groups)
+        self.modes = {
+            name: mode for name, mode in (self.modes | decoded.modes).items() if name in self._scored
+        }
 
     def _add_scores(self, bundle: str, rows: Records, *, backlog: bool) -> None:
-        low, high = self.settings.score_range
-        rows = self._sift("scores", "broken", rows, np.isfinite(rows["score"]) & (rows["time"] >= 0))
-        in_range = (low <= rows["score"]) & (rows["score"] <= high)
-        rows = self._sift("scores", "out_of_range", rows, in_range & ~self._impossible_label(rows))
+        settings, fault, longest = (
+            self.settings.bundle(bundle),
+            self.decoder.plain.fault,
+            self.settings.longest,
+        )
+        rows = self._sift("scores", "broken", rows, np.isfinite(rows["score"]), fault("score"))
+        rows = self._sift("scores", "broken", rows, rows["time"] >= 0, fault("time"))
+        span = "the score must be within --score-range, which is {:g},{:g}".format(*settings.score_range)
+        rows = self._sift("scores", "out_of_range", rows, settings.can_give(rows["score"]), span)
         rows = self._sift("scores", "future", rows, rows["time"] <= rows["arrival"] + CLOCK_SKEW)
         rows["time"] = np.minimum(rows["time"], rows["arrival"])
         if len(rows) and not self._keep_all:
             rows = self._sift("scores", "late", rows, self._advance_clock(rows, backlog=backlog))
         if not len(rows):
             return
-        if bundle not in self._scored:
-            if len(self._scored) == MAX_BUNDLES:
-                self._reject("scores", "too_many_bundles", len(rows))
-                return
-            self._scored[bundle] = self._new_memory()
+        if not self._make_room(bundle, rows["time"]):
+            self.omissions.reject("scores", "too_many_bundles", len(rows))
+            return
 
         scored = self._scored[bundle]
-        rows = self._sift("scores", "repeated", rows, scored.unseen(rows, "time", self.settings.longest))
+        rows = self._sift("scores", "repeated", rows, scored.unseen(rows, "time", longest))
+        self._blank(rows, "original_score", settings.can_give(rows["original_score"]))
+        self._blank(rows, "label", _possible_labels(rows, settings.probabilities))
         for stream, facts in (("groups", self._groups), ("labels", self._labels)):
             if len(facts):
-                slots = facts.find_near(rows, "arrival", self.settings.longest)
-                joined = (slots != ABSENT) & ~_has(stream, rows)
-                for name in _JOINED_FIELDS[stream]:
-                    rows[name][joined] = facts.rows[name][slots[joined]]
+                self._join(stream, bundle, rows, facts.rows, *facts.matches_near(rows, "arrival", longest))
         scored.add(rows)
         self.accepted["scores"] += len(rows)
         self._count(bundle, rows, count_scores, count_groups, count_labels, count_outcomes)
@@ -105,17 +112,50 @@ class Counts:
     def _add_facts(self, stream: Stream, rows: Records) -> None:
         """Give groups or labels to the scores that wait for them, and keep them for scores yet to come."""
         facts, counter = (self._groups, count_groups) if stream == "groups" else (self._labels, count_labels)
-        rows = self._sift(stream, "broken", rows, (rows["key"] != NO_ID) & _has(stream, rows))
-        rows = self._sift(stream, "out_of_range", rows, ~self._impossible_label(rows))
+        fault = self.decoder.plain.fault
+        rows = self._sift(stream, "broken", rows, rows["key"] != NO_ID, fault("id"))
+        rows = self._sift(stream, "broken", rows, _has(stream, rows), fault(stream.removesuffix("s")))
+        if stream == "labels":
+            yes_or_no = all(bundle.probabilities for bundle in self.settings.bundles.values())
+            rows = self._sift(stream, "out_of_range", rows, _possible_labels(rows, yes_or_no), fault("label"))
         rows = self._sift(stream, "repeated", rows, facts.unseen(rows, "arrival", self.settings.longest))
         facts.add(rows)
         self.accepted[stream] += len(rows)
         for bundle, scored in self._scored.items():
-            slots = scored.find(rows)
-            joined = (slots != ABSENT) & ~_has(stream, scored.rows[slots])
-            for name in _JOINED_FIELDS[stream]:
-                scored.rows[name][slots[joined]] = rows[name][joined]
-            self._count(bundle, scored.rows[slots[joined]], counter, count_outcomes)
+            which, slots = scored.matches(rows)
+            # An id's latest score is joined whenever it came, and its earlier ones only if they are recent.
+            meant = rows["arrival"][which] - scored.rows["arrival"][slots] <= self.settings.longest
+            meant[np.unique(which, return_index=True)[1]] = True
+            joined = self._join(stream, bundle, scored.rows, rows, slots[meant], which[meant])
+            self._count(bundle, scored.rows[joined], counter, count_outcomes)
+
+    def _join(
+        self, stream: str, bundle: str, scores: Records, facts: Records, targets: Indices, sources: Indices
+    ) -> Indices:
+        """Copy facts to the scores that lack them, and return the positions of those scores."""
+        targets, first = np.unique(targets, return_index=True)
+        given = facts[sources[first]]
+        wanted = ~_has(stream, scores[targets])
+        if stream == "labels":
+            wanted &= _possible_labels(given, self.settings.bundle(bundle).probabilities)
+        for name in _JOINED_FIELDS[stream]:
+            scores[name][targets[wanted]] = given[name][wanted]
+        joined: Indices = targets[wanted]
+        return joined
+
+    def _make_room(self, bundle: str, times: Vector) -> bool:
+        """Find a bundle its memory, if need be by retiring those that are a whole window away in time."""
+        first, last, longest = float(times.min()), float(times.max()), self.settings.longest
+        if bundle not in self._scored:
+            for name, (begun, ended) in list(self.spans.items()):
+                if len(self._scored) == MAX_BUNDLES and max(first - ended, begun - last) > longest:
+                    del self._scored[name], self.spans[name]
+            if len(self._scored) == MAX_BUNDLES:
+                return False
+            self._scored[bundle] = self._new_memory()
+        begun, ended = self.spans.get(bundle, (math.inf, -math.inf))
+        self.spans[bundle] = min(begun, first), max(ended, last)
+        return True
 
     def _advance_clock(self, rows: Records, *, backlog: bool) -> Mask:
         """Show the rows to the clock, and say which were within the longest window when their turn came."""
@@ -127,7 +167,9 @@ class Counts:
         return timely
 
     def _count(self, bundle: str, rows: Records, *counters: Counter) -> None:
-        reference = self.settings.reference_for(bundle)
+        settings = self.settings.bundle(bundle)
+        if count_groups in counters and self.group_index.has_probabilities:
+            counters += (partial(count_probabilities, self.group_index.groups_of(settings)),)
         starts = [buckets.start(self.clock.latest(buckets.window.seconds)) for buckets in self.windows]
         for which in same_buckets(rows["time"], self.windows):
             part = rows.take(which)
@@ -136,7 +178,7 @@ class Counts:
                 buckets for buckets, start in zip(self.windows, starts, strict=True) if time >= start
             ]
             for counter in counters if open_windows else ():
-                for column, tally in counter(part, self.settings, reference):
+                for column, tally in counter(part, settings):
                     for buckets in open_windows:
                         buckets.add(time, (bundle, column), tally)
 
@@ -144,30 +186,29 @@ class Counts:
         for buckets in self.windows:
             buckets.forget_before(buckets.start(self.clock.latest(buckets.window.seconds)))
         live = {bundle for bucket in self.windows[-1].tallies.values() for bundle, _ in bucket}
-        self._scored = {bundle: scored for bundle, scored in self._scored.items() if bundle in live}
-
-    def _impossible_label(self, rows: Records) -> Mask:
-        labels = rows["label"]
-        possible = (labels == 0) | (labels == 1) if self.settings.probabilities else np.abs(labels) < 1e100
-        impossible: Mask = ~possible & ~np.isnan(labels)
-        return impossible
+        for name in self._scored.keys() - live:
+            del self._scored[name], self.spans[name]
 
     def _new_memory(self) -> Recent:
-        return Recent(self._decoder.row_type, self.settings.remember)
+        return Recent(self.decoder.row_type, self.settings.remember)
 
-    def _sift(self, stream: Stream, reason: str, rows: Records, keep: Mask) -> Records:
+    def _sift(self, stream: Stream, reason: str, rows: Records, keep: Mask, detail: str = "") -> Records:
         if keep.all():
             return rows
-        self._reject(stream, reason, int(np.count_nonzero(~keep)))
+        self.omissions.reject(stream, reason, int(np.count_nonzero(~keep)), detail)
         return rows[keep]
 
-    def _reject(self, stream: Stream, reason: str, count: int, detail: str = "") -> None:
-        if not self.rejected[stream, reason]:
-            cause = f"{REASONS[reason]} ({detail})" if detail else REASONS[reason]
-            _log.warning(
-                "An event among the %s is left out as %s: %s. More are only counted.", stream, reason, cause
-            )
-        self.rejected[stream, reason] += count
+    def _blank(self, rows: Records, field: str, possible: Mask) -> None:
+        """Take an impossible number out of a row, whose score still counts."""
+        wrong = ~(possible | np.isnan(rows[field]))
+        rows[field][wrong] = np.nan
+        self.omissions.ignore(field, int(np.count_nonzero(wrong)), self.decoder.plain.fault(field))
+
+
+def _possible_labels(rows: Records, yes_or_no: bool) -> Mask:
+    labels = rows["label"]
+    possible: Mask = (labels == 0) | (labels == 1) if yes_or_no else np.abs(labels) < LARGEST_VALUE
+    return possible
 
 
 def _has(stream: str, rows: Records) -> Mask:

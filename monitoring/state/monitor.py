@@ -1,5 +1,6 @@
 """The monitor's state, shared by the thread that reads events and those that answer scrapes."""
 
+import logging
 import math
 import threading
 from collections.abc import Mapping, Sequence
@@ -8,30 +9,46 @@ from dataclasses import dataclass
 from threadpoolctl import ThreadpoolController
 
 from evenscore.monitoring.settings import MonitorSettings
-from evenscore.monitoring.sources.polls import Poll, Progress, Stream
+from evenscore.monitoring.sources.polls import Delivery, Poll, Progress, Stream
 from evenscore.monitoring.state.counting import Counts
+from evenscore.monitoring.state.doubts import doubts, references_are_clear
 from evenscore.monitoring.state.figures import WindowFigures, measure_window
 from evenscore.monitoring.state.windows import merge
+
+_ENOUGH_TO_DOUBT = 100
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """``windows`` is empty until the monitor is ready, since half a window would be misleading."""
+    """``windows`` is empty until the monitor is ready, since half a window would be misleading.
+
+    ``modes`` says how each bundle that sends batches is served. ``doubts`` are about the options.
+    """
 
     progress: Progress
     accepted: Mapping[Stream, int]
     rejected: Mapping[tuple[Stream, str], int]
+    ignored: Mapping[str, int]
     remembered: int
     newest_event: float | None
+    newest_events: Mapping[str, float]
+    modes: Mapping[str, str]
+    doubts: Sequence[str]
+    references_clear: bool
     windows: Sequence[WindowFigures]
 
 
 class Monitor:
+    """``reload_failed`` and ``restarts`` are for whoever feeds it to set, and are exported."""
+
     def __init__(self, settings: MonitorSettings) -> None:
         self.settings = settings
-        self._lock = threading.Lock()
+        self.reload_failed, self.restarts = False, 0
+        self._lock, self._measuring = threading.Lock(), threading.Lock()
         self._counts = Counts(settings)
         self._progress = Progress()
+        self._said: set[str] = set()
         self._threads = ThreadpoolController()
 
     def take(self, poll: Poll) -> None:
@@ -39,25 +56,58 @@ class Monitor:
             if poll.start_over:
                 self._counts = Counts(self.settings)
             for delivery in poll.deliveries:
-                self._counts.add(delivery)
+                self._count(delivery)
             self._progress = poll.progress
+            if poll.deliveries:
+                for doubt in sorted(set(self._doubts()) - self._said):
+                    self._said.add(doubt)
+                    _log.warning("%s", doubt)
+
+    def adopt(self, settings: MonitorSettings) -> bool:
+        """Follow a roll-out. False means that the events must be read again, from ``start_over``."""
+        with self._lock:
+            self.settings = settings
+            return self._counts.adopt(settings)
 
     def snapshot(self, wall_time: float) -> Snapshot:
         with self._lock:
-            counts, progress = self._counts, self._progress
-            accepted, rejected, remembered = dict(counts.accepted), dict(counts.rejected), counts.remembered
-            newest, group_index = counts.clock.latest(self.settings.longest), dict(counts.group_index.groups)
+            counts, progress, settings = self._counts, self._progress, self._counts.settings
+            newest, found = counts.clock.latest(settings.longest), self._doubts()
+            groups = {name: counts.group_index.groups_of(one) for name, one in settings.bundles.items()}
+            windows: list[WindowFigures] = []
+            snapshot = Snapshot(
+                progress=progress,
+                accepted=dict(counts.accepted),
+                rejected=dict(counts.omissions.rejected),
+                ignored=dict(counts.omissions.ignored),
+                remembered=counts.remembered,
+                newest_event=newest if newest > -math.inf else None,
+                newest_events={name: last for name, (_, last) in counts.spans.items()},
+                modes=counts.modes,
+                doubts=found,
+                references_clear=not found or references_are_clear(counts.group_index),
+                windows=windows,
+            )
             contents = {
                 buckets.window: buckets.ending_at(counts.clock.now(buckets.window.seconds, wall_time))
                 for buckets in (counts.windows if progress.ready else ())
             }
         # The matrices are small, and BLAS's other threads would spin for longer than they work.
-        with self._threads.limit(limits=1, user_api="blas"):
-            windows = [
-                figures
-                for window, buckets in contents.items()
-                for figures in measure_window(window, merge(buckets), group_index, self.settings)
-            ]
-        return Snapshot(
-            progress, accepted, rejected, remembered, newest if newest > -math.inf else None, windows
-        )
+        with self._measuring, self._threads.limit(limits=1, user_api="blas"):
+            for window, buckets in contents.items():
+                windows += measure_window(window, merge(buckets), lambda one: groups[one.name], settings)
+        return snapshot
+
+    def _count(self, delivery: Delivery) -> None:
+        """Count a delivery. One that fails is passed over, or it would fail again at every restart."""
+        try:
+            self._counts.add(delivery)
+        except OSError:
+            raise  # The schema registry is away, and the messages may be sound.
+        except Exception:
+            if not self._counts.omissions.rejected[delivery.stream, "error"]:
+                _log.exception("Counting failed.")
+            self._counts.omissions.reject(delivery.stream, "error", len(delivery.messages))
+
+    def _doubts(self) -> list[str]:
+        return doubts(self._counts) if self._counts.accepted["scores"] >= _ENOUGH_TO_DOUBT else []

@@ -1,11 +1,12 @@
 """The latest rows, by id, in a fixed amount of memory: for joins and for recognising repeats."""
 
+from bisect import bisect_left
+from collections import defaultdict
+
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask
 from evenscore.monitoring.sources.rows import NO_ID, Records
-
-ABSENT = -1
 
 
 class Recent:
@@ -25,33 +26,44 @@ class Recent:
     def __len__(self) -> int:
         return min(self._added, len(self.rows))
 
-    def find(self, rows: Records) -> Indices:
-        """Return the position in ``self.rows`` of the newest row with each row's id, or ``ABSENT``."""
-        keys, found = rows["key"], np.full(len(rows), ABSENT, np.intp)
+    def matches(self, rows: Records) -> tuple[Indices, Indices]:
+        """Pair rows with the remembered rows that have their ids, by position. The newest come first."""
+        keys = np.ascontiguousarray(rows["key"])
         seeking, numbers = np.arange(len(rows)), self._newest[self._chains(keys)]
-        while (kept := numbers > self._added - len(self)).any():
+        which, found = [seeking[:0]], [seeking[:0]]
+        while len(kept := np.flatnonzero(numbers > self._added - len(self))):
             seeking, slots = seeking[kept], numbers[kept] % len(self.rows)
-            matches = self._keys[slots] == keys[seeking]
-            found[seeking[matches]] = slots[matches]
-            seeking, numbers = seeking[~matches], self._previous[slots[~matches]]
-        return found
+            same = np.flatnonzero(self._keys[slots] == keys[seeking])
+            which.append(seeking[same])
+            found.append(slots[same])
+            numbers = self._previous[slots]
+        return np.concatenate(which), np.concatenate(found)
 
-    def find_near(self, rows: Records, clock: str, seconds: float) -> Indices:
-        """Find ids as ``find`` does, but only where the two rows' ``clock`` fields are this close."""
-        slots = self.find(rows)
-        return np.where(np.abs(self.rows[clock][slots] - rows[clock]) <= seconds, slots, ABSENT)
+    def matches_near(self, rows: Records, clock: str, seconds: float) -> tuple[Indices, Indices]:
+        """Keep the ``matches`` in which the two rows' ``clock`` fields are this close."""
+        which, slots = self.matches(rows)
+        near = np.abs(self.rows[clock][slots] - rows[clock][which]) <= seconds
+        return which[near], slots[near]
 
     def unseen(self, rows: Records, clock: str, seconds: float) -> Mask:
-        """Say which rows repeat neither a remembered row nor an earlier one among themselves."""
-        unseen: Mask = self.find_near(rows, clock, seconds) == ABSENT
-        if not np.diff(np.sort(rows["key"])).all():
-            first = np.zeros(len(rows), dtype=bool)
-            first[np.unique(rows["key"], return_index=True)[1]] = True
-            unseen &= first | (rows["key"] == NO_ID)
+        """Say which rows repeat neither a remembered row nor an earlier one among themselves, that close."""
+        unseen = np.ones(len(rows), dtype=bool)
+        unseen[self.matches_near(rows, clock, seconds)[0]] = False
+        keys = np.sort(rows["key"])
+        twice = keys[1:][(keys[1:] == keys[:-1]) & (keys[1:] != NO_ID)]
+        if len(twice):
+            counted: dict[int, list[float]] = defaultdict(list)
+            doubtful = np.flatnonzero(np.isin(rows["key"], twice) & unseen)
+            for row, (key, time) in zip(doubtful, rows[["key", clock]][doubtful].tolist(), strict=True):
+                times = counted[key]
+                place = bisect_left(times, time - seconds)
+                unseen[row] = place == len(times) or times[place] > time + seconds
+                if unseen[row]:
+                    times.insert(place, time)
         return unseen
 
     def add(self, rows: Records) -> None:
-        """Remember rows whose ids all differ. Rows without an id are passed over."""
+        """Remember rows. Those without an id are passed over."""
         named = np.flatnonzero(rows["key"] != NO_ID)[-len(self.rows) :]
         numbers = self._added + 1 + np.arange(len(named))
         slots, keys = numbers % len(self.rows), rows["key"][named]

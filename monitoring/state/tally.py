@@ -8,10 +8,11 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.bundle.reference import BINS, Reference
+from evenscore.core.bundle.reference import BINS
 from evenscore.core.data.weights import effective_size
-from evenscore.core.metrics.histogram import even_histogram, weighted_counts
-from evenscore.monitoring.settings import MonitorSettings
+from evenscore.core.metrics.histogram import weighted_counts
+from evenscore.core.metrics.performance import row_losses
+from evenscore.monitoring.settings import BundleSettings
 from evenscore.monitoring.sources.rows import NOT_GIVEN, Records
 
 EVERYONE = -1
@@ -19,7 +20,6 @@ EVERYONE = -1
 
 _CALIBRATION_BANDS = 10
 _NOTHING: Vector = np.zeros(())
-_CERTAINTY = 1e-15
 
 
 class BucketTally(Struct, frozen=True, kw_only=True):
@@ -34,6 +34,7 @@ class BucketTally(Struct, frozen=True, kw_only=True):
     original_scores: Vector = _NOTHING
     score_bins: Vector = _NOTHING
     driver_bins: Matrix = _NOTHING
+    products: Vector = _NOTHING
 
     decided: float = 0.0
     approved: float = 0.0
@@ -60,28 +61,28 @@ def total(tallies: list[BucketTally]) -> BucketTally:
     return BucketTally(**dict(zip(BucketTally.__struct_fields__, sums, strict=True)))
 
 
-Counter: TypeAlias = Callable[[Records, MonitorSettings, Reference | None], Iterator[tuple[int, BucketTally]]]
+Counter: TypeAlias = Callable[[Records, BundleSettings], Iterator[tuple[int, BucketTally]]]
 """Counts one side of some rows. Each side is counted once, when what it needs has arrived."""
 
 
-def count_scores(
-    rows: Records, _: MonitorSettings, reference: Reference | None
-) -> Iterator[tuple[int, BucketTally]]:
-    weights = np.ones(len(rows))
+def count_scores(rows: Records, settings: BundleSettings) -> Iterator[tuple[int, BucketTally]]:
+    weights, reference = np.ones(len(rows)), settings.reference
     score_bins = _NOTHING
     if reference:
         score_bins = weighted_counts(reference.score_bins(rows["score"]).astype(np.intp), weights, BINS)
     yield (
         EVERYONE,
-        BucketTally(weight=len(rows), score_bins=score_bins, driver_bins=_driver_bins(rows, weights)),
+        BucketTally(
+            weight=len(rows), score_bins=score_bins, driver_bins=_driver_bins(rows, weights, settings)
+        ),
     )
 
 
-def count_labels(rows: Records, *_: object) -> Iterator[tuple[int, BucketTally]]:
+def count_labels(rows: Records, _: BundleSettings) -> Iterator[tuple[int, BucketTally]]:
     yield EVERYONE, BucketTally(labelled=np.isfinite(rows["label"]).sum())
 
 
-def count_groups(rows: Records, settings: MonitorSettings, _: object) -> Iterator[tuple[int, BucketTally]]:
+def count_groups(rows: Records, settings: BundleSettings) -> Iterator[tuple[int, BucketTally]]:
     yield EVERYONE, BucketTally(grouped=rows["grouped"].sum())
     for column, members, weights in _by_group(rows):
         tally = BucketTally(
@@ -89,7 +90,7 @@ def count_groups(rows: Records, settings: MonitorSettings, _: object) -> Iterato
             squared_weight=float(weights @ weights),
             scores=_histogram(members["score"], weights, settings),
             original_scores=_histogram(members["original_score"], weights, settings),
-            driver_bins=_driver_bins(members, weights),
+            driver_bins=_driver_bins(members, weights, settings),
             decided=weights @ (members["approved"] != NOT_GIVEN),
             approved=weights @ (members["approved"] == 1),
             screened=weights @ (members["flagged"] != NOT_GIVEN),
@@ -99,15 +100,15 @@ def count_groups(rows: Records, settings: MonitorSettings, _: object) -> Iterato
         yield column, tally
 
 
-def count_outcomes(rows: Records, settings: MonitorSettings, _: object) -> Iterator[tuple[int, BucketTally]]:
+def count_outcomes(rows: Records, settings: BundleSettings) -> Iterator[tuple[int, BucketTally]]:
     if not (labelled := np.isfinite(rows["label"])).any():
         return
     band_edges = np.linspace(*settings.score_range, _CALIBRATION_BANDS + 1)[1:-1]
     for column, members, weights in _by_group(rows[labelled]):
         scores, labels = members["score"], members["label"]
-        losses, positives, negatives = (scores - labels) ** 2, _NOTHING, _NOTHING
+        losses = row_losses(scores, labels, probabilities=settings.probabilities)
+        positives, negatives = _NOTHING, _NOTHING
         if settings.probabilities:
-            losses = -np.log(np.maximum(np.where(labels == 1, scores, 1 - scores), _CERTAINTY))
             positives = _histogram(scores, weights * labels, settings)
             negatives = _histogram(scores, weights * (1 - labels), settings)
         tally = BucketTally(
@@ -129,14 +130,15 @@ def _by_group(rows: Records) -> Iterator[tuple[int, Records, Vector]]:
         yield column, rows.take(members), membership[members, column].astype(float)
 
 
-def _histogram(scores: Vector, weights: Vector, settings: MonitorSettings) -> Vector:
+def _histogram(scores: Vector, weights: Vector, settings: BundleSettings) -> Vector:
     if not (given := np.isfinite(scores)).all():
         scores, weights = scores[given], weights[given]
-    return even_histogram(settings.grid, scores, weights) if len(scores) else _NOTHING
+    return settings.histogram(scores, weights) if len(scores) else _NOTHING
 
 
-def _driver_bins(rows: Records, weights: Vector) -> Matrix:
-    if not rows["has_drivers"].any():
+def _driver_bins(rows: Records, weights: Vector, settings: BundleSettings) -> Matrix:
+    if not (settings.reference and rows["has_drivers"].any()):
         return _NOTHING
-    bins, weights = np.minimum(rows["drivers"].T, BINS - 1, order="C"), weights * rows["has_drivers"]
+    drivers = rows["drivers"].T[: len(settings.reference.drivers)]
+    bins, weights = np.minimum(drivers, BINS - 1, order="C"), weights * rows["has_drivers"]
     return np.array([weighted_counts(driver, weights, BINS) for driver in bins])

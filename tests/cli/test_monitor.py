@@ -1,10 +1,14 @@
+import json
+import signal
 import socket
+import subprocess
 
 import pytest
 
 from evenscore.offline.inputs.synthetic import lending
 from support.monitoring import (
     PLAIN_FLAGS,
+    Watching,
     batches,
     only,
     plain_events,
@@ -13,7 +17,7 @@ from support.monitoring import (
     watched_bundle,
     write_lines,
 )
-from support.processes import cli, free_port
+from support.processes import EVENSCORE, cli, free_port, running
 
 START = 1_700_002_800
 
@@ -98,3 +102,24 @@ def test_a_port_that_is_taken_is_refused(tmp_path):
     with socket.create_server(("127.0.0.1", port := free_port())):
         result = cli("monitor", "--events", f"file:{tmp_path}/x", *PLAIN_FLAGS, "--port", port, status=2)
     assert f"Cannot listen on 127.0.0.1:{port}" in result.stderr
+
+
+def test_json_logs_are_all_json_and_name_no_group_and_sighup_is_survived(tmp_path):
+    events = [{"score": 0.5, "group": "private"}] * 100 + [{"score": 0.5, "group": ["private"]}]
+    command = [
+        *EVENSCORE,
+        "monitor",
+        "--events",
+        write_lines(tmp_path / "events.jsonl", events),
+        *PLAIN_FLAGS,
+    ]
+    port = free_port()
+    with running([*command, "--json-logs", "--port", port], stderr=subprocess.PIPE, text=True) as process:
+        monitor = Watching(process, f"http://127.0.0.1:{port}")
+        monitor.after(101)
+        process.send_signal(signal.SIGHUP)
+        write_lines(tmp_path / "events.jsonl", events[:1])
+        monitor.after(102)
+    log = process.stderr.read()
+    assert {json.loads(line)["level"] for line in log.splitlines()} == {"info", "warning"}
+    assert "private" not in log

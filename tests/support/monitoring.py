@@ -62,13 +62,13 @@ class Metrics:
 class InProcess:
     """A monitor that is fed by hand."""
 
-    def __init__(self, manifest=None, **options):
-        plain = {} if manifest else {"reference": ["a"], "favorable": "high"}
-        self.monitor = Monitor(configure(manifest, **{"window": ["1h"]} | plain | options))
+    def __init__(self, *manifests, **options):
+        plain = {} if manifests else {"reference": ["a"], "favorable": "high"}
+        self.monitor = Monitor(configure(*manifests, **{"window": ["1h"]} | plain | options))
 
-    def send(self, events, stream="scores", *, arrival=None, backlog=False):
+    def send(self, events, stream="scores", *, arrival=None, backlog=False, headers=()):
         messages = [encoded(event) for event in events]
-        delivery = Delivery(stream, messages, [arrival or time.time()] * len(messages), backlog)
+        delivery = Delivery(stream, messages, [arrival or time.time()] * len(messages), backlog, headers)
         self.monitor.take(Poll(Progress(connected=True, ready=True), [delivery]))
         return self
 
@@ -163,6 +163,14 @@ def watched_bundle(*, igd=False):
     )
 
 
+def with_limit(limit, **changes):
+    """Return the watched bundle with another limit, and other fields of its manifest."""
+    bundle, change = watched_bundle(), msgspec.structs.replace
+    reference = bundle.manifest.reference
+    reference = change(reference, baselines=(change(reference.baselines[0], limit=limit),))
+    return replace(bundle, manifest=change(bundle.manifest, **{"reference": reference} | changes))
+
+
 def scored(frame, *, ids=None, at=None):
     """Score lending rows with the watched bundle, as one request."""
     bundle = watched_bundle()
@@ -176,5 +184,6 @@ def scored(frame, *, ids=None, at=None):
     )
 
 
-def batches(*requests):
-    return [msgspec.json.encode(batch) for _, batch in make_batches(watched_bundle().manifest, requests)]
+def batches(*requests, bundle=None, **options):
+    made = make_batches((bundle or watched_bundle()).manifest, requests, **options)
+    return [msgspec.json.encode(batch) for _, batch in made]

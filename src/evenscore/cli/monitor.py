@@ -1,6 +1,8 @@
 """``evenscore monitor``."""
 
+import logging
 import math
+import signal
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +14,7 @@ from evenscore.cli.lifetime import end_with_input, run_until_signalled
 from evenscore.cli.options import server_option
 
 if TYPE_CHECKING:
-    from evenscore.monitoring.replay import Verdict
+    from evenscore.monitoring.replay import Replay
 
 
 def _commas(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> list[str]:
@@ -41,16 +43,16 @@ class _Text(click.types.StringParamType):
 
 
 @click.command()
-@click.argument("bundle", required=False, type=click.Path(path_type=Path), envvar="EVENSCORE_BUNDLE")
+@click.argument("bundle", nargs=-1, type=click.Path(path_type=Path), envvar="EVENSCORE_BUNDLE")
 @server_option("--events", metavar="URL", required=True, help="Scores: kafka://host:port/topic or file:PATH.")
 @server_option("--group-events", metavar="URL", help="Groups, to join to the scores by id.")
 @server_option("--label-events", metavar="URL", help="Outcomes, to join to the scores by id.")
 @server_option(
     "--reference",
     type=_Text(),
-    metavar="VALUE",
+    metavar="[ATTRIBUTE=]VALUE",
     multiple=True,
-    help="Without a bundle: the group to compare the others with.",
+    help="Without a bundle: the group to compare the others with. Repeat it for each attribute.",
 )
 @server_option(
     "--favorable",
@@ -93,6 +95,11 @@ class _Text(click.types.StringParamType):
 @server_option(
     "--consumer-group", metavar="NAME", help="Split the partitions with replicas that give this name."
 )
+@server_option("--schema-registry", metavar="URL", help="The registry that has the schemas of Avro events.")
+@server_option(
+    "--receive", is_flag=True, help="Take KServe's CloudEvents at /events, and add their scores to the file."
+)
+@server_option("--json-logs", is_flag=True, help="Write the process's own log as JSON lines.")
 @server_option("--host", default="127.0.0.1", help="Address to listen on.")
 @click.option(
     "--port",
@@ -109,29 +116,42 @@ class _Text(click.types.StringParamType):
     "--attached", is_flag=True, hidden=True, help="For serve, which announces it and holds its input."
 )
 def monitor(
-    bundle: Path | None,
+    bundle: tuple[Path, ...],
     consumer_group: str | None,
     host: str,
     port: int,
+    receive: bool,
+    json_logs: bool,
     replay: bool,
     attached: bool,
     **options: Any,
 ) -> None:
-    """Watch a stream of scores for bias and drift, and export the figures to Prometheus."""
+    """Watch a stream of scores for bias and drift, and export the figures to Prometheus.
+
+    Each BUNDLE's scores are judged by its own limits. Its path is read again when it changes.
+    """
+    from evenscore.core.telemetry.logs import configure_logging
     from evenscore.monitoring import commands
 
     if replay:
         _show(commands.replay(bundle, **options))
     else:
-        server = commands.monitor(bundle, consumer_group=consumer_group, host=host, port=port, **options)
+        server = commands.monitor(
+            bundle, consumer_group=consumer_group, host=host, port=port, receive=receive, **options
+        )
+        configure_logging(json_logs=json_logs)
         if attached:
             end_with_input()
+        elif json_logs:
+            logging.getLogger(__name__).info("Monitor: %s", server.url)
         else:
             click.echo(f"Monitor: {server.url}", err=True)
+        if hasattr(signal, "SIGHUP"):  # A roll-out may send it to every process. Paths are watched anyway.
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
         run_until_signalled(server.run, server.stop)
 
 
-def _show(verdicts: Sequence["Verdict"]) -> None:
+def _show(verdicts: "Replay") -> None:
     for verdict in verdicts:
         bundle = "" if verdict.bundle == "none" else f", bundle {verdict.bundle}"
         click.echo(f"{verdict.attribute}: {verdict.group}, in windows of {verdict.window}{bundle}")
@@ -141,7 +161,9 @@ def _show(verdicts: Sequence["Verdict"]) -> None:
         if verdict.quiet_limit is not None:
             lines["Highest W1"] = f"{verdict.highest_w1:.4f}"
             lines["Lowest limit with no alert"] = f"{math.ceil(verdict.quiet_limit * 1e4) / 1e4:.4f}"
-        if verdict.limit is not None:
+        if verdict.coverage < 0.995:
+            lines["Scores with this attribute"] = f"{verdict.coverage:.0%}"
+        if verdict.limit is not None and verdict.measured:
             lines[f"W1 over the limit, {verdict.limit:.4f}"] = str(verdict.crossings)
             lines["Alerts"] = str(len(verdict.alerts))
         if verdict.alerts:
@@ -150,3 +172,5 @@ def _show(verdicts: Sequence["Verdict"]) -> None:
             )
         for name, value in lines.items():
             click.echo(f"  {name:<28}{value}")
+    left_out = [f"{count:,} {stream} as {reason}" for (stream, reason), count in verdicts.left_out.items()]
+    click.echo(f"Counted {verdicts.counted:,} scores, and left out {', '.join(left_out) or 'none'}.")

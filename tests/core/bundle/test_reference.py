@@ -67,3 +67,18 @@ def test_many_categories_share_the_last_bin_and_missing_differs_from_unseen(refe
 def test_a_driver_that_is_always_missing_leaves_no_nan_to_store(reference):
     assert reference.drivers[3].shares[MISSING] == 1
     assert msgspec.json.decode(msgspec.json.encode(reference), type=Reference) == reference
+
+
+def test_a_limit_from_few_rows_is_seldom_below_the_true_bias():
+    """Group b is shifted by 0.3, so the true W1 is 0.6."""
+    random, limits = np.random.default_rng(1), []
+    for _ in range(60):
+        in_b, values = random.random(300) < 0.3, VALUES[:300].copy()
+        values[:, 0] = random.normal(size=300) + 0.3 * in_b
+        groups = read_groups(
+            as_table({"g": np.where(in_b, "b", "a")}), GroupSpec.of(group="g", reference="a")
+        )
+        measured = measure_reference(Scorer(Doubling(), Policy(), "high"), Rows(values), groups, drivers=[])
+        limits.append(measured.baselines[0].limit)
+    assert min(limits) > 0.6
+    assert np.median(limits) < 1.5

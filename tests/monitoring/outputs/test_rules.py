@@ -30,7 +30,7 @@ def test_every_alert_has_a_case_and_a_runbook_entry():
 
 
 def test_every_metric_is_documented():
-    manual = (needs.ROOT / "docs" / "monitoring.md").read_text()
+    manual = (needs.ROOT / "docs" / "reference" / "monitoring.md").read_text()
     assert [name for name in METRICS if f"`{name}`" not in manual] == []
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from evenscore.monitoring.settings import FIELDS
 from evenscore.monitoring.sources.group_index import MAX_GROUPS
-from evenscore.monitoring.state.counting import MAX_BUNDLES
+from evenscore.monitoring.state.omissions import MAX_BUNDLES
 from evenscore.offline.inputs.synthetic import lending
 from support.monitoring import InProcess, batches, encoded, plain_events, scipy_w1, scored, watched_bundle
 
@@ -83,12 +83,13 @@ def test_bad_events_are_counted_by_reason_and_change_nothing(caplog):
             {"score": "inf"},
             {"time": "today"},
             {"time": -5},
-            {"group": {"a": 2}},
+            {"time": 20250301},
+            {"score": True},
+            {"bundle": ["v1"]},
         )
     ]
     others = [
         good | {"score": 1.5},
-        good | {"label": 7},
         good | {"time": time.time() - 7200},
         good | {"time": time.time() + 7200},
     ]
@@ -97,7 +98,7 @@ def test_bad_events_are_counted_by_reason_and_change_nothing(caplog):
 
     assert metrics.rejected() == {
         "broken": len(broken),
-        "out_of_range": 2,
+        "out_of_range": 1,
         "late": 1,
         "future": 1,
         "repeated": 3,

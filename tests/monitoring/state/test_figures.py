@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from scipy.stats import rankdata, wasserstein_distance
 
+from evenscore.core.metrics.figures import FIGURES, Figure
 from evenscore.offline.inputs.synthetic import lending
 from support import needs
 from support.monitoring import InProcess, batches, plain_events, scored, watched_bundle
@@ -107,3 +108,12 @@ def test_metric_names_pass_promtool():
     )
 
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
+
+
+def test_a_figure_that_is_added_to_the_table_is_exported(monkeypatch):
+    def mean_gap(support, reference_mass, group_mass, _):
+        return np.average(support, weights=reference_mass) - np.average(support, weights=group_mass)
+
+    monkeypatch.setitem(FIGURES, "mean_gap", Figure("Gap between the means", mean_gap))
+    events = [{"score": score, "group": group} for score, group in [(0.7, "a"), (0.4, "b")] * 30]
+    assert InProcess().send(events).scrape()("mean_gap", group="b") == pytest.approx(0.3)

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenscore.monitoring.sources.rows import blank_rows, row_type
-from evenscore.monitoring.state.recent import ABSENT, Recent
+from evenscore.monitoring.state.recent import Recent
 
 KEYS = [*range(-40, 0), *range(1, 40)]
 
@@ -16,15 +16,14 @@ def rows_with(keys, time=0):
 
 @settings(deadline=None, derandomize=True)
 @given(st.integers(1, 20), st.lists(st.lists(st.sampled_from(KEYS), unique=True), max_size=6))
-def test_exactly_the_latest_ids_are_found_each_with_its_newest_row(capacity, deliveries):
+def test_exactly_the_latest_ids_are_found_with_their_newest_rows_first(capacity, deliveries):
     recent, history = Recent(row_type(1, 0), capacity), []
     for time, keys in enumerate(deliveries):
         recent.add(rows_with(keys, time))
         history += [(key, time) for key in keys]
 
-        slots = recent.find(rows_with(KEYS))
+        which, slots = recent.matches(rows_with(KEYS))
 
-        found = np.array(KEYS)[slots != ABSENT]
-        assert dict(zip(found, recent.rows["time"][slots[slots != ABSENT]], strict=True)) == dict(
-            history[-capacity:]
-        )
+        found = list(zip(np.array(KEYS)[which], recent.rows["time"][slots], strict=True))
+        assert sorted(found) == sorted(history[-capacity:])
+        assert dict(found[::-1]) == dict(history[-capacity:])

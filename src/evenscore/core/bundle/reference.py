@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Rows
+from evenscore.core.metrics.uncertainty import w1_interval
 from evenscore.core.metrics.wasserstein import score_bias
 from evenscore.core.policy.scorer import Scorer
 
@@ -20,6 +21,7 @@ MISSING, UNSEEN, FIRST_VALUE = 0, 1, 2
 
 _DECILES = np.linspace(0.1, 0.9, 9)
 _BACKGROUND_ROWS = 200
+_LIMIT_LEVEL = 0.998  # The true W1 is above this upper bound for one bundle in a thousand.
 
 
 class NumericBins(Struct, frozen=True, tag="numeric"):
@@ -83,8 +85,9 @@ def measure_reference(
 ) -> Reference:
     """Describe held-out rows as the scorer serves them. ``drivers`` are columns, most important first.
 
-    A group's limit is its baseline plus a quarter of that, or plus a tenth of the scores' standard
-    deviation if that is more, so that a baseline near zero still leaves room.
+    A group's limit is the highest of three: its baseline plus a quarter; its baseline plus a tenth of the
+    scores' standard deviation, so that a baseline near zero leaves room; and the baseline's upper confidence
+    bound, since few rows may understate the W1 that unchanged traffic has.
     """
     scores = scorer.score(rows)
     background = rows.take(np.random.default_rng(seed).permutation(len(rows))[:_BACKGROUND_ROWS])
@@ -95,7 +98,7 @@ def measure_reference(
         np.take(driver.dependence, driver.bins(rows.values[:, driver.column])) for driver in measured
     ]
 
-    baselines = []
+    baselines, order = [], np.argsort(scores.score)
     for comparison in groups.comparisons:
         reference_weights, group_weights = groups.weights(comparison)
         if reference_weights.any() and group_weights.any():
@@ -103,7 +106,10 @@ def measure_reference(
                 score_bias(values, reference_weights, group_weights, scorer.favorable).w1
                 for values in (scores.score, *explainers)
             )
-            limit = w1 + max(w1 / 4, float(scores.score.std()) / 10)
+            masses = reference_weights[order], group_weights[order]
+            sizes = groups.effective_sizes[[comparison.reference_column, comparison.group_column]]
+            bound = w1_interval(scores.score[order], *masses, *sizes, level=_LIMIT_LEVEL).high
+            limit = max(w1 + w1 / 4, w1 + float(scores.score.std()) / 10, bound)
             baselines.append(Baseline(comparison.attribute, comparison.group, w1, limit, tuple(explanations)))
 
     low, high = 0.0, 1.0
