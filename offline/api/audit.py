@@ -3,47 +3,36 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import msgspec
-import numpy as np
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.names import column_name, find_name
-from evenscore.core.data.schema import Favorable, favorable_sign
+from evenscore.core.data.names import column_name
+from evenscore.core.data.schema import Favorable
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.core.metrics.decisions import threshold_for
 from evenscore.core.models.registry import adapt_model
+from evenscore.offline.api.audit_steps.guards import (
+    check_options,
+    direction,
+    for_selection_rates,
+    with_groups_of,
+)
+from evenscore.offline.api.audit_steps.result import Audit
+from evenscore.offline.api.audit_steps.rows import AuditedRows
 from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
-from evenscore.offline.bias.measures import check_settings, measure
-from evenscore.offline.explanations import Explanation, Method, explain
+from evenscore.offline.bias.periods import PeriodLength
+from evenscore.offline.bias.request import BiasRequest
+from evenscore.offline.bias.selection_rates import MIN_SHARE
+from evenscore.offline.explanations import Explanation, Method
 from evenscore.offline.explanations.drivers import select_drivers
-from evenscore.offline.explanations.predictors import predictor_biases
-from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
+from evenscore.offline.inputs.decisions import RecordedDecisions
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.progress import Progress, silent
-from evenscore.offline.provenance import data_hash, versions
-from evenscore.offline.results.audit import AuditFacts
 from evenscore.offline.spark import is_spark_frame
 
-if TYPE_CHECKING:  # It brings Matplotlib, which an audit without a report does without.
-    from evenscore.offline.report.reports import AuditReport
-
-
-class Audit(AuditFacts, frozen=True, kw_only=True):
-    """What ``audit`` found, and its report."""
-
-    @classmethod
-    def of(cls, facts: AuditFacts) -> "Audit":
-        return cls(**msgspec.structs.asdict(facts))
-
-    @property
-    def report(self) -> "AuditReport":
-        """The findings in words, the plots, and the page that ``save`` writes."""
-        from evenscore.offline.report.reports import AuditReport
-
-        return AuditReport.of(self)
+__all__ = ["Audit", "audit"]
 
 
 @shared_keywords
@@ -53,10 +42,16 @@ def audit(
     score: str | None = None,
     model: Any = None,
     bundle: Bundle | str | Path | None = None,
+    decision: str | None = None,
+    selected: object = None,
     favorable: Favorable | None = None,
     threshold: float | None = None,
     approval_rate: float | None = None,
     confidence: float = 0.95,
+    against_highest: bool = False,
+    min_share: float = MIN_SHARE,
+    period: str | None = None,
+    period_length: PeriodLength | None = None,
     drop: str | Sequence[str] = (),
     features: str | Sequence[str] = (),
     explainer: Method = "pdp",
@@ -72,7 +67,7 @@ def audit(
 ) -> Audit:
     """Measure the bias of a column of scores, a model or a bundle, and trace a model's bias to its features.
 
-    Give one of `score`, `model` and `bundle`. Nothing is changed or written.
+    Give one of `score`, `model`, `bundle` and `decision`. Nothing is changed or written.
 
     Parameters
     ----------
@@ -83,6 +78,19 @@ def audit(
     bundle : Bundle or path, optional
         A bundle, whose scores are measured beside its model's own. It brings its direction, threshold and
         groups.
+    decision : str, optional
+        A column of recorded decisions, in place of scores.
+    selected : value or list, optional
+        The values of `decision` that mean a person was selected. It is not needed for yes and no, or 1 and 0.
+    against_highest : bool, default False
+        Give each category's selection rate over the highest, as New York City's Local Law 144 asks. This
+        needs no `reference`.
+    min_share : float, default 0.02
+        With `against_highest`: a category with a smaller share of the people is left out of the ratios.
+    period : str, optional
+        A column of dates, or of names of periods. Each period is also measured on its own.
+    period_length : {"day", "week", "month", "quarter", "year"}, optional
+        How dates are put together. The default is the shortest that gives 13 periods or fewer.
     features : str or list of str
         With `score`: columns to compare between the groups.
     probe : bool, default False
@@ -97,24 +105,50 @@ def audit(
 
     Examples
     --------
-    >>> import evenscore
     >>> rows = {"score": [0.7] * 50 + [0.4] * 50, "sex": ["male"] * 50 + ["female"] * 50}
     >>> found = evenscore.audit(rows, score="score", group="sex", reference="male", favorable="high")
     >>> round(found.comparisons[0].w1, 3)
     0.3
     """
     drop, features = column_names(drop), column_names(features)
-    score = column_name(score, role="score")
-    _check_request(score, model, bundle, features=features, probe=probe, seed=seed)
-    check_settings(threshold=threshold, approval_rate=approval_rate, level=confidence)
-    if threshold is not None and approval_rate is not None:
-        raise InputError("--threshold and --approval-rate both set the cut-off. Give only one.")
+    score, decision = column_name(score, role="score"), column_name(decision, role="decision")
+    chosen = () if selected is None else column_names(selected)
+    sources = {"--score": score, "--model": model, "--bundle": bundle, "--decision": decision}
+    values = sources | {"--threshold": threshold, "--approval-rate": approval_rate}
+    switches = {
+        "--features": features,
+        "--probe": probe,
+        "--selected": chosen,
+        "--against-highest": against_highest,
+    }
+    check_options(
+        {flag: value is not None for flag, value in values.items()}
+        | {flag: bool(value) for flag, value in switches.items()}
+        | {"--group-probabilities": bool(column_names(keywords.get("group_probabilities")))},
+        seed=seed,
+    )
+    own_references = keywords.get("reference") not in ((), None)
     if isinstance(bundle, str | Path):
         bundle = Bundle.load(bundle, allow_pickle=allow_pickle)
     if bundle:
-        keywords = _with_groups_of(bundle, keywords)
-    favorable = _direction(favorable, bundle)
+        keywords = with_groups_of(bundle, keywords)
+        threshold = bundle.manifest.threshold if threshold is None and approval_rate is None else threshold
+    if against_highest:
+        keywords = for_selection_rates(keywords, own_references=own_references)
+    favorable = direction(favorable, bundle, decisions=decision is not None)
     columns = read_keywords(favorable, keywords)
+    request = BiasRequest(
+        favorable=favorable,
+        threshold=threshold,
+        approval_rate=approval_rate,
+        level=confidence,
+        against_highest=against_highest,
+        highest_as_reference=against_highest and not own_references,
+        min_share=min_share,
+        period=column_name(period, role="period"),
+        period_length=period_length,
+    )
+    recorded = score if decision is None else RecordedDecisions(decision, chosen)
 
     if is_spark_frame(data):
         from evenscore.offline.spark.audit import audit_frame
@@ -124,13 +158,11 @@ def audit(
         found = audit_frame(
             data,
             columns,
-            score=score,
+            request,
+            score=recorded,
             model=model,
             bundle=bundle,
             drop=drop,
-            threshold=threshold,
-            approval_rate=approval_rate,
-            level=confidence,
             allow_pickle=allow_pickle,
         )
         return Audit.of(found)
@@ -138,8 +170,8 @@ def audit(
     progress("Reading the data", 0)
     table = as_table(data)
     not_features = columns.not_features(table, drop)
-    if score is not None:
-        subject = Subject.of_column(table, score, features, not_features)
+    if recorded is not None:
+        subject = Subject.of_column(table, recorded, features, not_features)
     elif bundle is not None:
         subject = Subject.of_bundle(table, bundle)
     else:
@@ -151,114 +183,26 @@ def audit(
             allow_pickle=allow_pickle,
         )
         subject = Subject.of_model(table, model, favorable)
-    labels, groups, segments = columns.read(table, subject.link)
-    scores, rows = subject.scores, subject.rows
-    hints = warn_about(
-        table,
-        features=subject.features if subject.scorer else (),
-        values=rows.values if subject.scorer else rows.values[:, :0],
-        labels=labels,
-        scores=scores if subject.original_scores is None else subject.original_scores,
-        group_columns=columns.groups.protected,
-    )
+    rows = AuditedRows.read(table, subject, columns, request)
     del table  # It is as large as the encoded rows.
 
     progress("Measuring the bias", 0)
-    if approval_rate is not None:
-        threshold = threshold_for(approval_rate, scores, groups.sample_weights, favorable)
-    elif threshold is None and bundle:
-        threshold = bundle.manifest.threshold
-    measured: dict[str, Any] = {"labels": labels, "segments": segments, "level": confidence}
-    bias = measure(scores, groups, favorable, threshold=threshold, approval_rate=approval_rate, **measured)
-    hints += warn_if_undecided(scores, threshold)
-    original = None
-    if subject.original_scores is not None:
-        measured |= {"threshold": threshold, "approval_rate": bias.approval_rate}
-        original = measure(subject.original_scores, groups, favorable, **measured)
-
+    facts, rows = rows.measure(columns, request, seed=seed)
     explanations: tuple[Explanation, ...] = ()
     if subject.model:
         progress("Explaining the bias", 0)
-        explanations = explain(
-            subject.model,
-            rows.values,
-            groups,
-            favorable,
-            method=explainer,
-            segments=segments,
-            budget=explain_budget,
-            unseen=rows.unseen,
-            seed=seed,
-        )
+        explanations = rows.explain(subject.model, favorable, explainer, budget=explain_budget, seed=seed)
     drivers = select_drivers(explanations, thresholds=driver_thresholds, top=top)
     probes = None
     if probe and subject.scorer:
         from evenscore.offline import igd
 
         progress("Probing for changed decisions", 0)
-        scorer, moved = replace(subject.scorer, threshold=bias.threshold), [each.column for each in drivers]
-        probes = igd.probe(scorer, rows, groups, budget=probe_budget, drivers=moved or None, seed=seed)
-
-    read = rows.values if subject.scorer else np.column_stack([scores, rows.values])
-    return Audit(
-        bias=bias,
-        original=original,
-        explanations=explanations,
-        drivers=drivers,
-        predictors=predictor_biases(subject.features, rows.values, groups, segments=segments),
-        probe=probes,
-        warnings=hints,
-        declared=columns,
-        provenance={
-            "data_hash": data_hash(read, labels, groups, segments),
-            **subject.origin,
-            "seed": int(seed),
-            "versions": versions(),
-        },
-    )
-
-
-def _check_request(
-    score: object, model: object, bundle: object, *, features: Sequence[str], probe: bool, seed: int
-) -> None:
-    sources = {"--score": score, "--model": model, "--bundle": bundle}
-    given = [flag for flag, source in sources.items() if source is not None]
-    if len(given) != 1:
-        found = f", not {' and '.join(given)} together" if given else ""
-        raise InputError(
-            f"Say what to audit with one of --score COL, --model FILE and --bundle FOLDER{found}."
+        scorer, moved = (
+            replace(subject.scorer, threshold=facts.bias.threshold),
+            [each.column for each in drivers],
         )
-    if score is not None and probe:
-        raise InputError("--probe scores new rows, so it needs --model or --bundle in place of --score.")
-    if score is None and features:
-        raise InputError(f"--features goes with --score. With {given[0]}, every feature is measured.")
-    if seed < 0:
-        raise InputError(f"--seed is {seed}. Give a whole number, 0 or more.")
-
-
-def _with_groups_of(bundle: Bundle, given: ColumnKeywords) -> ColumnKeywords:
-    """Take from a bundle whatever the user has not said about the groups."""
-    attributes = [each for each in bundle.manifest.attributes if not each.parts]
-    keywords = given.copy()
-    if not any(map(given.get, ("group", "group_probabilities", "bands"))):
-        keywords["group"] = [each.name for each in attributes]
-    if not given.get("bands"):
-        named = column_names(keywords.get("group") or ())
-        keywords["bands"] = {
-            each.name: each.edges for each in attributes if each.edges and find_name(each.name, named)
-        }
-    if given.get("reference") in ((), None):
-        keywords["reference"] = {each.name: each.reference for each in attributes}
-    return keywords
-
-
-def _direction(favorable: Favorable | None, bundle: Bundle | None) -> Favorable:
-    known = bundle.manifest.schema.favorable if bundle else favorable
-    if known is None:
-        raise InputError("Say which scores are good for a person, with --favorable high or --favorable low.")
-    if favorable not in (None, known):
-        raise InputError(
-            f"--favorable is {favorable!r}, and the bundle was fitted with {known!r}. Leave it out."
+        probes = igd.probe(
+            scorer, subject.rows, rows.groups, budget=probe_budget, drivers=moved or None, seed=seed
         )
-    favorable_sign(known)
-    return known
+    return Audit.of(msgspec.structs.replace(facts, explanations=explanations, drivers=drivers, probe=probes))

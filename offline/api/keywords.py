@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
 
-from evenscore.core.data.group_spec import GroupSpec
+from evenscore.core.data.group_spec import GroupSpec, several
 from evenscore.core.data.groups import MIN_GROUP_SIZE
 from evenscore.core.data.names import column_name
 from evenscore.core.data.schema import Favorable
@@ -103,7 +103,9 @@ progress : callable, optional
     Called with the name of each step, and the share of it that is done.
 """
 
-_PARAMETERS = re.compile(r"(?<=Parameters\n----------\n).*?(?=\n\n\w[\w ]*\n---|\Z)", re.DOTALL)
+column_names = several
+
+_PARAMETERS = re.compile(r"(?<=Parameters\n----------).*?(?=\n\n\w[\w ]*\n---|\Z)", re.DOTALL)
 
 
 def read_keywords(favorable: Favorable, keywords: ColumnKeywords) -> Columns:
@@ -131,11 +133,6 @@ def read_keywords(favorable: Favorable, keywords: ColumnKeywords) -> Columns:
     )
 
 
-def column_names(names: str | Sequence[str]) -> tuple[str, ...]:
-    """Take a keyword that names one column or several."""
-    return (names,) if isinstance(names, str) else tuple(map(str, names))
-
-
 def shared_keywords(call: _Call) -> _Call:
     """Make ``help`` show a call whole.
 
@@ -152,14 +149,22 @@ def shared_keywords(call: _Call) -> _Call:
                 for name, default in _DEFAULTS.items()
             ]
     call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return documented("")(call)
 
-    def complete(own: re.Match[str]) -> str:
-        entries = _entries(_DOCUMENTATION) | _entries(own[0])
-        return "\n".join(entries[parameter.name] for parameter in parameters)
 
-    call.__doc__ = _PARAMETERS.sub(complete, inspect.getdoc(call) or "", count=1)
-    return call
+def documented(shared: str) -> Callable[[_Call], _Call]:
+    """Complete a docstring's Parameters, from ``shared`` entries or else from those of every call."""
+
+    def decorate(call: _Call) -> _Call:
+        def complete(own: re.Match[str]) -> str:
+            entries = _entries(_DOCUMENTATION) | _entries(shared) | _entries(own[0])
+            return "".join(f"\n{entries[name]}" for name in inspect.signature(call).parameters)
+
+        call.__doc__ = _PARAMETERS.sub(complete, inspect.getdoc(call) or "", count=1)
+        return call
+
+    return decorate
 
 
 def _entries(section: str) -> dict[str, str]:
-    return {entry.split()[0]: entry for entry in re.split(r"\n(?=\w)", section.strip())}
+    return {entry.split()[0]: entry for entry in re.split(r"\n(?=\w)", section.strip()) if entry}

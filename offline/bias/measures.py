@@ -183,7 +183,7 @@ def _group_bias(
         from_probabilities=comparison.attribute in overall.mixtures,
         linear=linear,
         by_chance=by_chance,
-        approval_p_value=p_value,
+        approvals_differ=bool(p_value < (1 - level) / tests),
         segments=segments if counted.segments else (),
         curves=measure_curves(overall, comparison, favorable) if counted.segments else segments[0].curves,
     )

@@ -5,6 +5,8 @@ from msgspec import Struct
 from evenscore.core.data.schema import Favorable
 from evenscore.core.metrics.linear import LinearBias
 
+_BRIEF = 4
+
 
 class Curves(Struct, frozen=True, kw_only=True):
     """Bias at evenly spaced thresholds, quantiles and overall approval rates.
@@ -57,7 +59,8 @@ class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
 
     If the groups are ``from_probabilities``, these figures are the weighted estimate. ``linear`` is the
     other, or None if the probabilities say too little. ``by_chance`` marks a bias that is detected, but that
-    chance can explain among so many comparisons. ``approval_p_value`` tests the gap in approval rates.
+    chance can explain among so many comparisons. ``approvals_differ`` says whether the gap in approval rates
+    is more than such chance can explain.
     """
 
     w1: float
@@ -80,9 +83,14 @@ class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
     from_probabilities: bool = False
     linear: LinearBias | None = None
     by_chance: bool = False
-    approval_p_value: float | None = None
+    approvals_differ: bool = True
     segments: tuple[SegmentBias, ...]
     curves: Curves
+
+    def __repr__(self) -> str:
+        return (
+            f"<{self.group} against {self.reference}: W1 {self.w1:.4g} ({self.low:.4g} to {self.high:.4g})>"
+        )
 
     def __hash__(self) -> int:
         return hash((self.attribute, self.group, self.w1))  # ``figures`` cannot be hashed.
@@ -133,3 +141,21 @@ class BiasReport(Struct, frozen=True, kw_only=True):
     def worst(self) -> GroupBias | None:
         """Return the comparison with the largest W1."""
         return max(self.measured, key=lambda comparison: comparison.w1, default=None)
+
+    def brief(self) -> str:
+        """Give the largest few W1s on one line."""
+        order = sorted(self.comparisons, key=lambda each: 1 if each.w1 is None else -each.w1)
+        rest = [f"and {len(order) - _BRIEF:,} more"] if len(order) > _BRIEF else []
+        return "; ".join(
+            [f"{each.group} against {each.reference}: {_size(each)}" for each in order[:_BRIEF]] + rest
+        )
+
+    def __repr__(self) -> str:
+        return f"<BiasReport: {self.brief()}>"
+
+
+def _size(comparison: GroupBias | InsufficientData) -> str:
+    if isinstance(comparison, InsufficientData):
+        return "insufficient data"
+    linear = f" weighted, {comparison.linear.w1:.4g} linear" if comparison.linear else ""
+    return f"W1 {comparison.w1:.4g}{linear}"

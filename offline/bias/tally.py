@@ -1,12 +1,13 @@
 """All that a measurement needs from rows, in a form that adds up across parts of a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
-from evenscore.core.data.groups import Attribute, Comparison, Groups
+from evenscore.core.data.groups import Attribute, Comparison, Groups, comparisons_of
 from evenscore.core.data.segments import EVERYONE, Segment
 from evenscore.core.data.weights import effective_size
 from evenscore.core.metrics.histogram import linear_histogram, weighted_counts
@@ -29,7 +30,8 @@ class Mixtures:
 class Distributions:
     """Weight at each point of ``support``: for ``everyone``, and for each group in a row of ``mass``.
 
-    ``mixtures`` has the attributes that are known only by probabilities.
+    ``mixtures`` has the attributes that are known only by probabilities. ``rows`` counts those that
+    have a score and a weight.
     """
 
     support: Vector
@@ -38,6 +40,7 @@ class Distributions:
     members: Vector
     squared_weights: Vector
     mixtures: dict[str, Mixtures]
+    rows: int
 
     def __add__(self, other: "Distributions") -> "Distributions":
         return Distributions(
@@ -47,15 +50,20 @@ class Distributions:
             self.members + other.members,
             self.squared_weights + other.squared_weights,
             {name: own + other.mixtures[name] for name, own in self.mixtures.items()},
+            self.rows + other.rows,
         )
 
     def pair(self, comparison: Comparison) -> tuple[Vector, Vector]:
         """Return the masses of the reference group, and of the compared group."""
         return self.mass[comparison.reference_column], self.mass[comparison.group_column]
 
+    @cached_property
+    def sizes(self) -> Vector:
+        """For each group, give the number of unweighted rows that would be as informative."""
+        return np.array(list(map(effective_size, self.mass.sum(axis=1), self.squared_weights)))
+
     def effective_sizes(self, comparison: Comparison) -> Vector:
-        columns = (comparison.reference_column, comparison.group_column)
-        return np.array([effective_size(self.mass[at].sum(), self.squared_weights[at]) for at in columns])
+        return self.sizes[[comparison.reference_column, comparison.group_column]]
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,10 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class Tally:
-    """Score distributions overall and in each segment, which is keyed by its name and weight."""
+    """Score distributions overall and in each segment, which is keyed by its name and weight.
+
+    ``periods`` has the same for the rows of each period.
+    """
 
     attributes: tuple[Attribute, ...]
     comparisons: tuple[Comparison, ...]
@@ -88,6 +99,7 @@ class Tally:
     overall: Distributions
     segments: dict[tuple[str, float], Distributions]
     outcomes: Outcomes
+    periods: "dict[str, Tally]"
 
     @property
     def parts(self) -> dict[tuple[str, float], Distributions]:
@@ -95,7 +107,7 @@ class Tally:
         return self.segments or {(EVERYONE, 1.0): self.overall}
 
     def __add__(self, other: "Tally") -> "Tally":
-        """Merge two tallies that were made on the same grid, with the same groups and segments."""
+        """Merge two tallies that were made on the same grid, with the same groups, segments and periods."""
         return replace(
             self,
             rows=self.rows + other.rows,
@@ -103,7 +115,13 @@ class Tally:
             overall=self.overall + other.overall,
             segments={key: part + other.segments[key] for key, part in self.segments.items()},
             outcomes=self.outcomes + other.outcomes,
+            periods={name: part + other.periods[name] for name, part in self.periods.items()},
         )
+
+    def against(self, attributes: tuple[Attribute, ...]) -> "Tally":
+        """Take the reference groups of ``attributes``, which have the same values."""
+        periods = {name: part.against(attributes) for name, part in self.periods.items()}
+        return replace(self, attributes=attributes, comparisons=comparisons_of(attributes), periods=periods)
 
 
 def tally(
@@ -112,6 +130,7 @@ def tally(
     *,
     labels: Vector | None = None,
     segments: Sequence[Segment] = (),
+    periods: Mapping[str, Mask] | None = None,
     grid: Vector | None = None,
 ) -> Tally:
     """Sum up rows: exactly, on their own distinct scores, or in histograms on a ``grid``."""
@@ -131,6 +150,16 @@ def tally(
             for segment in segments
         },
         outcomes=bins.outcomes(labels[scored], groups.sample_weights[scored]),
+        periods={
+            name: tally(
+                scores[own],
+                groups.take(own),
+                labels=labels[own],
+                segments=[segment.take(own) for segment in segments],
+                grid=grid,
+            )
+            for name, own in (periods or {}).items()
+        },
     )
 
 
@@ -156,7 +185,10 @@ class _Bins:
             mass[column] = self.total(weights)
         everyone = self.total(groups.sample_weights)
         mixtures = {name: self._mixtures(groups, name, mass) for name in groups.from_probabilities}
-        return Distributions(self.support, everyone, mass, groups.members, groups.squared_weights, mixtures)
+        rows = int(np.count_nonzero(groups.sample_weights))
+        return Distributions(
+            self.support, everyone, mass, groups.members, groups.squared_weights, mixtures, rows
+        )
 
     def _mixtures(self, groups: Groups, name: str, mass: Matrix) -> Mixtures:
         regressors, own = groups.regressors(name), mass[groups.columns(name)]

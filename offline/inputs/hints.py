@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.groups import Attribute
 from evenscore.core.data.names import fold_name, fold_value
 from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import Table
@@ -19,6 +20,7 @@ _SAMPLE_ROWS = 20_000
 _FEWEST_ROWS = 100
 _GIVEAWAY = 0.9  # The share of a column's variance that one feature must explain to give it away.
 _PROTECTED_NAME = re.compile(r"(^|_)(sex|gender|race|ethnicity|religion|disability|national_origin)($|_)")
+_UNKNOWN_GROUP = re.compile(r"unknown|declin|prefer not|(\bun|not )(disclos|specif|provid|stated|report)")
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[_ ])(id|uuid|key|index|no|number|ssn)$)|[a-z]I[dD]$")
 
 
@@ -71,10 +73,27 @@ def warn_if_backwards(auc: float | None) -> tuple[str, ...]:
     return _warned(() if auc is None else _backwards(auc, margin=0.05))
 
 
+def warn_if_unknown_is_a_group(attributes: Iterable[Attribute]) -> tuple[str, ...]:
+    """Warn of a group that seems to hold the people who gave none."""
+    return _warned(
+        f"{value!r} is taken as a category of {attribute.name!r}. "
+        f"If it means unknown, pass --missing {value!r}."
+        for attribute in attributes
+        for value in attribute.values
+        if not attribute.parts and _UNKNOWN_GROUP.search(fold_value(value))
+    )
+
+
+def warn_if_undated(rows: int) -> tuple[str, ...]:
+    return _warned(
+        [f"Rows with no --period, which count only in the overall figures: {rows:,}."] if rows else []
+    )
+
+
 def _warned(hints: Iterable[str]) -> tuple[str, ...]:
     hints = tuple(hints)
     for hint in hints:
-        warnings.warn(hint, EvenscoreWarning, stacklevel=4)
+        warnings.warn(hint, EvenscoreWarning, stacklevel=5)
     return hints
 
 

@@ -18,6 +18,7 @@ from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
+from evenscore.offline.inputs.decisions import RecordedDecisions
 
 
 @dataclass(frozen=True)
@@ -33,25 +34,19 @@ class Subject:
 
     @classmethod
     def of_column(
-        cls, table: Table, score: str, features: Sequence[str], others: Collection[str]
+        cls, table: Table, score: str | RecordedDecisions, features: Sequence[str], others: Collection[str]
     ) -> "Subject":
         """``others`` are the headers that have another role."""
-        header = table.find(score, role="--score")
+        name, role = (score, "score") if isinstance(score, str) else (score.column, "decision")
+        header = table.find(name, role=f"--{role}")
         if header in others:
             raise InputError(
-                f"--score is {header!r}, which another option also names. Give the scores' column."
+                f"--{role} is {header!r}, which another option also names. Give the {role}s' column."
             )
-        scores = table.numbers(header, role="--score")
-        if np.isnan(scores).all():
-            raise InputError(f"--score {header!r} is empty. Give a column of numbers.")
-        for row in np.flatnonzero(np.abs(scores) > LARGEST_VALUE)[:1].tolist():
-            raise InputError(
-                f"--score {header!r} is {scores[row]:g} in {table.place(row)}, and the limit is "
-                f"{LARGEST_VALUE:g}. If that stands for a missing score, name it with --missing."
-            )
+        scores = _read_scores(table, header) if isinstance(score, str) else score.read(table)
         described = tuple(table.infer_feature(table.find(name, role="--features")) for name in features)
         return cls(
-            scores, described, table.encode(described) if described else _no_rows(table), {"score": header}
+            scores, described, table.encode(described) if described else _no_rows(table), {role: header}
         )
 
     @classmethod
@@ -86,6 +81,18 @@ class Subject:
             if self.scorer.policy == Policy()
             else ScoredModel(self.scorer, self.rows.unseen)
         )
+
+
+def _read_scores(table: Table, header: str) -> Vector:
+    scores = table.numbers(header, role="--score")
+    if np.isnan(scores).all():
+        raise InputError(f"--score {header!r} is empty. Give a column of numbers.")
+    for row in np.flatnonzero(np.abs(scores) > LARGEST_VALUE)[:1].tolist():
+        raise InputError(
+            f"--score {header!r} is {scores[row]:g} in {table.place(row)}, and the limit is "
+            f"{LARGEST_VALUE:g}. If that stands for a missing score, name it with --missing."
+        )
+    return scores
 
 
 def _no_rows(table: Table) -> Rows:

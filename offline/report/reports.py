@@ -12,6 +12,7 @@ import msgspec
 from evenscore.core.atomic import replacing
 from evenscore.core.data.names import fold_value
 from evenscore.core.errors import InputError, listing
+from evenscore.core.metrics.figures import FIGURES
 from evenscore.offline.bias.results import BiasReport, Curves, GroupBias
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.report import bias_plots
@@ -23,7 +24,8 @@ from evenscore.offline.report.findings import (
     leading_comparison,
     paired,
 )
-from evenscore.offline.report.page import featured_explanations, render
+from evenscore.offline.report.page import featured, featured_explanations, render
+from evenscore.offline.report.period_plots import PeriodSeries, period_series
 from evenscore.offline.report.wording import Compared, group_name
 from evenscore.offline.results.audit import AuditFacts
 
@@ -67,7 +69,7 @@ class Report(ABC):
 
     def to_html(self) -> str:
         """Give the page, which needs no network and runs no script."""
-        return render(f"{self.kind}.html", report=self)
+        return render(self._template(), report=self, figures=FIGURES)
 
     def to_json(self) -> bytes:
         """Give the page's facts, unrounded."""
@@ -94,6 +96,9 @@ class Report(ABC):
 
     @abstractmethod
     def _facts(self) -> dict[str, Any]: ...
+
+    def _template(self) -> str:
+        return f"{self.kind}.html"
 
     @staticmethod
     def _plot(chart: Chart) -> "Plot":
@@ -150,6 +155,12 @@ class AuditReport(Report):
 
     def _facts(self) -> dict[str, Any]:
         return self.audit.to_dict()
+
+    def _template(self) -> str:
+        return "audit.html" if self.audit.has_references else "selection.html"
+
+    def _over_time(self) -> list[PeriodSeries]:
+        return [period_series(self.audit.periods, each) for each in featured(self.bias)]
 
 
 def _named(group: str, results: Sequence[_Result]) -> _Result:

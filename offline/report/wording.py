@@ -4,10 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from msgspec import Struct
+
 from evenscore.offline.bias.results import BiasReport
 
 NO_FIGURE = "–"
 FOUR_FIFTHS = 0.8
+
+
+class Finding(Struct, frozen=True):
+    """A conclusion in plain words. A ``caution`` is one that a validator should weigh before signing."""
+
+    text: str
+    caution: bool = False
 
 
 class Compared(Protocol):

@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct
 
+from evenscore.core.data.group_spec import ANY_GROUP
+from evenscore.offline.bias.periods import PeriodBias
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
+from evenscore.offline.bias.selection_rates import SelectionRates
 from evenscore.offline.explanations import Explanation
 from evenscore.offline.explanations.drivers import Driver
 from evenscore.offline.explanations.predictors import PredictorBias
@@ -16,11 +19,7 @@ if TYPE_CHECKING:  # It brings scikit-learn, which an audit of scores does witho
 
 
 class AuditFacts(Struct, frozen=True, kw_only=True):
-    """The bias of some scores, and what causes it if the model is known.
-
-    When a bundle is audited, ``bias`` is of the scores that it serves and ``original`` of its model's own.
-    ``warnings`` are the doubts that were raised about the data, and ``declared`` says how it was read.
-    """
+    """The bias of some scores, and what causes it if the model is known. ``Audit`` describes the fields."""
 
     bias: BiasReport
     original: BiasReport | None = None
@@ -28,30 +27,47 @@ class AuditFacts(Struct, frozen=True, kw_only=True):
     drivers: tuple[Driver, ...] = ()
     predictors: tuple[PredictorBias, ...] = ()
     probe: "tuple[Probe, ...] | None" = None
+    selection_rates: SelectionRates | None = None
+    periods: tuple[PeriodBias, ...] = ()
     warnings: tuple[str, ...] = ()
     declared: Columns
     provenance: dict[str, Any] = {}
 
     @property
     def comparisons(self) -> tuple[GroupBias | InsufficientData, ...]:
+        """Each group against its reference group."""
         return self.bias.comparisons
 
     @property
     def excluded_rows(self) -> int:
+        """The number of rows that lack a score or a group."""
         return self.bias.excluded_rows
 
+    @property
+    def has_references(self) -> bool:
+        """Whether reference groups were named. An audit ``against_highest`` needs none."""
+        return ANY_GROUP not in self.declared.groups.references
+
     def __repr__(self) -> str:
-        findings = (
-            f"{each.group} against {each.reference}: "
-            + (f"W1 {each.w1:.4g}" if isinstance(each, GroupBias) else "insufficient data")
-            for each in self.comparisons
-        )
-        return f"<Audit: {'; '.join(findings)}>"
+        return f"<Audit: {self.bias.brief()}>"
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the facts as plain data, with the fields of ``bias`` at the top level."""
+        """Give the facts as plain data.
+
+        Returns
+        -------
+        dict
+            Every field, with those of ``bias`` at the top level.
+        """
         facts: dict[str, Any] = msgspec.to_builtins(self)
         return {**facts.pop("bias"), **facts}
 
     def to_json(self) -> bytes:
+        """Give the facts as JSON.
+
+        Returns
+        -------
+        bytes
+            What ``evenscore audit --json`` prints.
+        """
         return msgspec.json.encode(self.to_dict())

@@ -2,73 +2,76 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
+import polars as pl
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, functions
 
 from evenscore.core.bundle.bundle import Bundle, describe_model
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Schema
 from evenscore.core.errors import EvenscoreWarning
-from evenscore.core.metrics.decisions import threshold_for
 from evenscore.core.models.registry import adapt_model
-from evenscore.offline.bias.measures import measure_tally
+from evenscore.offline.bias.request import BiasRequest, Measured
 from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.decisions import RecordedDecisions
 from evenscore.offline.inputs.hints import warn_if_backwards
 from evenscore.offline.provenance import versions
 from evenscore.offline.results.audit import AuditFacts
 from evenscore.offline.scoring.tables import Scoring
 from evenscore.offline.spark.failures import plain_errors
-from evenscore.offline.spark.frames import collect, header
+from evenscore.offline.spark.frames import collect, column, header, values_of
 from evenscore.offline.spark.scoring import score_frame
-from evenscore.offline.spark.tallies import Census, tally_scores
+from evenscore.offline.spark.tallies import Census, tally_scores, with_days
 
 _ADAPTING_ROWS = 1_000
+_SELECTED = "evenscore_selected"
 
 
 def audit_frame(
     frame: DataFrame,
     columns: Columns,
+    request: BiasRequest | None = None,
     *,
-    score: str | None = None,
+    score: str | RecordedDecisions | None = None,
     model: Any = None,
     bundle: Bundle | None = None,
     drop: Sequence[str] = (),
-    threshold: float | None = None,
-    approval_rate: float | None = None,
-    level: float = 0.95,
     allow_pickle: bool = False,
 ) -> AuditFacts:
     """Measure the bias of a column, a model or a bundle."""
-    if threshold is None and approval_rate is None and bundle:
-        threshold = bundle.manifest.threshold
+    asked = request or BiasRequest(
+        favorable=columns.favorable, threshold=bundle.manifest.threshold if bundle else None
+    )
 
-    def measure(scored: DataFrame, name: str, threshold: float | None, rate: float | None) -> BiasReport:
-        counted = tally_scores(scored, name, census, threshold=threshold)
-        if threshold is None and rate is not None:
-            threshold = threshold_for(
-                rate, counted.overall.support, counted.overall.everyone, columns.favorable
-            )
-        return measure_tally(counted, columns.favorable, threshold=threshold, approval_rate=rate, level=level)
+    def measure(scored: DataFrame, name: str) -> Measured:
+        return asked.measure(partial(tally_scores, scored, name, census))
 
-    def result(bias: BiasReport, original: BiasReport | None, origin: dict[str, str]) -> AuditFacts:
+    def result(measured: Measured, original: BiasReport | None, origin: dict[str, str]) -> AuditFacts:
         return AuditFacts(
-            bias=bias,
+            bias=measured.bias,
             original=original,
-            warnings=warn_if_backwards((original or bias).auc),
+            selection_rates=measured.selection_rates,
+            periods=measured.periods,
+            warnings=warn_if_backwards((original or measured.bias).auc) + measured.warnings,
             declared=columns,
             provenance={**origin, "versions": versions()},
         )
 
     with plain_errors():
         census = Census.of(frame, columns)
+        if asked.period:
+            frame, census = with_days(frame, census, asked.period, asked.period_length)
+        if isinstance(score, RecordedDecisions):
+            return result(measure(_with_selected(frame, score), _SELECTED), None, {"decision": score.column})
         if score is not None:
             score = header(frame).find(score, role="--score")
-            bias = measure(frame, score, threshold, approval_rate)
-            return result(bias, None, {"score": score})
+            return result(measure(frame, score), None, {"score": score})
 
         scorer = bundle or _unchanged(frame, model, columns, drop, allow_pickle=allow_pickle)
         without_igd = Bundle(
@@ -76,14 +79,25 @@ def audit_frame(
         )
         scored = score_frame(Scoring(without_igd, keep=census.headers), frame).persist(StorageLevel.DISK_ONLY)
         try:
-            bias = measure(scored, "score", threshold, approval_rate)
-            original = (
-                measure(scored, "original_score", bias.threshold, bias.approval_rate) if bundle else None
-            )
+            measured, original = measure(scored, "score"), None
+            if bundle:
+                counted = tally_scores(
+                    scored, "original_score", replace(census, periods={}), measured.bias.threshold
+                )
+                original = asked.measure_original(counted, measured)
         finally:
             scored.unpersist()
     origin = {"bundle": bundle.manifest.id} if bundle else {}
-    return result(bias, original, {**origin, "model_hash": scorer.manifest.model_hash})
+    return result(measured, original, {**origin, "model_hash": scorer.manifest.model_hash})
+
+
+def _with_selected(frame: DataFrame, decisions: RecordedDecisions) -> DataFrame:
+    """Add a column that is 1 for those who were selected, and 0 for the others."""
+    name = header(frame).find(decisions.column, role="--decision")
+    values = values_of(frame, [name])
+    cells, scores = values.frame[name], pl.Series(decisions.read(values))
+    yes, no = (column(name).isin(cells.filter(scores == score).unique().to_list()) for score in (1, 0))
+    return frame.withColumn(_SELECTED, functions.when(yes, 1.0).when(no, 0.0))
 
 
 def _unchanged(

@@ -3,7 +3,7 @@
 import operator
 import pickle
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -17,6 +17,7 @@ from evenscore.core.data.groups import Attribute
 from evenscore.core.data.segments import Segment, read_segments
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
+from evenscore.offline.bias.periods import TIME_OF_DAY, PeriodLength, find_periods, period_masks
 from evenscore.offline.bias.tally import Tally, tally
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.spark.frames import column, header, parts, select, values_of
@@ -25,6 +26,7 @@ _EVEN_POINTS = 4096
 # As SQL, since PySpark would send a list to the JVM one number at a time.
 _QUANTILES = f"array({', '.join(f'{share:.6e}' for share in np.linspace(0, 1, 4096))})"
 _GRID_SAMPLE = 100_000
+_DAY = "evenscore_day"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Census:
     headers: list[str]
     values: Table
     attributes: tuple[Attribute, ...]
+    periods: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: DataFrame, columns: Columns) -> "Census":
@@ -45,7 +48,8 @@ class Census:
         segment = [names.find(columns.segment, role="--segment")] if columns.segment else []
         headers = [*columns.not_features(names, ()), *segment]
         classes = [columns.label] if columns.label and columns.positive is not None else []
-        values = values_of(frame, [*map(names.find, [*columns.groups.group_columns, *classes]), *segment])
+        named = [name for name in columns.groups.group_columns if name not in dict(columns.groups.bands)]
+        values = values_of(frame, [*map(names.find, [*named, *classes]), *segment])
         census = cls(columns, headers, values, find_attributes(values, columns.groups))
         if classes:
             values.labels(classes[0], columns.positive)  # Refuses a bad label before any job is run.
@@ -55,7 +59,10 @@ class Census:
         labels = self._labels(part)
         groups = read_groups(part, self.columns.groups, self.attributes)
         scores = part.numbers(score, role="--score")
-        return tally(scores, groups, labels=labels, segments=self._segments(part, labels), grid=grid)
+        periods = period_masks(part.texts(_DAY), self.periods) if self.periods else None
+        return tally(
+            scores, groups, labels=labels, segments=self._segments(part, labels), periods=periods, grid=grid
+        )
 
     def _labels(self, part: Table) -> Vector | None:
         label, positive = self.columns.label, self.columns.positive
@@ -86,7 +93,17 @@ class Census:
         return part.texts(name).replace_strict(known, default=-1, return_dtype=pl.Int64).to_numpy()
 
 
-def tally_scores(frame: DataFrame, score: str, census: Census, *, threshold: float | None) -> Tally:
+def with_days(
+    frame: DataFrame, census: Census, period: str, length: PeriodLength | None
+) -> tuple[DataFrame, Census]:
+    """Add each row's date, without its time of day, and the periods that the dates fall in."""
+    name = header(frame).find(period, role="--period")
+    frame = frame.withColumn(_DAY, functions.regexp_replace(column(name).cast("string"), TIME_OF_DAY, "$1"))
+    periods = find_periods(values_of(frame, [_DAY]).texts(_DAY).alias(name), length)
+    return frame, replace(census, headers=[*census.headers, _DAY], periods=periods)
+
+
+def tally_scores(frame: DataFrame, score: str, census: Census, threshold: float | None) -> Tally:
     """Tally each partition, and merge the tallies in one more task."""
     grid = _grid(frame, score, threshold)
 

@@ -38,6 +38,33 @@ from evenscore.cli.options import names_option
 @segment_options
 @click.option("--threshold", type=float, help="The score that decides.  [default: 0.5 for a probability]")
 @click.option("--approval-rate", type=float, metavar="SHARE", help="Set the threshold to approve this share.")
+@click.option(
+    "--against-highest",
+    is_flag=True,
+    help="Give each category's selection rate over the highest, as NYC Local Law 144 asks. "
+    "Needs no --reference.",
+)
+@click.option(
+    "--decision", metavar="COL", help="A column of recorded decisions to audit, in place of scores."
+)
+@click.option(
+    "--selected",
+    metavar="VALUE",
+    multiple=True,
+    help="A --decision that means selected. Repeatable.  [default: yes, true or 1]",
+)
+@click.option("--min-share", default=0.02, help="With --against-highest: a smaller category gets no ratio.")
+@click.option(
+    "--csv",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the table of --against-highest to this file.",
+)
+@click.option("--period", metavar="COL", help="A column of dates or periods. Also measure each period.")
+@click.option(
+    "--period-length",
+    type=click.Choice(["day", "week", "month", "quarter", "year"], case_sensitive=False),
+    help="How dates are put together.  [default: the shortest that gives 13 periods or fewer]",
+)
 @click.option("--confidence", default=0.95, help="The level of the intervals.")
 @names_option("--drop", help="Columns that are not features, for a model that does not name its own.")
 @names_option("--features", help="With --score: columns to compare between the groups.")
@@ -54,25 +81,31 @@ from evenscore.cli.options import names_option
 )
 @spark_option
 @data_argument
-def audit(data: Any, as_json: bool, report: Path | None, **options: Any) -> None:
+def audit(data: Any, as_json: bool, report: Path | None, csv: Path | None, **options: Any) -> None:
     """Measure a model's bias, how sure that is, and which features cause it.
 
-    Give one of --score, --model and --bundle. The exit status is 0 whatever is found.
+    Give one of --score, --model, --bundle and --decision. The exit status is 0 whatever is found.
     """
     from rich.console import Console
 
-    from evenscore.cli.audit_output import check_report_path, show_audit
+    from evenscore.cli.audit_output import check_csv_path, check_report_path, show_audit
     from evenscore.offline.api.audit import audit
 
     if report:
         check_report_path(report, inputs=(getattr(data, "path", None), options["model"]))
+    if csv:
+        check_csv_path(csv, getattr(data, "path", None), against_highest=options["against_highest"])
     with Console(stderr=True).status("Auditing") as status:
         result = audit(data, progress=lambda step, _: status.update(step), **options)
     if report:
         result.report.save(report)
+    if csv:
+        result.save_selection_rates(csv)
     if as_json:
         click.echo(result.to_json())
     else:
         show_audit(result)
     if report:
         click.echo(f"Wrote {report} and {report.with_suffix('.json')}.", err=True)
+    if csv:
+        click.echo(f"Wrote {csv}.", err=True)

@@ -13,8 +13,13 @@ from rich.text import Text
 
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.core.errors import InputError
+from evenscore.core.metrics.linear import LinearBias
+from evenscore.offline.bias.periods import PeriodBias
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData, SegmentBias
+from evenscore.offline.bias.selection_rates import SelectionRates
 from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
+from evenscore.offline.report.period_findings import over_time
+from evenscore.offline.report.selection_findings import rate_name
 from evenscore.offline.report.wording import fixed, group_name, percent, score_format, significant
 from evenscore.offline.results.audit import AuditFacts
 
@@ -45,6 +50,15 @@ def check_report_path(report: Path, *, inputs: Iterable[object]) -> None:
             raise InputError(f"--report would replace {written}, and damage its bundle. Write it elsewhere.")
 
 
+def check_csv_path(csv: Path, data: Path | None, *, against_highest: bool) -> None:
+    if not against_highest:
+        raise InputError("--csv writes the table of --against-highest. Give both, or use --json.")
+    if csv.suffix.lower() != ".csv":
+        raise InputError(f"--csv is {csv}. Give a name that ends in .csv.")
+    if data and csv.resolve() == data.resolve():
+        raise InputError(f"--csv would replace {csv}, which the audit reads. Choose another name.")
+
+
 def show_audit(audit: AuditFacts) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(_printable(audit_headline(audit)), style="bold")
@@ -56,6 +70,15 @@ def show_audit(audit: AuditFacts) -> None:
 
 
 def _sections(audit: AuditFacts) -> Iterator[RenderableType]:
+    if audit.has_references:
+        yield from _against_references(audit)
+    if rates := audit.selection_rates:
+        yield _selection_rates(rates)
+    if audit.periods and (lead := leading_comparison(audit.bias)):
+        yield periods_table(audit.periods, lead)
+
+
+def _against_references(audit: AuditFacts) -> Iterator[RenderableType]:
     reports = {"": audit.bias} | (
         {" before the bundle's correction": audit.original} if audit.original else {}
     )
@@ -72,7 +95,7 @@ def _sections(audit: AuditFacts) -> Iterator[RenderableType]:
 def _bias(bias: BiasReport, when: str) -> RenderableType:
     amount = score_format(bias)
 
-    def figures(part: GroupBias | SegmentBias) -> list[str]:
+    def figures(part: GroupBias | SegmentBias | LinearBias) -> list[str]:
         interval = f"{amount(part.low)} to {amount(part.high)}"
         return [amount(part.w1), interval, *map(amount, (part.noise, part.positive, part.negative))]
 
@@ -90,6 +113,7 @@ def _bias(bias: BiasReport, when: str) -> RenderableType:
                 notes += [] if comparison.reason in notes else [comparison.reason]
             else:
                 rows.append(named + figures(comparison))
+                rows += [["    linear", "", *figures(comparison.linear)]] if comparison.linear else []
                 rows += [[f"    {part.name}", "", *figures(part)] for part in comparison.segments]
     headers = ["Group", "Rows", "W1", f"{100 * bias.level:g}% interval", "Noise", "Positive", "Negative"]
     return _table(f"Bias{when}", headers, rows, notes)
@@ -98,13 +122,15 @@ def _bias(bias: BiasReport, when: str) -> RenderableType:
 def _companions(bias: BiasReport) -> RenderableType:
     rows = [
         [
-            group_name(each),
+            name,
             fixed(each.rank_w1, 3),
             f"{percent(each.group_approval)} / {percent(each.reference_approval)}",
             fixed(each.impact_ratio),
-            fixed(each.standardized_mean_difference),
+            fixed(own.standardized_mean_difference) if each is own else "",
         ]
-        for each in bias.measured
+        for own in bias.measured
+        for name, each in ((group_name(own), own), ("  linear", own.linear))
+        if each
     ]
     notes = [
         f"Approved is the group's rate / the reference's, at {percent(bias.approval_rate)} overall. "
@@ -116,6 +142,51 @@ def _companions(bias: BiasReport) -> RenderableType:
         notes.append(f"{bias.loss_name.capitalize()}: {significant(bias.loss)}")
     headers = ["Group", "W1 of ranks", "Approved", "Impact ratio", "SMD"]
     return _table("Measures that do not fall when scores merely bunch together", headers, rows, notes)
+
+
+def _selection_rates(rates: SelectionRates) -> RenderableType:
+    rows = []
+    for each in rates.attributes:
+        rows.append([each.attribute])
+        rows += [
+            [f"  {one.category}", f"{one.people:,}", percent(one.rate), fixed(one.impact_ratio, 3)]
+            for one in each.categories
+        ]
+        rows.append(["  Unknown", f"{each.unknown:,}"])
+    small = any(one.small for each in rates.attributes for one in each.categories)
+    notes = [f"A category with under {100 * rates.min_share:g}% of the people has no ratio."] if small else []
+    headers = ["Category", "People", rate_name(rates).capitalize(), "Impact ratio"]
+    return _table("Each category against the highest", headers, rows, notes)
+
+
+def periods_table(periods: Sequence[PeriodBias], lead: GroupBias) -> RenderableType:
+    """Show one comparison in each period."""
+    series = over_time(periods, lead)
+    amount = score_format(max(periods, key=lambda one: one.bias.worst.w1 if one.bias.worst else 0).bias)
+
+    def figures(each: GroupBias | LinearBias) -> list[str]:
+        return [
+            amount(each.w1),
+            f"{amount(each.low)} to {amount(each.high)}",
+            fixed(each.rank_w1, 3),
+            fixed(each.impact_ratio),
+        ]
+
+    rows = []
+    for one, each in series:
+        measured = [*figures(each), fixed(one.bias.auc, 3)] if each else ["", "insufficient data"]
+        rows.append([one.period, f"{one.bias.rows:,}", *measured])
+        rows += [["  linear", "", *figures(each.linear)]] if each and each.linear else []
+    headers = [
+        "Period",
+        "Rows",
+        "W1",
+        f"{100 * periods[0].bias.level:g}% interval",
+        "W1 of ranks",
+        "Impact ratio",
+        "AUC",
+    ]
+    return _table(f"{group_name(lead)}, against {lead.reference}, over time", headers, rows)
 
 
 def _drivers(audit: AuditFacts, lead: GroupBias) -> RenderableType:

@@ -134,7 +134,7 @@ def test_doubtful_scores_get_a_warning(people, scale, threshold, doubt):
         ({"score": "blank"}, "'blank' is empty"),
         ({"score": "income", "favorable": None}, "`favorable` high or"),
         ({"score": "income", "favorable": "up"}, "high or low"),
-        ({"score": "income", "probe": True}, "needs `model`"),
+        ({"score": "income", "probe": True}, "goes with `model`"),
         ({"score": "income", "label": "repaid"}, "`positive`"),
         ({"score": "income", "threshold": 0, "approval_rate": 0.5}, "only one"),
         ({"score": "income", "weight": "zero"}, "nothing to measure"),
@@ -170,3 +170,24 @@ def test_numpy_numbers_serve_as_options(people):
     options |= {"segment": "club", "segment_weights": {"golf": np.float64(2)}, "min_group_size": np.int64(20)}
     facts = json.loads(audit(people, score="income", **options, **BY_SEX).report.to_json())
     assert facts["approval_rate"] == pytest.approx(0.3, abs=1e-3)
+
+
+def test_results_give_data_frames_and_a_short_table_in_a_notebook(bundle_path):
+    found = audit(lending(1500, seed=1), bundle=bundle_path, label="default", positive=1)
+    (bias,), stages = found.comparisons, found.before_after_frame().set_index("stage")
+    assert found.comparisons_frame().loc[0, ["group", "w1", "low"]].tolist() == ["female", bias.w1, bias.low]
+    assert stages["w1"].to_dict() == {"before": found.original.worst.w1, "after": bias.w1}
+    assert found.explanations_frame()["feature"][0] == found.explanations[0].features[0].feature
+    assert "female" in found._repr_html_()
+    assert len(found._repr_html_()) < 2000
+
+
+def test_with_probabilities_the_report_leads_with_the_range_between_the_estimates():
+    random = np.random.default_rng(0)
+    share = random.beta(0.5, 1, 5000)
+    rows = {"p": share, "score": random.normal(50 - 10 * (random.random(5000) < share), 5)}
+    found = audit(rows, score="score", group_probabilities="p", reference="not p", favorable="high")
+    (bias,) = found.to_dict()["comparisons"]
+    assert f"between {bias['w1']:.2f} and {bias['linear']['w1']:.2f}" in found.report.findings[0].text
+    assert found.comparisons_frame()["linear_w1"][0] == pytest.approx(10, rel=0.05)
+    assert "Two estimates" in found.report.to_html()

@@ -20,6 +20,8 @@ from evenscore.core.errors import EvenscoreWarning, InputError, listing
 
 MAX_GROUPS = 100
 PROBABLE_ATTRIBUTE = "group"
+ANY_GROUP = "(any)"
+"""The reference of an attribute for which the user need not name one. Its first group stands in."""
 _MOST_SPELLINGS = 10_000
 _ROUNDING = 0.03  # Probabilities that were rounded for a file may sum to a little over one.
 
@@ -51,12 +53,12 @@ class GroupSpec:
         bands: Mapping[str, Sequence[float]] | None = None,
     ) -> "GroupSpec":
         """Take the options as users give them: each is one value or several."""
-        columns = _several(group)
+        columns = several(group)
         if len(columns) > MAX_GROUPS:
             raise InputError("group is the name of a column. Add the groups to the data, and give that name.")
         edges = {find_name(name, columns) or name: own for name, own in checked_bands(bands).items()}
         columns += tuple(name for name in edges if name not in columns)
-        probabilities = _several(group_probabilities)
+        probabilities = several(group_probabilities)
         names = (*columns, PROBABLE_ATTRIBUTE) if probabilities else columns
         references = _references(reference, names, {name: band_names(own)[0] for name, own in edges.items()})
         weight = column_name(weight, role="weight")
@@ -108,7 +110,7 @@ class GroupSpec:
 def _references(given: object, names: Sequence[str], defaults: Mapping[str, str]) -> tuple[str, ...]:
     """Put the references in the attributes' order. Those that have defaults may be left out."""
     if not isinstance(given, Mapping):
-        values, others = _several(given), [name for name in names if name not in defaults]
+        values, others = several(given), [name for name in names if name not in defaults]
         if len(values) != len(others):
             return values
         given = dict(zip(others, values, strict=True))
@@ -116,7 +118,8 @@ def _references(given: object, names: Sequence[str], defaults: Mapping[str, str]
     return tuple(str(named[name]) for name in names if name in named)
 
 
-def _several(value: object) -> tuple[str, ...]:
+def several(value: object) -> tuple[str, ...]:
+    """Take a keyword that holds one name or value, or several, or None."""
     if isinstance(value, Iterable) and not isinstance(value, str):
         return tuple(map(str, value))
     return () if value is None else (str(value),)
@@ -156,8 +159,10 @@ def find_attributes(table: Table, spec: GroupSpec) -> tuple[Attribute, ...]:
     """List the groups that a table holds, and check the reference groups against them."""
     bands = dict(spec.bands)
     values = [
-        band_names(bands[name]) if name in bands else _group_values(table, name)
-        for name in spec.group_columns
+        band_names(bands[name])
+        if name in bands
+        else _group_values(table, name, least=1 if reference == ANY_GROUP else 2)
+        for name, reference in zip(spec.group_columns, spec.references, strict=False)
     ]
     if columns := spec.probability_columns:
         values.append(columns if len(columns) > 1 else (columns[0], f"not {columns[0]}"))
@@ -191,7 +196,7 @@ def value_positions(texts: pl.Series, values: Sequence[str]) -> Indices:
     return texts.replace_strict(found, default=-1, return_dtype=pl.Int64).to_numpy()
 
 
-def _group_values(table: Table, column: str) -> tuple[str, ...]:
+def _group_values(table: Table, column: str, *, least: int) -> tuple[str, ...]:
     texts = table.texts(column, role="--group").drop_nulls().unique()
     numbers = texts.str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls().drop_nans().to_numpy()
     if (
@@ -213,7 +218,7 @@ def _group_values(table: Table, column: str) -> tuple[str, ...]:
             f"--group {column!r} has {count:,} different values, and the limit is {MAX_GROUPS} groups. "
             "Cut a number into groups with --bands, and give probabilities as --group-probabilities."
         )
-    if count < 2:
+    if count < least:
         found = f"only one group, {values[0]!r}" if values else "no values"
         raise InputError(f"--group {column!r} has {found}. Bias is measured between two groups or more.")
     if "NA" in values:
@@ -223,7 +228,9 @@ def _group_values(table: Table, column: str) -> tuple[str, ...]:
 
 
 def _attribute(name: str, values: tuple[str, ...], reference: str, edges: tuple[float, ...]) -> Attribute:
-    position = Attribute(name, values, reference, edges=edges).find(reference)
+    position = (
+        0 if reference == ANY_GROUP else Attribute(name, values, reference, edges=edges).find(reference)
+    )
     if position is None:
         raise InputError(
             f"--reference {reference!r} is not a group of {name!r}. Its groups are "

@@ -83,21 +83,14 @@ class Groups:
         from_probabilities: tuple[str, ...] = (),
     ) -> "Groups":
         """Compare every group with its attribute's reference group."""
-        columns = [(attribute, value) for attribute in attributes for value in attribute.values]
-        comparisons = tuple(
-            Comparison(
-                attribute.name,
-                value,
-                attribute.reference,
-                column,
-                columns.index((attribute, attribute.reference)),
-            )
-            for column, (attribute, value) in enumerate(columns)
-            if value != attribute.reference
-        )
+        comparisons = comparisons_of(attributes)
         return cls(
             tuple(attributes), comparisons, membership, sample_weights, min_group_size, from_probabilities
         )
+
+    def against(self, attributes: tuple[Attribute, ...]) -> "Groups":
+        """Take the reference groups of ``attributes``, which have the same values."""
+        return replace(self, attributes=attributes, comparisons=comparisons_of(attributes))
 
     def columns(self, name: str) -> slice:
         """Find an attribute's groups in ``membership``."""
@@ -162,6 +155,21 @@ class Groups:
         blocks = (self.membership[:, self.columns(attribute.name)] for attribute in self.attributes)
         complete: Mask = np.all([block.any(axis=1) for block in blocks], axis=0)
         return complete
+
+
+def comparisons_of(attributes: Sequence[Attribute]) -> tuple[Comparison, ...]:
+    columns = [(attribute, value) for attribute in attributes for value in attribute.values]
+    return tuple(
+        Comparison(
+            attribute.name,
+            value,
+            attribute.reference,
+            column,
+            columns.index((attribute, attribute.reference)),
+        )
+        for column, (attribute, value) in enumerate(columns)
+        if value != attribute.reference
+    )
 
 
 def group_columns(attributes: Sequence[Attribute], name: str) -> slice:

@@ -23,7 +23,7 @@ class Figure(NamedTuple):
 
 FIGURES = {
     "standardized_mean_difference": Figure("Standardised mean difference", standardized_mean_difference),
-    "largest_approval_gap": Figure("Largest gap in approval rates, at any cut-off", largest_approval_gap),
+    "largest_approval_gap": Figure("Largest approval gap at any cut-off", largest_approval_gap),
 }
 
 

@@ -43,7 +43,7 @@ class Regression:
 
     @cached_property
     def _inverse(self) -> Matrix:
-        return np.linalg.pinv(self.products, _ROUNDING, hermitian=True)
+        return np.asarray(np.linalg.pinv(self.products, _ROUNDING, hermitian=True), float)
 
     def unmix(self, sums: Matrix) -> Matrix:
         """Turn each regressor's weighted sum of anything into the estimate of its mean in each true group.

@@ -1,0 +1,1 @@
+"""The steps of ``audit``, and its result."""

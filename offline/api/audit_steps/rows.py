@@ -1,0 +1,98 @@
+"""Auditing rows that are in memory."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evenscore.core.arrays import Mask, Vector
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import Segment
+from evenscore.core.data.tables import Table
+from evenscore.core.models.model import Model
+from evenscore.offline.bias.periods import find_periods, period_masks
+from evenscore.offline.bias.request import BiasRequest
+from evenscore.offline.bias.tally import tally
+from evenscore.offline.explanations import Explanation, Method, explain
+from evenscore.offline.explanations.predictors import predictor_biases
+from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
+from evenscore.offline.inputs.subject import Subject
+from evenscore.offline.provenance import data_hash, versions
+from evenscore.offline.results.audit import AuditFacts
+
+
+@dataclass(frozen=True)
+class AuditedRows:
+    """All that an audit reads from a table. ``hints`` are the warnings that it raised."""
+
+    subject: Subject
+    labels: Vector | None
+    groups: Groups
+    segments: tuple[Segment, ...]
+    periods: dict[str, Mask]
+    hints: tuple[str, ...]
+
+    @classmethod
+    def read(cls, table: Table, subject: Subject, columns: Columns, request: BiasRequest) -> "AuditedRows":
+        labels, groups, segments = columns.read(table, subject.link)
+        periods = {}
+        if request.period:
+            dates = table.texts(request.period, role="--period")
+            periods = period_masks(dates, find_periods(dates, request.period_length))
+        hints = warn_about(
+            table,
+            features=subject.features if subject.scorer else (),
+            values=subject.rows.values if subject.scorer else subject.rows.values[:, :0],
+            labels=labels,
+            scores=subject.scores if subject.original_scores is None else subject.original_scores,
+            group_columns=columns.groups.protected,
+        )
+        return cls(subject, labels, groups, segments, periods, hints)
+
+    def measure(
+        self, columns: Columns, request: BiasRequest, *, seed: int
+    ) -> tuple[AuditFacts, "AuditedRows"]:
+        """Return the figures, and these rows with the reference groups that the figures use."""
+        subject, labels, segments = self.subject, self.labels, self.segments
+        counted = tally(subject.scores, self.groups, labels=labels, segments=segments, periods=self.periods)
+        measured = request.measure(lambda _: counted)
+        groups, original = self.groups.against(measured.attributes), None
+        if subject.original_scores is not None:
+            unchanged = tally(subject.original_scores, groups, labels=labels, segments=segments)
+            original = request.measure_original(unchanged, measured)
+        values = subject.rows.values
+        read = values if subject.scorer else np.column_stack([subject.scores, values])
+        chosen = request.threshold if request.approval_rate is None else measured.bias.threshold
+        facts = AuditFacts(
+            bias=measured.bias,
+            original=original,
+            predictors=predictor_biases(subject.features, values, groups, segments=segments),
+            selection_rates=measured.selection_rates,
+            periods=measured.periods,
+            warnings=self.hints + warn_if_undecided(subject.scores, chosen) + measured.warnings,
+            declared=columns,
+            provenance={
+                "data_hash": data_hash(read, labels, groups, segments),
+                **subject.origin,
+                "seed": int(seed),
+                "versions": versions(),
+            },
+        )
+        return facts, replace(self, groups=groups)
+
+    def explain(
+        self, model: Model, favorable: Favorable, method: Method, *, budget: int | None, seed: int
+    ) -> tuple[Explanation, ...]:
+        rows = self.subject.rows
+        return explain(
+            model,
+            rows.values,
+            self.groups,
+            favorable,
+            method=method,
+            segments=self.segments,
+            budget=budget,
+            unseen=rows.unseen,
+            seed=seed,
+        )

@@ -1,0 +1,93 @@
+"""Estimating race and ethnicity, for lenders who may not record them."""
+
+import warnings
+from typing import Any
+
+import polars as pl
+
+from evenscore.core.data.names import column_name
+from evenscore.core.data.tables import Table, as_table
+from evenscore.core.data.tables.notation import CODE
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.offline.inputs.census_tables import read_census_tables
+
+MATCH_COLUMN = "proxy_match"
+
+_USUAL_MATCHES = 0.75
+
+
+def proxy(
+    data: Any, *, surname: str, zip: str, surname_table: Any = None, zip_table: Any = None
+) -> pl.DataFrame:
+    """Estimate each person's race and ethnicity from their surname and ZIP code, by BISG.
+
+    The result is for measuring gaps between groups. It does not say what any one person is.
+
+    Parameters
+    ----------
+    data : path, TableFile, data frame or dict of columns
+        The people.
+    surname : str
+        The column of surnames.
+    zip : str
+        The column of ZIP codes, or of whatever areas `zip_table` lists.
+    surname_table : path or data frame, optional
+        Surnames in the first column, and then a column for each race, with its share of the people who have
+        that name. The default is the 2010 US Census table of the ``bisg`` extra.
+    zip_table : path or data frame, optional
+        Areas in the first column, and then a column for each race, with the number of its people who live
+        there. The default is from the same Census.
+
+    Returns
+    -------
+    polars.DataFrame
+        The rows of `data`, with a probability for each race, such as ``p_black``. ``proxy_match`` says what
+        was found in the tables: "surname and zip", "surname only", "zip only", or "none", for which the
+        probabilities are empty.
+
+    Examples
+    --------
+    >>> names = {"name": ["LEE", "SMITH"], "a": [0.5, 0.9], "b": [0.5, 0.1]}
+    >>> areas = {"zip": ["10001", "10002"], "a": [100, 300], "b": [75, 25]}
+    >>> people = {"last": ["Lee"], "home": ["10001"]}
+    >>> found = evenscore.proxy(people, surname="last", zip="home", surname_table=names, zip_table=areas)
+    >>> found["p_b"].to_list()
+    [0.75]
+    """
+    table = as_table(data)
+    surnames = table.texts(str(column_name(surname, role="surname")), role="--surname")
+    areas = table.texts(str(column_name(zip, role="zip")), role="--zip")
+    tables = read_census_tables(surname_table, zip_table)
+    names = [f"p_{race}" for race in tables.races]
+    if taken := list(filter(table.has, [*names, MATCH_COLUMN])):
+        raise InputError(f"The data already has the columns {listing(taken)}. Remove or rename them.")
+    probabilities, matches = tables.probabilities(surnames, areas)
+    _warn_of_few_matches(matches)
+    found = pl.DataFrame(probabilities, schema=names, orient="row").fill_nan(None)
+    return pl.DataFrame(
+        [*(_typed(table, name) for name in table.columns), *found, matches.alias(MATCH_COLUMN)]
+    )
+
+
+def _warn_of_few_matches(matches: pl.Series) -> None:
+    for flag, word in (("--surname", "surname"), ("--zip", "zip")):
+        if (found := matches.str.contains(word).sum()) < _USUAL_MATCHES * len(matches):
+            warnings.warn(
+                f"Only {found:,} of {len(matches):,} rows have a {word} that the table lists. Check {flag}.",
+                EvenscoreWarning,
+                stacklevel=3,
+            )
+
+
+def _typed(table: Table, name: str) -> pl.Series:
+    """Give a text file's numbers as numbers, so that they are written in one notation with the rest."""
+    column = table.frame[name]
+    if table.notation is None or column.dtype.is_numeric():
+        return column
+    texts = column.cast(pl.String)
+    numbers = table.notation.parse(texts)
+    written = texts.filter(numbers.is_not_nan())
+    if numbers.has_nulls() or written.is_empty() or written.str.contains(rf"{CODE}|^\D*$").any():
+        return texts
+    numbers = numbers.fill_nan(None).alias(name)
+    return numbers.cast(pl.Int64) if written.str.contains(r"^-?\d+$").all() else numbers

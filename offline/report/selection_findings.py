@@ -1,0 +1,68 @@
+"""What a table of selection rates says."""
+
+from collections.abc import Iterator
+
+from evenscore.offline.bias.selection_rates import AttributeRates, CategoryRate, SelectionRates
+from evenscore.offline.report.wording import FOUR_FIFTHS, Finding, fixed, quoted, series
+
+
+def rate_name(rates: SelectionRates) -> str:
+    return "scoring rate" if rates.basis == "median" else "selection rate"
+
+
+def selection_headline(rates: SelectionRates) -> str:
+    ratios = _ratios(rates)
+    if not any(one.rate for each in rates.attributes for one in each.categories):
+        return "Nobody is selected, so there are no impact ratios."
+    if not ratios:
+        return "Insufficient data: no two categories can be compared."
+    attribute, lowest = next((pair for pair in ratios if pair[1].significant), ratios[0])
+    doubt = "" if lowest.significant else " Chance can explain that."
+    return (
+        f"The {rate_name(rates)} of {quoted(lowest.category)} is {_shown(lowest)} times the highest, "
+        f"that of {quoted(str(attribute.highest))}.{doubt}"
+    )
+
+
+def selection_findings(rates: SelectionRates) -> Iterator[Finding]:
+    selected = {
+        "decisions": "were selected",
+        "threshold": f"pass the threshold of {rates.cut_off or 0:g}",
+        "median": f"score better than the median of all, {rates.cut_off or 0:g}",
+    }[rates.basis]
+    yield Finding(
+        f"{rates.people:,} people were assessed. The {rate_name(rates)} is the share who {selected}."
+    )
+    below = [category for _, category in _ratios(rates) if (category.impact_ratio or 0) < FOUR_FIFTHS]
+    if sure := [each for each in below if each.significant]:
+        yield Finding(
+            f"The impact ratio is below 0.80, the four-fifths rule of thumb, for {_named(sure)}.",
+            caution=True,
+        )
+    if unsure := [each for each in below if not each.significant]:
+        yield Finding(f"The impact ratio is below 0.80 for {_named(unsure)}, which chance can explain.")
+    if unknown := [
+        f"{each.unknown:,} by {quoted(each.attribute)}" for each in rates.attributes if each.unknown
+    ]:
+        yield Finding(f"People whose category is unknown: {series(unknown)}.")
+    if rates.unscored:
+        yield Finding(f"Rows left out for lack of a score or a decision: {rates.unscored:,}.")
+
+
+def _ratios(rates: SelectionRates) -> list[tuple[AttributeRates, CategoryRate]]:
+    """List the categories that are compared with a highest one, from the lowest ratio up."""
+    pairs = [
+        (each, one)
+        for each in rates.attributes
+        for one in each.categories
+        if one.impact_ratio is not None and one.category != each.highest
+    ]
+    return sorted(pairs, key=lambda pair: pair[1].impact_ratio or 0)
+
+
+def _shown(category: CategoryRate) -> str:
+    return fixed(category.impact_ratio, 3)
+
+
+def _named(categories: list[CategoryRate]) -> str:
+    return series([f"{quoted(each.category)} ({_shown(each)})" for each in categories])

@@ -1,0 +1,137 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import fisher_exact
+
+from evenscore import EvenscoreWarning, InputError, audit
+from evenscore.core.metrics.impact import equal_rates_p_value
+from support.processes import cli
+
+# Sex, race, applicants and hires.
+COUNTS = [
+    ("m", "w", 400, 200),
+    ("m", "b", 100, 30),
+    ("f", "w", 300, 120),
+    ("f", "b", 140, 28),
+    ("f", "=n", 10, 9),
+    (None, "w", 50, 5),
+]
+PEOPLE = pl.DataFrame(
+    [
+        (sex, race, "hired" if at < hired else "refused")
+        for sex, race, count, hired in COUNTS
+        for at in range(count)
+    ],
+    schema=["sex", "race", "outcome"],
+    orient="row",
+)
+HIRES = {"decision": "outcome", "selected": "Hired", "group": ["sex", "race"], "against_highest": True}
+
+
+def table_of(found):
+    return found.selection_rates_frame().set_index(["attribute", "category"])
+
+
+def test_the_table_of_recorded_decisions_is_the_hand_worked_one():
+    table = table_of(audit(PEOPLE, **HIRES))
+    expected = {
+        ("sex", "m"): (500, 0.46, 1),
+        ("sex", "f"): (450, 157 / 450, 157 / 450 / 0.46),
+        ("sex", "Unknown"): (50, np.nan, np.nan),
+        ("race", "w"): (750, 325 / 750, 1),
+        ("race", "b"): (240, 58 / 240, 58 / 240 / (325 / 750)),
+        ("race", "=n"): (10, 0.9, np.nan),
+        ("sex × race", "f × b"): (140, 0.2, 0.4),
+        ("sex × race", "m × =n"): (0, np.nan, np.nan),
+        ("sex × race", "Unknown"): (50, np.nan, np.nan),
+    }
+    found = table.loc[list(expected), ["people", "selection_rate", "impact_ratio"]].to_numpy()
+    assert found == pytest.approx(np.array(list(expected.values())), nan_ok=True)
+
+
+def test_a_small_category_can_be_kept_in_the_ratios():
+    table = table_of(audit(PEOPLE, min_share=0, **HIRES))
+    assert table.loc[("race", "w"), "impact_ratio"] == pytest.approx(325 / 750 / 0.9)
+
+
+def test_without_a_reference_the_highest_category_is_the_reference():
+    found = audit(PEOPLE, **HIRES)
+    assert {each.reference for each in found.comparisons} == {"m", "w", "m × w"}
+    assert (
+        found.report.headline == "The selection rate of “f × b” is 0.400 times the highest, that of “m × w”."
+    )
+    named = audit(PEOPLE, reference=["f", "b"], **HIRES)
+    assert named.selection_rates == found.selection_rates
+    assert all(title in named.report.to_html() for title in ("How large the bias is", "Selection rates and"))
+
+
+@pytest.mark.parametrize("favorable", ["high", "low"])
+@pytest.mark.parametrize("rows", [200, 201])
+@pytest.mark.parametrize("values", [5, 10_000], ids=["ties", "no ties"])
+def test_a_scoring_rate_is_the_share_beyond_the_median_of_everyone(favorable, rows, values):
+    random = np.random.default_rng(rows)
+    scores, sex = random.integers(values, size=rows), random.choice(["m", "f", ""], rows)
+    found = audit(
+        {"score": scores, "sex": sex}, score="score", group="sex", favorable=favorable, against_highest=True
+    )
+    better = scores > np.median(scores) if favorable == "high" else scores < np.median(scores)
+    assert found.selection_rates.cut_off == np.median(scores)
+    assert table_of(found).loc[("sex", "f"), "scoring_rate"] == pytest.approx(better[sex == "f"].mean())
+
+
+def test_a_threshold_or_scores_of_0_and_1_give_selection_rates():
+    rows = PEOPLE.with_columns(
+        hired=(pl.col("outcome") == "hired").cast(int), points=(pl.col("outcome") == "hired") * 30 + 50
+    )
+    options = {"group": ["sex", "race"], "favorable": "high", "against_highest": True}
+    expected = audit(PEOPLE, **HIRES).selection_rates.attributes
+    assert audit(rows, score="hired", **options).selection_rates.attributes == expected
+    assert audit(rows, score="points", threshold=60, **options).selection_rates.attributes == expected
+
+
+@pytest.mark.parametrize("cells", [(3, 27, 15, 15), (10, 30, 400, 500), (0, 40, 12, 60)])
+def test_the_test_of_equal_rates_is_close_to_fishers(cells):
+    table = np.reshape(cells, (2, 2))
+    found = equal_rates_p_value(table[:, 0] / table.sum(axis=1), table.sum(axis=1))
+    assert 0.5 < found / fisher_exact(table).pvalue < 2.5
+
+
+def test_a_category_that_seems_to_mean_unknown_is_a_warning():
+    with pytest.warns(EvenscoreWarning, match="'Prefer not to say' is taken as a category"):
+        audit(PEOPLE.fill_null("Prefer not to say"), **HIRES)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"selected": None}, "Say with `selected`"),
+        ({"selected": "taken"}, "are 'hired', 'refused'"),
+        ({"threshold": 0.5}, "not with `decision`"),
+        ({"favorable": "low"}, "Leave out `favorable`"),
+        ({"group_probabilities": "p"}, "known category"),
+    ],
+)
+def test_options_that_would_mislead_are_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        audit(PEOPLE, **HIRES | change)
+
+
+def test_the_command_writes_the_page_and_a_csv_that_runs_no_formula(tmp_path):
+    PEOPLE.write_csv(data := tmp_path / "people.csv")
+    command = [
+        "audit",
+        data,
+        "--decision",
+        "outcome",
+        "--selected",
+        "hired",
+        "--group",
+        "sex,race",
+        "--against-highest",
+    ]
+    shown = cli(*command, "--csv", tmp_path / "table.csv", "--report", tmp_path / "table.html")
+    assert "20.0%" in shown.stdout
+    assert "W1" not in shown.stdout
+    assert "race,'=n,10,0.9,,under 2% of people" in (tmp_path / "table.csv").read_text()
+    assert "independent auditor" in (tmp_path / "table.html").read_text()
+    assert "would replace" in cli(*command, "--csv", data, status=2).stderr
