@@ -22,7 +22,12 @@ if TYPE_CHECKING:
     from evenscore.offline.api.estimators import FairRegressor as FairRegressor
     from evenscore.offline.api.fit import Fit as Fit
     from evenscore.offline.api.fit import fit as fit
+    from evenscore.offline.api.metrics import impact_ratio as impact_ratio
+    from evenscore.offline.api.metrics import measure_bias as measure_bias
+    from evenscore.offline.api.metrics import rank_w1 as rank_w1
+    from evenscore.offline.api.metrics import w1_bias as w1_bias
     from evenscore.offline.api.package import package as package
+    from evenscore.offline.api.proxy import proxy as proxy
     from evenscore.offline.api.score import score as score
     from evenscore.offline.api.select import select as select
     from evenscore.offline.export.lightgbm import export as export
@@ -45,14 +50,19 @@ _MODULES = {
     "audit": "offline.api.audit",
     "export": "offline.export.lightgbm",
     "fit": "offline.api.fit",
+    "impact_ratio": "offline.api.metrics",
     "lending": "offline.inputs.synthetic",
+    "measure_bias": "offline.api.metrics",
     "monitor": "monitoring.commands",
     "package": "offline.api.package",
     "provision": "monitoring.outputs.provision",
+    "proxy": "offline.api.proxy",
+    "rank_w1": "offline.api.metrics",
     "replay": "monitoring.commands",
     "score": "offline.api.score",
     "select": "offline.api.select",
     "serve": "service.server",
+    "w1_bias": "offline.api.metrics",
 }
 
 __all__ = list(_MODULES)

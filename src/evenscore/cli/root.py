@@ -14,6 +14,7 @@ from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, a
 _COMMANDS = (
     "demo",
     "audit",
+    "proxy",
     "fit",
     "select",
     "score",
