@@ -64,12 +64,25 @@ def intervals_chart(bias: BiasReport, original: BiasReport | None = None) -> Cha
         ]
         right.append(Line([each.impact_ratio for each in comparisons], places, pen))
         legend[f"{name}, with {100 * bias.level:g}% interval"] = replace(pen, width=1.6)
+        if linear := {
+            at + 0.13: each.linear for at, each in zip(places, comparisons, strict=True) if each.linear
+        }:
+            own, below = linear.values(), list(linear)
+            mark = legend[f"{name}, linear estimate"] = replace(pen, marker="s", size=4)
+            lows, highs = [each.low for each in own], [each.high for each in own]
+            left += [
+                spans(below, lows, highs, Pen(pen.color, 0.8)),
+                Line([each.w1 for each in own], below, mark),
+            ]
+            right.append(Line([each.impact_ratio for each in own], below, mark))
     names = named_rows([group_name(first[place]) for place in shown])
     subplots = [
         Subplot("Bias (W1)", left, Axis("Units of the score", low=0), names, width=1.5),
         Subplot("Impact ratio", right, Axis("Shaded: 0.80 to 1.25", low=0), named_rows([""] * len(shown))),
     ]
-    height = 1.25 + len(shown) * (0.38 if original else 0.26)
+    height = 1.25 + len(shown) * (0.38 if original else 0.26) * (
+        1.6 if any(each.linear for each in first) else 1
+    )
     return Chart(height, subplots, legend | {"W1 from noise alone": _NOISE})
 
 

@@ -36,14 +36,20 @@ def fit_headline(fit: FitFacts) -> str:
         return "The target for the impact ratio was not met."
     if not changed:
         if target.limits_bias and target.shortfall(original, original) == 0:
+            if fit.validation.misses_target:
+                return "The unchanged model met the target on the selection rows, but not on held-out rows."
             return "The model meets the target as it is, and is unchanged."
         return "No fairer alternative found. The model is unchanged."
     if fit.before.worst is None or fit.after.worst is None:
         return "Insufficient data: too few held-out rows to confirm the selected model."
     if fit.after.worst.w1 >= fit.before.worst.w1:
         return "The selected model is no fairer on held-out rows."
-    removed = percent(1 - fit.after.worst.w1 / fit.before.worst.w1, 0)
+    removed = percent(1 - fit.after.worst.w1 / fit.before.worst.w1, int(fit.validation.misses_target))
     which = "largest " if len(fit.before.measured) > 1 else ""
+    if fit.validation.misses_target:
+        return (
+            f"The selected model misses the target on held-out rows, removing {removed} of the {which}bias."
+        )
     flattened = fit.frontier.loss_at(fit.chosen.outcome.bias, "flatten")
     if flattened is not None and flattened <= fit.chosen.outcome.loss:
         return (
@@ -58,13 +64,14 @@ def fit_findings(fit: FitFacts, groups: Sequence[GroupChange]) -> Iterator[Findi
         yield from _improvement(lead, fit)
         yield from _decisions(lead, groups, fit.after)
     yield Finding(fit.selection.statement, caution=not fit.selection.met)
-    yield from _near_miss(fit)
+    if fit.validation.amplify_proxies:
+        yield Finding(f"The guard on close proxies was lifted. {guard_cost(fit)}", caution=True)
     yield from (Finding(note, caution=True) for note in (*fit.search.warnings, *fit.notes))
     if lead and not changed:
         yield size_of_bias(lead, fit.before)
         yield approval_rates(lead, fit.before)
     yield from outside_four_fifths([each for each in fit.after.measured if changed or each != lead])
-    if lead and lead.detected:
+    if lead and lead.significant:
         yield from causes(lead, fit.search.explanations)
     if amplified := list(map(quoted, fit.amplified)):
         yield Finding(
@@ -87,6 +94,12 @@ def _improvement(lead: GroupBias, fit: FitFacts) -> Iterator[Finding]:
         f"{amount(lead.w1)} to {amount(now.w1)}. With {percent(before.approval_rate, 0)} of all rows "
         f"approved, their impact ratio goes from {fixed(lead.impact_ratio)} to {fixed(now.impact_ratio)}."
     )
+    if lead.linear and now.linear:
+        yield Finding(
+            f"That is the weighted estimate, to which the target applies. By the linear estimate, "
+            f"W1 goes from {amount(lead.linear.w1)} to {amount(now.linear.w1)}, and the impact ratio from "
+            f"{fixed(lead.linear.impact_ratio)} to {fixed(now.linear.impact_ratio)}."
+        )
     if now.high >= lead.low:
         yield Finding(
             "The intervals before and after overlap, so the held-out rows say little about the size of the "
@@ -112,16 +125,17 @@ def _decisions(lead: GroupBias, groups: Sequence[GroupChange], after: BiasReport
         yield Finding(f"At the decision threshold, approvals go {series(moves)}.")
 
 
-def _near_miss(fit: FitFacts) -> Iterator[Finding]:
-    """Explain a held-out W1 that is just over the target. A clear miss is one of the search's notes."""
-    before, after = fit.before.worst, fit.after.worst
-    if fit.selection.met and before and after:
-        limit, amount = fit.selection.target.bias_limit(before.w1), score_format(fit.before)
-        if after.low <= limit < after.w1:
-            yield Finding(
-                f"On held-out rows W1 is {amount(after.w1)}, where the target would allow {amount(limit)}. "
-                "The difference is within the sampling error."
-            )
+def guard_cost(fit: FitFacts) -> str:
+    """Say what the guard on close proxies would have cost, at the selected model's bias."""
+    frontier, chosen = fit.frontier, fit.chosen.outcome
+    start, guarded = frontier.original.outcome.loss, frontier.guarded_loss_at(chosen.bias)
+    if guarded is None:
+        return "With the guard, no candidate removes as much of the bias."
+    with_guard, without = (significant(loss - start, 3) for loss in (guarded, chosen.loss))
+    return (
+        f"With the guard, removing as much of the bias would add {with_guard} to the {frontier.loss_name}, "
+        f"against {without} without it, on the selection rows."
+    )
 
 
 def _enforcement(igd: IgdSummary) -> Iterator[Finding]:

@@ -31,7 +31,7 @@ from evenscore.offline.report.chart import (
     shortened,
     spans,
 )
-from evenscore.offline.report.held_out import Calibration, GroupChange
+from evenscore.offline.report.held_out import GroupChange
 from evenscore.offline.report.wording import group_name
 from evenscore.offline.search.changes import DriverChange
 from evenscore.offline.search.frontier import Candidate, Frontier
@@ -95,10 +95,16 @@ def changes_chart(changes: Sequence[DriverChange], unit: str) -> Chart:
     return Chart(0.4 + 1.9 * math.ceil(len(subplots) / 2), subplots, legend)
 
 
+def most_moved(change: DriverChange, count: int = 30) -> list[int]:
+    """Give the places of the values whose effect changes most."""
+    return sorted(range(len(change.values)), key=lambda at: -abs(change.after[at] - change.before[at]))[
+        :count
+    ]
+
+
 def _categories(change: DriverChange, title: str, effect: Axis) -> Subplot:
     before, after = np.array(change.before), np.array(change.after)
-    most_moved = np.argsort(-np.abs(after - before), kind="stable")[:MOST_CATEGORIES]
-    shown = sorted(most_moved, key=lambda place: -before[place])
+    shown = sorted(most_moved(change, MOST_CATEGORIES), key=lambda place: -before[place])
     places = range(len(shown))
     marks = [
         Line(0, ACROSS, GUIDE),
@@ -109,31 +115,6 @@ def _categories(change: DriverChange, title: str, effect: Axis) -> Subplot:
     if len(shown) < len(before):
         effect = Axis(f"{effect.label}: {len(shown)} of {len(before):,} values")
     return Subplot(title, marks, effect, named_rows([str(change.values[place]) for place in shown], 22))
-
-
-def calibration_chart(calibration: Calibration, groups: Sequence[GroupChange]) -> Chart:
-    """Show mean outcomes against mean scores, and how far each group's mean score is from its outcome."""
-    errors = {
-        group_name(each): (each.mean_before - each.mean_outcome, each.mean_after - each.mean_outcome)
-        for each in _largest(groups)
-        if each.mean_before is not None and each.mean_after is not None and each.mean_outcome is not None
-    }
-    places, (was, now) = range(len(errors)), np.reshape(list(errors.values()), (-1, 2)).T
-    before, after = calibration.before, calibration.after
-    pens = {"Before": replace(BEFORE, width=1.2), "After": replace(AFTER, width=1.2)}
-    perfect, ends = Pen(INK, 0.8, "dotted"), sorted(before.scores + after.scores)
-    tenths = [
-        Line([ends[0], ends[-1]], [ends[0], ends[-1]], perfect),
-        Line(before.scores, before.outcomes, pens["Before"]),
-        Line(after.scores, after.outcomes, pens["After"]),
-    ]
-    means = [Line(0, ACROSS, perfect), spans(places, was, now, Pen(GREY))]
-    means += [Line(was, places, BEFORE), Line(now, places, AFTER)]
-    subplots = [
-        Subplot("All rows, in tenths", tenths, Axis("Mean score"), Axis("Mean outcome")),
-        Subplot("Each group", means, Axis("Mean score − mean outcome"), named_rows(list(errors), 34)),
-    ]
-    return Chart(max(3.3, 1.1 + 0.2 * len(errors)), subplots, pens | {"Perfect": perfect})
 
 
 def approvals_chart(groups: Sequence[GroupChange]) -> Chart:

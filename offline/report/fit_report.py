@@ -10,15 +10,17 @@ from evenscore.core.errors import InputError
 from evenscore.core.models.links import Link
 from evenscore.offline.report import fit_plots
 from evenscore.offline.report.chart import Chart
-from evenscore.offline.report.fit_findings import fit_findings, fit_headline
-from evenscore.offline.report.held_out import Calibration, GroupChange, HeldOut, calibration, group_changes
+from evenscore.offline.report.fit_findings import fit_findings, fit_headline, guard_cost
+from evenscore.offline.report.held_out import GroupChange, HeldOut, group_changes
 from evenscore.offline.report.reports import Report
+from evenscore.offline.report.validation_plots import calibration_chart
 from evenscore.offline.results.fit import FitFacts
+from evenscore.offline.results.points import POINTS_FILE, points_csv
+from evenscore.offline.validation.proxies import EFFECT_UNITS
+from evenscore.offline.validation.results import CalibrationChange
 
 if TYPE_CHECKING:  # It brings Matplotlib, which the page does without.
     from evenscore.offline.report.canvas import Plot
-
-_EFFECT_UNITS = {"logit": "log-odds", "log": "log score", "identity": "score"}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -26,10 +28,11 @@ class FitReport(Report):
     kind = "fit"
     most_drivers = fit_plots.MOST_DRIVERS
     most_categories = fit_plots.MOST_CATEGORIES
+    _most_moved = staticmethod(fit_plots.most_moved)
 
     fit: FitFacts
     groups: tuple[GroupChange, ...]
-    calibration: Calibration | None
+    calibration: CalibrationChange | None
     bundle_id: str
     link: Link
 
@@ -44,7 +47,7 @@ class FitReport(Report):
             explanations=fit.search.explanations,
             fit=fit,
             groups=groups,
-            calibration=calibration(held_out),
+            calibration=fit.validation.calibration,
             bundle_id=manifest.id,
             link=manifest.model.link,
         )
@@ -67,7 +70,11 @@ class FitReport(Report):
 
     def files(self) -> dict[str, bytes]:
         """Give the report as a bundle keeps it."""
-        return {"report.html": self.to_html().encode(), "report.json": self.to_json()}
+        files, points = (
+            {"report.html": self.to_html().encode(), "report.json": self.to_json()},
+            self.fit.validation.points,
+        )
+        return files | ({POINTS_FILE: points_csv(points)} if points else {})
 
     def candidates(self) -> list[dict[str, Any]]:
         """List every candidate's outcome on the selection rows. ``number`` is its place in the search."""
@@ -83,18 +90,21 @@ class FitReport(Report):
             for number, candidate in enumerate(self.fit.frontier.candidates)
         ]
 
+    def _guard_cost(self) -> str:
+        return guard_cost(self.fit)
+
     def _frontier_chart(self) -> Chart:
         return fit_plots.frontier_chart(self.fit.frontier, self.fit.chosen)
 
     def _policy_chart(self) -> Chart:
         if not self.fit.changes:
             raise InputError("There is nothing to plot: the selected model changes no feature's effect.")
-        return fit_plots.changes_chart(self.fit.changes, _EFFECT_UNITS[self.link])
+        return fit_plots.changes_chart(self.fit.changes, EFFECT_UNITS[self.link])
 
     def _calibration_chart(self) -> Chart:
         if self.calibration is None:
             raise InputError("Calibration needs outcomes. Fit again with --label.")
-        return fit_plots.calibration_chart(self.calibration, self.groups)
+        return calibration_chart(self.calibration)
 
     def _approvals_chart(self) -> Chart:
         self._comparison(None)

@@ -1,4 +1,4 @@
-"""What a policy does to the people in the held-out rows: their decisions, and their scores' calibration."""
+"""What a policy does to the people in the held-out rows: their decisions and their mean scores."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,9 @@ from msgspec import Struct
 from evenscore.core.arrays import Mask, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import favorable_sign
-from evenscore.core.policy.scorer import decide
+from evenscore.core.metrics.decisions import decide, threshold_for
 from evenscore.offline.bias.results import BiasReport
-
-_BINS = 10
+from evenscore.offline.validation.rows import reported_columns
 
 
 @dataclass(frozen=True)
@@ -43,26 +42,12 @@ class GroupChange(Struct, frozen=True, kw_only=True):
     mean_outcome: float | None
 
 
-class Reliability(Struct, frozen=True):
-    """The mean score and the mean outcome in bins of equal weight, and the mean distance between them."""
-
-    scores: tuple[float, ...]
-    outcomes: tuple[float, ...]
-    error: float
-
-
-class Calibration(Struct, frozen=True):
-    before: Reliability
-    after: Reliability
-
-
 def group_changes(held_out: HeldOut, before: BiasReport, after: BiasReport) -> tuple[GroupChange, ...]:
     """Follow every group that has enough rows, reference groups included."""
     groups = held_out.groups
     was = _approved(held_out.original_scores, groups, before)
     now = _approved(held_out.scores, groups, after)
     labels = np.full(len(was), np.nan) if held_out.labels is None else held_out.labels
-    measured = {column for each in groups.sufficient for column in (each.reference_column, each.group_column)}
     columns = [(attribute, value) for attribute in groups.attributes for value in attribute.values]
 
     def change(column: int) -> GroupChange:
@@ -82,21 +67,7 @@ def group_changes(held_out: HeldOut, before: BiasReport, after: BiasReport) -> t
             mean_outcome=_mean(np.nan_to_num(labels), labelled) if labelled.any() else None,
         )
 
-    return tuple(map(change, sorted(measured)))
-
-
-def calibration(held_out: HeldOut) -> Calibration | None:
-    """Compare scores with outcomes, if any are known."""
-    if held_out.labels is None:
-        return None
-    known = ~np.isnan(held_out.labels) & (held_out.groups.sample_weights > 0)
-    if not known.any():
-        return None
-    labels, weights = held_out.labels[known], held_out.groups.sample_weights[known]
-    return Calibration(
-        _reliability(held_out.original_scores[known], labels, weights),
-        _reliability(held_out.scores[known], labels, weights),
-    )
+    return tuple(map(change, reported_columns(groups)))
 
 
 def _approved(scores: Vector, groups: Groups, bias: BiasReport) -> Mask:
@@ -104,20 +75,7 @@ def _approved(scores: Vector, groups: Groups, bias: BiasReport) -> Mask:
     if bias.threshold is not None:
         return decide(scores, bias.threshold, bias.favorable)
     merits = favorable_sign(bias.favorable) * scores
-    return merits > _quantiles(merits, np.array([1 - bias.approval_rate]), groups.sample_weights)
-
-
-def _reliability(scores: Vector, labels: Vector, weights: Vector) -> Reliability:
-    edges = _quantiles(scores, np.arange(1, _BINS) / _BINS, weights)
-    bins = np.unique(edges.searchsorted(scores), return_inverse=True)[1]
-    mass = np.bincount(bins, weights)
-    predicted, observed = (np.bincount(bins, weights * values) / mass for values in (scores, labels))
-    error = float(np.average(np.abs(predicted - observed), weights=mass))
-    return Reliability(tuple(predicted.tolist()), tuple(observed.tolist()), error)
-
-
-def _quantiles(values: Vector, levels: Vector, weights: Vector) -> Vector:
-    return np.quantile(values, levels, weights=weights, method="inverted_cdf")
+    return decide(merits, threshold_for(bias.approval_rate, merits, groups.sample_weights, "high"), "high")
 
 
 def _mean(values: Vector | Mask, weights: Vector) -> float:

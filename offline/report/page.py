@@ -10,14 +10,22 @@ import msgspec
 
 from evenscore.offline.bias.results import BiasReport, GroupBias
 from evenscore.offline.explanations import Explanation
-from evenscore.offline.report import bias_plots, wording
+from evenscore.offline.report import bias_plots, committee, wording
 from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import leading_comparison, paired, ranked
 from evenscore.offline.report.svg import to_svg
+from evenscore.offline.report.validation_plots import calibration_chart
+from evenscore.offline.validation.results import Check, PointsTable
 
 _DRAWN_COMPARISONS = 3
 _DRAWN_SEGMENTS = 2
 _PROBE_PAIRS = 5
+_CHECK_PARTS = 15
+_SCENARIOS = {
+    "as served": "at its threshold",
+    "equal approval": "approving as many",
+    "equal bad rate": "at the same bad rate",
+}
 
 
 def render(template: str, **values: Any) -> str:
@@ -54,12 +62,21 @@ def _environment() -> jinja2.Environment:
         "fixed": wording.fixed,
         "group_name": wording.group_name,
         "image": _image,
+        "money": committee.money,
+        "money_change": committee.money_change,
+        "points": committee.points,
         "percent": wording.percent,
         "series": wording.series,
         "significant": wording.significant,
         "value": _feature_value,
     }
     environment.globals |= {
+        "calibration_chart": calibration_chart,
+        "check_figure": _check_figure,
+        "committee_page": committee.CommitteePage.of,
+        "points_decimals": _points_decimals,
+        "scenario_names": _SCENARIOS,
+        "most_parts": _CHECK_PARTS,
         "featured": featured,
         "featured_explanations": featured_explanations,
         "leading_comparison": leading_comparison,
@@ -75,6 +92,16 @@ def _environment() -> jinja2.Environment:
 
 def _image(chart: Chart) -> str:
     return "data:image/svg+xml;base64," + b64encode(to_svg(chart).encode()).decode()
+
+
+def _check_figure(check: Check, value: float | None) -> str:
+    if check.form == "number":
+        return wording.significant(value, 3)
+    return wording.percent(value) if check.form == "share" else wording.fixed(value, 0)
+
+
+def _points_decimals(table: PointsTable) -> int:
+    return 1 if max(abs(row.points) for row in table.rows) >= 50 else 3
 
 
 def _feature_value(value: float | str | None) -> str:

@@ -14,6 +14,7 @@ from evenscore.offline.search.changes import DriverChange
 from evenscore.offline.search.driver_choice import DriverChoice
 from evenscore.offline.search.frontier import Candidate, Frontier
 from evenscore.offline.search.selection import Selection
+from evenscore.offline.validation.results import Validation
 
 
 class SavedSearch(Struct, frozen=True, kw_only=True):
@@ -38,7 +39,7 @@ class SavedSearch(Struct, frozen=True, kw_only=True):
 class FitFacts(Struct, frozen=True, kw_only=True):
     """The search, the choice, and the original and chosen models measured on the held-out rows.
 
-    ``notes`` are sentences on what a reader must not miss, such as a group that is worse off.
+    ``notes`` are sentences on what a reader must not miss, such as a failed check or a group worse off.
     """
 
     search: SavedSearch
@@ -47,6 +48,7 @@ class FitFacts(Struct, frozen=True, kw_only=True):
     after: BiasReport
     changes: tuple[DriverChange, ...]
     igd: IgdSummary | None
+    validation: Validation
     notes: tuple[str, ...]
     provenance: dict[str, Any]
 

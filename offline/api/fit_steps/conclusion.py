@@ -1,6 +1,6 @@
 """From a search to a bundle: choose a candidate, add what serving needs, and measure it on held-out rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ from evenscore.core.bundle.bundle import Bundle, describe_model
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.bundle.reference import measure_reference
 from evenscore.core.data.schema import Schema
+from evenscore.core.explain.baseline import measure_baseline
 from evenscore.core.explain.dependence import draw_background
 from evenscore.core.policy.scorer import Scorer
-from evenscore.offline.api.audit import Audit
 from evenscore.offline.api.fit_steps.evidence import Evidence
 from evenscore.offline.api.fit_steps.notes import fit_notes
+from evenscore.offline.api.fit_steps.result import Fit as Fit
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.progress import Progress
@@ -23,33 +24,14 @@ from evenscore.offline.report.held_out import HeldOut
 from evenscore.offline.results.fit import FitFacts, SavedSearch
 from evenscore.offline.search import Sample
 from evenscore.offline.search.changes import driver_changes
+from evenscore.offline.search.constraints import find_constraints
 from evenscore.offline.search.selection import Selection, Target, choose
+from evenscore.offline.validation.rows import ScoredRows
+from evenscore.offline.validation.run import validate
 from evenscore.offline.validation.terms import LoanTerms
 
 _BACKGROUND_ROWS = 64
 _IGD_ROWS = 100_000
-
-
-@dataclass(frozen=True, repr=False)
-class Fit:
-    """The bundle to save or score with, what was found, and which rows did what.
-
-    After a fit on a Spark DataFrame, ``split`` is of its sample, and ``all_rows`` audits the whole frame.
-    """
-
-    bundle: Bundle
-    facts: FitFacts
-    split: Split
-    report: FitReport
-    all_rows: Audit | None = None
-
-    @property
-    def target_met(self) -> bool:
-        """Say whether the declared target was met. If not, the bundle holds the closest candidate."""
-        return self.facts.target_met
-
-    def __repr__(self) -> str:
-        return f"<Fit: {self.facts.selection.statement}>"
 
 
 def conclude(
@@ -65,7 +47,7 @@ def conclude(
     frontier, model, seed = search.frontier, sample.model, search.seed
     selection = choose(frontier, target)
     chosen = frontier.candidates[selection.index]
-    scorer = Scorer(model, frontier.policy(chosen), sample.favorable, chosen.outcome.threshold)
+    scorer = Scorer(model, frontier.policy(chosen), sample.favorable, selection.threshold)
 
     progress("Looking for individual bias", 0)
     seen = sample.take(np.union1d(split.search, split.selection)).thinned(_IGD_ROWS, seed=seed)
@@ -85,6 +67,18 @@ def conclude(
     before = held.measure(held.scores, threshold=frontier.original.outcome.threshold)
     scores = scorer.mitigated(held.rows)
     after = held.measure(scores, threshold=scorer.threshold, approval_rate=before.approval_rate)
+
+    progress("Running the checks", 0)
+    validation = validate(
+        ScoredRows(held, scorer, scores, before.threshold, before.approval_rate, seed=seed),
+        frontier.constraints or find_constraints(model, seen.rows.values, seen.groups, seed=seed),
+        before,
+        after,
+        target=target,
+        searched=frontier.comparisons,
+        amplify_proxies=search.settings.amplify_proxies,
+        terms=terms.take(split.held_out) if terms else None,
+    )
     stored, model_hash = describe_model(model)
     facts = FitFacts(
         search=search,
@@ -93,7 +87,8 @@ def conclude(
         after=after,
         changes=driver_changes(frontier, chosen, model.features, seen.rows.values),
         igd=assess_igd(scorer, held.rows, held.groups, labels=held.labels) if detector else None,
-        notes=tuple(fit_notes(frontier, selection, before, after)),
+        validation=validation,
+        notes=(*validation.cautions(), *fit_notes(frontier, selection, before, after)),
         provenance=_provenance(search, selection, split, model_hash),
     )
 
@@ -109,8 +104,9 @@ def conclude(
         background=_background(seen, seed),
         provenance=facts.provenance,
     )
+    baseline = measure_baseline(scorer, sample.rows, sample.weights, seed=seed)
     report = FitReport.of(facts, manifest, HeldOut(held.scores, scores, held.groups, held.labels))
-    return Fit(Bundle(manifest, model, Evidence(report, split)), facts, split, report)
+    return Fit(Bundle(manifest, model, Evidence(report, split, baseline)), facts, split, report)
 
 
 def _background(sample: Sample, seed: int) -> tuple[tuple[float | None, ...], ...]:

@@ -17,7 +17,10 @@ from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.offline.api.fit import Fit
 from evenscore.offline.bias.results import GroupBias
 from evenscore.offline.progress import Progress
+from evenscore.offline.report.fit_findings import guard_cost
+from evenscore.offline.report.wording import series
 from evenscore.offline.results.fit import FitFacts
+from evenscore.offline.results.points import POINTS_FILE
 
 
 def run_and_save(work: Callable[[Progress], Fit], out: Path) -> None:
@@ -32,6 +35,8 @@ def run_and_save(work: Callable[[Progress], Fit], out: Path) -> None:
     if kept:
         click.echo(f"The target was missed, so the bundle in {out} is left as it was.", err=True)
     click.echo(f"Wrote {written}. Its report is {written / 'report.html'}.", err=True)
+    if result.facts.validation.points:
+        click.echo(f"Its points table is {written / POINTS_FILE}.", err=True)
     if not result.target_met:
         raise click.exceptions.Exit(TARGET_NOT_MET)
     click.echo(f"Next: evenscore serve {shlex.quote(str(out))}", err=True)
@@ -40,14 +45,19 @@ def run_and_save(work: Callable[[Progress], Fit], out: Path) -> None:
 def show_fit(facts: FitFacts) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(_table(facts))
-    changed = [change.feature for change in facts.changes]
     lines = [facts.selection.statement]
-    if changed:
-        lines.append(f"Adjusted: {', '.join(changed)}.")
+    if changed := [change.feature for change in facts.changes]:
         amplified = sorted((each for each in facts.changes if each.amplified), key=lambda each: -each.most)
-        factors = ", ".join(f"{change.feature} ×{change.most:.2f}" for change in amplified)
-        lines.append(f"Amplified for some values, at most: {factors}." if factors else "Amplified: nothing.")
-    lines += facts.notes
+        factors = [f"{change.feature} ×{change.most:.2f}" for change in amplified]
+        lines.append(f"Adjusted: {series(changed, most=6)}.")
+        lines.append(
+            f"Amplified for some values: {series(factors, most=4)}." if factors else "Amplified: nothing."
+        )
+    if any(each.from_probabilities for each in facts.after.measured):
+        lines.append("Figures are weighted by the group probabilities unless marked, and so is the target.")
+    if facts.validation.amplify_proxies:
+        lines.append(f"The guard on close proxies was lifted. {guard_cost(facts)}")
+    lines += [facts.validation.tally(), *facts.notes]
     outcomes = facts.igd.outcomes if facts.igd else ()
     lines += [f"IGD: {outcome.statement}" for outcome in outcomes if outcome.status != "insufficient data"]
     console.print("\n".join(lines), soft_wrap=not console.is_terminal)
@@ -68,14 +78,20 @@ def _table(facts: FitFacts) -> Table:
         if isinstance(old, GroupBias) and isinstance(new, GroupBias):
             table.add_row(name, style="bold")
             add("  W1 bias", old.w1, new.w1, 4)
+            if old.linear and new.linear:
+                add("    by the linear estimate", old.linear.w1, new.linear.w1, 4)
             add("  W1 of the ranks", old.rank_w1, new.rank_w1, 4)
             add(f"  Impact ratio, approving {before.approval_rate:.0%}", old.impact_ratio, new.impact_ratio)
-            if facts.chosen.outcome.threshold is not None:
+            if old.linear and new.linear:
+                add("    by the linear estimate", old.linear.impact_ratio, new.linear.impact_ratio)
+            if facts.selection.threshold is not None:
                 add("  Impact ratio at the threshold", old.threshold_impact_ratio, new.threshold_impact_ratio)
         else:
             table.add_row(f"{name}: insufficient data")
     add("AUC", before.auc, after.auc, 4)
     add((before.loss_name or "").capitalize(), before.loss, after.loss, 4)
+    if calibration := facts.validation.calibration:
+        add("Calibration error", calibration.before.error, calibration.after.error, 4)
     return table
 
 

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from sklearn.calibration import calibration_curve
 
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.tables import as_table
 from evenscore.offline.bias.measures import measure
-from evenscore.offline.report.held_out import HeldOut, calibration, group_changes
+from evenscore.offline.report.held_out import HeldOut, group_changes
 
 
 def groups_of(teams, weights=None):
@@ -34,15 +33,3 @@ def test_without_a_threshold_the_best_half_is_approved():
     scores = np.array([40.0, 30, 20, 10])
     found = changes(HeldOut(scores, 100 * scores[[0, 2, 1, 3]], groups_of("aabb")), "high")
     assert (found["a"].lost, found["b"].gained) == (0.5, 0.5)
-
-
-def test_calibration_agrees_with_scikit_learn_and_skips_unlabelled_rows():
-    random = np.random.default_rng(0)
-    scores = random.random(1100)
-    labels = np.where(np.arange(1100) < 1000, random.random(1100) < scores, np.nan)
-    found = calibration(HeldOut(scores, scores**2, groups_of("ab" * 550), labels))
-    for reliability, predicted in (found.before, scores), (found.after, scores**2):
-        outcomes, means = calibration_curve(labels[:1000], predicted[:1000], n_bins=10, strategy="quantile")
-        assert reliability.outcomes == pytest.approx(outcomes, abs=0.011)  # An edge may move by one row.
-        assert reliability.scores == pytest.approx(means, abs=0.002)
-    assert found.after.error > 3 * found.before.error

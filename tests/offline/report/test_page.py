@@ -44,8 +44,8 @@ def test_a_fits_page_has_every_section_and_candidate(open_page, halved):
     page = open_page(halved.bundle.evidence["report.html"])
     assert page.inner_text("h1") == halved.report.headline
     assert page.eval_on_selector_all("section", "sections => sections.map(section => section.id)") == [
-        *["bias", "distributions", "drivers", "search", "policy", "approvals", "calibration"],
-        *["individual", "provenance", "reading", "candidates"],
+        *["bias", "distributions", "checks", "business", "calibration", "drivers", "search", "policy"],
+        *["approvals", "individual", "provenance", "reading", "candidates"],
     ]
     assert page.locator("#candidates tbody tr").count() == len(halved.facts.frontier.candidates)
     assert page.text_content("#candidates .selected td") == str(halved.facts.selection.index)
@@ -59,7 +59,7 @@ def test_the_page_fits_a_phone_and_a_sheet_of_paper(open_page, halved):
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 680, "height": 1000})  # A4, less the margins.
     assert page.evaluate("document.documentElement.scrollWidth") == 680
-    assert 5 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 16
+    assert 5 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 18
 
 
 def test_users_text_stays_text(open_page, loans, fit_loans):

@@ -41,13 +41,15 @@ def reliability(scores: Vector, labels: Vector, weights: Vector) -> Reliability:
 def calibration_change(before: Vector, after: Vector, labels: Vector, weights: Vector) -> tuple[float, float]:
     """Return the rise in calibration error between two scorings of the same rows, and its standard error.
 
-    The standard error is paired. It is on the large side where both scorings are well calibrated.
+    The standard error is paired. It is on the large side where both scorings are well calibrated. It is at
+    least half that of the mean outcome, since which way a bin errs is itself a matter of chance.
     """
     weights, labels, before, after = _usable(weights, labels, before, after)
     shares = weights / weights.sum()
     rises = _row_errors(after, labels, weights) - _row_errors(before, labels, weights)
     rise = float(shares @ rises)
-    return rise, float(np.linalg.norm(shares * (rises - rise)))
+    paired, outcome = (np.linalg.norm(shares * (each - shares @ each)) for each in (rises, labels - before))
+    return rise, float(max(paired, outcome / 2))
 
 
 def _row_errors(scores: Vector, labels: Vector, weights: Vector) -> Vector:

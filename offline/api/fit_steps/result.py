@@ -1,0 +1,167 @@
+"""What ``fit`` and ``select`` return."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.errors import InputError
+from evenscore.offline.api.audit import Audit
+from evenscore.offline.inputs.split import Split
+from evenscore.offline.report.fit_report import FitReport
+from evenscore.offline.results import frames
+from evenscore.offline.results.fit import FitFacts
+from evenscore.offline.results.points import points_columns
+from evenscore.offline.results.validation import business_frame, checks_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BRIEFLY = ["attribute", "group", "stage", "w1", "rank_w1", "impact_ratio", "auc"]
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    """A fairer model, and the evidence for it.
+
+    Attributes
+    ----------
+    bundle : Bundle
+        The corrected model, to predict with or to save.
+    facts : FitFacts
+        Every figure. ``before`` and ``after`` measure the held-out rows, ``validation`` has the checks and
+        the cost to the business, and ``notes`` are sentences on what a reader must not miss.
+    split : Split
+        The positions of the rows that trained, searched, selected and were held out. After a fit on a Spark
+        DataFrame, they are positions in its sample.
+    report : FitReport
+        The findings in words, the plots, and the page that ``report.save(path)`` writes.
+    all_rows : Audit or None
+        After a fit on a Spark DataFrame, an audit of the whole frame.
+    target_met : bool
+        Whether the selection rows met the declared target. If not, the bundle holds the closest candidate.
+    checks_passed : bool
+        Whether no check failed on the held-out rows. The target is one of them.
+
+    Examples
+    --------
+    >>> columns = {"label": "default", "positive": 1, "group": "sex", "reference": "male"}
+    >>> fitted = evenscore.fit(evenscore.lending(3000), favorable="low", bias_cut=0.3, **columns)
+    >>> fitted.target_met
+    True
+    >>> fitted.before_after_frame().stage.tolist()
+    ['before', 'after']
+    >>> fitted.checks_frame().check.tolist()[3:]
+    ['Calibration', 'Share approved', 'Target']
+    >>> int(fitted.candidates_frame().selected.sum())
+    1
+    """
+
+    bundle: Bundle
+    facts: FitFacts
+    split: Split
+    report: FitReport
+    all_rows: Audit | None = None
+
+    @property
+    def target_met(self) -> bool:
+        """Say whether the declared target was met. If not, the bundle holds the closest candidate."""
+        return self.facts.target_met
+
+    @property
+    def checks_passed(self) -> bool:
+        """Say whether no check failed on the held-out rows."""
+        return not self.facts.validation.failed
+
+    def before_after_frame(self) -> "pd.DataFrame":
+        """Give the held-out rows' figures under the original and the corrected model.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Two rows for each group, whose ``stage`` is "before" and "after".
+        """
+        return frames.before_after_frame(self.facts.before, self.facts.after)
+
+    def comparisons_frame(self) -> "pd.DataFrame":
+        """Give the corrected model's bias on the held-out rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each group, as an audit gives.
+        """
+        return frames.comparisons_frame(self.facts.after)
+
+    def checks_frame(self) -> "pd.DataFrame":
+        """Give the checks of the corrected model against the original.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each check, whose ``result`` is "pass", "fail" or "not tested".
+        """
+        return checks_frame(self.facts.validation)
+
+    def business_frame(self) -> "pd.DataFrame":
+        """Give what the correction costs in approvals, bad rates and money.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each ``scenario``, ``group`` and ``figure``, with its value ``before`` and ``after``,
+            the ``change``, and an interval for each.
+        """
+        return business_frame(self.facts.validation)
+
+    def candidates_frame(self) -> "pd.DataFrame":
+        """Give every candidate that the search tried, as measured on the selection rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each candidate. The ``efficient`` ones make up the frontier, and one is ``selected``.
+        """
+        chosen = self.facts.selection.index
+        return frames.data_frame(
+            each | {"selected": each["number"] == chosen} for each in self.report.candidates()
+        )
+
+    def explanations_frame(self) -> "pd.DataFrame":
+        """Give each feature's part in the original model's bias, on the search rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each group and feature.
+        """
+        return frames.explanations_frame(self.facts.search.explanations)
+
+    def points_frame(self) -> "pd.DataFrame":
+        """Give the new points table of a scorecard, or of any model that adds up its features.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The lines of the bundle's ``points.csv``.
+
+        Raises
+        ------
+        InputError
+            If no table gives the corrected scores exactly.
+        """
+        if (points := self.facts.validation.points) is None:
+            raise InputError(
+                "There is no points table. That takes a model that adds up its features, each in steps or "
+                "straight lines, and --calibration linear."
+            )
+        return frames.data_frame(points_columns(points).to_dicts())
+
+    def __repr__(self) -> str:
+        return f"<Fit: {self.report.headline} {self.facts.validation.tally()}>"
+
+    def _repr_html_(self) -> str:
+        validation = self.facts.validation
+        checks = self.checks_frame().drop(columns="detail")
+        return frames.summary_html(
+            self.report.headline, self.before_after_frame()[_BRIEFLY]
+        ) + frames.summary_html(validation.tally(), checks)

@@ -1,0 +1,122 @@
+"""The checks and the business's figures, as a fit, its report and its terminal give them."""
+
+import json
+from dataclasses import replace as with_fields
+
+import numpy as np
+import polars as pl
+import pytest
+from msgspec.structs import replace
+from scipy.special import expit
+
+from evenscore.cli.fit_output import show_fit
+from evenscore.core.errors import InputError
+from evenscore.offline.api.fit_steps.notes import fit_notes
+from evenscore.offline.report.fit_findings import fit_headline
+from evenscore.offline.search.selection import Target
+from evenscore.offline.validation.outcomes import check_target
+from support.scorecards import check_named
+
+
+def test_the_json_the_frames_and_the_notebook_have_the_checks(halved):
+    checks, frame = halved.facts.validation.checks, halved.checks_frame().set_index("check")
+    stored = json.loads(halved.bundle.evidence["report.json"])["validation"]["checks"]
+    assert [(each["name"], each["passed"]) for each in stored] == [
+        (each.name, each.passed) for each in checks
+    ]
+    assert frame.loc["Target", "corrected"] == halved.facts.after.worst.w1
+    assert frame.loc["Share approved", "original"] == pytest.approx(halved.facts.before.approval_rate)
+    assert halved.checks_passed == ("fail" not in set(frame.result))
+    assert "Monotone directions" in halved._repr_html_()
+    assert halved.report.headline in repr(halved)
+
+
+def test_the_other_frames_hold_the_fits_figures(halved):
+    facts = halved.facts
+    assert halved.before_after_frame().w1.tolist() == [facts.before.worst.w1, facts.after.worst.w1]
+    assert halved.candidates_frame().query("selected").loss.tolist() == [facts.chosen.outcome.loss]
+    assert halved.explanations_frame().feature[0] == facts.search.explanations[0].features[0].feature
+    women = (
+        halved.business_frame()
+        .set_index(["scenario", "group", "figure"])
+        .loc["equal approval", "sex: female", "approved"]
+    )
+    assert (women.before, women.after) == pytest.approx(
+        (facts.before.worst.group_approval, facts.after.worst.group_approval)
+    )
+    with pytest.raises(InputError, match="no points table"):
+        halved.points_frame()
+
+
+@pytest.mark.parametrize(
+    ("share", "verdict"), [(0.99, "noise could explain"), (0.2, "beyond sampling noise")]
+)
+def test_a_target_that_the_held_out_rows_miss_is_said_plainly(halved, capsys, share, verdict):
+    facts, target = halved.facts, Target(max_bias=share * halved.facts.after.worst.w1)
+    scored = type("Rows", (), {"level": 0.95})
+    check = check_target(scored, facts.before, facts.after, target, facts.frontier.comparisons)
+    assert check.passed is False
+    assert verdict in check.detail
+    validation = replace(facts.validation, checks=(check,))
+    facts = replace(facts, validation=validation, notes=tuple(validation.cautions()))
+    assert fit_headline(facts).startswith("The selected model misses the target on held-out rows")
+    show_fit(facts)
+    assert "Failed check: target. 'sex: female' has W1" in capsys.readouterr().out
+
+
+def test_each_declared_limit_is_checked(fit_loans):
+    fitted = fit_loans(min_impact_ratio=0.9, max_loss_increase=0.2, igd="off")
+    ratio, loss = check_named(fitted.facts.validation, "Target").parts
+    before, after = fitted.facts.before, fitted.facts.after
+    assert ratio.original == pytest.approx(before.worst.threshold_impact_ratio)
+    assert (ratio.corrected, ratio.passed) == (found := after.worst.threshold_impact_ratio, found >= 0.9)
+    assert (loss.original, loss.corrected) == pytest.approx((before.loss, after.loss))
+
+
+def test_a_lifted_guard_and_its_cost_are_on_the_first_page(halved):
+    facts, chosen = halved.facts, halved.facts.chosen.outcome
+    start = facts.frontier.original.outcome
+    guarded = ((start.bias, start.loss), (chosen.bias, start.loss + 0.25))
+    facts = replace(
+        facts,
+        search=replace(facts.search, frontier=replace(facts.frontier, guarded=guarded)),
+        validation=replace(facts.validation, amplify_proxies=True),
+    )
+    opening = with_fields(halved.report, fit=facts).to_html().partition("What it costs")[0]
+    assert "--amplify-proxies" in opening
+    assert "would add 0.250 to the log loss" in opening
+    assert "--amplify-proxies" not in halved.report.to_html().partition("What it costs")[0]
+
+
+def test_a_group_that_is_worse_off_is_pointed_out(halved):
+    facts = halved.facts
+    assert not list(fit_notes(facts.frontier, facts.selection, facts.before, facts.after))
+    worse = replace(facts.before, comparisons=(replace(facts.before.worst, group_approval=0.5),))
+    notes = " ".join(fit_notes(facts.frontier, facts.selection, facts.after, worse))
+    assert "'sex: female' is worse off: its W1 rose" in notes
+    assert "at the same overall approval rate" in notes
+
+
+def test_a_model_that_does_no_better_than_flattening_is_pointed_out(halved):
+    facts = halved.facts
+    free = replace(facts.chosen.outcome, loss=facts.chosen.outcome.loss - 0.01)
+    flat = replace(facts.chosen, family="flatten", outcome=free)
+    frontier = replace(facts.frontier, candidates=(*facts.frontier.candidates, flat))
+    assert "Flattening the scores" in next(fit_notes(frontier, facts.selection, facts.before, facts.after))
+
+
+def test_with_group_probabilities_both_estimates_are_given(loans, fit_loans, capsys):
+    female = (loans["sex"] == "female").to_numpy()
+    evidence = np.random.default_rng(5).normal(2.0 * female - 1, 1.2)
+    data = loans.drop("sex").with_columns(female=pl.Series(expit(2 * evidence / 1.44 + np.log(0.45 / 0.55))))
+    groups = {"group": (), "group_probabilities": "female", "reference": "not female"}
+    fitted = fit_loans(data, **groups, bias_cut=0.3, igd="off")
+    books = fitted.facts.validation.business.scenarios["equal approval"]
+    [linear] = [book for book in books if book.name.endswith(": female (linear estimate)")]
+    assert linear.approved.after.value == pytest.approx(fitted.facts.after.worst.linear.group_approval)
+    assert "weighted to linear" in fitted.report.to_html()
+    assert (
+        "The target applies to the weighted estimate" in check_named(fitted.facts.validation, "Target").detail
+    )
+    show_fit(fitted.facts)
+    assert f"{fitted.facts.after.worst.linear.w1:.4f}" in capsys.readouterr().out
