@@ -1,0 +1,226 @@
+"""Comparing any mix of bundles, models and score columns on the same rows."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from evenscore.core.arrays import Vector
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.schema import Favorable, favorable_sign
+from evenscore.core.data.tables import Table, as_table
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.models.registry import adapt_model
+from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
+from evenscore.offline.bias.measures import check_settings, measure
+from evenscore.offline.inputs.subject import Subject
+from evenscore.offline.progress import Progress, silent
+from evenscore.offline.provenance import data_hash, versions
+from evenscore.offline.report.comparison_report import ComparisonReport
+from evenscore.offline.results.comparison import ComparisonFacts
+from evenscore.offline.results.frames import summary_html
+from evenscore.offline.validation.alternatives import Trial, measure_alternatives
+
+_MOST_CANDIDATES = 50
+
+
+class Alternatives(ComparisonFacts, frozen=True, kw_only=True):
+    """What `compare` found, and its report.
+
+    Attributes
+    ----------
+    candidates : tuple
+        For each candidate, in order: its ``name``, the names that it is ``dominated_by``, and its
+        ``impact_ratio``, ``rank_w1``, ``auc``, ``loss`` and ``bad_rate``. Each figure has a ``value``, an
+        interval from ``low`` to ``high``, and its ``difference`` from the first candidate's.
+    dominated : tuple of str
+        The candidates that another matches or beats on both fairness and accuracy.
+    report : ComparisonReport
+        The findings in words, and the page that ``report.save(path)`` writes.
+    unscored_rows : int
+        The rows that were left out because some candidate has no score for them.
+    warnings : tuple of str
+        The doubts that were raised about the candidates.
+    declared, provenance
+        How the data was read, and hashes of the data and the models.
+
+    Examples
+    --------
+    >>> scores = {"old": "debt_to_income", "new": "late_payments"}
+    >>> groups = {"group": "sex", "reference": "male", "favorable": "low"}
+    >>> found = evenscore.compare(evenscore.lending(500), scores, **groups)
+    >>> [each.name for each in found.candidates]
+    ['old', 'new']
+    """
+
+    @property
+    def report(self) -> ComparisonReport:
+        """The findings in words, and the page that ``save`` writes."""
+        return ComparisonReport.of(self)
+
+    def __repr__(self) -> str:
+        return f"<Alternatives: {self.report.headline}>"
+
+    def _repr_html_(self) -> str:
+        report = self.report
+        return summary_html(
+            report.headline, self.candidates_frame()[["candidate", *report.columns(), "dominated_by"]]
+        )
+
+
+@shared_keywords
+def compare(
+    data: Any,
+    candidates: Mapping[str, Any],
+    *,
+    favorable: Favorable,
+    approval_rate: float | None = None,
+    confidence: float = 0.95,
+    drop: str | Sequence[str] = (),
+    allow_pickle: bool = False,
+    progress: Progress = silent,
+    **keywords: Unpack[ColumnKeywords],
+) -> Alternatives:
+    """Measure several candidates on the same rows, with paired intervals, and say which are dominated.
+
+    Parameters
+    ----------
+    data : path, TableFile, data frame or dict of columns
+        The rows, which no candidate should have been trained on.
+    candidates : dict
+        Two or more, by name. Each is a bundle or its folder, a model or its file, or the name of a column of
+        scores. Write ``"-fico"`` for a column whose other end is the favourable one. Differences are taken
+        from the first, which is usually the model in use.
+    approval_rate : float, optional
+        The share of the rows that each candidate approves. The default is what the first approves at its
+        threshold, which is 0.5 for a probability, or else a half.
+
+    Returns
+    -------
+    Alternatives
+        The figures, their data frames and the report.
+
+    Examples
+    --------
+    >>> loans = evenscore.lending(4000)
+    >>> candidates = {"income": "-income", "debt": "debt_to_income"}
+    >>> columns = {"label": "default", "positive": 1, "group": "sex", "reference": "male"}
+    >>> evenscore.compare(loans, candidates, favorable="low", **columns).dominated
+    ('income',)
+    """
+    favorable_sign(favorable)
+    columns = read_keywords(favorable, keywords)
+    check_settings(threshold=None, approval_rate=approval_rate, level=confidence)
+    if not isinstance(candidates, Mapping) or not 2 <= len(candidates) <= _MOST_CANDIDATES:
+        raise InputError(f"Give from 2 to {_MOST_CANDIDATES} candidates, each with a name.")
+
+    progress("Reading the data", 0)
+    table = as_table(data)
+    others = columns.not_features(table, column_names(drop))
+    subjects: dict[str, Subject] = {}
+    scores: dict[str, Vector] = {}
+    bundles: dict[str, Bundle] = {}
+    for place, (name, source) in enumerate((str(name), source) for name, source in candidates.items()):
+        progress("Scoring the candidates", place / len(candidates))
+        try:
+            if _is_bundle(source, table):
+                bundles[name] = (
+                    source if isinstance(source, Bundle) else Bundle.load(source, allow_pickle=allow_pickle)
+                )
+                subjects[name] = Subject.of_bundle(table, bundles[name])
+                opposite = bundles[name].manifest.schema.favorable != favorable
+            elif column := _column(source, table, others):
+                subjects[name], opposite = Subject.of_column(table, column, (), ()), column != source
+            else:
+                model = adapt_model(
+                    source,
+                    table,
+                    positive=keywords.get("positive"),
+                    not_features=others,
+                    allow_pickle=allow_pickle,
+                )
+                subjects[name], opposite = Subject.of_model(table, model, favorable), False
+        except InputError as error:
+            error.add_note(f"This is about the candidate {name!r}.")
+            raise
+        scores[name] = _turned(subjects[name].scores) if opposite else subjects[name].scores
+
+    links = [subject.link for subject in subjects.values()]
+    labels, groups, segments = columns.read(
+        table, "logit" if "logit" in links else next(filter(None, links), None)
+    )
+    fitted_here = [
+        name
+        for name, bundle in bundles.items()
+        if bundle.manifest.provenance.get("data_hash")
+        == data_hash(subjects[name].rows.values, labels, groups, segments)
+    ]
+    every = np.column_stack(list(scores.values()))
+    provenance = {"data_hash": data_hash(every, labels, groups, segments), "versions": versions()}
+    kept = np.flatnonzero(~np.isnan(every).any(axis=1))
+    groups, labels = groups.take(kept), None if labels is None else labels[kept]
+
+    progress("Measuring the candidates", 0)
+    if approval_rate is None:
+        name, first = next(iter(subjects.items()))
+        threshold, side = (
+            (first.scorer.threshold, first.scorer.favorable) if first.scorer else (None, favorable)
+        )
+        own = first.scores if first.scorer else scores[name]
+        approval_rate = measure(own[kept], groups, side, threshold=threshold).approval_rate
+    trial = Trial(
+        groups, labels, [each.take(kept) for each in segments], favorable, approval_rate, confidence
+    )
+    measured = measure_alternatives({name: own[kept] for name, own in scores.items()}, trial)
+    doubts = [
+        f"{each.name!r} ranks outcomes the wrong way round (AUC {each.auc.value:.2f}). "
+        "Check --positive, and put a minus sign before a column whose other end is the favourable one."
+        for each in measured
+        if each.auc and each.auc.high < 0.5
+    ]
+    if fitted_here:
+        doubts.append(
+            f"These rows were used to fit {listing(fitted_here)}, which they flatter. Compare on fresh rows."
+        )
+    for doubt in doubts:
+        warnings.warn(doubt, EvenscoreWarning, stacklevel=2)
+    return Alternatives(
+        candidates=measured,
+        unscored_rows=len(every) - len(kept),
+        warnings=tuple(doubts),
+        declared=columns,
+        provenance=provenance | {"candidates": {name: each.origin for name, each in subjects.items()}},
+    )
+
+
+def _is_bundle(source: object, table: Table) -> bool:
+    """Say whether a candidate is a bundle, and refuse a name that is both a column's and a file's."""
+    if not isinstance(source, str | PathLike):
+        return isinstance(source, Bundle)
+    if isinstance(source, str) and "/" not in source and Path(source).exists() and table.has(source):
+        raise InputError(
+            f"{source!r} is both a column and a file. Write './{source}' for the file, or rename it."
+        )
+    return Path(source).is_dir()
+
+
+def _column(source: object, table: Table, others: Collection[str]) -> str | None:
+    """Give the column that a candidate names, without its minus sign, or None for a model."""
+    if not isinstance(source, str) or "://" in source or Path(source).exists() or ".py:" in source:
+        return None
+    name = source.removeprefix("-")
+    if not table.has(name):
+        raise InputError(
+            f"{source!r} is no bundle, model file or column. The columns are {listing(table.columns)}."
+        )
+    if table.find(name) in others:
+        raise InputError(f"{name!r} is a column that another option also names. Give a column of scores.")
+    return name
+
+
+def _turned(scores: Vector) -> Vector:
+    """Make the other end the favourable one. A probability stays one."""
+    return 1 - scores if np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1 else -scores

@@ -1,0 +1,221 @@
+"""Measuring several scorings of the same rows against the first, and finding those that are dominated."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import Struct
+
+from evenscore.core.arrays import Vector
+from evenscore.core.data.groups import Comparison, Groups
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import Segment
+from evenscore.core.metrics.performance import row_losses
+from evenscore.core.metrics.wasserstein import excess_mass, mid_ranks
+from evenscore.offline.bias.measures import measure
+from evenscore.offline.bias.results import BiasReport
+from evenscore.offline.search.frontier import comparison_name
+from evenscore.offline.validation.approvals import Ranking, bad_outcomes
+from evenscore.offline.validation.estimates import Statistic, deviations
+from evenscore.offline.validation.results import Estimate
+
+_ROUNDING = 1e-9
+
+
+class Paired(Struct, frozen=True):
+    """A candidate's figure, and its ``difference`` from the first candidate's on the same rows.
+
+    The first candidate has no difference, and nor has a W1 on another scale than the first's.
+    """
+
+    value: float
+    low: float
+    high: float
+    difference: Estimate | None
+
+
+class GroupFigures(Struct, frozen=True, kw_only=True):
+    """How one candidate treats one group, against its reference group."""
+
+    name: str
+    w1: Paired
+    rank_w1: Paired
+    impact_ratio: Paired | None
+
+
+class Alternative(Struct, frozen=True, kw_only=True):
+    """One candidate. ``rank_w1`` and ``impact_ratio`` are each for the group that is furthest from fair.
+
+    It is ``dominated_by`` a candidate that is at least as good on those two and on accuracy, and better on
+    one. For those in ``clearly_dominated_by``, sampling noise cannot explain that lead.
+    """
+
+    name: str
+    rank_w1: Paired | None
+    impact_ratio: Paired | None
+    auc: Paired | None
+    loss: Paired | None
+    bad_rate: Paired | None
+    dominated_by: tuple[str, ...]
+    clearly_dominated_by: tuple[str, ...]
+    groups: tuple[GroupFigures, ...]
+    bias: BiasReport
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The rows that every candidate is measured on. Each approves its best ``approval_rate``."""
+
+    groups: Groups
+    labels: Vector | None
+    segments: Sequence[Segment]
+    favorable: Favorable
+    approval_rate: float
+    level: float
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """A candidate's figures, by their name and, for a group's, the group's name."""
+
+    bias: BiasReport
+    figures: dict[tuple[str, str], Statistic]
+    on_common_scale: bool
+
+    def costs(self) -> list[Statistic]:
+        """List the figures that judge dominance, turned so that less is better. None may be lacking."""
+        rank, ratio, auc, loss = (
+            self.figures.get((name, "")) for name in ("rank_w1", "impact_ratio", "auc", "loss")
+        )
+        error = auc * -1 if auc else loss
+        return [rank, _parity(ratio) * -1, error] if rank and ratio and error else []
+
+
+def measure_alternatives(candidates: Mapping[str, Vector], trial: Trial) -> tuple[Alternative, ...]:
+    """Measure each candidate's scores, none of which may be missing."""
+    measured = {name: _measure(scores, trial) for name, scores in candidates.items()}
+    first, z = next(iter(measured.values())), deviations(trial.level, 3 * (len(candidates) - 1))
+
+    def describe(name: str, own: _Measured) -> Alternative:
+        def paired(figure: str, group: str = "") -> Paired:
+            statistic, base = own.figures[figure, group], first.figures.get((figure, group))
+            comparable = own is not first and (
+                figure != "w1" or (own.on_common_scale and first.on_common_scale)
+            )
+            difference = (statistic - base).estimate(trial.level) if base and comparable else None
+            level = statistic.estimate(trial.level)
+            return Paired(level.value, max(level.low, 0.0), level.high, difference)
+
+        def if_known(figure: str, group: str = "") -> Paired | None:
+            return paired(figure, group) if (figure, group) in own.figures else None
+
+        groups = {comparison_name(each.attribute, each.group): each for each in own.bias.measured}
+        leads = {other: _lead(rival.costs(), own.costs()) for other, rival in measured.items()}
+        return Alternative(
+            name=name,
+            **{figure: if_known(figure) for figure in ("rank_w1", "impact_ratio", "auc", "loss", "bad_rate")},
+            dominated_by=tuple(other for other, lead in leads.items() if lead),
+            clearly_dominated_by=tuple(other for other, lead in leads.items() if lead > z),
+            groups=tuple(
+                GroupFigures(
+                    name=group,
+                    w1=Paired(each.w1, each.low, each.high, paired("w1", group).difference),
+                    rank_w1=paired("rank_w1", group),
+                    impact_ratio=if_known("impact_ratio", group),
+                )
+                for group, each in groups.items()
+            ),
+            bias=own.bias,
+        )
+
+    return tuple(describe(*each) for each in measured.items())
+
+
+def _lead(costs: Sequence[Statistic], others: Sequence[Statistic]) -> float:
+    """Give the largest advantage in standard errors, or 0 unless there is one and no disadvantage."""
+    gains = [other - cost for cost, other in zip(costs, others, strict=False)]
+    if any(gain.value < -_ROUNDING for gain in gains):
+        return 0.0
+    return max(
+        (gain.value / (gain.error or _ROUNDING) for gain in gains if gain.value > _ROUNDING), default=0.0
+    )
+
+
+def _measure(scores: Vector, trial: Trial) -> _Measured:
+    groups, weights = trial.groups, trial.groups.sample_weights
+    bias = measure(
+        scores,
+        groups,
+        trial.favorable,
+        labels=trial.labels,
+        segments=trial.segments,
+        approval_rate=trial.approval_rate,
+        level=trial.level,
+    )
+    approvals = Ranking(scores, weights, trial.favorable).at_rate(trial.approval_rate)
+    names = {comparison_name(each.attribute, each.group) for each in bias.measured}
+    figures: dict[tuple[str, str], Statistic] = {}
+    for comparison in groups.comparisons:
+        if (name := comparison_name(comparison.attribute, comparison.group)) in names:
+            figures["w1", name], figures["rank_w1", name] = _distances(scores, trial, comparison)
+            reference, group = (
+                approvals.total(own) / Statistic.sum_of(own) for own in groups.weights(comparison)
+            )
+            if reference.value > 0:
+                figures["impact_ratio", name] = group / reference
+    for figure, unfairness in (
+        ("rank_w1", lambda each: each.value),
+        ("impact_ratio", lambda each: -_parity(each).value),
+    ):
+        own = [statistic for (kind, _), statistic in figures.items() if kind == figure]
+        if own and len(own) == len(names):
+            figures[figure, ""] = max(own, key=unfairness)
+
+    outcomes = bad_outcomes(trial.labels, trial.favorable)
+    if trial.labels is not None:
+        labels, known = np.nan_to_num(trial.labels), weights * ~np.isnan(trial.labels)
+        if bias.auc is not None:
+            figures["auc", ""] = _auc(scores, known * (1 - labels), known * labels)
+        if bias.loss is not None:
+            figures["loss", ""] = _mean(row_losses(scores, labels, probabilities=bool(outcomes)), known)
+        if outcomes and approvals.chances @ known > 0:
+            figures["bad_rate", ""] = approvals.total(weights * outcomes[0]).share_of(approvals.total(known))
+    probabilities = scores.min() >= 0 and scores.max() <= 1
+    return _Measured(bias, figures, bool(probabilities or bias.loss is not None))
+
+
+def _parity(ratio: Statistic) -> Statistic:
+    """Turn an impact ratio above 1 round, so that nearer 1 is always higher."""
+    return ratio if ratio.value <= 1 else Statistic(1 / ratio.value, -ratio.influence / ratio.value**2)
+
+
+def _distances(scores: Vector, trial: Trial, comparison: Comparison) -> tuple[Statistic, Statistic]:
+    """Give W1 and W1 of the ranks. Each is a difference of means, once the sign of the gap is known."""
+    support, places = np.unique(scores, return_inverse=True)
+    w1 = rank_w1 = Statistic(0.0, np.zeros(len(scores)))
+    for segment in trial.segments or [Segment.everyone(len(scores))]:
+        everyone, reference, group = (
+            own * segment.mask for own in (trial.groups.sample_weights, *trial.groups.weights(comparison))
+        )
+        gaps = excess_mass(np.bincount(places, reference), np.bincount(places, group)).cumsum()[:-1]
+        own = []
+        for positions in support, mid_ranks(np.bincount(places, everyone)):
+            area = np.append(0, (np.sign(gaps) * np.diff(positions)).cumsum())[places]
+            own.append(_mean(area, reference) - _mean(area, group))
+        # Every row also moves the ranks of the others.
+        ranks = _mean(np.convolve(np.pad(np.abs(gaps), 1), [0.5, 0.5], "valid")[places], everyone)
+        w1 += own[0] * segment.weight
+        rank_w1 += Statistic(own[1].value, own[1].influence + ranks.influence) * segment.weight
+    return w1, rank_w1
+
+
+def _auc(scores: Vector, negatives: Vector, positives: Vector) -> Statistic:
+    """Give AUC with DeLong's influences."""
+    places = np.unique(scores, return_inverse=True)[1]
+    beaten = _mean(mid_ranks(np.bincount(places, negatives))[places], positives)
+    beating = _mean(mid_ranks(np.bincount(places, positives))[places], negatives)
+    return Statistic(beaten.value, beaten.influence - beating.influence)
+
+
+def _mean(values: Vector, weights: Vector) -> Statistic:
+    return Statistic.sum_of(weights * values) / Statistic.sum_of(weights)
