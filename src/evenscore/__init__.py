@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from evenscore.monitoring.outputs.provision import provision as provision
     from evenscore.offline.api.audit import Audit as Audit
     from evenscore.offline.api.audit import audit as audit
+    from evenscore.offline.api.compare import Alternatives as Alternatives
+    from evenscore.offline.api.compare import compare as compare
     from evenscore.offline.api.estimators import FairClassifier as FairClassifier
     from evenscore.offline.api.estimators import FairRegressor as FairRegressor
     from evenscore.offline.api.fit import Fit as Fit
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from evenscore.service.streaming.loop import Stream as Stream
 
 _MODULES = {
+    "Alternatives": "offline.api.compare",
     "Audit": "offline.api.audit",
     "Bundle": "core.bundle.bundle",
     "Endpoint": "core.models.upstream.endpoint",
@@ -48,6 +51,7 @@ _MODULES = {
     "TableFile": "core.data.tables",
     "UpstreamError": "core.errors",
     "audit": "offline.api.audit",
+    "compare": "offline.api.compare",
     "export": "offline.export.lightgbm",
     "fit": "offline.api.fit",
     "impact_ratio": "offline.api.metrics",

@@ -17,6 +17,7 @@ _COMMANDS = (
     "proxy",
     "fit",
     "select",
+    "compare",
     "score",
     "export",
     "serve",
