@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.tables import as_table
+from evenscore.core.data.tables import TableFile, as_table
+from evenscore.core.decision_log.layout import is_log
 from evenscore.core.explain.codes import ReasonCodes
+from evenscore.offline.scoring.files import chunks_to_score, not_a_log, score_chunks
 from evenscore.offline.scoring.tables import Scoring
 from evenscore.offline.spark import is_spark_frame
 
@@ -18,6 +22,7 @@ def score(
     keep: Sequence[str] = (),
     reasons: int = 0,
     reason_codes: Any = None,
+    id: str | Sequence[str] = (),
 ) -> Any:
     """Score rows with a bundle, and give the main reasons if they are wanted.
 
@@ -34,6 +39,8 @@ def score(
     reason_codes : data frame, str or Path, optional
         A table with the columns ``feature``, ``code`` and ``wording``. Reasons are then your codes, and
         features that share a code are added up before they are ranked. Alone, it gives four reasons.
+    id : str or sequence of str, optional
+        In a decision log, the ids of the only decisions to score.
 
     Returns
     -------
@@ -55,12 +62,15 @@ def score(
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
     codes = None if reason_codes is None else ReasonCodes.read(reason_codes)
     scoring = Scoring(bundle, [keep] if isinstance(keep, str) else keep, reasons, codes)
+    ids = [id] if isinstance(id, str) else list(map(str, id))
+    file = TableFile(Path(data)) if isinstance(data, str | Path) else data
+    if isinstance(file, TableFile) and is_log(file.path):
+        return pl.concat(score_chunks(scoring, chunks_to_score(scoring, file, ids)))
+    if ids:
+        raise not_a_log()
     if is_spark_frame(data):
         from evenscore.offline.spark.scoring import score_frame
 
         return score_frame(scoring, data)
-    table = as_table(data)
-    scoring.check(table)
-    scored, cautions = scoring.score(table)
-    cautions.warn()
+    (scored,) = score_chunks(scoring, [as_table(data)])
     return scored

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from prometheus_client import CollectorRegistry
 
 from ..settings import ServiceSettings
+from .decision_log import open_log
 from .events import open_events
 from .output import Output, OutputMetrics, ScoredBatch
 
 OUTPUTS: dict[str, Callable[[ServiceSettings, OutputMetrics, bool], Output | None]] = {
     "events": open_events,
+    "log": open_log,
 }
 """By the name of its option and its metrics, what opens each output, or gives None if it is not wanted."""
 

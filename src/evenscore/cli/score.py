@@ -31,6 +31,13 @@ from evenscore.cli.options import allow_pickle_option, bundle_argument, names_op
     type=click.Path(path_type=Path),
     help="Give reasons as your own codes, from a table with the columns feature, code and wording.",
 )
+@click.option(
+    "--id",
+    "ids",
+    metavar="ID",
+    multiple=True,
+    help="In a decision log, score only this decision. Repeatable.",
+)
 @click.option("--upstream", metavar="URL", help="Call this model server in place of the bundle's model.")
 @allow_pickle_option
 @spark_option
@@ -42,13 +49,14 @@ def score(
     keep: tuple[str, ...],
     reasons: int,
     reason_codes: Path | None,
+    ids: tuple[str, ...],
     upstream: str | None,
     allow_pickle: bool,
 ) -> None:
     """Score a file with a bundle.
 
     Writes one row for each row of DATA, in order, with score, original_score and, if the bundle has a
-    threshold, decision (1 is favourable).
+    threshold, decision (1 is favourable). DATA may be a decision log.
     """
     from rich.console import Console
 
@@ -63,10 +71,16 @@ def score(
     if is_spark_frame(data):
         from evenscore.offline.spark.scoring import write_scores
 
+        if ids:
+            raise click.UsageError("--id does not work with --spark. Leave one of them out.")
         count = write_scores(scoring, data, out)
     else:
         with Console(stderr=True).status("Scoring") as status:
             count = score_file(
-                scoring, data, Path(out), on_progress=lambda done: status.update(f"Scored {done:,} rows")
+                scoring,
+                data,
+                Path(out),
+                ids=ids,
+                on_progress=lambda done: status.update(f"Scored {done:,} rows"),
             )
     click.echo(f"Wrote {count:,} scores to {out}.", err=True)

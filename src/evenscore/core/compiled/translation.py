@@ -43,13 +43,17 @@ def translate(function: Callable[..., Any], types: tuple[ArgumentType, ...]) -> 
 
     Return no bytes if it cannot do without numba's own library, as when it reshapes an array.
     """
+    if binding.llvm_version_info < (17,):  # Older ones spell pointers otherwise.
+        return b""
     dispatcher = numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
     signature = tuple(map(_numba_type, types))
     dispatcher.compile(signature)
     name = dispatcher.overloads[signature].fndesc.mangled_name
     module = binding.parse_assembly(dispatcher.inspect_llvm(signature))
     parameters = [str(parameter.type) for parameter in module.get_function(name).arguments]
-    module.link_in(binding.parse_assembly(_ALLOCATOR + _entry(name, parameters, types)))
+    if not (entry := _entry(name, parameters, types)):
+        return b""
+    module.link_in(binding.parse_assembly(_ALLOCATOR + entry))
     module.verify()
     for needed in module.functions:
         if needed.is_declaration and needed.name.startswith(("NRT_", "numba", "Py", "_Py")):
@@ -97,7 +101,7 @@ def _entry(name: str, parameters: list[str], types: tuple[ArgumentType, ...]) ->
         passed += [f"ptr {read('ptr', argument, _DATA)}", *(f"i64 {each}" for each in shape + strides)]
 
     if [each.split()[0] for each in passed] != parameters:
-        raise RuntimeError(f"numba {numba.__version__} passes arrays in a new way. Upgrade evenscore.")
+        return ""  # This numba passes arrays in another way.
     lines.append("ret i32 " + computed(f'call i32 @"{name}"({", ".join(passed)})'))
     declared = f'declare i32 @"{name}"({", ".join(parameters)})'
     return "\n".join([declared, f"define i32 @{ENTRY}({', '.join(own)}) {{", *lines, "}"])

@@ -48,15 +48,8 @@ class ReasonFinder:
         self.names = list(dict.fromkeys(own))
         self.wordings = [codes.wordings.get(name) if codes else None for name in self.names]
         self.members = [np.flatnonzero(np.array(own) == name) for name in self.names]
-        spellings = {
-            fold_name(spelling)
-            for each in attributes
-            for spelling in (each.name, *(f"{each.name} {value}" for value in each.values))
-        }
         self.protected = {
-            name: self.names.index(code)
-            for name, code in zip(names, own, strict=True)
-            if fold_name(name) in spellings
+            name: self.names.index(own[names.index(name)]) for name in protected_features(names, attributes)
         }
 
     def find(self, rows: Rows, count: int = DEFAULT_REASONS) -> "Reasons":
@@ -114,6 +107,16 @@ class Reasons:
             finder.names[position] if finder.coded else None,
             finder.wordings[position],
         )
+
+
+def protected_features(names: Sequence[str], attributes: Sequence[Attribute]) -> list[str]:
+    """Pick the features that are a protected attribute, or an indicator of one, such as ``sex_female``."""
+    spellings = {
+        fold_name(spelling)
+        for each in attributes
+        for spelling in (each.name, *(f"{each.name} {value}" for value in each.values))
+    }
+    return [name for name in names if fold_name(name) in spellings]
 
 
 def protected_warnings(counts: Mapping[str, int]) -> list[str]:

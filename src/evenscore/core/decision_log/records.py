@@ -1,0 +1,166 @@
+"""Decisions packed as they are cheapest to append, and unpacked into a table."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from evenscore.core.arrays import Matrix
+from evenscore.core.data.schema import Feature
+from evenscore.core.decision_log.layout import Layout, bin_column
+from evenscore.core.events.score_events import NUMBER, Scored
+
+NO_BIN = 255
+_ABSENT = b"\xff"
+
+
+class Record(Struct, kw_only=True, tag="record", gc=False):
+    """Some of one bundle's decisions, in columns.
+
+    ``times`` (epoch seconds), the scores and the rows of ``values`` are each a ``NUMBER``. The other
+    bytes are one for each row. ``values`` and ``unseen`` are those of a ``Rows``.
+    """
+
+    bundle: str
+    mode: str | None = None
+    times: bytes
+    score: bytes
+    original_score: bytes
+    decision: bytes = b""
+    decision_before: bytes = b""
+    flagged: bytes = b""
+    ids: Sequence[str | None] = ()
+    values: bytes = b""
+    unseen: Sequence[str] = ()
+    groups: dict[str, Sequence[str | None]] = {}
+    drivers: dict[str, bytes] = {}
+    event: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.times) // NUMBER.itemsize
+
+
+def pack(layout: Layout, requests: Sequence[Scored], mode: str) -> Record:
+    """Pack requests that one bundle scored. Nothing that the layout leaves out is kept."""
+    sizes = [len(each.rows.values) for each in requests]
+    values = np.concatenate([each.rows.values for each in requests], dtype=NUMBER)
+    if layout.withheld:
+        values[:, [feature.name in layout.withheld for feature in layout.features]] = np.nan
+    unseen = _merge_unseen(layout.features, values, [each.rows.unseen for each in requests], sizes)
+    results = {
+        name: np.concatenate([getattr(each.scores, name) for each in requests], dtype=kind).tobytes()
+        for name, kind in _RESULTS.items()
+        if getattr(requests[0].scores, name) is not None
+    }
+    return Record(
+        bundle=layout.bundle,
+        mode=mode,
+        times=np.array([each.time for each in requests], NUMBER).repeat(sizes).tobytes(),
+        ids=_joined([each.ids for each in requests], sizes),
+        values=values.tobytes(),
+        unseen=unseen,
+        groups={
+            name: _joined([(each.groups or {}).get(name) for each in requests], sizes)
+            for name in layout.groups
+        },
+        **results,  # type: ignore[arg-type]
+    )
+
+
+_RESULTS: dict[str, Any] = {"score": NUMBER, "original_score": NUMBER} | dict.fromkeys(
+    ("decision", "decision_before", "flagged"), bool
+)
+
+
+def unpack(layout: Layout, records: Sequence[Record]) -> pa.Table:
+    """Make a table of one bundle's records. A missing value is null, and a category is its text."""
+    sizes = list(map(len, records))
+
+    def numbers(name: str) -> Any:
+        return np.frombuffer(bytearray().join(getattr(record, name) for record in records), NUMBER)
+
+    def small(column: Callable[[Record], bytes | None], kind: type) -> pa.Array:
+        cells = np.frombuffer(b"".join(column(each) or _ABSENT * len(each) for each in records), np.uint8)
+        return pa.array(cells.astype(kind), mask=cells == NO_BIN)
+
+    def texts(column: Callable[[Record], Sequence[str | None] | None]) -> pa.Array:
+        cells = _joined(list(map(column, records)), sizes)
+        return pa.array(cells, pa.string()) if cells else pa.nulls(sum(sizes), pa.string())
+
+    def repeated(name: str) -> pa.Array:
+        each = pa.array([getattr(record, name) for record in records], pa.string()).dictionary_encode()
+        return each.take(np.arange(len(records)).repeat(sizes))
+
+    own = {
+        "id": texts(lambda record: record.ids),
+        "time": pa.array((numbers("times") * 1e6).round().astype(np.int64), pa.timestamp("us", "UTC")),
+        "bundle": repeated("bundle"),
+        "mode": repeated("mode"),
+        "score": pa.array(numbers("score")),
+        "original_score": pa.array(numbers("original_score")),
+        "decision": small(lambda record: record.decision, np.int8),
+        "decision_before": small(lambda record: record.decision_before, np.int8),
+        "flagged": small(lambda record: record.flagged, np.int8),
+    }
+    columns = {layout.names[name]: column for name, column in own.items()}
+    values = numbers("values").reshape(sum(sizes), len(layout.features))
+    unseen = _merge_unseen(layout.features, values, [record.unseen for record in records], sizes)
+    for feature, cells in zip(layout.features, _transposed(values), strict=True):
+        if feature.name not in layout.withheld:
+            columns[feature.name] = _feature_column(feature, cells, unseen)
+    for name in layout.groups:
+        columns[name] = texts(lambda record, name=name: record.groups.get(name))  # type: ignore[misc]
+    for name in layout.drivers:
+        columns[bin_column(name)] = small(lambda record, name=name: record.drivers.get(name), np.int16)  # type: ignore[misc]
+    if layout.archived:
+        columns["event"] = repeated("event")
+    return pa.table(columns)
+
+
+def _transposed(values: Matrix) -> Matrix:
+    """Copy rows into columns, a block that fits the cache at a time."""
+    columns = np.empty(values.shape[::-1])
+    for first in range(0, len(values), 1024):
+        columns[:, first : first + 1024] = values[first : first + 1024].T
+    return columns
+
+
+def _feature_column(feature: Feature, cells: Any, unseen: Sequence[str]) -> pa.Array:
+    missing = np.isnan(cells)
+    mask = missing if missing.any() else None
+    if feature.categories is None:
+        return pa.array(cells, mask=mask)
+    codes = (cells if mask is None else np.where(missing, 0, cells)).astype(np.int32)
+    own: list[str] = []
+    if unseen and (new := codes < 0).any():
+        positions, codes[new] = np.unique(-1 - codes[new], return_inverse=True)
+        codes[new] += len(feature.categories)
+        own = [unseen[position] for position in positions]
+    texts = pa.array([*feature.categories, *own], pa.string())
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=mask), texts, safe=False)
+
+
+def _merge_unseen(
+    features: Sequence[Feature], values: Matrix, unseen: Sequence[Sequence[str]], sizes: Sequence[int]
+) -> list[str]:
+    """Give the parts of ``values`` one list of unseen categories, and change their codes to match."""
+    merged: dict[str, int] = {}
+    if any(unseen):
+        categorical = np.array([feature.categories is not None for feature in features])
+        for texts, size, end in zip(unseen, sizes, np.cumsum(sizes), strict=True):
+            if texts:
+                part = values[end - size : end]
+                new = (part < 0) & categorical
+                positions = (-1 - part[new]).astype(int).tolist()
+                part[new] = [-1 - merged.setdefault(texts[position], len(merged)) for position in positions]
+    return list(merged)
+
+
+def _joined(columns: Sequence[Sequence[str | None] | None], sizes: Sequence[int]) -> list[str | None]:
+    """Join optional columns, with None for what was not given. If none was, the list is empty."""
+    if not any(columns):
+        return []
+    return list(chain.from_iterable(each or [None] * size for each, size in zip(columns, sizes, strict=True)))

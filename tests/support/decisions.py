@@ -1,0 +1,40 @@
+"""Decision logs, written by the service's own writer."""
+
+import polars as pl
+from prometheus_client import CollectorRegistry
+
+from evenscore.core.data.tables import as_table
+from evenscore.core.events.score_events import Scored
+from evenscore.service.deployment.outputs.log_writer import LogWriter
+from evenscore.service.deployment.outputs.output import OutputMetrics, ScoredBatch
+
+MARCH = 1_772_323_200.0  # The first moment of March 2026.
+
+
+def writer(folder, *, groups=False, registry=None):
+    return LogWriter(folder, OutputMetrics("log", registry or CollectorRegistry()), groups=groups)
+
+
+def decided(bundle, frame, time=MARCH, mode="live"):
+    """Score a frame as one request, with its columns ``id`` and ``sex`` if it has them."""
+    rows = as_table(frame).encode(bundle.manifest.schema.features)
+    ids = frame["id"].to_list() if "id" in frame else None
+    groups = {"sex": frame["sex"].to_list()} if "sex" in frame else None
+    return ScoredBatch(bundle, Scored(time, rows, bundle.scorer.score(rows, groups), ids, groups), mode)
+
+
+def write_log(folder, *batches, groups=False):
+    opened = writer(folder, groups=groups)
+    opened.write(batches)
+    opened.close()
+    return folder
+
+
+def with_ids(frame, prefix="a"):
+    return frame.with_columns(id=prefix + pl.int_range(len(frame)).cast(pl.String))
+
+
+def read_log(folder):
+    files = sorted(folder.glob("decision_date=*/*.parquet"))
+    frames = [pl.read_parquet(file).with_columns(pl.col(pl.Categorical).cast(pl.String)) for file in files]
+    return pl.concat(frames, how="diagonal") if frames else pl.DataFrame()
