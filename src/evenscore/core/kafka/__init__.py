@@ -1,1 +1,1 @@
-"""What every Kafka client shares. Nothing here imports a Kafka library."""
+"""What every Kafka client shares."""

@@ -1,19 +1,21 @@
 """Where a stream is, and the settings that every Kafka client connects with."""
 
-import os
 import re
 import ssl
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from evenscore.core.errors import InputError, listing
+from evenscore.core.kafka.variables import KAFKA
+
+Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
 
 _SERVER = r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}"
 _TOPIC_URL = re.compile(rf"kafka://({_SERVER}(?:,{_SERVER})*)/([a-zA-Z0-9._-]{{1,249}})")
-_PREFIX = "EVENSCORE_KAFKA_"
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 
 
 @dataclass(frozen=True)
@@ -25,18 +27,19 @@ class KafkaTopic:
         return f"kafka://{','.join(self.servers)}/{self.topic}"
 
     def client_settings(self) -> dict[str, Any]:
-        """Return keywords for any kafka-python client, with TLS and SASL from ``EVENSCORE_KAFKA_*``."""
+        """Return keywords for any kafka-python client, with TLS and SASL from ``EVENSCORE_KAFKA_*``.
+
+        Ask again for each new client, since files of secrets and certificates may have been replaced.
+        """
         protocol = _choice("SECURITY_PROTOCOL", _PROTOCOLS)
         settings: dict[str, Any] = {"bootstrap_servers": list(self.servers), "security_protocol": protocol}
         if protocol.endswith("SSL"):
             settings["ssl_context"] = _tls_context()
         if protocol.startswith("SASL"):
-            settings["sasl_mechanism"] = _choice("SASL_MECHANISM", _MECHANISMS)
-            settings["sasl_plain_username"] = _required("SASL_USERNAME")
-            settings["sasl_plain_password"] = _required("SASL_PASSWORD")
-        elif _variable("SASL_USERNAME"):
+            settings |= _sasl_settings()
+        elif unused := next(filter(KAFKA.get, ("SASL_USERNAME", "OAUTH_TOKEN", "OAUTH_URL")), None):
             raise InputError(
-                f"{_PREFIX}SASL_USERNAME is set, so set {_PREFIX}SECURITY_PROTOCOL "
+                f"{KAFKA.prefix}{unused} is set, so set {KAFKA.prefix}SECURITY_PROTOCOL "
                 "to SASL_SSL or SASL_PLAINTEXT."
             )
         return settings
@@ -47,7 +50,9 @@ def parse_topic_url(url: str, option: str) -> KafkaTopic:
     if match := _TOPIC_URL.fullmatch(url.strip()):
         return KafkaTopic(tuple(match[1].split(",")), match[2])
     if "@" in url:
-        raise InputError(f"{option} cannot hold credentials. Set {_PREFIX}SASL_USERNAME and SASL_PASSWORD.")
+        raise InputError(
+            f"{option} cannot hold credentials. Set {KAFKA.prefix}SASL_USERNAME and SASL_PASSWORD."
+        )
     raise InputError(f"{option} is {url!r}. Write a topic as kafka://host:port/topic.")
 
 
@@ -62,31 +67,34 @@ def parse_events_url(url: str, option: str = "--events") -> KafkaTopic | Path:
     )
 
 
-def _variable(name: str) -> str | None:
-    return os.environ.get(_PREFIX + name) or None
+def _sasl_settings() -> dict[str, Any]:
+    mechanism = _choice("SASL_MECHANISM", _MECHANISMS)
+    if mechanism == "OAUTHBEARER":
+        from evenscore.core.kafka.oauth import TokenProvider
 
-
-def _required(name: str) -> str:
-    if (value := _variable(name)) is None:
-        raise InputError(f"SASL needs {_PREFIX}{name}. Set it in the environment.")
-    return value
+        return {"sasl_mechanism": mechanism, "sasl_oauth_token_provider": TokenProvider()}
+    return {
+        "sasl_mechanism": mechanism,
+        "sasl_plain_username": KAFKA.required("SASL_USERNAME"),
+        "sasl_plain_password": KAFKA.required("SASL_PASSWORD"),
+    }
 
 
 def _choice(name: str, choices: tuple[str, ...]) -> str:
-    value = (_variable(name) or choices[0]).upper()
+    value = (KAFKA.get(name) or choices[0]).upper()
     if value not in choices:
-        raise InputError(f"{_PREFIX}{name} is {value!r}. Choose one of {listing(choices)}.")
+        raise InputError(f"{KAFKA.prefix}{name} is {value!r}. Choose one of {listing(choices)}.")
     return value
 
 
 def _tls_context() -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=_variable("SSL_CAFILE"))
-        if certificate := _variable("SSL_CERTFILE"):
-            context.load_cert_chain(certificate, _variable("SSL_KEYFILE"), _variable("SSL_PASSWORD") or "")
+        context = ssl.create_default_context(cafile=KAFKA.get("SSL_CAFILE"))
+        if certificate := KAFKA.get("SSL_CERTFILE"):
+            context.load_cert_chain(certificate, KAFKA.get("SSL_KEYFILE"), KAFKA.get("SSL_PASSWORD") or "")
     except OSError as error:
         raise InputError(
-            f"The Kafka TLS files cannot be loaded: {error}. Check that {_PREFIX}SSL_CAFILE, "
+            f"The Kafka TLS files cannot be loaded: {error}. Check that {KAFKA.prefix}SSL_CAFILE, "
             "SSL_CERTFILE and SSL_KEYFILE name PEM files."
         ) from error
     return context
