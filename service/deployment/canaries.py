@@ -78,13 +78,3 @@ class Canaries:
         elif before and not self.fault:
             _log.info("The upstream model passes its check again.")
         self._on_check(self.fault)
-
-
-class CanaryWatch(Canaries):
-    """Canaries that start at once, for the stream until it has a deployment."""
-
-    def __init__(self, model_changed: Callable[[], bool], *, seconds: float) -> None:
-        super().__init__(model_changed, seconds=seconds)
-        if isinstance(self.fault, ModelChangedError):
-            raise self.fault
-        self.start(Supervisor(), lambda _: None)

@@ -1,1 +1,1 @@
-"""Kafka on the scoring side: publishing events, and scoring a topic of requests."""
+"""Scoring a Kafka topic of requests into a topic of results."""

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from prometheus_client import CollectorRegistry, Counter
+from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.events.score_events import Scored
+
+from .outage import Outage
 
 Mode = Literal["live", "shadow", "challenger"]
 
@@ -45,7 +47,7 @@ class Output(Protocol):
 
 
 class OutputMetrics:
-    """An output's counters, ``evenscore_NAME_sent_total`` and ``evenscore_NAME_dropped_total{reason}``."""
+    """An output's metrics: ``evenscore_NAME_`` and then ``sent``, ``dropped{reason}`` and ``failing``."""
 
     def __init__(self, name: str, registry: CollectorRegistry) -> None:
         self.name, self.registry = name, registry
@@ -54,6 +56,21 @@ class OutputMetrics:
             f"evenscore_{name}_dropped", "Scored rows that never will be.", ["reason"], registry=registry
         )
         self.declare("overflow", "broker", "shutdown", "error")
+        self._failing = self.gauge(f"{name}_failing", "Whether rows wait because they cannot be stored.")
+        self._outages: dict[str, bool] = {}
+
+    def gauge(self, name: str, meaning: str) -> Gauge:
+        """Add a gauge that shows the highest value among the living workers."""
+        return Gauge(f"evenscore_{name}", meaning, registry=self.registry, multiprocess_mode="livemax")
+
+    def outage(self, consequence: str) -> Outage:
+        """Give a way to report one kind of failure, in the log and in ``evenscore_NAME_failing``."""
+
+        def show(failing: bool) -> None:
+            self._outages[consequence] = failing
+            self._failing.set(any(self._outages.values()))
+
+        return Outage(consequence, show)
 
     def declare(self, *reasons: str) -> None:
         """Start these reasons at zero, since Prometheus sees no increase in a series' first sample."""

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
+from evenscore.core.telemetry.logs import describe_failure
+
 from .output import OutputMetrics, ScoredBatch
 
 MAX_PENDING_BYTES = 64 * 2**20
@@ -47,6 +49,7 @@ class QueuedOutput:
         max_pending_bytes: int = MAX_PENDING_BYTES,
     ) -> None:
         self._writer, self._metrics = writer, metrics
+        self._outage = metrics.outage(f"Rows are waiting for --{metrics.name}")
         self._lock = threading.Lock()
         self._work, self._progress = threading.Condition(self._lock), threading.Condition(self._lock)
         self._pending: deque[ScoredBatch] = deque()
@@ -95,15 +98,16 @@ class QueuedOutput:
             with self._lock:
                 if self._abandoned:
                     break
-                for _ in batches:
+                for _ in range(len(batches)):
                     self._pending.popleft()
                 self._room += size
                 self._settled += len(batches)
                 self._progress.notify_all()
+            del batches  # An idle queue holds no rows, nor a bundle that was replaced.
         self._writer.close()
 
     def _oldest(self) -> list[ScoredBatch]:
-        """Wait a moment for batches to gather, and return the first of them. None means the end."""
+        """Wait a moment for batches to gather, and return the first of them. At the end, none."""
         batches, rows = [], 0
         with self._lock:
             while not self._closing and self._awaited <= self._settled:
@@ -118,21 +122,17 @@ class QueuedOutput:
         return batches
 
     def _write(self, batches: list[ScoredBatch]) -> None:
-        name, failing = self._metrics.name, False
         while not self._abandoned:
             try:
                 self._writer.write(batches)
             except OSError as error:
-                if not failing:
-                    _log.warning("Rows are waiting, because --%s cannot be written: %s", name, error)
-                failing = True
+                self._outage.noted(error)
                 time.sleep(_RETRY_SECONDS)
                 continue
-            except Exception:
-                _log.exception("Rows were dropped, because writing them to --%s failed.", name)
+            except Exception as error:
+                _log.error("Rows for --%s were dropped after %s", self._metrics.name, describe_failure(error))
                 self._metrics.dropped("error", sum(map(len, batches)))
-            if failing:
-                _log.info("--%s can be written again.", name)
+            self._outage.ended()
             return
 
 

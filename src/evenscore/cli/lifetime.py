@@ -1,19 +1,25 @@
 """Running a loop until SIGTERM or Ctrl-C, and ending in good time even if it is stuck."""
 
 import gc
-import logging
 import os
 import signal
 import threading
 from collections.abc import Callable
 
+from evenscore.core.telemetry.logs import configure_logging
+
 _DRAIN_SECONDS = 7
 
 
-def run_until_signalled(run: Callable[[], None], stop: Callable[[], None]) -> None:
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
-    logging.getLogger("evenscore").setLevel(logging.INFO)
-    logging.getLogger("kafka").setLevel(logging.CRITICAL)  # It logs every attempt to reconnect.
+def run_until_signalled(
+    run: Callable[[], None],
+    stop: Callable[[], None],
+    *,
+    reload: Callable[[], None] | None = None,
+    json_logs: bool = False,
+) -> None:
+    """Call ``run``. SIGTERM and Ctrl-C call ``stop``, and SIGHUP calls ``reload``, which must not block."""
+    configure_logging(json_logs=json_logs)
 
     def on_signal(*_: object) -> None:
         threading.Thread(target=stop).start()
@@ -24,6 +30,8 @@ def run_until_signalled(run: Callable[[], None], stop: Callable[[], None]) -> No
 
     signal.signal(signal.SIGTERM, on_signal)
     signal.signal(signal.SIGINT, on_signal)
+    if reload and hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: reload())
     gc.freeze()  # Or each full collection, several a second under load, walks every imported library.
     run()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from evenscore.cli.deployment_options import deployment_options
 from evenscore.cli.options import allow_pickle_option, bundle_argument, canary_option, server_option
 
 
@@ -18,18 +19,27 @@ from evenscore.cli.options import allow_pickle_option, bundle_argument, canary_o
 @server_option(
     "--events", metavar="URL", help="Score events for the monitor: kafka://host:port/topic or file:PATH."
 )
+@server_option(
+    "--port", type=click.IntRange(1, 65_535), metavar="N", help="Serve /livez, /readyz and /metrics here."
+)
+@server_option("--host", metavar="ADDRESS", default="127.0.0.1", help="The address that --port listens on.")
+@server_option("--schema-registry", metavar="URL", help="Read Avro requests, and write results in Avro.")
 @server_option("--consumer-group", help="What replicas share.  [default: evenscore-stream- + the --to topic]")
 @server_option(
-    "--batch-size", type=click.IntRange(1, 100_000), default=10_000, help="Most messages in a micro-batch."
+    "--batch-size",
+    type=click.IntRange(1, 100_000),
+    metavar="N",
+    default=10_000,
+    help="Most messages in a micro-batch.",
 )
 @server_option("--upstream", metavar="URL", help="A model server to call in place of the bundle's model.")
 @canary_option
+@deployment_options
 @allow_pickle_option
-def stream(bundle: Path, upstream: str | None, allow_pickle: bool, **options: Any) -> None:
+def stream(bundle: Path, json_logs: bool, **options: Any) -> None:
     """Score a Kafka topic of requests into a topic of results."""
     from evenscore.cli.lifetime import run_until_signalled
-    from evenscore.core.bundle.bundle import Bundle
     from evenscore.service.streaming.loop import Stream
 
-    scoring = Stream(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), **options)
-    run_until_signalled(scoring.run, scoring.stop)
+    scoring = Stream(bundle, **options)
+    run_until_signalled(scoring.run, scoring.stop, reload=scoring.reload, json_logs=json_logs)

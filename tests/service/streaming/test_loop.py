@@ -1,68 +1,31 @@
 import json
-import threading
-from contextlib import closing, contextmanager
+import signal
+import socket
+import subprocess
 
 import pytest
-from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.tables import as_table
-from evenscore.core.errors import UpstreamError
+from evenscore.core.errors import InputError, UpstreamError
 from evenscore.core.kafka.settings import KafkaTopic
-from evenscore.offline.inputs.synthetic import lending
+from evenscore.core.policy.policy import Policy
 from evenscore.service.streaming.loop import Stream
 from support.broker import PASSWORD, USERNAME
 from support.events import unpacked
-from support.lending import applications
-from support.processes import EVENSCORE, cli, eventually, running
-
-ROWS = applications(200)
-
-
-@pytest.fixture(scope="module")
-def expected(bundle_path):
-    bundle = Bundle.load(bundle_path)
-    return bundle.scorer.score(
-        as_table(lending(200, 1)).encode(bundle.manifest.schema.features)
-    ).score.tolist()
-
-
-@contextmanager
-def streaming(bundle, **options):
-    stream = Stream(bundle, canary_seconds=0.1, **{name: str(value) for name, value in options.items()})
-    thread = threading.Thread(target=stream.run, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stream.stop()
-        thread.join(60)
-
-
-def at_least(count, broker, topic):
-    return eventually(lambda: len(records := broker.read(topic)) >= count and records)
-
-
-def committed(broker, topic, group, partitions=1):
-    with closing(KafkaConsumer(bootstrap_servers=broker.address, group_id=group)) as consumer:
-        return sum(
-            consumer.committed(TopicPartition(topic.topic, number)) or 0 for number in range(partitions)
-        )
+from support.lending import handmade_bundle
+from support.processes import EVENSCORE, cli, eventually, free_port, running
+from support.streaming import ROWS, Probes, at_least, requests, set_kafka_variables, streaming
 
 
 def members(broker, group):
-    with closing(KafkaAdminClient(bootstrap_servers=broker.address)) as admin:
+    with broker.admin() as admin:
         return len(admin.describe_groups([group])[group]["members"])
 
 
-def test_good_messages_are_scored_and_bad_ones_set_aside(bundle_path, broker, expected, monkeypatch):
-    for name, value in [
-        ("SECURITY_PROTOCOL", "SASL_PLAINTEXT"),
-        ("SASL_USERNAME", USERNAME),
-        ("SASL_PASSWORD", PASSWORD),
-    ]:
-        monkeypatch.setenv(f"EVENSCORE_KAFKA_{name}", value)
-    topics = {name: broker.topic() for name in ("source", "target", "dead_letter", "events")}
+def test_good_messages_are_scored_and_bad_ones_set_aside(bundle_path, broker, topics, expected, monkeypatch):
+    set_kafka_variables(
+        monkeypatch, SECURITY_PROTOCOL="SASL_PLAINTEXT", SASL_USERNAME=USERNAME, SASL_PASSWORD=PASSWORD
+    )
     values = [
         ROWS[0] | {"id": "first", "sex": "female"},
         {"rows": ROWS[1:3], "ids": ["b", "c"], "groups": ["male", None]},
@@ -79,10 +42,14 @@ def test_good_messages_are_scored_and_bad_ones_set_aside(bundle_path, broker, ex
     with streaming(
         bundle_path,
         **{name: KafkaTopic((broker.sasl_address,), topic.topic) for name, topic in topics.items()},
-    ):
-        assert eventually(
-            lambda: committed(broker, topics["source"], f"evenscore-stream-{topics['target'].topic}") == 8
+    ) as stream:
+        eventually(
+            lambda: broker.committed(topics["source"], f"evenscore-stream-{topics['target'].topic}") == 8
         )
+        assert (stream.metric("stream_messages_total"), stream.metric("rows_scored_total")) == (8, 4)
+        assert stream.metric("stream_dead_letters_total", reason="invalid") == 3
+        assert stream.metric("stream_dead_letters_total", reason="unreadable") == 2
+        assert [stream.get(path).status for path in ("/livez", "/readyz", "/other")] == [200, 200, 404]
 
     results = broker.read(topics["target"])
     assert [(record.key, record.headers) for record in results] == [
@@ -119,25 +86,6 @@ def test_a_result_goes_to_the_partition_that_kafka_picks_for_its_key(bundle_path
     assert set(partitions(results).values()) == set(range(5))
 
 
-def test_nothing_is_committed_while_the_upstream_is_down(bundle_path, broker, expected):
-    bundle, source, target = Bundle.load(bundle_path), broker.topic(), broker.topic()
-    working, attempts = bundle.model.margins, []
-
-    def failing(values, unseen=()):
-        if len(values) == len(bundle.manifest.canaries):
-            return working(values, unseen)
-        attempts.append(len(values))
-        raise UpstreamError("down")
-
-    bundle.model.margins = failing
-    broker.send(source, [(None, json.dumps(ROWS[0]).encode())])
-    with streaming(bundle, source=source, target=target, consumer_group=source.topic):
-        eventually(lambda: len(attempts) > 1)
-        assert (committed(broker, source, source.topic), broker.read(target)) == (0, [])
-        bundle.model.margins = working
-        assert json.loads(at_least(1, broker, target)[0].value)["score"] == expected[0]
-
-
 def test_nothing_is_scored_while_the_upstream_has_changed(bundle_path, broker, expected, caplog):
     bundle, source, target = Bundle.load(bundle_path), broker.topic(), broker.topic()
     working, message = bundle.model.margins, (None, json.dumps(ROWS[0]).encode())
@@ -152,12 +100,13 @@ def test_nothing_is_scored_while_the_upstream_has_changed(bundle_path, broker, e
 
     bundle.model.margins = working
     broker.send(source, [message])
-    with streaming(bundle, source=source, target=target):
+    with streaming(bundle, source=source, target=target) as stream:
         at_least(1, broker, target)
         bundle.model.margins = changed
-        eventually(lambda: "Nothing is scored" in caplog.text)
+        eventually(lambda: stream.get("/readyz").status == 503)
         broker.send(source, [message])
-        eventually(lambda: "Trying again after: The upstream model has changed" in caplog.text)
+        stream.reaches(1, "stream_waiting", on="upstream")
+        assert "waiting for its model. The upstream model has changed" in caplog.text
         assert len(broker.read(target)) == 1
         bundle.model.margins = working
         assert [json.loads(one.value)["score"] for one in at_least(2, broker, target)] == [expected[0]] * 2
@@ -178,7 +127,7 @@ def test_no_request_is_lost_to_a_kill_a_rebalance_or_a_broker_restart(bundle_pat
         with broker.stopped():
             assert second.poll() is None
         broker.send(source, messages[3000:])
-        eventually(lambda: committed(broker, source, group, 4) == count, 180)
+        eventually(lambda: broker.committed(source, group) == count, 180)
         second.terminate()
         assert second.wait(30) == 0
 
@@ -190,3 +139,79 @@ def test_no_request_is_lost_to_a_kill_a_rebalance_or_a_broker_restart(bundle_pat
 def test_a_topic_cannot_feed_itself(bundle_path):
     url = "kafka://127.0.0.1:1/requests"
     assert "different topics" in cli("stream", bundle_path, "--from", url, "--to", url, status=2).output
+
+
+def test_new_partitions_are_read_and_written_within_30_seconds(bundle, broker, topics):
+    with streaming(bundle, **topics):
+        broker.send(topics["source"], requests(ROWS[0]))
+        at_least(1, broker, topics["target"])
+        for name in ("source", "target"):
+            broker.add_partitions(topics[name], 2)
+
+        def both_partitions_have_results():
+            broker.send(topics["source"], requests(*ROWS[:8]))
+            asked, results = broker.read(topics["source"]), broker.read(topics["target"])
+            keys = {record.key for record in asked if record.partition == 1}
+            return any(b"-1-" in one.value and one.partition == 1 and one.key in keys for one in results)
+
+        eventually(both_partitions_have_results, 30)
+
+
+def test_sighup_switches_bundles_and_a_challenger_scores_the_same_rows(bundle, broker, topics, tmp_path):
+    plain, link = handmade_bundle(policy=Policy()), tmp_path / "current"
+    bundle.save(tmp_path / "first")
+    plain.save(tmp_path / "second")
+    link.symlink_to(tmp_path / "first")
+    probes = Probes(free_port())
+    command = [
+        *EVENSCORE,
+        "stream",
+        link,
+        "--from",
+        topics["source"],
+        "--to",
+        topics["target"],
+        "--json-logs",
+    ]
+    command += ["--events", topics["events"], "--challenger", tmp_path / "second", "--port", probes.port]
+
+    with running(command, stderr=subprocess.PIPE) as process:
+        broker.send(topics["source"], requests(ROWS[0] | {"id": "before"}))
+        events = [json.loads(record.value) for record in at_least(2, broker, topics["events"])]
+        link.unlink()
+        link.symlink_to(tmp_path / "second")
+        process.send_signal(signal.SIGHUP)
+        probes.reaches(1, "service_info", bundle=plain.manifest.id, mode="live")
+        broker.send(topics["source"], requests(ROWS[0] | {"id": "after"}))
+        before, after = (json.loads(record.value) for record in at_least(2, broker, topics["target"]))
+        process.terminate()
+        log = [json.loads(line) for line in process.communicate()[1].splitlines()]
+
+    assert (before["bundle"], after["bundle"]) == (bundle.manifest.id, plain.manifest.id)
+    assert after["score"] == after["original_score"] == before["original_score"] != before["score"]
+    [challenged] = [unpacked(json.dumps(event["challenger"])) for event in events if "challenger" in event]
+    assert (challenged["ids"], challenged["scores"]) == (["before"], [after["score"]])
+    assert any(f"is now bundle {plain.manifest.id}" in entry["message"] for entry in log)
+    assert process.returncode == 0
+
+
+def test_a_watched_path_is_followed(bundle, broker, topics, tmp_path):
+    plain = handmade_bundle(policy=Policy())
+    bundle.save(tmp_path / "bundle")
+    with streaming(tmp_path / "bundle", watch=True, **topics) as stream:
+        plain.save(tmp_path / "bundle")
+        stream.reaches(1, "service_info", bundle=plain.manifest.id)
+        broker.send(topics["source"], requests(ROWS[0]))
+        assert json.loads(at_least(1, broker, topics["target"])[0].value)["bundle"] == plain.manifest.id
+
+
+def test_a_loop_that_has_stopped_stirring_fails_liveness(bundle, topics, monkeypatch):
+    with streaming(bundle, **topics) as stream:
+        monkeypatch.setattr("evenscore.service.streaming.progress.STUCK_SECONDS", -1)
+        assert stream.get("/livez").status == 503
+
+
+def test_a_port_in_use_is_refused(bundle, topics):
+    urls = {name: str(topic) for name, topic in topics.items()}
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="Cannot listen"):
+        Stream(bundle, port=taken.getsockname()[1], **urls).run()

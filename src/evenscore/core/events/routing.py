@@ -18,14 +18,14 @@ def partition_of(ids: Sequence[str], partitions: int) -> Indices:
 
 def partition_of_keys(keys: Sequence[bytes], partitions: int) -> Indices:
     ends = np.cumsum([len(key) for key in keys], dtype=np.intp)
-    hashes: Indices = _murmur2(np.frombuffer(b"".join(keys), dtype=np.uint8), ends)
+    hashes = np.empty_like(ends)
+    _murmur2(np.frombuffer(b"".join(keys), dtype=np.uint8), ends, hashes)
     return (hashes & 0x7FFFFFFF) % partitions
 
 
 @compiled
-def _murmur2(data: NDArray[np.uint8], ends: Indices) -> Indices:
+def _murmur2(data: NDArray[np.uint8], ends: Indices, hashes: Indices) -> None:
     """Hash keys that lie end to end. Kafka's own Python version would cost more than scoring the row."""
-    hashes = np.empty_like(ends)
     start = 0
     for index, end in enumerate(ends):
         state = _SEED ^ (end - start)
@@ -41,4 +41,3 @@ def _murmur2(data: NDArray[np.uint8], ends: Indices) -> Indices:
         state = (state ^ state >> 13) * _MIX & _WORD
         hashes[index] = state ^ state >> 15
         start = end
-    return hashes

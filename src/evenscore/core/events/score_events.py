@@ -4,11 +4,13 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from itertools import count, pairwise
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.bundle.manifest import Manifest
@@ -16,7 +18,9 @@ from evenscore.core.data.schema import Rows
 from evenscore.core.policy.scorer import RowGroups, Scores
 
 BATCH_ROWS = 1000
-"""The most rows in one batch, which keeps a message well under a broker's default limit of 1 MB."""
+"""The most rows in one message, which keeps it well under a broker's default limit of 1 MB."""
+
+_PACKED_ROWS = 20_000
 
 NUMBER, CODE = np.dtype("<f8"), np.dtype("<u2")
 """How a packed column holds each row's number, or its position in a list of values."""
@@ -47,6 +51,9 @@ class ScoreBatch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ``evenscore`` is the format number, and ``batch`` is unique to the message. ``times`` are runs: a time
     in epoch seconds, and how many rows in turn have it. Scores are a ``NUMBER`` for each row. The other
     bytes are one for each row: 0 or 1, or for ``drivers`` its bin in the bundle's reference, never its value.
+
+    A challenger's scores travel as ``challenger`` in a batch that has no rows of its own. A monitor that
+    knows nothing of challengers then does not take them for decisions.
     """
 
     evenscore: Literal[1]
@@ -61,6 +68,7 @@ class ScoreBatch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     flagged: bytes | None = None
     groups: dict[str, GroupColumn] = {}
     drivers: dict[str, bytes] = {}
+    challenger: "ScoreBatch | None" = None
 
     def __post_init__(self) -> None:
         answers = [one for one in (self.decisions, self.decisions_before, self.flagged) if one is not None]
@@ -79,6 +87,11 @@ class ScoreBatch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def __len__(self) -> int:
         return len(self.scores) // NUMBER.itemsize
 
+    @property
+    def rows(self) -> int:
+        """Count the rows that it carries, a challenger's included."""
+        return len(self if self.challenger is None else self.challenger)
+
 
 @dataclass(frozen=True, slots=True)
 class Scored:
@@ -90,21 +103,34 @@ class Scored:
     ids: Sequence[str | None] | None = None
     groups: RowGroups | None = None
 
+    def take(self, which: Indices) -> "Scored":
+        columns = {name: None if one is None else one[which] for name, one in vars(self.scores).items()}
+        ids = self.ids and _take(list(self.ids), which)
+        groups = self.groups and {name: _take(list(column), which) for name, column in self.groups.items()}
+        return Scored(self.time, self.rows.take(which), Scores(**columns), ids, groups)  # type: ignore[arg-type]
+
 
 def make_batches(
-    manifest: Manifest, requests: Sequence[Scored], *, partitions: int = 1
+    manifest: Manifest, requests: Sequence[Scored], *, partitions: int = 1, challenger: bool = False
 ) -> Iterator[tuple[int | None, ScoreBatch]]:
-    """Pack requests into batches, each with its partition, or with None if any partition will do."""
+    """Pack requests into messages, each with its partition, or with None if any partition will do."""
+    for batch in pack(manifest, requests, challenger=challenger):
+        yield from route(batch, partitions)
+
+
+def pack(manifest: Manifest, requests: Sequence[Scored], *, challenger: bool = False) -> list[ScoreBatch]:
+    """Pack requests into a few large batches, for ``route`` to cut into messages."""
     if not requests:
-        return
+        return []
     sizes = [len(request.rows) for request in requests]
     ids = _joined([request.ids for request in requests], sizes)
     groups = {
         name: _joined([(request.groups or {}).get(name) for request in requests], sizes)
         for name in dict.fromkeys(name for request in requests for name in request.groups or ())
     }
+    values = np.concatenate([request.rows.values for request in requests])
     drivers = {
-        driver.name: driver.bins(np.concatenate([one.rows.values[:, driver.column] for one in requests]))
+        driver.name: driver.bins(values[:, driver.column])
         for driver in (manifest.reference.drivers if manifest.reference else ())
     }
     times = np.repeat([round(request.time, 3) for request in requests], sizes)
@@ -113,19 +139,92 @@ def make_batches(
         for key, (name, dtype) in _RESULTS.items()
         if getattr(requests[0].scores, name) is not None
     }
-
-    for partition, which in _route(ids, partitions):
-        batch = ScoreBatch(
+    batches = [
+        ScoreBatch(
             evenscore=1,
             batch=uuid.uuid4().hex,
             bundle=manifest.id,
             times=_runs(times[which]),
-            ids=None if partition is None else _take(ids, which),
+            ids=_take(ids, which) if named else None,
             groups={name: _group_column(_take(column, which)) for name, column in groups.items()},
             drivers={name: bins[which].tobytes() for name, bins in drivers.items()},
             **{key: column[which].tobytes() for key, column in columns.items()},
         )
-        yield partition, batch
+        for named, which in _with_and_without_ids(ids)
+    ]
+    return list(map(_enclosed, batches)) if challenger else batches
+
+
+def route(batch: ScoreBatch, partitions: int) -> Iterator[tuple[int | None, ScoreBatch]]:
+    """Cut a batch into messages by partition. Doing so again gives the same messages, with the same ids."""
+    ids = (batch.challenger or batch).ids
+    shares: dict[int | None, Indices] = {0 if ids else None: np.arange(batch.rows)}
+    if ids and partitions > 1:
+        from evenscore.core.events.routing import partition_of  # Loads numba, which the monitor does without.
+
+        routes = partition_of(ids, partitions)
+        shares = {number: np.flatnonzero(routes == number) for number in np.unique(routes).tolist()}
+    parts = [
+        (partition, rows[start : start + BATCH_ROWS])
+        for partition, rows in shares.items()
+        for start in range(0, len(rows), BATCH_ROWS)
+    ]
+    pieces = _cut(batch, [rows for _, rows in parts])
+    return zip([partition for partition, _ in parts], pieces, strict=True)
+
+
+def halves(batch: ScoreBatch) -> list[ScoreBatch]:
+    """Cut a batch of two rows or more in two, the same way each time."""
+    return _cut(batch, np.array_split(np.arange(batch.rows), 2))
+
+
+def _cut(batch: ScoreBatch, parts: Sequence[Indices]) -> list[ScoreBatch]:
+    if len(parts) == 1:
+        return [batch]
+    if batch.challenger is not None:
+        return list(map(_enclosed, _cut(batch.challenger, parts)))
+    times = np.repeat([time for time, _ in batch.times], [rows for _, rows in batch.times])
+    columns = {
+        key: np.frombuffer(packed, dtype)
+        for key, (_, dtype) in _RESULTS.items()
+        if (packed := getattr(batch, key)) is not None
+    }
+    return [
+        replace(
+            batch,
+            batch=blake2b(batch.batch.encode() + rows.astype("<i8").tobytes(), digest_size=16).hexdigest(),
+            times=_runs(times[rows]),
+            ids=batch.ids and _take(batch.ids, rows),
+            groups={name: _group_rows(column, rows) for name, column in batch.groups.items()},
+            drivers={name: np.frombuffer(bins, "u1")[rows].tobytes() for name, bins in batch.drivers.items()},
+            **{key: column[rows].tobytes() for key, column in columns.items()},
+        )
+        for rows in parts
+    ]
+
+
+def _enclosed(batch: ScoreBatch) -> ScoreBatch:
+    return ScoreBatch(
+        evenscore=1,
+        batch=f"{batch.batch}-challenger",
+        bundle=batch.bundle,
+        times=[],
+        scores=b"",
+        original_scores=b"",
+        challenger=batch,
+    )
+
+
+def _with_and_without_ids(ids: list[Any]) -> Iterator[tuple[bool, Indices | slice]]:
+    if all(ids) or not any(ids):
+        for start in range(0, len(ids), _PACKED_ROWS):
+            yield bool(ids[0]), slice(start, start + _PACKED_ROWS)
+        return
+    has_id = np.fromiter(map(bool, ids), bool, len(ids))
+    for named in (False, True):
+        rows = np.flatnonzero(has_id == named)
+        for start in range(0, len(rows), _PACKED_ROWS):
+            yield named, rows[start : start + _PACKED_ROWS]
 
 
 def _joined(columns: Sequence[Sequence[str | None] | None], sizes: Sequence[int]) -> list[Any]:
@@ -151,18 +250,6 @@ def _group_column(values: Sequence[str | None]) -> GroupColumn:
     return GroupColumn(list(codes), packed)
 
 
-def _route(ids: list[Any], partitions: int) -> Iterator[tuple[int | None, Indices | slice]]:
-    if not any(ids) or (partitions == 1 and all(ids)):
-        for start in range(0, len(ids), BATCH_ROWS):
-            yield 0 if ids[0] else None, slice(start, start + BATCH_ROWS)
-        return
-    from evenscore.core.events.routing import partition_of  # Loads numba, which the monitor does without.
-
-    if all(ids):
-        routes = partition_of(ids, partitions)
-    else:
-        routes = np.where(list(map(bool, ids)), partition_of([text or "" for text in ids], partitions), -1)
-    for route in np.unique(routes).tolist():
-        rows = np.flatnonzero(routes == route)
-        for start in range(0, len(rows), BATCH_ROWS):
-            yield None if route < 0 else route, rows[start : start + BATCH_ROWS]
+def _group_rows(column: GroupColumn, rows: Indices) -> GroupColumn:
+    present, codes = np.unique(np.frombuffer(column.codes, CODE)[rows], return_inverse=True)
+    return GroupColumn(_take(column.values, present), codes.astype(CODE).tobytes())

@@ -1,0 +1,153 @@
+"""Scoring messages together, and finding the ones that cannot be scored."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evenscore.core.errors import InputError, UpstreamError, as_written
+from evenscore.core.events.score_events import Scored
+from evenscore.core.kafka.avro import RegistryUnavailableError
+from evenscore.core.models.upstream.endpoint import RowsRefusedError
+from evenscore.core.policy.scorer import Scores
+from evenscore.core.telemetry.logs import failure_place
+
+from ..deployment.batch import Batch
+from ..deployment.loaded import LoadedBundle
+from .dead_letters import DeadLetter
+from .messages import MessageBinder, MessageFormat, Request, origin
+from .progress import StreamProgress
+
+MOST_ATTEMPTS = 5
+"""How often one message may fail, with the canaries passing in between, before it takes the blame."""
+
+_log = logging.getLogger(__name__)
+
+
+class BundleReplacedError(Exception):
+    """A reload came while the model was waited for. The messages start again with the new bundle."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    requests: Sequence[Request]
+    scored: Scored
+
+
+class MicroBatch:
+    """Gives each message either a result or a dead letter, all by one bundle.
+
+    Messages are scored in one call. If that fails they are halved, until the bad ones stand alone. A
+    failure counts against a message only while the model still scores the bundle's canary rows.
+    """
+
+    def __init__(
+        self, current: Callable[[], LoadedBundle], form: MessageFormat, progress: StreamProgress
+    ) -> None:
+        self.loaded = current()
+        self.results: list[tuple[Any, bytes]] = []
+        self.dead_letters: list[DeadLetter] = []
+        self._current, self._form, self._progress = current, form, progress
+        self._binder = self.loaded.derived(MessageBinder)
+        self._parts: list[_Part] = []
+
+    def score(self, records: Sequence[Any]) -> None:
+        if requests := [request for record in records if (request := self._read(record))]:
+            self._score(requests)
+
+    def decided(self, undelivered: Collection[str]) -> Iterator[Scored]:
+        """Give the rows that were scored, but for those of the messages with these origins."""
+        for part in self._parts:
+            if not undelivered:
+                yield part.scored
+                continue
+            delivered = [origin(request.record) not in undelivered for request in part.requests]
+            if any(delivered):
+                sizes = [len(request.rows) for request in part.requests]
+                yield part.scored.take(np.flatnonzero(np.repeat(delivered, sizes)))
+
+    def _read(self, record: Any) -> Request | None:
+        try:
+            try:
+                message = self._form.decode(record)
+            except RegistryUnavailableError:
+                message = self._progress.persist("registry", lambda: self._form.decode(record))
+        except InputError as error:
+            self.dead_letters.append(DeadLetter(record, "unreadable", as_written(error)))
+            return None
+        try:
+            return self._binder.request(record, message)
+        except Exception as error:
+            self._set_aside(record, error)
+            return None
+
+    def _score(self, requests: Sequence[Request]) -> None:
+        refusals = 0
+        for attempt in range(1, MOST_ATTEMPTS + 1):
+            if (error := self._attempt(requests)) is None:
+                return
+            refused = isinstance(error, RowsRefusedError)
+            if isinstance(error, InputError) or (refused and len(requests) > 1):
+                break
+            # Twice, since an outage may have ended just between the refusal and the check.
+            if self._await_model() and refused and (refusals := refusals + 1) == 2:
+                break
+            if len(requests) > 1:
+                break
+            if not refused and isinstance(error, UpstreamError) and attempt < MOST_ATTEMPTS:
+                self._progress.pause(0.25 * 2 ** (attempt - 1))
+        if len(requests) > 1:
+            self._score(requests[: len(requests) // 2])
+            self._score(requests[len(requests) // 2 :])
+        else:
+            self._set_aside(requests[0].record, error)
+
+    def _attempt(self, requests: Sequence[Request]) -> Exception | None:
+        self._progress.pause(0)
+        try:
+            batch = self._binder.batch(requests)
+            self._keep(requests, batch, self.loaded.score(batch))
+        except Exception as error:
+            return error
+        return None
+
+    def _keep(self, requests: Sequence[Request], batch: Batch, scores: Scores) -> None:
+        values = list(map(self._form.encode, self._binder.results(requests, batch, scores)))
+        self.results += zip([request.record for request in requests], values, strict=True)
+        self._parts.append(_Part(requests, Scored(time.time(), batch.rows, scores, batch.ids, batch.groups)))
+
+    def _await_model(self) -> bool:
+        """Return once the model scores the canary rows, and say whether it did so at once."""
+        checks = 0
+
+        def check() -> None:
+            nonlocal checks
+            checks += 1
+            if self._current() is not self.loaded:
+                raise BundleReplacedError
+            self.loaded.check_upstream()
+            if not self.loaded.canaries:
+                _check_local_model(self.loaded)
+
+        self._progress.persist("upstream", check)
+        return checks == 1
+
+    def _set_aside(self, record: Any, error: Exception) -> None:
+        if isinstance(error, InputError | UpstreamError):
+            is_invalid = isinstance(error, InputError)
+            letter = DeadLetter(record, "invalid" if is_invalid else "upstream", as_written(error))
+        else:
+            if not any(other.reason == "error" for other in self.dead_letters):
+                _log.error("Scoring %s failed with %s", origin(record), failure_place(error))
+            letter = DeadLetter(record, "error", f"Scoring failed with {type(error).__name__}. See the log.")
+        self.dead_letters.append(letter)
+
+
+def _check_local_model(loaded: LoadedBundle) -> None:
+    try:
+        loaded.bundle.model_changed()
+    except Exception as error:
+        raise UpstreamError(f"The model fails on its canary rows with {type(error).__name__}.") from error

@@ -1,0 +1,96 @@
+"""From a micro-batch of requests to everything that must be stored before its offsets are committed."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from evenscore.core.kafka.avro import SCHEMA_HEADER
+from evenscore.core.kafka.settings import Headers
+
+from ..deployment.deployment import Deployment
+from ..deployment.outputs.producer import Message, TopicWriter
+from .dead_letters import DeadLetter
+from .messages import MessageFormat, origin
+from .micro_batch import BundleReplacedError, MicroBatch
+from .progress import StreamProgress
+from .traces import traced
+
+MICRO_BATCH_BYTES = 8 * 2**20
+"""Parsed messages take some ten times their size, so a poll with more than this is scored in parts."""
+
+_OUTPUT_SECONDS = 3
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StreamPipeline:
+    deployment: Deployment
+    form: MessageFormat
+    results: TopicWriter
+    dead_letters: TopicWriter
+    progress: StreamProgress
+
+    def handle(self, records: Sequence[Any]) -> None:
+        """Return when each record's result or dead letter, its events and its log entry are safe."""
+        for part in _parts(records):
+            with traced(part, spans=self.deployment.settings.trace) as within_traces:
+                batch = self._scored(within_traces)
+                undelivered = self._store_results(batch)
+                for scored in batch.decided({origin(letter.record) for letter in undelivered}):
+                    self.deployment.record(batch.loaded, scored)
+                self._store_dead_letters(batch.dead_letters + undelivered)
+                self.progress.persist("outputs", self._flush_outputs)
+            self.progress.messages.inc(len(part))
+
+    def _scored(self, records: Sequence[Any]) -> MicroBatch:
+        while True:
+            with suppress(BundleReplacedError):
+                batch = MicroBatch(self.deployment.current, self.form, self.progress)
+                batch.score(records)
+                return batch
+
+    def _store_results(self, batch: MicroBatch) -> list[DeadLetter]:
+        self.results.queue(
+            Message(value, record.key, record.headers and _passed_on(record.headers), None, record)
+            for record, value in batch.results
+        )
+        explanation = "The result is too large for its topic. Send fewer rows, or raise max.message.bytes."
+        too_large = self.progress.persist("results", self.results.flush)
+        return [DeadLetter(message.about, "too_large", explanation) for message in too_large]
+
+    def _store_dead_letters(self, letters: list[DeadLetter]) -> None:
+        if not letters:
+            return
+        letters.sort(key=lambda letter: letter.record.offset)
+        self.dead_letters.queue(letter.whole() for letter in letters)
+        while too_large := self.progress.persist("dead_letters", self.dead_letters.flush):
+            self.dead_letters.queue(message.about.stub() for message in too_large)
+        counts = Counter(letter.reason for letter in letters)
+        for reason, count in counts.items():
+            self.progress.dead_letters[reason].inc(count)
+        _log.warning(
+            "Messages went to %s: %s. The first is %s.",
+            self.dead_letters.topic.topic,
+            ", ".join(f"{count} {reason}" for reason, count in counts.items()),
+            origin(letters[0].record),
+        )
+
+    def _flush_outputs(self) -> None:
+        if not self.deployment.outputs.flush(_OUTPUT_SECONDS):
+            raise TimeoutError("Nothing is committed until they are stored.")
+
+
+def _passed_on(headers: Headers) -> Headers:
+    return [header for header in headers if header[0] != SCHEMA_HEADER]
+
+
+def _parts(records: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    if len(records) > 1 and sum(record.serialized_value_size for record in records) > MICRO_BATCH_BYTES:
+        yield from _parts(records[: len(records) // 2])
+        yield from _parts(records[len(records) // 2 :])
+    elif records:
+        yield records

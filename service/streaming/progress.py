@@ -1,0 +1,94 @@
+"""What the stream has done, what it is waiting for, and how long that has lasted."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Literal, TypeVar, get_args
+
+from evenscore.core.errors import UpstreamError, as_written
+
+from ..deployment.metrics import Metrics
+from ..deployment.outputs.outage import Outage
+from .dead_letters import DeadLetterReason
+
+Dependency = Literal["source", "results", "dead_letters", "outputs", "upstream", "registry"]
+
+STUCK_SECONDS = 300
+"""Every wait of the loop's is far shorter, so after this long only a new process will help."""
+
+_RETRY_SECONDS = 1.0
+_WAITING_FOR: dict[Dependency, str] = {
+    "source": "its requests",
+    "results": "its results to be stored",
+    "dead_letters": "its dead letters to be stored",
+    "outputs": "its score events or its decision log",
+    "upstream": "its model",
+    "registry": "the schema registry",
+}
+
+_Result = TypeVar("_Result")
+
+
+class StoppedError(BaseException):
+    """Told to stop while a micro-batch could not be finished. Its offsets stay uncommitted."""
+
+
+class StreamProgress:
+    """The stream's metrics, and its one way of waiting. ``meanwhile`` is called between two attempts."""
+
+    def __init__(self, metrics: Metrics, stopping: threading.Event) -> None:
+        self.meanwhile: Callable[[], object] = lambda: None
+        self.messages = metrics.counter("stream_messages", "Messages given a result or a dead letter.")
+        self.lag = metrics.gauge(
+            "stream_lag_messages", "Messages not yet done, in this replica's partitions."
+        )
+        dead_letters = metrics.counter("stream_dead_letters", "Messages that were set aside.", "reason")
+        self.dead_letters = {reason: dead_letters.labels(reason) for reason in get_args(DeadLetterReason)}
+        waiting = metrics.gauge("stream_waiting", "Whether the stream is waiting out a failure.", "on")
+        self.outages = {
+            name: Outage(f"The stream is waiting for {what}", waiting.labels(name).set)
+            for name, what in _WAITING_FOR.items()
+        }
+        self._stalled = metrics.gauge(
+            "stream_seconds_since_progress", "Seconds since it last committed, or had nothing to do."
+        )
+        self._metrics, self._stopping = metrics, stopping
+        self._advanced_at = self._stirred_at = time.monotonic()
+        self._give_up_at = math.inf
+
+    @property
+    def is_stuck(self) -> bool:
+        return time.monotonic() - self._stirred_at > STUCK_SECONDS
+
+    def advanced(self) -> None:
+        self._advanced_at = time.monotonic()
+
+    def stirred(self) -> None:
+        self._stirred_at = time.monotonic()
+
+    def pause(self, seconds: float) -> None:
+        """Wait, unless the stream is told to stop. With no wait, work may go on for three seconds more."""
+        self.stirred()
+        if self._stopping.wait(seconds):
+            self._give_up_at = min(self._give_up_at, self._stirred_at + 3)
+            if seconds or self._stirred_at > self._give_up_at:
+                raise StoppedError
+
+    def persist(self, on: Dependency, step: Callable[[], _Result]) -> _Result:
+        """Try a step until it works, and show meanwhile what is failing."""
+        try:
+            while True:
+                try:
+                    return step()
+                except (OSError, UpstreamError) as error:
+                    self.outages[on].noted(as_written(error))
+                self.pause(_RETRY_SECONDS)
+                self.meanwhile()
+        finally:
+            if not self._stopping.is_set():
+                self.outages[on].ended()
+
+    def exposition(self) -> bytes:
+        self._stalled.set(time.monotonic() - self._advanced_at)
+        return self._metrics.exposition()
