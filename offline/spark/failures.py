@@ -9,7 +9,10 @@ from pyspark.errors import AnalysisException, PySparkException
 
 from evenscore.core.errors import InputError, UpstreamError
 
-_OURS = re.compile(r"^evenscore\.core\.errors\.(InputError|Upstream\w+): (.*)", re.MULTILINE)
+_OURS = re.compile(
+    r"^evenscore\.core\.[\w.]+\.(InputError|Upstream\w+|RowsRefusedError|UnreachableError): (.*)",
+    re.MULTILINE,
+)
 _UNREADABLE = re.compile(r"\[(?:FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER)[\w.]*\] (.*)")
 
 

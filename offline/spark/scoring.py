@@ -10,29 +10,32 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ByteType, DoubleType, StringType, StructField, StructType
 
 from evenscore.core.errors import InputError
+from evenscore.offline.scoring.cautions import Cautions
 from evenscore.offline.scoring.tables import Scoring
-from evenscore.offline.scoring.unseen import Unseen
 from evenscore.offline.spark.frames import header, parts, select
 from evenscore.offline.spark.shipping import Shipment, unpack
 
 _SPARK_TYPES = {"Float64": DoubleType(), "Int8": ByteType(), "String": StringType()}
 
 
-def score_frame(scoring: Scoring, frame: DataFrame, *, unseen: "Accumulator[Any] | None" = None) -> DataFrame:
+def score_frame(
+    scoring: Scoring, frame: DataFrame, *, cautions: "Accumulator[Any] | None" = None
+) -> DataFrame:
     """Plan the scoring, which keeps the frame's partitions and their order."""
     names = header(frame)
     scoring.check(names)
     kept = scoring.kept(names)
     results = [StructField(name, _SPARK_TYPES[str(kind)]) for name, kind in scoring.columns.items()]
     schema = StructType([frame.schema[name] for name in kept] + results)
-    shipment, reasons = Shipment.of(scoring.bundle, frame.sparkSession), scoring.reasons
+    shipment = Shipment.of(scoring.bundle, frame.sparkSession)
+    reasons, codes = scoring.reasons, scoring.codes
 
     def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        here, arrow_schema = Scoring(unpack(shipment), kept, reasons), to_arrow_schema(schema)
+        here, arrow_schema = Scoring(unpack(shipment), kept, reasons, codes), to_arrow_schema(schema)
         for part in parts(batches):
             scored, found = here.score(part)
-            if unseen is not None:
-                unseen.add(found)
+            if cautions is not None:
+                cautions.add(found)
             yield from scored.to_arrow().cast(arrow_schema).to_batches()
 
     return select(frame, scoring.inputs(names)).mapInArrow(score, schema)
@@ -49,13 +52,13 @@ def write_scores(scoring: Scoring, files: DataFrame, out: str) -> int:
     if files.isEmpty():
         raise InputError("DATA is empty: it has no rows. Export it again.")
 
-    unseen = context.accumulator(Unseen(), AddingAccumulatorParam[Any](Unseen()))
+    cautions = context.accumulator(Cautions(), AddingAccumulatorParam[Any](Cautions()))
     ordered = files.orderBy("_metadata.file_path", "_metadata.row_index")  # Spark reads large files first.
     try:
-        score_frame(scoring, ordered, unseen=unseen).write.parquet(out)
+        score_frame(scoring, ordered, cautions=cautions).write.parquet(out)
     except BaseException:
         if file_system.exists(folder) and not file_system.listStatus(folder):
             file_system.delete(folder, False)  # Spark takes back its files, but leaves the folder.
         raise
-    unseen.value.warn()
+    cautions.value.warn()
     return session.read.parquet(out).count()

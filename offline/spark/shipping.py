@@ -12,12 +12,13 @@ from pyspark.sql import SparkSession
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.explain.baseline import BASELINE_FILE
 from evenscore.core.models.registry import restore_model
 
 
 @dataclass(frozen=True)
 class Shipment:
-    """A bundle's manifest and model files, broadcast. Shipments with one ``key`` are the same."""
+    """What scoring needs of a bundle, broadcast. Shipments with one ``key`` are the same."""
 
     key: str
     contents: Broadcast[tuple[bytes, dict[str, bytes]]] = field(compare=False)
@@ -27,6 +28,8 @@ class Shipment:
         with tempfile.TemporaryDirectory() as folder:
             manifest = msgspec.structs.replace(bundle.manifest, model=bundle.model.save(Path(folder)))
             files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+        if baseline := bundle.evidence.get(BASELINE_FILE):
+            files[BASELINE_FILE] = baseline
         return cls(uuid.uuid4().hex, session.sparkContext.broadcast((msgspec.json.encode(manifest), files)))
 
 
@@ -39,4 +42,4 @@ def unpack(shipment: Shipment) -> Bundle:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
         model = restore_model(manifest.model, manifest.schema.features, Path(folder), allow_pickle=True)
-    return Bundle(manifest, model)
+    return Bundle(manifest, model, {name: files[name] for name in files.keys() & {BASELINE_FILE}})

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from evenscore.core.arrays import Matrix
 from evenscore.core.data.names import MISSING_WORDS, TRUTH_WORDS, find_name, fold_name, fold_value
 from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError, listing
@@ -23,6 +24,14 @@ class Binder:
         self.features = tuple(features)
         self._folded_names = [fold_name(feature.name) for feature in features]
         self._code_lookups = [_code_lookup(feature) for feature in features]
+        self._missing_numbers = [
+            (column, numbers)
+            for column, feature in enumerate(features)
+            if feature.categories is None and (numbers := _missing_numbers(feature))
+        ]
+        self._limited = [
+            column for column, feature in enumerate(features) if feature.takes.whole or feature.takes.required
+        ]
 
     def records(self, records: Sequence[Any]) -> Rows:
         """Bind rows that are objects. Each may spell and order its keys in its own way."""
@@ -88,7 +97,18 @@ class Binder:
         if np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
             raise _bad_cell(row, self.features[column], "is infinite. Send a finite number, or null")
-        return Rows(values, tuple(unseen))
+        return self.rows(values, tuple(unseen))
+
+    def rows(self, values: Matrix, unseen: tuple[str, ...] = ()) -> Rows:
+        """Finish encoded rows, in place: blank missing-value codes, and refuse what the model cannot take."""
+        for column, numbers in self._missing_numbers:
+            cells = values[:, column]
+            for number in numbers:
+                cells[cells == number] = math.nan
+        for column in self._limited:
+            if fault := self.features[column].fault(values[:, column]):
+                raise _bad_cell(fault[0], self.features[column], fault[1])
+        return Rows(values, unseen)
 
 
 def as_text(cell: Any) -> str | None:
@@ -109,14 +129,38 @@ def _code_lookup(feature: Feature) -> Callable[[Any], float] | None:
         text: float(code) for code, text in enumerate(feature.categories)
     }
     if feature.category_type == "number":
-        codes |= {float(text): float(code) for code, text in enumerate(feature.categories)}
-    return (codes | {None: math.nan}).__getitem__
+        for code, text in enumerate(feature.categories):
+            codes[int(text) if text.removeprefix("-").isdecimal() else float(text)] = float(code)
+    if feature.category_type == "boolean":
+        codes |= {text == "true": float(code) for code, text in enumerate(feature.categories)}
+    blanked = {key: math.nan for key in codes if feature.missing and _is_missing_code(feature, str(key))}
+    return (codes | blanked | {None: math.nan}).__getitem__
+
+
+def _missing_numbers(feature: Feature) -> list[float]:
+    return [number for code in feature.missing or () if (number := _as_number(code)) is not None]
+
+
+def _as_number(text: str) -> float | None:
+    with suppress(ValueError):
+        return float(text)
+    return None
+
+
+def _is_missing_code(feature: Feature, text: str) -> bool:
+    words = map(fold_value, feature.missing or ())
+    return fold_value(text) in words or _as_number(text) in _missing_numbers(feature)
 
 
 def _encode_cells(feature: Feature, cells: Iterable[Any], unseen: dict[str, int]) -> Iterable[float]:
     for row, cell in enumerate(cells):
         try:
-            yield _number(cell) if feature.categories is None else _code(feature, as_text(cell), unseen)
+            if feature.missing and _is_missing_code(feature, str(cell)):
+                yield math.nan
+            elif feature.categories is None:
+                yield _number(cell)
+            else:
+                yield math.nan if (text := as_text(cell)) is None else feature.encode(text, unseen)
         except (TypeError, ValueError, OverflowError):
             kind = "a number, such as 1234.5" if feature.categories is None else "a single category"
             raise _bad_cell(row, feature, f"must be {kind}, or null") from None
@@ -131,16 +175,6 @@ def _number(cell: Any) -> float:
     if word in MISSING_WORDS:
         return math.nan
     return float(TRUTH_WORDS.get(word, word))
-
-
-def _code(feature: Feature, text: str | None, unseen: dict[str, int]) -> float:
-    if text is None:
-        return math.nan
-    if (code := feature.code(text)) is not None:
-        return code
-    if fold_value(text) in MISSING_WORDS:
-        return math.nan
-    return -1 - unseen.setdefault(text.strip(), len(unseen))
 
 
 def _bad_cell(row: int, feature: Feature, fault: str) -> InputError:

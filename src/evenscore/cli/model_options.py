@@ -12,7 +12,8 @@ _options = stacked(
     click.option(
         "--model",
         metavar="FILE",
-        help="Your model: LightGBM text, XGBoost .json or .ubj, .skops, .cbm, .onnx, or FILE.py:function.",
+        help="Your model: a LightGBM, XGBoost, CatBoost, ONNX, skops or pickle file, an MLflow folder, "
+        "or FILE.py:function.",
     ),
     allow_pickle_option,
     click.option("--upstream", metavar="URL", help="A model server's scoring route, in place of --model."),

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.atomic import replacing
+from evenscore.core.bundle.canaries import canary_scores, check_stored_model, have_moved
 from evenscore.core.bundle.manifest import (
     CHECKSUMS_FILE,
     MANIFEST_FILE,
@@ -27,7 +28,6 @@ from evenscore.core.bundle.manifest import (
 from evenscore.core.errors import InputError, UpstreamError, listing
 from evenscore.core.explain.baseline import BASELINE_FILE
 from evenscore.core.explain.explainer import Explainer
-from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import are_labels, returns_labels
 from evenscore.core.models.registry import restore_model
@@ -36,7 +36,32 @@ from evenscore.core.policy.scorer import Scorer
 
 @dataclass(frozen=True, repr=False)
 class Bundle:
-    """A fitted, fairer model. ``evidence`` holds the report and the saved search, by file name."""
+    """A model with its correction: all that scoring, serving and monitoring need.
+
+    ``fit`` makes one, ``save`` writes it as a folder, and ``Bundle.load`` opens that folder.
+
+    Attributes
+    ----------
+    manifest : Manifest
+        The features, the correction, the threshold and the provenance. ``manifest.id`` names the bundle in
+        answers, events and metrics.
+    model : Model
+        The original model.
+    evidence : mapping of str to bytes
+        The report and the saved search, by file name.
+
+    Examples
+    --------
+    >>> rows = evenscore.lending(3000)
+    >>> groups = {"group": "sex", "reference": "male", "favorable": "low"}
+    >>> fitted = evenscore.fit(rows, label="default", positive=1, bias_cut=0.3, igd="off", **groups)
+    >>> fitted.bundle.save("bundle")
+    >>> bundle = evenscore.Bundle.load("bundle")
+    >>> bundle.predict_proba(rows.head(3)).shape
+    (3, 2)
+    >>> sorted(set(bundle.predict(rows).tolist()))
+    [0, 1]
+    """
 
     manifest: Manifest
     model: Model
@@ -62,14 +87,37 @@ class Bundle:
         return Explainer(self.scorer, self.manifest.background_values, self.evidence.get(BASELINE_FILE))
 
     def predict(self, data: Any) -> NDArray[Any]:
-        """Predict classes with a classifier, and corrected scores with a regressor."""
+        """Predict classes with a classifier, and corrected scores with a regressor.
+
+        Parameters
+        ----------
+        data : path, TableFile, pandas or Polars DataFrame, Arrow table, dict of columns or array
+            The rows. Columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            For a classifier, 1 for the positive class, where the corrected score is above the bundle's
+            threshold, and otherwise 0. ``evenscore.score`` also gives decisions, IGD flags and reasons.
+        """
         scores, threshold = self._scores(data), self.manifest.threshold
         if self.model.link != "logit" or threshold is None:
             return scores
         return (scores > threshold).astype(np.int64)
 
     def predict_proba(self, data: Any) -> Matrix:
-        """Give each row's corrected probabilities: of the other class, and of the positive one."""
+        """Give a classifier's corrected probabilities.
+
+        Parameters
+        ----------
+        data : path, TableFile, pandas or Polars DataFrame, Arrow table, dict of columns or array
+            The rows. Columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2)
+            The probability of the other class, and then of the positive one.
+        """
         if self.model.link != "logit":
             raise InputError("The model is a regressor, so it has no probabilities. Call predict.")
         scores = self._scores(data)
@@ -81,40 +129,69 @@ class Bundle:
         return self.scorer.mitigated(as_table(data).encode(self.manifest.schema.features))
 
     def model_changed(self) -> bool:
-        """Say whether the model's scores for the canary rows differ from when the bundle was made."""
+        """Say whether the model's scores for the canary rows differ from when the bundle was made.
+
+        Returns
+        -------
+        bool
+            True if any has moved by more than 1e-5. For a model on a server, this calls the server.
+        """
         expected = np.array(self.manifest.canaries)
         if not len(expected):
             return False
-        scores = _canary_scores(self.model, self.manifest)
+        scores = canary_scores(self.model, self.manifest)
         if are_labels(scores.round(9)) and not are_labels(expected.round(9)):
             raise UpstreamError(f"The upstream cannot be used. {returns_labels()}")
-        return not np.allclose(scores, expected, rtol=1e-5, atol=1e-5)
+        return have_moved(scores, expected)
 
     @classmethod
     def load(cls, folder: str | Path, *, allow_pickle: bool = False, upstream: str | None = None) -> "Bundle":
-        """Open a bundle, after checking every file against its checksum.
+        """Open a bundle, and check its files against their checksums and its model against its canary rows.
 
-        ``allow_pickle`` permits a model that could only be stored as a pickle, which runs code as it loads.
-        ``upstream`` is the URL of a model server to call in place of the stored model.
+        Parameters
+        ----------
+        folder : str or Path
+            The folder that ``save`` or ``evenscore fit`` wrote.
+        allow_pickle : bool, default False
+            Permit a model that could only be stored as a pickle, which runs code as it loads.
+        upstream : str, optional
+            The URL of a model server to call in place of the stored model.
+
+        Returns
+        -------
+        Bundle
+
+        Raises
+        ------
+        InputError
+            If the bundle is damaged, is of a later format, or scores differently with these libraries.
         """
         folder = Path(folder)
         manifest = read_manifest(folder)
         model = restore_model(
             manifest.model, manifest.schema.features, folder, allow_pickle=allow_pickle, upstream=upstream
         )
+        if not model.remote:
+            check_stored_model(model, manifest)
         names = [
             name for name in read_checksums(folder).sha256 if Path(name).stem not in ("manifest", "model")
         ]
         return cls(manifest, model, {name: (folder / name).read_bytes() for name in names})
 
     def save(self, folder: str | Path) -> None:
-        """Write the bundle. A bundle that is there already is replaced only once this one is whole."""
+        """Write the bundle. A bundle that is there already is replaced only once this one is whole.
+
+        Parameters
+        ----------
+        folder : str or Path
+            A new or empty folder, or one that holds a bundle and nothing else.
+        """
         folder = Path(folder)
         check_destination(folder)
         with replacing(folder) as draft:
             draft.mkdir()
             self.model.save(draft)
-            canaries = self.manifest.canaries or tuple(_canary_scores(self.model, self.manifest).tolist())
+            canaries = self.manifest.canaries or tuple(canary_scores(self.model, self.manifest).tolist())
             manifest = msgspec.structs.replace(self.manifest, canaries=canaries)
             (draft / MANIFEST_FILE).write_bytes(msgspec.json.encode(manifest))
             for name, content in self.evidence.items():
@@ -151,8 +228,3 @@ def check_destination(folder: Path) -> None:
             f"{folder} holds {listing(others, most=5)}, which no bundle has, so it is left as it is. "
             "Move that away, or choose another --out."
         )
-
-
-def _canary_scores(model: Model, manifest: Manifest) -> Vector:
-    values = manifest.background_values
-    return to_score(model.margins(values), model.link) if len(values) else np.empty(0)

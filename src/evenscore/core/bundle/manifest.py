@@ -55,7 +55,7 @@ class Manifest(Struct, frozen=True, dict=True, kw_only=True):
     @property
     def format(self) -> int:
         """The oldest format whose readers give this bundle's scores."""
-        return format_needed(self.model, self.schema, self.policy, self.detector)
+        return format_needed(self.model, self.schema, self.policy, self.detector, self.attributes)
 
 
 class Checksums(Struct, frozen=True):

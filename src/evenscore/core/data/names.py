@@ -9,6 +9,12 @@ from evenscore.core.errors import InputError, listing
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "\\n"})
 """How databases, spreadsheets, R and pandas spell a missing value, as ``fold_value`` gives it."""
 
+PANDAS_MISSING = frozenset(
+    {"", "NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"}
+    | {sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")}
+)
+"""The cells that ``pandas.read_csv`` takes for missing values, letter for letter."""
+
 TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -48,6 +54,16 @@ def find_name(name: str, headers: Iterable[str]) -> str | None:
     if len(matches) > 1:
         raise InputError(f"{name!r} is ambiguous: it could be any of {listing(matches)}. Rename all but one.")
     return matches[0] if matches else None
+
+
+def find_rewritten_name(name: str, headers: Iterable[str]) -> str | None:
+    """Return the one header that a library may have stored as ``name``, having replaced its punctuation."""
+
+    def letters(text: str) -> list[str]:
+        return re.findall(r"[^\W_]+", fold_value(text))
+
+    matches = [header for header in headers if letters(header) == letters(name)]
+    return matches[0] if len(matches) == 1 and letters(name) else None
 
 
 def meaning(text: str) -> str | float:

@@ -1,53 +1,17 @@
-"""A model's inputs: finding out what they are, and giving encoded rows the form that it was trained on."""
+"""Finding out which columns a model takes, and which categories it knows."""
 
+import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.names import find_rewritten_name
 from evenscore.core.data.schema import Feature
-from evenscore.core.errors import InputError, listing
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-def decode_column(feature: Feature, values: Vector, unseen: Sequence[str], missing: object) -> NDArray[Any]:
-    """Return a numeric column as it is, and a categorical one as Python objects.
-
-    An unseen category whose text was not kept, as in a bundle's background rows, counts as missing.
-    """
-    if feature.categories is None:
-        return values
-    # A negative code counts from the end of this list, which is how an unseen category finds its text.
-    texts = [*feature.categories, None, *reversed(unseen)]
-    lookup = np.array([missing if text is None else _original(feature, text) for text in texts], dtype=object)
-    return lookup[np.where(values >= -len(unseen), values, len(feature.categories)).astype(np.intp)]
-
-
-def decode_frame(
-    features: Sequence[Feature], values: Matrix, unseen: Sequence[str], missing: object = np.nan
-) -> "pd.DataFrame":
-    import pandas as pd
-
-    columns = {}
-    for feature, encoded in zip(features, values.T, strict=True):
-        decoded = decode_column(feature, encoded, unseen, missing)
-        column = pd.Series(decoded, dtype=decoded.dtype)
-        # Text that happens to be missing in every row of a batch must not pass for numbers.
-        columns[feature.name] = column if feature.category_type == "text" else column.infer_objects()
-    return pd.DataFrame(columns)
-
-
-def listed_feature(name: str, table: "Table") -> Feature:
-    """Describe a feature by the data's values, for a model that takes categories and does not list them."""
-    return replace(table, categorical=(name,)).infer_feature(name)
 
 
 def categorical_feature(name: str, categories: Sequence[Any]) -> Feature:
@@ -64,13 +28,45 @@ def categorical_feature(name: str, categories: Sequence[Any]) -> Feature:
     return Feature(name, tuple(map(str, known)))
 
 
+def with_spelling_rule(feature: Feature, table: "Table") -> Feature:
+    """Decide whether other spellings find the categories that a model has recorded.
+
+    A column that respells every category, as an export in capitals does, is matched, with a warning. One
+    that also has the model's own spellings is taken as written, as the model itself would take it.
+    """
+    if feature.categories is None or feature.category_type != "text" or not table.has(feature.name):
+        return feature
+    texts = set(table.column(feature.name).unique().drop_nulls().cast(str))
+    loose = Feature(feature.name, feature.categories)
+    respelt = sorted(text for text in texts.difference(feature.categories) if loose.code(text) is not None)
+    if not respelt:
+        return feature
+    is_matched = texts.isdisjoint(feature.categories)
+    outcome = "is taken for the model's own" if is_matched else "is an unseen category, as it is to the model"
+    warnings.warn(
+        f"The column {feature.name!r} spells categories otherwise than in the model's training, such as "
+        f"{listing(respelt, most=3)}. Each such spelling {outcome}.",
+        EvenscoreWarning,
+        stacklevel=2,
+    )
+    if feature.takes.loose == is_matched:
+        return feature
+    return feature.typed(dtype=feature.takes.dtype or "str", loose=is_matched)
+
+
+def header_for(name: str, table: "Table") -> str:
+    """Return a model's name for a feature, or the table's if the library has rewritten its punctuation."""
+    return name if table.has(name) else find_rewritten_name(name, table.columns) or name
+
+
 def feature_names(
     names: Sequence[str] | None, count: int, table: "Table", not_features: Collection[str]
 ) -> list[str]:
-    """Return a model's own names for its features, or else the table's remaining columns, in order."""
+    """Return the names of a model's features, or else the table's remaining columns, in order."""
     if names is not None:
-        return [str(name) for name in names]
-    remaining = [feature.name for feature in table.infer_features(without=not_features)]
+        found = [header_for(str(name), table) for name in names]
+        return found if len(set(found)) == len(found) else [str(name) for name in names]
+    remaining = table.feature_headers(without=not_features)
     if len(remaining) != count:
         raise InputError(
             f"The model takes {count} features and does not know their names, and the data has "
@@ -80,13 +76,11 @@ def feature_names(
     return remaining
 
 
-def _original(feature: Feature, text: str) -> object:
-    if feature.category_type == "text":
-        return text
-    if feature.category_type == "boolean":
-        return text.lower() in ("true", "1")
-    try:
-        number = float(text)
-    except ValueError:
-        return text
-    return int(number) if number.is_integer() else number
+def offered_columns(table: "Table", not_features: Collection[str]) -> list[str]:
+    """List what a model without names is handed: the remaining columns, but for lists and other objects."""
+    from evenscore.core.data.tables.cells import is_scalar
+
+    headers = table.feature_headers(without=not_features)
+    if not (headers := [header for header in headers if is_scalar(table.frame[header].dtype)]):
+        raise InputError("No column is left to give to the model. Give data with features, or --drop fewer.")
+    return headers

@@ -1,28 +1,20 @@
 """Reading a model's answers: which class is scored, and whether they are scores at all."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.names import find_value
-from evenscore.core.data.schema import Feature, Rows
-from evenscore.core.errors import InputError, listing
+from evenscore.core.data.schema import Feature
+from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, listing
 from evenscore.core.models.links import Link, to_margin
 
-if TYPE_CHECKING:
-    from evenscore.core.data.tables import Table
-
-_TRIAL_ROWS = 500
 _ROUNDING = 1e-5  # Summed in float32, a forest's probabilities stray past 0 and 1.
-
-
-def trial_rows(table: "Table", features: Sequence[Feature]) -> Rows:
-    """Encode rows from all through a table, to try a model on."""
-    positions = np.linspace(0, len(table) - 1, min(len(table), _TRIAL_ROWS)).astype(np.intp)
-    return table.take(positions).encode(features)
 
 
 def positive_class(positive: object, classes: Sequence[object] = (0, 1)) -> int:
@@ -56,6 +48,8 @@ def one_score_each(answer: ArrayLike, rows: int, scored_class: int) -> Vector:
         scores: Matrix = np.asarray(answer, dtype=np.float64)
     except (TypeError, ValueError):
         raise returns_labels() from None
+    except OverflowError:
+        raise InputError("The model answered a number too large to be a score.") from None
     if scores.ndim == 0 or len(scores) != rows:
         raise InputError(
             f"The model answered {scores.size:,} values for {rows:,} rows. It must score every row."
@@ -98,23 +92,63 @@ def returns_labels() -> InputError:
     )
 
 
-def failed(error: Exception, features: Sequence[Feature], values: Matrix) -> InputError:
-    """Explain a library's refusal of some rows. Its own words may quote them, so they are only a note."""
+@contextmanager
+def refusals(features: Sequence[Feature] = (), values: Matrix | None = None) -> Iterator[None]:
+    """Explain a model's refusal of some rows. Its own words may quote them, so they are only a note."""
+    try:
+        yield
+    except (InputError, UpstreamError, MemoryError):
+        raise
+    except Exception as error:  # A model runs the user's own code, which may raise anything.
+        asked = error.args[0] if isinstance(error, KeyError) and error.args else None
+        if (
+            isinstance(asked, str)
+            and re.fullmatch(r"[^\W\d][\w ]{0,40}", asked)
+            and not _is_value(asked, features, values)
+        ):
+            cause = (
+                f" It asks for {asked!r}, and is given only the columns that are not the label, protected or "
+                "dropped."
+            )
+        else:
+            cause = "" if values is None else suspects(features, values)
+        refusal = InputError(
+            f"The model refuses these rows ({type(error).__name__}).{cause} "
+            "Correct the data, or give a model that handles it."
+        )
+        refusal.add_note(f"It said: {str(error).strip()[:500]}")
+        raise refusal from error
+
+
+def _is_value(text: str, features: Sequence[Feature], values: Matrix | None) -> bool:
+    """Say whether a key that the model did not find may be from a row, and so must stay out of a message."""
+    listed = [feature.categories is not None for feature in features]
+    has_unseen = values is not None and bool((values[:, listed] < 0).any())
+    return has_unseen or any(text in (feature.categories or ()) for feature in features)
+
+
+def suspects(features: Sequence[Feature], values: Matrix) -> str:
+    """Name the columns that may have made a model refuse some rows."""
     categorical = np.array([feature.categories is not None for feature in features])
-    suspects = [
+    return "".join(
         f" The column {features[int(cells.any(axis=0).argmax())].name!r} has {cause}, which may be why."
         for cause, cells in (
             ("a missing value", np.isnan(values)),
             ("a category that the model has not seen", categorical & (values < 0)),
         )
         if cells.any()
-    ]
-    refusal = InputError(
-        f"The model refuses these rows ({type(error).__name__}).{''.join(suspects)} "
-        "Correct the data, or give a model that handles it."
     )
-    refusal.add_note(f"It said: {str(error).strip()[:500]}")
-    return refusal
+
+
+def custom_objective() -> Link:
+    """Take a booster's raw output for log-odds, where the rows have classes, and say so."""
+    warnings.warn(
+        "The model has a custom objective, so its raw output is taken to be log-odds. "
+        "If it is not, pass a function that returns probabilities as the model.",
+        EvenscoreWarning,
+        stacklevel=4,
+    )
+    return "logit"
 
 
 def ranking() -> InputError:

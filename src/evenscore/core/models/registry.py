@@ -1,7 +1,9 @@
-"""Adapters that make users' models into a ``Model``. Each library is imported only when it is needed."""
+"""The table of model libraries, and making whatever a user gives into a ``Model``."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from importlib import import_module
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,23 +11,35 @@ from typing import TYPE_CHECKING, Any
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
 from evenscore.core.models.model import Model, StoredModel
-from evenscore.core.models.storage import load_pickle, load_skops
+from evenscore.core.models.model_files import NativeFile, open_model
 from evenscore.core.models.upstream.endpoint import Endpoint
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
 
-_ADAPTERS = {
-    "catboost": "CatBoostModel",
-    "function": "FunctionModel",
-    "lightgbm": "LightGBMModel",
-    "onnx": "OnnxModel",
-    "remote": "RemoteModel",
-    "sklearn": "SklearnModel",
-    "xgboost": "XGBoostModel",
+
+@dataclass(frozen=True)
+class Library:
+    """Where a library's adapter is, as ``module:Class``, and a pattern for the first bytes of its files."""
+
+    adapter: str
+    file_start: bytes | None = None
+
+
+# By the name of the package that a library's objects come from, which is also their kind in a bundle.
+LIBRARIES = {
+    "lightgbm": Library(".lightgbm:LightGBMModel", rb"(\xef\xbb\xbf)?tree\r?\n"),
+    "xgboost": Library(
+        ".xgboost:XGBoostModel", rb"\s*\{.{0,40}learner|binf|.{100,200}\0(gbtree|gblinear|dart)"
+    ),
+    "catboost": Library(".catboost:CatBoostModel", rb"CBM1"),
+    "onnx": Library(".onnx:OnnxModel", rb"\x08[\x01-\x30][\x12\x1a\x22\x28\x32\x3a\x42]"),
+    "statsmodels": Library(".statsmodels:StatsmodelsModel"),
+    "sklearn": Library(".sklearn:SklearnModel"),
+    "function": Library(".function:FunctionModel"),
+    "remote": Library(".remote:RemoteModel"),
 }
-_KINDS_BY_SUFFIX = {".json": "xgboost", ".ubj": "xgboost", ".cbm": "catboost", ".onnx": "onnx"}
-_PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".sav")
+_PREDICTING = ("predict_proba", "predict")
 
 
 def adapt_model(
@@ -36,7 +50,7 @@ def adapt_model(
     not_features: Collection[str] = (),
     allow_pickle: bool = False,
 ) -> Model:
-    """Adapt a fitted model, a model file, a URL or a callable to the rows of a table.
+    """Adapt a fitted model, a model file or folder, a URL or a callable to the rows of a table.
 
     The score is the probability of ``positive``. ``not_features`` matters for a model that does not
     know its features' names, which takes the table's other columns in order.
@@ -44,12 +58,17 @@ def adapt_model(
     if isinstance(source, str) and source.startswith(("http://", "https://")):
         source = Endpoint.configured({}, url=source)
     elif isinstance(source, str | PathLike):
-        source = _open(Path(source), allow_pickle=allow_pickle)
-    source = getattr(source, "best_estimator_", source)  # What a search over hyperparameters predicts with.
+        starts = {kind: library.file_start for kind, library in LIBRARIES.items() if library.file_start}
+        source = open_model(Path(source), starts, allow_pickle=allow_pickle)
+    if _package(getattr(type(source), "predict", None)) == "sklearn":
+        source = getattr(source, "best_estimator_", source)  # What a search over settings predicts with.
     if Model in type(source).__mro__:
-        model: Model = source
-    else:
-        model = _adapter(_kind(source)).adapt(source, table, positive=positive, not_features=not_features)
+        given: Model = source
+        return given
+    adapter = _adapter(_kind(source))
+    source = source.path if isinstance(source, NativeFile) else source
+    model: Model = adapter.adapt(source, table, positive=positive, not_features=not_features)
+    model.features = table.with_missing_codes(model.features)
     return model
 
 
@@ -67,49 +86,41 @@ def restore_model(
         endpoint = Endpoint.configured(stored.settings if stored.kind == "remote" else own, url=upstream)
         remote: Model = _adapter("remote")(endpoint, features, stored.link)
         return remote
-    options = {"allow_pickle": allow_pickle} if stored.kind in ("sklearn", "function") else {}
-    model: Model = _adapter(stored.kind).restore(stored, features, folder, **options)
+    restore = _adapter(stored.kind).restore
+    options = {"allow_pickle": allow_pickle} if "allow_pickle" in signature(restore).parameters else {}
+    model: Model = restore(stored, features, folder, **options)
     return model
-
-
-def _open(path: Path, *, allow_pickle: bool) -> Any:
-    """Load a file that holds Python objects. Leave a library's own file to its adapter."""
-    script, _, name = str(path).rpartition(":")
-    is_function = script.endswith(".py")
-    path = Path(script) if is_function else path
-    if not path.is_file():
-        raise InputError(f"There is no model file {path}. Check --model.")
-    if is_function or path.suffix == ".py":
-        from evenscore.core.models.adapters.function import load_function
-
-        return load_function(path, name if is_function else "predict")
-    if path.suffix.lower() == ".skops":
-        return load_skops(path, allow_pickle=allow_pickle)
-    if any(suffix.lower() in _PICKLE_SUFFIXES for suffix in path.suffixes):
-        return load_pickle(path, allow_pickle=allow_pickle)
-    return path
 
 
 def _kind(source: object) -> str:
     if isinstance(source, Endpoint):
         return "remote"
-    if isinstance(source, Path):
-        return _KINDS_BY_SUFFIX.get(source.suffix.lower(), "lightgbm")
-    libraries = {base.__module__.partition(".")[0] for base in type(source).__mro__}
-    for kind in ("lightgbm", "xgboost", "catboost", "onnx", "sklearn"):
-        if kind in libraries:
+    if isinstance(source, NativeFile):
+        return source.kind
+    # A subclass that predicts in a way of its own is not its library's model any more.
+    methods = [getattr(type(source), name) for name in _PREDICTING if hasattr(type(source), name)]
+    packages = {_package(base) for base in type(source).__mro__}
+    for kind in LIBRARIES:
+        if kind in packages and all(_package(method) == kind for method in methods):
             return kind
+    if any(hasattr(source, name) for name in _PREDICTING):
+        return "sklearn"
     if callable(source):
         return "function"
     raise InputError(
-        f"A {type(source).__name__} is not a model that evenscore knows. Pass a function that takes "
-        "a pandas DataFrame and returns its scores."
+        f"A {type(source).__name__} is not a model: it has neither predict_proba nor predict. Pass a "
+        "fitted model, or a function that takes a pandas DataFrame and returns its scores."
     )
 
 
+def _package(code: object) -> str:
+    return str(getattr(code, "__module__", "")).partition(".")[0]
+
+
 def _adapter(kind: str) -> Any:
-    if kind not in _ADAPTERS:
+    if kind not in LIBRARIES:
         raise InputError(
             f"The bundle holds a {kind!r} model, which this evenscore cannot load. Upgrade evenscore."
         )
-    return getattr(import_module(f"{__package__}.adapters.{kind}"), _ADAPTERS[kind])
+    module, _, name = LIBRARIES[kind].adapter.partition(":")
+    return getattr(import_module(module, f"{__package__}.adapters"), name)

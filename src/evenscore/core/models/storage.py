@@ -18,7 +18,7 @@ def serialize(model: object, *, skops_first: bool) -> tuple[str, bytes]:
     import cloudpickle
 
     if skops_first:
-        with suppress(TypeError, RecursionError):
+        with suppress(Exception):  # skops asks objects for their state, which may raise anything.
             if not foreign_code(content := to_skops(model)):
                 return SKOPS_FILE, content
     try:

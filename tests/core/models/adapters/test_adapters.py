@@ -21,7 +21,7 @@ from evenscore.core.bundle.bundle import describe_model
 from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.models.inputs import decode_column
+from evenscore.core.models.frames import decode_column
 from evenscore.core.models.links import to_score
 from evenscore.core.models.registry import adapt_model, restore_model
 from evenscore.offline.inputs.synthetic import lending
@@ -300,7 +300,7 @@ def test_a_pipeline_with_its_own_code_needs_the_flag_to_load_again(tmp_path):
 
 
 def test_a_missing_extra_is_answered_with_the_install_command(tmp_path, monkeypatch):
-    (tmp_path / "model.cbm").touch()
+    (tmp_path / "model.cbm").write_bytes(b"CBM1")
     monkeypatch.setitem(sys.modules, "catboost", None)
     with pytest.raises(InputError, match="pip install catboost"):
         adapt(tmp_path / "model.cbm")

@@ -30,6 +30,7 @@ class Notation:
     @classmethod
     def shown_by(cls, cells: pl.Series, *, otherwise: "Notation") -> "Notation":
         """Take the notation from cells that can be read in only one way, such as ``0,5`` or ``1,234.5``."""
+        cells = cells.str.strip_chars()
         telling = cells.filter(~cells.str.contains(_AMBIGUOUS))
         marks = [mark for mark in ".," if telling.str.contains(_pattern(mark, fraction="")).any()]
         if len(marks) == 1:
@@ -40,6 +41,8 @@ class Notation:
         """Read text as numbers: NaN for a missing value, and null for what is not a number."""
         if self.decimal == ".":
             numbers = cells.fill_null("nan").cast(pl.Float64, strict=False)
+            if numbers.has_nulls():
+                numbers = cells.str.strip_chars().fill_null("nan").cast(pl.Float64, strict=False)
             if not numbers.has_nulls():
                 return numbers
         text = cells.fill_null("").str.normalize("NFKC").str.strip_chars().str.replace("−", "-")

@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
+from evenscore.core.data.names import PANDAS_MISSING
 from evenscore.core.data.tables.notation import CODE
 from evenscore.core.data.tables.table import Table
 
@@ -41,11 +42,19 @@ def gather(read_chunks: Callable[[], Iterator[Table]], *, as_text: frozenset[str
         packed = chunk.frame.with_columns(column for column in numbers.values() if column is not None)
         frames.append(packed.cast(dict.fromkeys(repetitive, pl.Categorical)))
         rows.append(np.asarray(chunk.rows))
-    return replace(first, frame=pl.concat(frames, rechunk=False), rows=np.concatenate(rows))
+    return replace(
+        first, frame=pl.concat(frames, how="vertical_relaxed", rechunk=False), rows=np.concatenate(rows)
+    )
 
 
 def _numbers(chunk: Table, name: str) -> pl.Series | None:
+    """Parse a column, unless that loses what a model may need: leading zeros, or a word such as ``?``."""
     assert chunk.notation
-    numbers = chunk.notation.parse(chunk.frame[name])
-    whole = chunk.frame[name].filter(numbers == numbers.floor())
-    return None if numbers.has_nulls() or whole.str.contains(CODE).any() else numbers
+    cells = chunk.frame[name].str.strip_chars()
+    numbers = chunk.notation.parse(cells)
+    if numbers.has_nulls() or cells.filter(numbers == numbers.floor()).str.contains(CODE).any():
+        return None
+    if not cells.filter(numbers.is_nan()).drop_nulls().is_in(list(PANDAS_MISSING)).all():
+        return None
+    integers = cells.cast(pl.Int64, strict=False)
+    return integers if ((integers == numbers).fill_null(False) | numbers.is_nan()).all() else numbers

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from evenscore.core.data.tables.files import TableFile
 from evenscore.core.data.tables.table import Table
@@ -28,7 +27,8 @@ def as_table(data: Any) -> Table:
     if isinstance(data, pl.DataFrame):
         return Table(data)
     try:
-        if isinstance(data, pa.Table | pa.RecordBatch | Mapping):
+        arrow = sys.modules.get("pyarrow")
+        if isinstance(data, Mapping) or (arrow and isinstance(data, arrow.Table | arrow.RecordBatch)):
             return Table(pl.DataFrame(data, strict=False))
         if isinstance(data, list) and data and isinstance(data[0], Mapping):
             return Table(pl.DataFrame(data, strict=False, infer_schema_length=None))
@@ -38,32 +38,28 @@ def as_table(data: Any) -> Table:
 
 
 def _from_pandas(frame: Any) -> Table:
+    from evenscore.core.data.tables.pandas_columns import from_pandas
+
     names = [str(name) for name in frame.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The frame has more than one column called {listing(repeated)}. Rename them.")
     columns = {name: column for name, (_, column) in zip(names, frame.items(), strict=True)}
     return Table(
-        pl.DataFrame([_series(name, column) for name, column in columns.items()]),
+        pl.DataFrame([from_pandas(name, column) for name, column in columns.items()]),
         categorical=[name for name, column in columns.items() if column.dtype.name == "category"],
         positional=list(frame.columns) == list(range(len(names))),
+        source=frame,
     )
 
 
 def _from_array(array: Any) -> Table:
+    from evenscore.core.data.tables.pandas_columns import from_pandas
+
     if array.ndim != 2:
         raise InputError(
             f"The data has the shape {array.shape}. Give a file's path, a pandas or Polars frame, "
             "or an array with one row for each person."
         )
     return Table(
-        pl.DataFrame([_series(f"x{at}", column) for at, column in enumerate(array.T)]), positional=True
+        pl.DataFrame([from_pandas(f"x{at}", column) for at, column in enumerate(array.T)]), positional=True
     )
-
-
-def _series(name: str, column: Any) -> pl.Series:
-    try:
-        return pl.Series(name, pa.array(column, from_pandas=True))
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # Objects of mixed types are read as text.
-        import pandas as pd
-
-        return pl.Series(name, pa.array(pd.array(column, dtype="string")))

@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec import structs
+from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.names import (
@@ -20,14 +23,17 @@ from evenscore.core.data.names import (
     tidy,
 )
 from evenscore.core.data.schema import Feature, Rows
-from evenscore.core.data.tables.notation import AMOUNT, CODE, QUANTITY, Notation
+from evenscore.core.data.tables.category_codes import category_codes
+from evenscore.core.data.tables.cells import as_text, is_scalar, mostly_numbers, usual_spellings
+from evenscore.core.data.tables.missing_codes import blank
+from evenscore.core.data.tables.notation import Notation
 from evenscore.core.errors import InputError, listing
 
 MAX_COLUMNS = 5_000
 MAX_CATEGORIES = 10_000
 
 _INDEX_HEADER = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|")
-_MOST_BANDS = 20  # "36 months" is a category among this many values, and a number with its unit among more.
+_BLOCK_ROWS, _BLOCK_COLUMNS = 4_096, 16  # A block of the matrix that stays in the cache while it is filled.
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Table:
 
     ``missing`` has, by header, the codes that were read as missing values. ``copies`` has, for a header that
     the file repeats, the names of its later columns. ``header_advice`` is for when a column is not found.
+    ``source`` is the pandas frame that the table was made from, whose own types a model may need.
     """
 
     frame: pl.DataFrame
@@ -51,6 +58,7 @@ class Table:
     missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     header_advice: str = ""
+    source: Any = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_width(self.frame.width)
@@ -99,18 +107,11 @@ class Table:
 
     def numbers(self, name: str, *, role: str = "the model") -> Vector:
         """Read a column as finite numbers, with NaN where one is missing."""
-        column = self._column(name, role)
-        if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-            numbers = column.cast(pl.Float64).fill_null(np.nan)
-        else:
-            numbers = (self.notation or Notation()).parse(_as_text(column))
-        if (unreadable := numbers.is_infinite().fill_null(True)).any():
-            raise self._not_a_number(column, unreadable.arg_true(), role)
-        return numbers.to_numpy(writable=True)
+        return np.array(self._numbers(self.column(name, role), role), dtype=np.float64)
 
     def texts(self, name: str, *, role: str = "the model") -> pl.Series:
         """Read a column as text without stray spaces, with null where a cell is empty."""
-        return _as_text(self._column(name, role)).str.strip_chars().replace("", None)
+        return as_text(self.column(name, role)).str.strip_chars().replace("", None)
 
     def classes(self, name: str, *, role: str = "the model") -> pl.Series:
         """Read a column of groups or labels, in which all spellings of a value become its commonest one.
@@ -120,7 +121,7 @@ class Table:
         texts = self.texts(name, role=role)
         spellings = {
             text: usual if text == "NA" or fold_value(text) not in MISSING_WORDS else None
-            for text, usual in _usual_spellings(texts, meaning).items()
+            for text, usual in usual_spellings(texts, meaning).items()
         }
         return texts.replace_strict(spellings, default=None, return_dtype=pl.String)
 
@@ -147,31 +148,42 @@ class Table:
             )
         return (labels == found).cast(pl.Float64).to_numpy(writable=True)
 
-    def infer_features(self, *, without: Collection[str] = ()) -> tuple[Feature, ...]:
-        """Describe as a feature every column but the named ones, and an index that was saved with them."""
+    def feature_headers(self, *, without: Collection[str] = ()) -> list[str]:
+        """List every column but the named ones, and an index that was saved with them."""
         left_out = {self.find(name) for name in without if self.has(name)}
         left_out.update(*self.copies.values())
+        return [name for name in self.columns if name not in left_out and not _INDEX_HEADER.fullmatch(name)]
+
+    def infer_features(self, *, without: Collection[str] = ()) -> tuple[Feature, ...]:
+        """Describe each of the ``feature_headers``, for a model that evenscore is to train."""
+        return self.with_missing_codes(list(map(self.infer_feature, self.feature_headers(without=without))))
+
+    def with_missing_codes(self, features: Sequence[Feature]) -> tuple[Feature, ...]:
+        """Note in each feature the codes that its column was read with, so that they always mean the same."""
+        own = [
+            self.missing.get(self.find(item.name)) if self.missing and self.has(item.name) else ()
+            for item in features
+        ]
         return tuple(
-            self.infer_feature(header)
-            for header in self.columns
-            if header not in left_out and not _INDEX_HEADER.fullmatch(header)
+            structs.replace(feature, missing=codes) if codes else feature
+            for feature, codes in zip(features, own, strict=True)
         )
+
+    def is_declared_categorical(self, name: str) -> bool:
+        return fold_name(name) in map(fold_name, self.categorical)
 
     def infer_feature(self, name: str) -> Feature:
         """Describe one column as a number or as a category."""
-        column = self._column(name, "the model")
-        declared = fold_name(name) in map(fold_name, self.categorical)
+        column = self.column(name)
+        declared = self.is_declared_categorical(name)
         if column.dtype.is_numeric() and not declared:
             return Feature(name)
-        texts = _as_text(column).drop_nulls()
-        if self.notation and not declared and _mostly_numbers(texts, self.notation):
+        texts = as_text(column).drop_nulls()
+        texts = texts.str.strip_chars() if self.notation else texts
+        if self.notation and not declared and mostly_numbers(texts, self.notation):
             return Feature(name)
-        if (count := texts.n_unique()) > MAX_CATEGORIES:
-            raise InputError(
-                f"The column {name!r} has {count:,} different values, and a feature may have "
-                f"{MAX_CATEGORIES:,} categories. If it is an identifier or a date, leave it out with --drop."
-            )
-        categories = {usual for usual in _usual_spellings(texts, tidy).values() if usual.strip()}
+        check_categories(name, texts.n_unique())
+        categories = {usual for usual in usual_spellings(texts, tidy).values() if usual.strip()}
         if column.dtype.is_numeric():
             return Feature(name, tuple(sorted(categories, key=float)), "number")
         words = {fold_value(category) for category in categories} - MISSING_WORDS
@@ -183,10 +195,21 @@ class Table:
         """Bind the table's columns to a model's features, by name."""
         values = np.empty((len(self), len(features)))
         unseen: dict[str, int] = {}
-        for column, (feature, header) in enumerate(zip(features, self._bind(features), strict=True)):
-            numeric = feature.categories is None
-            values[:, column] = self.numbers(header) if numeric else self._codes(header, feature, unseen)
+        bound = list(zip(features, self._bind(features), strict=True))
+        for first in range(0, len(bound), _BLOCK_COLUMNS):
+            columns = [self._encode(*pair, unseen) for pair in bound[first : first + _BLOCK_COLUMNS]]
+            for start in range(0, len(self), _BLOCK_ROWS):
+                block = slice(start, start + _BLOCK_ROWS)
+                for place, column in enumerate(columns, first):
+                    values[block, place] = column[block]
         return Rows(values, tuple(unseen))
+
+    def own_rows(self) -> Any:
+        """Return these rows of the pandas frame that the user gave, under the table's headers, or None."""
+        if self.source is None or (self.rows is None and len(self.source) != len(self)):
+            return None
+        rows = self.source if self.rows is None else self.source.iloc[self.rows - 1]
+        return rows.set_axis([str(name) for name in rows.columns], axis=1)
 
     def _bind(self, features: Sequence[Feature]) -> list[str]:
         if not self.positional or all(self.has(feature.name) for feature in features):
@@ -198,20 +221,33 @@ class Table:
             )
         return self.columns
 
-    def _codes(self, header: str, feature: Feature, unseen: dict[str, int]) -> Vector:
-        def code(text: str) -> float:
-            known = feature.code(text.replace(",", ".") if feature.category_type == "number" else text)
-            if known is not None:
-                return known
-            return np.nan if fold_value(text) in MISSING_WORDS else -1 - unseen.setdefault(text, len(unseen))
+    def _encode(self, feature: Feature, header: str, unseen: dict[str, int]) -> NDArray[Any]:
+        column = self.column(header)
+        if feature.missing and feature.missing != self.missing.get(header):
+            column = blank(column, feature.missing, self.notation)
+        if feature.categories is None:
+            values = self._numbers(column, "the model")
+        else:
+            values = category_codes(column, feature, unseen, self.notation)
+        if fault := feature.fault(values):
+            raise InputError(f"In {self.place(fault[0])}, the column {header!r} {fault[1]}. Correct it.")
+        return values
 
-        texts = _as_text(self._column(header, "the model"))
-        codes = {text: float(code(text)) for text in texts.drop_nulls().unique(maintain_order=True)}
-        return texts.replace_strict(codes, default=None, return_dtype=pl.Float64).to_numpy()
+    def _numbers(self, column: pl.Series, role: str) -> NDArray[Any]:
+        if column.dtype in (pl.Int64, pl.Int32, pl.Int16, pl.Int8) and not column.has_nulls():
+            return column.to_numpy()
+        if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+            numbers = column.cast(pl.Float64).fill_null(np.nan)
+        else:
+            numbers = (self.notation or Notation()).parse(as_text(column))
+        if (unreadable := numbers.is_infinite().fill_null(True)).any():
+            raise self._not_a_number(column, unreadable.arg_true(), role)
+        return numbers.to_numpy()
 
-    def _column(self, name: str, role: str) -> pl.Series:
+    def column(self, name: str, role: str = "the model") -> pl.Series:
+        """Return a column as it was read."""
         column = self.frame[self.find(name, role=role)]
-        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+        if not is_scalar(column.dtype):
             raise InputError(
                 f"The column {column.name!r} holds values of the type {column.dtype}, and {role} needs one "
                 "number or text in each row. Convert the column, or leave it out."
@@ -219,7 +255,7 @@ class Table:
         return column
 
     def _not_a_number(self, column: pl.Series, positions: pl.Series, role: str) -> InputError:
-        text = str(column[positions[0]])
+        text = str(column[positions[0]]).strip()
         if re.fullmatch(r"[+-]?\d[\d\s']*[.,\s][\d.,\s]+", text):
             remedy = "Say which mark starts the decimals, with --decimal , or --decimal ."
         elif re.search(r"\d", text) and re.search(r"[%$€£¥]", text):
@@ -244,29 +280,9 @@ def check_width(columns: int) -> None:
         )
 
 
-def _as_text(column: pl.Series) -> pl.Series:
-    if column.dtype.is_float():
-        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return column.cast(pl.String)
-
-
-def _usual_spellings(texts: pl.Series, key: Callable[[str], Hashable]) -> dict[str, str]:
-    """Map each text to the commonest one with the same key."""
-    counts = texts.drop_nulls().alias("text").value_counts().sort("count", "text", descending=[True, False])
-    usual: dict[Hashable, str] = {}
-    return {text: usual.setdefault(key(text), text) for text in counts["text"]}
-
-
-def _mostly_numbers(texts: pl.Series, notation: Notation) -> bool:
-    """Say whether a column is meant as numbers, so that any other cell in it is a mistake to report."""
-    numbers = notation.parse(texts)
-    present = numbers.is_not_nan().fill_null(True)
-    if not present.any():
-        return True
-    texts, numbers = texts.filter(present), numbers.filter(present)
-    if texts.str.contains(CODE).any():
-        return False
-    meant = (numbers.is_not_null() & texts.str.contains(r"\d")) | texts.str.contains(AMOUNT)
-    if not meant.all() and texts.n_unique() > _MOST_BANDS:
-        meant |= texts.str.contains(QUANTITY)
-    return 2 * meant.sum() > len(texts)
+def check_categories(name: str, count: int) -> None:
+    if count > MAX_CATEGORIES:
+        raise InputError(
+            f"The column {name!r} has {count:,} different values, and a feature may have "
+            f"{MAX_CATEGORIES:,} categories. If it is an identifier or a date, leave it out with --drop."
+        )

@@ -1,6 +1,7 @@
 """CatBoost models and their ``.cbm`` files."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,14 @@ from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
-from evenscore.core.models.inputs import decode_frame, feature_names, listed_feature
+from evenscore.core.models.frames import decode_frame
+from evenscore.core.models.inputs import feature_names
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.monotone import declared_directions
-from evenscore.core.models.outputs import multiclass, positive_class, ranking
+from evenscore.core.models.outputs import multiclass, positive_class, ranking, refusals
+from evenscore.core.models.readings import as_categories, readings
+from evenscore.core.models.trials import Trials
 
 _FILE = "model.cbm"
 _LINKS: dict[str, Link] = {
@@ -53,10 +57,15 @@ class CatBoostModel(Model):
         is_unnamed = own_names == [str(number) for number in range(len(own_names))]
         names = feature_names(None if is_unnamed else own_names, len(own_names), table, not_features)
         categorical = set(native.get_cat_feature_indices())
-        features = tuple(
-            listed_feature(name, table) if column in categorical else Feature(name)
+        options = [
+            [_as_it_comes(as_categories(table, feature)) for feature in readings(table, name)]
+            if column in categorical
+            else [Feature(name)]
             for column, name in enumerate(names)
-        )
+        ]
+        features = tuple(choices[0] for choices in options)
+        if any(len(set(choices)) > 1 for choices in options):
+            features, _ = Trials(table, partial(_raw_scores, native)).settle(options)
         link = _LINKS.get(loss, "identity")
         classes = native.classes_ if len(native.classes_) else (0, 1)
         return cls(
@@ -70,9 +79,7 @@ class CatBoostModel(Model):
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         if not len(values):
             return np.empty(0)
-        frame = decode_frame(self.features, values, unseen, missing="nan")
-        frame.columns = self.native.feature_names_
-        margins: Vector = self.native.predict(frame, prediction_type="RawFormulaVal")
+        margins = _raw_scores(self.native, self.features, values, unseen)
         return margins if self.scored_class else -margins
 
     def monotone_directions(self) -> tuple[int, ...]:
@@ -84,9 +91,24 @@ class CatBoostModel(Model):
         return StoredModel("catboost", self.link, {"scored_class": self.scored_class})
 
 
+def _as_it_comes(feature: Feature) -> Feature:
+    """CatBoost knows a category by its text, and takes an integer for its digits. It takes no float."""
+    return feature.typed(dtype="object", categorical=False, ordered=False, null="nan")
+
+
+def _raw_scores(native: Any, features: Sequence[Feature], values: Matrix, unseen: Sequence[str]) -> Vector:
+    frame = decode_frame(features, values, unseen, missing="nan")
+    frame.columns = native.feature_names_
+    with refusals(features, values):
+        margins: Vector = native.predict(frame, prediction_type="RawFormulaVal")
+    return margins
+
+
 def _load(path: Path) -> Any:
     catboost = import_extra("catboost", extra="catboost")
     try:
         return catboost.CatBoost().load_model(str(path))
     except catboost.CatBoostError as error:
-        raise InputError(f"{path} is not a CatBoost model. Save one with its save_model method.") from error
+        raise InputError(
+            f"{path} is not a whole CatBoost model. Write it again with its save_model method."
+        ) from error

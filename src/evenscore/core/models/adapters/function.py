@@ -2,27 +2,24 @@
 
 import runpy
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
-from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
-from evenscore.core.models.inputs import decode_frame
+from evenscore.core.models.frames import decode_frame, in_batches_of_one_type
+from evenscore.core.models.inputs import offered_columns
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
-from evenscore.core.models.outputs import (
-    checked_margins,
-    failed,
-    link_of,
-    one_score_each,
-    positive_class,
-    trial_rows,
-)
+from evenscore.core.models.outputs import checked_margins, link_of, one_score_each, positive_class, refusals
 from evenscore.core.models.storage import load_stored, serialize
+
+if TYPE_CHECKING:
+    from evenscore.core.data.tables import Table
 
 
 class FunctionModel(Model):
@@ -39,14 +36,29 @@ class FunctionModel(Model):
 
     @classmethod
     def adapt(
-        cls, function: Callable[[Any], Any], table: Table, *, positive: object, not_features: Collection[str]
+        cls,
+        function: Callable[[Any], Any],
+        table: "Table",
+        *,
+        positive: object,
+        not_features: Collection[str],
     ) -> "FunctionModel":
-        model = cls(function, table.infer_features(without=not_features), "identity")
-        rows = trial_rows(table, model.features)
-        model.link = link_of(model.margins(rows.values, rows.unseen))
-        if model.link == "logit":
-            model.scored_class = positive_class(positive)
-        return model
+        """A function with ``feature_names_in_`` is handed those columns, and any other all that remain."""
+        from evenscore.core.models.readings import readings
+        from evenscore.core.models.trials import Trials, without_plain_types
+
+        def own_predict(frame: Any) -> Vector:
+            with refusals():
+                return one_score_each(function(frame), len(frame), 1)
+
+        names = getattr(function, "feature_names_in_", None) or offered_columns(table, not_features)
+        trials = Trials(table, partial(_scores, function))
+        features, scores = trials.settle([readings(table, name) for name in names])
+        trials.verify(features, scores, own_predict)
+        link = link_of(scores)
+        return cls(
+            function, without_plain_types(features), link, positive_class(positive) if link == "logit" else 1
+        )
 
     @classmethod
     def restore(
@@ -58,16 +70,8 @@ class FunctionModel(Model):
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         if not len(values):
             return np.empty(0)
-        try:
-            answer = self.function(decode_frame(self.features, values, unseen))
-        except KeyError as error:
-            raise InputError(
-                f"The function asks for {error}, and is given only the columns that are not the label, "
-                "protected or dropped."
-            ) from error
-        except (ArithmeticError, AttributeError, IndexError, NameError, TypeError, ValueError) as error:
-            raise failed(error, self.features, values) from error
-        return checked_margins(one_score_each(answer, len(values), self.scored_class), self.link)
+        scores = _scores(self.function, self.features, values, unseen, self.scored_class)
+        return checked_margins(scores, self.link)
 
     def save(self, folder: Path) -> StoredModel:
         self._file = name, content = self._file or serialize(self.function, skops_first=False)
@@ -84,3 +88,17 @@ def load_function(path: Path, name: str) -> Any:
     if name not in defined:
         raise InputError(f"{path} defines no {name!r}. Give --model as FILE.py:function.")
     return defined[name]
+
+
+def _scores(
+    function: Callable[[Any], Any],
+    features: Sequence[Feature],
+    values: Matrix,
+    unseen: Sequence[str],
+    scored_class: int = 1,
+) -> Vector:
+    def predict(batch: Matrix) -> Vector:
+        with refusals(features, batch):
+            return one_score_each(function(decode_frame(features, batch, unseen)), len(batch), scored_class)
+
+    return in_batches_of_one_type(features, values, unseen, predict)

@@ -1,6 +1,5 @@
 """LightGBM models. The library is slow to import, so it is left alone until the kernel cannot do the work."""
 
-import warnings
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,22 +11,27 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
-from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.errors import InputError
 from evenscore.core.models.adapters.lightgbm_features import pandas_categories, read_features, storable_names
 from evenscore.core.models.links import Link, to_margin
 from evenscore.core.models.model import StoredModel
 from evenscore.core.models.monotone import declared_directions
-from evenscore.core.models.outputs import multiclass, one_score_each, positive_class, ranking
+from evenscore.core.models.outputs import (
+    custom_objective,
+    multiclass,
+    one_score_each,
+    positive_class,
+    ranking,
+)
 from evenscore.core.models.trees.ensemble import Ensemble
 from evenscore.core.models.trees.lightgbm import from_lightgbm
 from evenscore.core.models.trees.lightgbm_text import ModelText
 from evenscore.core.models.trees.model import TreeModel
 
 if TYPE_CHECKING:
-    from evenscore.core.data.tables import Table
-
-if TYPE_CHECKING:
     import lightgbm
+
+    from evenscore.core.data.tables import Table
 
 _FILE = "model.txt"
 _LINKS: dict[str, Link] = {
@@ -105,8 +109,8 @@ class LightGBMModel(TreeModel):
         }
         data = lightgbm.Dataset(
             values,
-            labels,
-            weight=weights,
+            labels.astype(np.float32),
+            weight=None if weights is None else weights.astype(np.float32),
             feature_name=storable_names(features),
             categorical_feature=[at for at, feature in enumerate(features) if feature.categories is not None],
         )
@@ -207,8 +211,7 @@ def _read_file(path: Path) -> ModelText:
         return _read_object(lightgbm.Booster(model_str=str(ModelText.parse(content))))
     except (ValueError, lightgbm.basic.LightGBMError) as error:
         raise InputError(
-            f"{path} is not a whole LightGBM model: {str(error).strip()}. Write it again with save_model. "
-            "Other libraries' files must end in .json, .ubj, .skops, .cbm, .onnx, .pkl or .joblib."
+            f"{path} is not a whole LightGBM model: {str(error).strip()}. Write it again with save_model."
         ) from error
 
 
@@ -219,11 +222,5 @@ def _link(text: ModelText, source: Any, positive: object) -> Link:
     if (classes := int(text.header["num_class"])) > (1 if objective == "custom" else 2):
         raise multiclass(classes)
     if objective == "custom" and (positive is not None or hasattr(source, "classes_")):
-        warnings.warn(
-            "The model has a custom objective, so its raw output is taken to be log-odds. "
-            "If it is not, pass a function that returns probabilities as the model.",
-            EvenscoreWarning,
-            stacklevel=3,
-        )
-        return "logit"
+        return custom_objective()
     return _LINKS.get(objective, "identity")

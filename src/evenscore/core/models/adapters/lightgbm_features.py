@@ -10,7 +10,7 @@ import numpy as np
 from evenscore.core.data.names import fold_value
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
-from evenscore.core.models.inputs import categorical_feature, feature_names
+from evenscore.core.models.inputs import categorical_feature, feature_names, with_spelling_rule
 from evenscore.core.models.trees.lightgbm import category_sets
 from evenscore.core.models.trees.lightgbm_text import CATEGORICAL, ModelText, numbers
 
@@ -24,12 +24,12 @@ def read_features(
     """Return the features under the table's headers, and the columns whose categories are their own codes."""
     headers = _headers(text.feature_names, table, not_features)
     codes = _category_codes(text)
-    from_pandas = _place_pandas_categories(text, table, headers, codes.keys())
+    from_pandas = place_pandas_categories(text, table, headers)
     features = [Feature(header) for header in headers]
     for column, known in codes.items():
         features[column] = categorical_feature(headers[column], sorted(known))
     for column, categories in from_pandas.items():
-        features[column] = categorical_feature(headers[column], categories)
+        features[column] = with_spelling_rule(categorical_feature(headers[column], categories), table)
     return tuple(features), tuple(sorted(codes.keys() - from_pandas.keys()))
 
 
@@ -54,7 +54,7 @@ def _headers(names: list[str], table: "Table", not_features: Collection[str]) ->
     if table.positional and len(table.columns) == len(names) and not unnamed:
         return names
     if not unnamed or all(map(table.has, names)):
-        return [table.find(name) for name in names]
+        return [table.find(name) for name in feature_names(names, len(names), table, not_features)]
     return feature_names(None, len(names), table, not_features)
 
 
@@ -82,15 +82,14 @@ class _Placement(NamedTuple):
     rivals: frozenset[int] = frozenset()
 
 
-def _place_pandas_categories(
-    text: ModelText, table: "Table", headers: list[str], categorical: Collection[int]
-) -> dict[int, list[Any]]:
+def place_pandas_categories(text: ModelText, table: "Table", headers: list[str]) -> dict[int, list[Any]]:
     """Find the column of each list of pandas categories, which the file gives in order but without names.
 
     Counting categorical columns will not do: an ordered category is split as a number, and a column of
     integers can be categorical without a list. So choose the order-keeping placement that fits best.
     """
     lists = text.pandas_categories
+    categorical = _category_codes(text) if lists else {}
     best = {0: _Placement(0, ())}  # By the number of lists placed.
     for column, (header, summary) in enumerate(zip(headers, text.feature_summaries, strict=True)):
         seen = [] if summary == "none" else [float(end) for end in summary.strip("[]").split(":")]

@@ -7,22 +7,24 @@ from typing import Any
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.data.schema import Feature
+from evenscore.core.data.schema import Feature, InputType
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
-from evenscore.core.models.inputs import decode_column, feature_names, listed_feature
+from evenscore.core.models.frames import decode_column
+from evenscore.core.models.inputs import feature_names
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import (
     checked_margins,
-    failed,
     link_of,
     one_score_each,
     positive_class,
+    refusals,
     returns_labels,
-    trial_rows,
 )
+from evenscore.core.models.readings import text_feature
+from evenscore.core.models.trials import trial_table
 
 _FILE = "model.onnx"
 _STRING = "tensor(string)"
@@ -64,7 +66,7 @@ class OnnxModel(Model):
         content = source.read_bytes() if isinstance(source, Path) else source.SerializeToString()
         model = cls(content, (), "identity", scored_class=1)
         model.features = model._read_features(table, not_features)
-        rows = trial_rows(table, model.features)
+        rows = trial_table(table).encode(model.features)
         outputs = model._run(rows.values, rows.unseen, None)
         model.link = link_of(model.margins(rows.values, rows.unseen))
         if model.link == "logit":
@@ -91,12 +93,15 @@ class OnnxModel(Model):
         widths = [tensor.shape[1] if len(tensor.shape) == 2 else 1 for tensor in self._inputs]
         if all(tensor.type in _TYPES for tensor in self._inputs):
             if set(widths) == {1}:
-                return tuple(
-                    listed_feature(tensor.name, table) if tensor.type == _STRING else Feature(tensor.name)
-                    for tensor in self._inputs
+                names = feature_names(
+                    [tensor.name for tensor in self._inputs], len(widths), table, not_features
                 )
+                if len(names) == 1 and not table.has(names[0]):
+                    names = feature_names(None, 1, table, not_features)
+                return tuple(_feature(*pair, table) for pair in zip(names, self._inputs, strict=True))
             if len(widths) == 1 and isinstance(widths[0], int) and self._inputs[0].type != _STRING:
-                return tuple(map(Feature, feature_names(None, widths[0], table, not_features)))
+                names = feature_names(None, widths[0], table, not_features)
+                return tuple(_feature(name, self._inputs[0], table) for name in names)
         raise InputError(
             "The ONNX model must take one numeric matrix of a fixed width, or one input for each column."
         )
@@ -106,15 +111,25 @@ class OnnxModel(Model):
         if len(self._inputs) == len(self.features):
             pairs = zip(self.features, values.T, strict=True)
             columns = [decode_column(feature, column, unseen, "") for feature, column in pairs]
-        try:
+        with refusals(self.features, values):
             feed = {
                 tensor.name: _as_tensor(column, tensor)
                 for tensor, column in zip(self._inputs, columns, strict=True)
             }
             answers: list[Any] = self._session.run(outputs, feed)
-        except Exception as error:  # As above.
-            raise failed(error, self.features, values) from error
         return answers
+
+
+def _feature(name: str, tensor: Any, table: Table) -> Feature:
+    if tensor.type == _STRING:
+        return text_feature(table, name)
+    if np.issubdtype(_TYPES[tensor.type], np.integer):
+        return Feature(name, input_type=InputType("int64", whole=True))
+    return (
+        Feature(name, input_type=InputType("int8", whole=True))
+        if tensor.type == "tensor(bool)"
+        else Feature(name)
+    )
 
 
 def _as_tensor(column: Any, tensor: Any) -> Any:

@@ -8,27 +8,27 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
-import urllib3
-from urllib3.exceptions import HTTPError, MaxRetryError, ReadTimeoutError
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
-from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError
+from evenscore.core.errors import InputError, UpstreamError, as_written
+from evenscore.core.models.frames import in_batches_of_one_type
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
-from evenscore.core.models.outputs import checked_margins, link_of, one_score_each, positive_class, trial_rows
+from evenscore.core.models.outputs import checked_margins, link_of, one_score_each, positive_class, suspects
 from evenscore.core.models.upstream import protocols
-from evenscore.core.models.upstream.endpoint import Endpoint, RowsRefusedError, credentials
+from evenscore.core.models.upstream.client import UnreachableError, UpstreamClient
+from evenscore.core.models.upstream.endpoint import Endpoint, RowsRefusedError
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
 
-_CONNECTIONS = 64
 _REFUSALS = (400, 413, 422)
+_CRASH = 500  # What MLServer and KServe answer when a row makes the model raise.
 
 
 class RemoteModel(Model):
-    """Calls a model server in batches, over pooled connections. ``budget`` is None when serving."""
+    """Calls a model server in batches. ``budget`` is None when serving."""
 
     remote = True
 
@@ -38,75 +38,87 @@ class RemoteModel(Model):
         self.endpoint, self.features, self.link, self.budget = endpoint, features, link, budget
         self._protocol = endpoint.protocol or protocols.protocol_of(endpoint.url)
         self._calls = itertools.count(1)
-        retries = urllib3.Retry(
-            total=endpoint.retries,
-            redirect=False,
-            allowed_methods=None,  # Scoring changes nothing, so a POST is safe to repeat.
-            status_forcelist=(429, 502, 503, 504),
-            backoff_factor=0.05,
-            respect_retry_after_header=False,
-            raise_on_status=False,
-        )
-        headers = {"Content-Type": "application/json", **credentials()}
-        self._pool = urllib3.PoolManager(
-            maxsize=_CONNECTIONS, timeout=endpoint.timeout, retries=retries, headers=headers
-        )
+        self._client = UpstreamClient(endpoint)
 
     @classmethod
     def adapt(
         cls, endpoint: Endpoint, table: "Table", *, positive: object, not_features: Collection[str]
     ) -> "RemoteModel":
-        """Send some of the table's rows, to learn whether the server answers with probabilities."""
+        """Send some rows, to learn what the server takes and whether it gives probabilities."""
+        from evenscore.core.models.upstream.limits import explore
+
         if endpoint.scored_class is None and not positive_class(positive):
             endpoint = msgspec.structs.replace(endpoint, scored_class=0)
-        model = cls(endpoint, table.infer_features(without=not_features), "identity", endpoint.budget)
-        rows = trial_rows(table, model.features)
+        model = cls(endpoint, (), "identity", endpoint.budget)
         try:
-            model.link = link_of(model.margins(rows.values, rows.unseen))
+            declared = model._declared_inputs if model._protocol == "oip" else ()
+            model.features, scores, batch_rows = explore(
+                model._scores, table, not_features, declared, endpoint.batch_rows
+            )
         except UpstreamError as error:
-            raise InputError(" ".join([str(error), *getattr(error, "__notes__", ())])) from error
+            raise InputError(" ".join([as_written(error), *getattr(error, "__notes__", ())])) from error
+        model.endpoint = msgspec.structs.replace(endpoint, batch_rows=batch_rows)
+        model.link = link_of(scores)
         return model
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        size, margins = self.endpoint.batch_rows, np.empty(len(values))
-        for start in range(0, len(values), size):
-            margins[start : start + size] = self._batch_margins(values[start : start + size], unseen)
-        return margins
+        scores = self._scores(self.features, values, unseen, self.endpoint.batch_rows)
+        try:
+            return checked_margins(scores, self.link)
+        except InputError as error:
+            raise _unusable(error) from error
 
     def save(self, folder: Path) -> StoredModel:
         return StoredModel("remote", self.link, msgspec.to_builtins(self.endpoint))
 
-    def _batch_margins(self, values: Matrix, unseen: Sequence[str]) -> Vector:
+    def _scores(
+        self, features: Sequence[Feature], values: Matrix, unseen: Sequence[str], size: int
+    ) -> Vector:
+        def predict(rows: Matrix) -> Vector:
+            scores = np.empty(len(rows))
+            for start in range(0, len(rows), size):
+                scores[start : start + size] = self._batch_scores(
+                    features, rows[start : start + size], unseen
+                )
+            return scores
+
+        return in_batches_of_one_type(features, values, unseen, predict, strict_only=True)
+
+    def _batch_scores(self, features: Sequence[Feature], values: Matrix, unseen: Sequence[str]) -> Vector:
         if self.budget is not None and next(self._calls) > self.budget:
             raise InputError(
                 f"The budget of {self.budget:,} calls to the upstream model is spent. "
                 "Raise --upstream-budget or --upstream-batch-rows, or give fewer rows."
             )
-        endpoint, columns = self.endpoint, protocols.json_columns(self.features, values, unseen)
+        endpoint, columns = self.endpoint, protocols.json_columns(features, values, unseen)
         if self._protocol == "oip":
-            request = protocols.oip_request(columns, self._declared_inputs, endpoint.output)
+            without_null = bool(np.isnan(values).any()) and self._is_triton
+            request = protocols.oip_request(
+                features, columns, self._declared_inputs, endpoint.output, without_null=without_null
+            )
         elif self._protocol == "mlflow":
             request = protocols.mlflow_request(columns)
         else:
             request = protocols.json_request(columns, endpoint.field)
-        response = self._call("POST", endpoint.url, msgspec.json.encode(request))
-        if response.status != 200:
-            kind = RowsRefusedError if response.status in _REFUSALS else UpstreamError
-            error = kind(f"The upstream model answered with status {response.status}.")
+        reply = self._client.call("POST", endpoint.url, msgspec.json.encode(request))
+        if reply.status != 200:
+            kind = RowsRefusedError if reply.status in _REFUSALS else UpstreamError
+            kind = kind if reply.status in (*_REFUSALS, _CRASH) else UnreachableError
+            hint = "" if kind is UnreachableError else suspects(features, values)
+            error = kind(f"The upstream model answered with status {reply.status}.{hint}")
             # The body may repeat a request's values, so it stays out of the message, which servers log.
-            error.add_note(f"It said: {response.data[:500].decode(errors='replace')}")
+            error.add_note(f"It said: {reply.body[:500].decode(errors='replace')}")
             raise error
-        return self._read(response.data, len(values))
+        return self._read(reply.body, len(values))
 
     def _read(self, body: bytes, rows: int) -> Vector:
         find_scores = protocols.oip_scores if self._protocol == "oip" else protocols.json_scores
         try:
             answer = find_scores(msgspec.json.decode(body), self.endpoint.output)
-            scores = one_score_each(answer, rows, int(self.endpoint.scored_class != 0))
-            return checked_margins(scores, self.link)
+            return one_score_each(answer, rows, int(self.endpoint.scored_class != 0))
         except InputError as error:
-            raise UpstreamError(f"The upstream cannot be used. {error}") from error
-        except (KeyError, TypeError, ValueError) as error:
+            raise _unusable(error) from error
+        except (KeyError, OverflowError, RecursionError, TypeError, ValueError, msgspec.DecodeError) as error:
             raise UpstreamError(
                 f"The upstream's answer is not JSON in the {self._protocol!r} protocol. "
                 "Check the URL, or give --upstream-protocol."
@@ -114,27 +126,28 @@ class RemoteModel(Model):
 
     @cached_property
     def _declared_inputs(self) -> tuple[protocols.Tensor, ...]:
-        response = self._call("GET", self.endpoint.url.rpartition("/infer")[0])
-        if response.status >= 500:
-            raise UpstreamError(
-                f"The upstream answered a request for metadata with status {response.status}."
-            )
+        inputs = self._metadata(self.endpoint.url.rpartition("/infer")[0]).get("inputs")
         try:
-            metadata: dict[str, Any] = msgspec.json.decode(response.data, type=dict)
-            return msgspec.convert(metadata.get("inputs") or (), tuple[protocols.Tensor, ...])
-        except msgspec.DecodeError:
+            return msgspec.convert(inputs or (), tuple[protocols.Tensor, ...])
+        except msgspec.ValidationError:
             return ()
 
-    def _call(self, method: str, url: str, body: bytes | None = None) -> urllib3.BaseHTTPResponse:
+    @cached_property
+    def _is_triton(self) -> bool:
+        root, found, _ = self.endpoint.url.partition("/v2/models/")
+        return bool(found) and self._metadata(f"{root}/v2").get("name") == "triton"
+
+    def _metadata(self, url: str) -> dict[str, Any]:
+        reply = self._client.call("GET", url)
+        if reply.status >= 500:
+            raise UnreachableError(
+                f"The upstream answered a request for metadata with status {reply.status}."
+            )
         try:
-            return self._pool.request(method, url, body=body, redirect=False)
-        except HTTPError as error:
-            cause = error.reason if isinstance(error, MaxRetryError) else error
-            if isinstance(cause, ReadTimeoutError) or isinstance(cause and cause.__cause__, TimeoutError):
-                raise UpstreamTimeoutError(
-                    f"The upstream model did not answer within {self.endpoint.timeout:g} s. "
-                    "Check it, or raise EVENSCORE_UPSTREAM_TIMEOUT."
-                ) from error
-            raise UpstreamError(
-                f"The upstream model cannot be reached: {cause}. Check --upstream."
-            ) from error
+            return msgspec.json.decode(reply.body, type=dict)
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            return {}
+
+
+def _unusable(error: InputError) -> UpstreamError:
+    return UpstreamError(f"The upstream cannot be used. {as_written(error)}")

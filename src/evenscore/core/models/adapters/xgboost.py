@@ -1,30 +1,41 @@
 """XGBoost boosters, their scikit-learn wrappers, and their JSON and UBJSON files."""
 
 import json
+import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
-from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
-from evenscore.core.models.inputs import categorical_feature, feature_names
+from evenscore.core.models.inputs import categorical_feature, feature_names, with_spelling_rule
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import StoredModel
 from evenscore.core.models.monotone import declared_directions
-from evenscore.core.models.outputs import multiclass, positive_class, ranking, returns_labels
+from evenscore.core.models.outputs import (
+    custom_objective,
+    multiclass,
+    positive_class,
+    ranking,
+    returns_labels,
+)
 from evenscore.core.models.trees.model import TreeModel
 from evenscore.core.models.trees.xgboost import from_xgboost
+
+if TYPE_CHECKING:
+    from evenscore.core.data.tables import Table
 
 _FILE = "model.ubj"
 _LINKS: dict[str, Link] = {
     "binary:logistic": "logit",
     "binary:logitraw": "logit",
     "reg:logistic": "logit",
+    "multi:softmax": "logit",
+    "multi:softprob": "logit",
     "count:poisson": "log",
     "reg:gamma": "log",
     "reg:tweedie": "log",
@@ -34,7 +45,10 @@ _LINKS: dict[str, Link] = {
 
 
 class XGBoostModel(TreeModel):
-    """``missing`` is the number that stood for a missing value in training, if it was not NaN."""
+    """``missing`` is the number that stood for a missing value in training, if it was not NaN.
+
+    ``outputs`` is 2 for a model that has trees for each of two classes.
+    """
 
     def __init__(
         self,
@@ -44,18 +58,20 @@ class XGBoostModel(TreeModel):
         *,
         scored_class: int,
         missing: float | None,
+        outputs: int = 1,
         monotone: tuple[int, ...] = (),
+        file: bytes | None = None,
     ) -> None:
-        self._monotone = monotone
+        self.outputs, self._monotone, self._file = outputs, monotone, file
         self.booster, self.features, self.link = booster, features, link
         self.scored_class, self.missing = scored_class, missing
         self._categorical = np.array([feature.categories is not None for feature in features])
-        if missing is None:
+        if missing is None and outputs == 1:
             self.accelerate(from_xgboost(booster, positive=scored_class))
 
     @classmethod
     def adapt(
-        cls, source: Any, table: Table, *, positive: object, not_features: Collection[str]
+        cls, source: Any, table: "Table", *, positive: object, not_features: Collection[str]
     ) -> "XGBoostModel":
         source = _load(source) if isinstance(source, Path) else source
         is_wrapper = hasattr(source, "get_booster")
@@ -65,31 +81,46 @@ class XGBoostModel(TreeModel):
             raise InputError(
                 f"This {type(source).__name__} is not fitted. Call its fit method first."
             ) from error
-        link = _link(booster)
+        link, outputs = _link(booster)
         names = feature_names(booster.feature_names, booster.num_features(), table, not_features)
-        features = _features(booster, names)  # Before slicing, which forgets the categories.
+        features = _features(booster, names, table)  # Before slicing, which forgets the categories.
         trees = _learner(booster)["gradient_booster"]
         constraints = trees.get("gbtree", trees).get("tree_train_param", {}).get("monotone_constraints")
         # After early stopping, a wrapper predicts with the best rounds and a Booster with all of them.
         has_trees = trees["name"] != "gblinear"
         if (is_wrapper or booster.attr("scikit_learn")) and booster.attr("best_iteration") and has_trees:
             booster = booster[: booster.best_iteration + 1]
-        missing = float(getattr(source, "missing", np.nan))
+        saved_with = json.loads(booster.attr("scikit_learn") or "{}")  # XGBoost 1 kept a wrapper's options.
+        missing = float(np.array(getattr(source, "missing", saved_with.get("missing")), float))
+        missing_code = None if np.isnan(missing) else missing
+        if positive is not None and _learner(booster)["objective"]["name"] == "reg:squarederror":
+            link = _link_by_output(cls(booster, features, link, scored_class=1, missing=missing_code), table)
         scored_class = positive_class(positive) if link == "logit" else 1
         return cls(
             booster,
             features,
             link,
             scored_class=scored_class,
-            monotone=declared_directions(constraints, features, scored_class),
-            missing=None if np.isnan(missing) else missing,
+            monotone=declared_directions(constraints if outputs == 1 else None, features, scored_class),
+            missing=missing_code,
+            outputs=outputs,
         )
 
     @classmethod
     def restore(cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path) -> "XGBoostModel":
-        return cls(_load(folder / _FILE), features, stored.link, monotone=stored.monotone, **stored.settings)
+        path = folder / _FILE
+        return cls(
+            _load(path),
+            features,
+            stored.link,
+            monotone=stored.monotone,
+            file=path.read_bytes(),
+            **stored.settings,
+        )
 
     def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        if not len(values):
+            return np.empty(0)
         absent = self._categorical & (values < 0) | (values == self.missing)
         limit = np.finfo(np.float32).max
         data = import_extra("xgboost", extra="xgboost").DMatrix(
@@ -100,51 +131,90 @@ class XGBoostModel(TreeModel):
         margins: Vector = self.booster.predict(data, output_margin=True, validate_features=False).astype(
             np.float64
         )
+        if self.outputs == 2:
+            margins = margins[:, 1] - margins[:, 0]
         return margins if self.scored_class else -margins
 
     def monotone_directions(self) -> tuple[int, ...]:
         return self._monotone or super().monotone_directions()
 
     def save(self, folder: Path) -> StoredModel:
-        (folder / _FILE).write_bytes(self.booster.save_raw("ubj"))
+        (folder / _FILE).write_bytes(self._file or self.booster.save_raw("ubj"))
         settings = {"scored_class": self.scored_class, "missing": self.missing}
+        settings |= {"outputs": self.outputs} if self.outputs > 1 else {}
         return StoredModel("xgboost", self.link, settings, self._monotone if any(self._monotone) else ())
 
 
 def _load(path: Path) -> Any:
     xgboost = import_extra("xgboost", extra="xgboost")
+    content = path.read_bytes().lstrip()  # Given a path, XGBoost would go by its suffix.
+    if not content.startswith(b"{"):
+        raise InputError(
+            f"{path} is in XGBoost's old binary format, which XGBoost no longer reads. Load it with the "
+            "version that wrote it, and call save_model('model.json')."
+        )
     try:
-        return xgboost.Booster(model_file=path)
+        with warnings.catch_warnings(
+            action="ignore", category=UserWarning
+        ):  # It advises saving old files anew.
+            return xgboost.Booster(model_file=bytearray(content))
     except (xgboost.core.XGBoostError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not an XGBoost model. Save one with its save_model method.") from error
+        raise InputError(
+            f"{path} is not a whole model that XGBoost {xgboost.__version__} can read. Write it again with "
+            "save_model, or install the version of XGBoost that wrote it."
+        ) from error
 
 
 def _learner(booster: Any) -> Any:
     return json.loads(booster.save_config())["learner"]
 
 
-def _link(booster: Any) -> Link:
+def _link(booster: Any) -> tuple[Link, int]:
     learner = _learner(booster)
     objective, shape = learner["objective"]["name"], learner["learner_model_param"]
     if objective.startswith("rank:"):
         raise ranking()
-    if (outputs := max(int(shape["num_class"]), int(shape["num_target"]))) > 1:
+    outputs = max(int(shape["num_class"]), int(shape.get("num_target", 1)))
+    if outputs > (2 if objective.startswith("multi:") else 1):
         raise multiclass(outputs)
     if objective == "binary:hinge":
         raise returns_labels()
-    return _LINKS.get(objective, "identity")
+    return _LINKS.get(objective, "identity"), outputs
 
 
-def _features(booster: Any, names: list[str]) -> tuple[Feature, ...]:
-    if "c" not in (booster.feature_types or ()):
-        return tuple(map(Feature, names))
+def _link_by_output(model: XGBoostModel, table: "Table") -> Link:
+    """A custom objective is stored as squared error. Fitted to classes, that would stay near 0 to 1."""
+    from evenscore.core.models.trials import trial_table
+
+    outputs = model.margins(trial_table(table).encode(model.features).values)
+    return custom_objective() if outputs.min() < -0.5 and abs(outputs).max() < 30 else "identity"
+
+
+def recorded_categories(booster: Any) -> dict[int, list[Any]]:
+    """Return the categories of each column that has some. XGBoost records them from version 3.1."""
+    if "c" not in (booster.feature_types or ()) or not hasattr(booster, "get_categories"):
+        return {}
     stored = booster.get_categories(export_to_arrow=True)
-    if stored.empty():
+    columns = [] if stored.empty() else stored.to_arrow()
+    return {at: known.to_pylist() for at, (_, known) in enumerate(columns) if known is not None}
+
+
+def _features(booster: Any, names: list[str], table: "Table") -> tuple[Feature, ...]:
+    features, recorded = list(map(Feature, names)), recorded_categories(booster)
+    for column, kind in enumerate(booster.feature_types or ()):
+        if kind == "c":
+            known = recorded[column] if column in recorded else _frames_categories(names[column], table)
+            features[column] = with_spelling_rule(categorical_feature(names[column], known), table)
+    return tuple(features)
+
+
+def _frames_categories(name: str, table: "Table") -> list[Any]:
+    """An older model knows a category only by its place in the frame that it is given."""
+    own, header = table.own_rows(), table.find(name)
+    if own is None or header not in own or own[header].dtype.name != "category":
         raise InputError(
-            "The XGBoost model has categorical features, but does not record their categories. "
-            "Train it on a data frame with XGBoost 3.1 or later, or pass a function that calls it."
+            f"The XGBoost model does not record the categories of {name!r}, as versions from 3.1 do. "
+            "Give a pandas frame in which the column has the categories that it had in training, or pass a "
+            "function that calls the model."
         )
-    return tuple(
-        Feature(name) if categories is None else categorical_feature(name, categories.to_pylist())
-        for name, (_, categories) in zip(names, stored.to_arrow(), strict=True)
-    )
+    return list(own[header].cat.categories)

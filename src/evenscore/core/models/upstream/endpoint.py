@@ -17,12 +17,35 @@ class RowsRefusedError(UpstreamError):
 
 
 class Endpoint(Struct, frozen=True, omit_defaults=True):
-    """A model server's scoring route. Credentials come from the environment, and are never stored.
+    """A model server's scoring route, to pass as ``model``.
 
-    ``protocol`` is read from the URL's path unless given. ``field`` holds the rows in a plain JSON request,
-    ``output`` names the scores in the answer, and ``scored_class`` picks one of two probabilities.
-    ``timeout`` is in seconds for each attempt, and ``batch_rows`` is the most rows in one call.
-    ``budget`` is the most calls that an audit or a fit may make.
+    Credentials come from ``EVENSCORE_UPSTREAM_TOKEN``, and are never stored.
+
+    Parameters
+    ----------
+    url : str
+        The route that scores rows.
+    protocol : {"oip", "mlflow", "json"}, optional
+        What the server speaks. By default the URL's path tells.
+    field : str, default "rows"
+        The key of the rows in a plain JSON request.
+    output : str, optional
+        The output that holds the scores, where the answer has several.
+    scored_class : {0, 1}, optional
+        Which of two probabilities is the positive class's. By default it is the second.
+    timeout : float, default 5.0
+        Seconds for each attempt.
+    retries : int, default 2
+        Further attempts after a failed connection, a time-out, or status 429, 502, 503 or 504.
+    batch_rows : int, default 1000
+        The most rows in one call.
+    budget : int, default 2000
+        The most calls that an audit or a fit may make.
+
+    Examples
+    --------
+    >>> evenscore.Endpoint("http://models:5000/invocations", timeout=20).timeout
+    20
     """
 
     url: str
@@ -50,7 +73,19 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def configured(cls, stored: dict[str, Any], **given: Any) -> "Endpoint":
-        """Take each setting from the keywords, else ``EVENSCORE_UPSTREAM_*``, else what a bundle stored."""
+        """Take each setting from the keywords, else ``EVENSCORE_UPSTREAM_*``, else what a bundle stored.
+
+        Parameters
+        ----------
+        stored : dict
+            The settings that a bundle holds, or an empty dict.
+        **given
+            Settings that override all others. None is no setting.
+
+        Returns
+        -------
+        Endpoint
+        """
         environment = {name: os.environ.get(_PREFIX + name.upper()) or None for name in cls.__struct_fields__}
         layers = (stored, environment, given)
         settings = {name: value for layer in layers for name, value in layer.items() if value is not None}

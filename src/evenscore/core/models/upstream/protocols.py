@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from evenscore.core.arrays import Matrix
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.names import find_rewritten_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
-from evenscore.core.models.inputs import decode_column
+from evenscore.core.models.frames import decode_column
+from evenscore.core.models.upstream.endpoint import RowsRefusedError
 
 ProtocolName: TypeAlias = Literal["oip", "mlflow", "json"]
 Columns: TypeAlias = dict[str, list[Any]]
 
 _SCORE_NAMES = ("scores", "probabilities", "predict_proba", "predictions", "score", "probability")
+_NAN = Raw(b"NaN")  # This is not JSON, but it is how Triton takes a missing number.
 
 
 class Tensor(Struct, frozen=True):
@@ -33,14 +36,23 @@ def protocol_of(url: str) -> ProtocolName:
 
 
 def json_columns(features: Sequence[Feature], values: Matrix, unseen: Sequence[str]) -> Columns:
-    """Decode rows for JSON. Whole numbers go as integers, which typed servers take for either type."""
-    return {
-        feature.name: [
-            int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
-            for value in decode_column(feature, column, unseen, None).tolist()
+    """Decode rows for JSON. Unless a column holds floats, whole numbers go as integers."""
+
+    def cells(feature: Feature, column: Vector) -> list[Any]:
+        decoded = decode_column(feature, column, unseen, None).tolist()
+        if feature.categories is not None:
+            return list(decoded)
+        keeps_floats = feature.takes.dtype.lower().startswith(("float", "double"))
+        return [
+            None
+            if value != value
+            else value
+            if keeps_floats or value % 1 or abs(value) >= 2**53
+            else int(value)
+            for value in decoded
         ]
-        for feature, column in zip(features, values.T, strict=True)
-    }
+
+    return {feature.name: cells(feature, column) for feature, column in zip(features, values.T, strict=True)}
 
 
 def mlflow_request(columns: Columns) -> dict[str, Any]:
@@ -51,30 +63,60 @@ def json_request(columns: Columns, field: str) -> dict[str, Any]:
     return {field: [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]}
 
 
-def oip_request(columns: Columns, declared: Sequence[Tensor], output: str | None) -> dict[str, Any]:
+def oip_request(
+    features: Sequence[Feature],
+    columns: Columns,
+    declared: Sequence[Tensor],
+    output: str | None,
+    *,
+    without_null: bool,
+) -> dict[str, Any]:
     """Send one matrix to a server that declares one input, and otherwise a tensor for each feature."""
     rows = len(next(iter(columns.values())))
     request: dict[str, Any] = {"outputs": [{"name": output}]} if output else {}
     if len(declared) == 1 and len(columns) > 1:
-        data = [value for row in zip(*columns.values(), strict=True) for value in row]
+        cells = [
+            _tensor_data(name, data, declared[0].datatype, without_null) for name, data in columns.items()
+        ]
         matrix = {"name": declared[0].name, "datatype": declared[0].datatype, "shape": [rows, len(columns)]}
-        return request | {"inputs": [matrix | {"data": data}]}
+        return request | {
+            "inputs": [matrix | {"data": [cell for row in zip(*cells, strict=True) for cell in row]}]
+        }
     by_name, inputs = {tensor.name: tensor for tensor in declared}, []
-    for name, data in columns.items():
-        is_text = any(isinstance(value, str) for value in data)
-        tensor = by_name.get(name, Tensor(name, "BYTES" if is_text else "FP64"))
-        shape = [rows, 1][: len(tensor.shape)]
-        parameters = {"content_type": "str"} if tensor.datatype == "BYTES" else {}
+    for feature, (name, data) in zip(features, columns.items(), strict=True):
+        known = by_name.get(name) or by_name.get(find_rewritten_name(name, by_name) or "")
+        tensor = known or Tensor(name, _datatype(feature, data))
         inputs.append(
             {
-                "name": name,
+                "name": tensor.name,
                 "datatype": tensor.datatype,
-                "shape": shape,
-                "data": data,
-                "parameters": parameters,
+                "shape": [rows, 1][: len(tensor.shape)],
+                "data": _tensor_data(name, data, tensor.datatype, without_null),
+                "parameters": {"content_type": "str"} if tensor.datatype == "BYTES" else {},
             }
         )
     return request | {"inputs": inputs, "parameters": {"content_type": "pd"}}
+
+
+def _datatype(feature: Feature, data: list[Any]) -> str:
+    kinds = set(map(type, data))
+    if str in kinds or (feature.categories is not None and feature.category_type == "text"):
+        return "BYTES"
+    return "BOOL" if kinds == {bool} else "INT64" if kinds == {int} and feature.takes.dtype else "FP64"
+
+
+def _tensor_data(name: str, data: list[Any], datatype: str, without_null: bool) -> list[Any]:
+    """Fit values to a tensor's type, and refuse those that a server would cut short or misread."""
+    if datatype.startswith("FP"):
+        missing = _NAN if without_null else None
+        return [missing if cell is None else float(cell) if isinstance(cell, bool) else cell for cell in data]
+    if None in data and (without_null or datatype != "BYTES"):
+        raise RowsRefusedError(f"The upstream takes {name!r} as {datatype}, which has no missing value.")
+    if "INT" not in datatype:
+        return data
+    if not all(isinstance(cell, int) for cell in data):
+        raise RowsRefusedError(f"The upstream takes {name!r} as {datatype}, which holds only whole numbers.")
+    return list(map(int, data))
 
 
 def oip_scores(answer: Any, output: str | None) -> Any:

@@ -1,0 +1,64 @@
+"""The results of a statsmodels regression, such as a logit or a GLM, fitted by formula or on a matrix."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from evenscore.core.errors import InputError
+from evenscore.core.models.adapters.function import FunctionModel
+from evenscore.core.models.inputs import feature_names
+
+if TYPE_CHECKING:
+    from evenscore.core.data.tables import Table
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Fitted results as a function. ``constant`` is where a matrix model has its column of ones."""
+
+    results: Any
+    feature_names_in_: list[str]
+    by_formula: bool
+    constant: int | None = None
+
+    def __call__(self, rows: Any) -> Any:
+        if self.by_formula:
+            return self.results.predict(rows)
+        matrix = rows.to_numpy(np.float64)
+        return self.results.predict(
+            matrix if self.constant is None else np.insert(matrix, self.constant, 1, 1)
+        )
+
+
+class StatsmodelsModel(FunctionModel):
+    """Stored, and restored, as the function that it is."""
+
+    @classmethod
+    def adapt(
+        cls, results: Any, table: "Table", *, positive: object, not_features: Collection[str]
+    ) -> FunctionModel:
+        if not hasattr(results, "params") or not hasattr(results, "model"):
+            raise InputError(
+                f"This {type(results).__name__} is not fitted. Give what its fit method returns."
+            )
+        function = _regression(results, table, not_features)
+        return FunctionModel.adapt(function, table, positive=positive, not_features=not_features)
+
+
+def _regression(results: Any, table: "Table", not_features: Collection[str]) -> Regression:
+    model = results.model
+    if isinstance(formula := getattr(model, "formula", None), str):
+        terms = formula.partition("~")[2]
+        used = [name for name in table.columns if re.search(rf"(?<!\w){re.escape(name)}(?![\w(])", terms)]
+        return Regression(results, used, by_formula=True)
+    if any(getattr(model, name, None) is not None for name in ("offset", "exposure")):
+        raise InputError("The model has an offset or an exposure. Pass a function that calls it with them.")
+    names = list(model.data.xnames)
+    constant = next((at for at, name in enumerate(names) if name in ("const", "Intercept")), None)
+    names = [name for at, name in enumerate(names) if at != constant]
+    is_unnamed = all(re.fullmatch(r"x\d+", str(name)) for name in names) and not all(map(table.has, names))
+    names = feature_names(None if is_unnamed else names, len(names), table, not_features)
+    return Regression(results, names, by_formula=False, constant=constant)

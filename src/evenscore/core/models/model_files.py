@@ -1,0 +1,147 @@
+"""Knowing a model's file by its content, whatever it is called, and opening MLflow's folders."""
+
+import gzip
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+from evenscore.core.errors import InputError
+from evenscore.core.extras import import_extra
+from evenscore.core.models.storage import load_pickle, load_skops
+
+_START_BYTES = 2_048
+_PICKLE = rb"\x80[\x02-\x05]|c[\w.]+\n\w+\n|\x78[\x01\x5e\x9c\xda]|BZh|\xfd7zXZ|\x5d\0\0|\x04\x22\x4d\x18"
+_WRAP = "wrap it in a function (--model FILE.py:function), or serve it and give --upstream"
+_NOT_READ = {
+    rb".*<(\w+:)?PMML": ("a PMML document", f"Load it with a PMML library such as pypmml and {_WRAP}"),
+    rb".{257}ustar": ("a tar archive", "Unpack it, and give the model's file"),
+    rb"X\n\0\0\0|RD[XA]\d\n": ("an R object", "Serve it, with plumber for one, and give --upstream"),
+    rb"\x89HDF|.*\bmodel\.weights\.h5": ("a Keras or HDF5 file", f"Convert it to ONNX, or {_WRAP}"),
+    rb"PK.*/data\.pkl": ("a PyTorch file", f"Convert it to ONNX, or {_WRAP}"),
+    rb"PK.*\bmodel\.ini": ("an H2O MOJO", f"Load it with H2O and {_WRAP}"),
+    rb'\s*\{\s*"name"\s*:\s*"tree"': ("LightGBM's dump_model, a description", "Write it with save_model"),
+    rb'\s*\[\s*\{\s*"nodeid"|booster\[0\]': (
+        "XGBoost's dump_model, a description",
+        "Write it with save_model",
+    ),
+    rb'\s*\{\s*"(ctr_data|features_info|model_info)"': (
+        "CatBoost's JSON export",
+        "Save it in the cbm format",
+    ),
+    rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the model with `git lfs pull`"),
+}
+_MLFLOW_FILES = {
+    "lightgbm": "data",
+    "xgboost": "data",
+    "catboost": "data",
+    "onnx": "data",
+    "statsmodels": "data",
+    "sklearn": "pickled_model",
+}
+
+
+@dataclass(frozen=True)
+class NativeFile:
+    """A file in a library's own format, which that library's adapter reads."""
+
+    kind: str
+    path: Path
+
+
+def open_model(path: Path, file_starts: Mapping[str, bytes], *, allow_pickle: bool) -> Any:
+    """Load a file that holds Python objects. ``file_starts`` has the pattern of each library's own files."""
+    script, _, name = str(path).rpartition(":")
+    is_function = script.endswith(".py")
+    path = Path(script) if is_function else path
+    if path.is_dir() or (path.name == "MLmodel" and path.is_file()):
+        return _open_mlflow(path if path.is_dir() else path.parent, file_starts, allow_pickle=allow_pickle)
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. Check --model.")
+    if is_function or path.suffix == ".py":
+        from evenscore.core.models.adapters.function import load_function
+
+        return load_function(path, name if is_function else "predict")
+
+    start, is_gzip = _start(path)
+    if re.match(_PICKLE, start):
+        return load_pickle(path, allow_pickle=allow_pickle)
+    if start.startswith(b"PK") and b"schema.json" in start.split():
+        return load_skops(path, allow_pickle=allow_pickle)
+    for kind, pattern in file_starts.items():
+        if re.match(pattern, start, re.DOTALL):
+            if is_gzip:
+                raise InputError(f"{path} is a compressed {kind} model. Unpack it, and give that file.")
+            return NativeFile(kind, path)
+    for pattern, (what, remedy) in _NOT_READ.items():
+        if re.match(pattern, start, re.DOTALL):
+            raise InputError(f"{path} is {what}, which evenscore does not read. {remedy}.")
+    raise InputError(
+        f"{path} is {'not a model that evenscore knows' if start else 'empty'}. Give a file that LightGBM, "
+        f"XGBoost, CatBoost, ONNX, skops or pickle wrote, or an MLflow folder. For any other model, {_WRAP}."
+    )
+
+
+def _start(path: Path) -> tuple[bytes, bool]:
+    """Return a file's first bytes, unpacked if it is gzip, or the names in it if it is a zip."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_START_BYTES)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    with suppress(OSError, EOFError, BadZipFile):
+        if start.startswith(b"\x1f\x8b"):
+            with gzip.open(path) as unpacked:
+                return unpacked.read(_START_BYTES), True
+        if start.startswith(b"PK"):
+            with ZipFile(path) as archive:
+                return " ".join(["PK", *archive.namelist()]).encode(), False
+    return start, False
+
+
+@dataclass(frozen=True)
+class _Pyfunc:
+    """An MLflow model of the user's own code, as a function of the columns in its signature."""
+
+    model: Any
+    feature_names_in_: list[str] | None
+
+    def __call__(self, rows: Any) -> Any:
+        return self.model.predict(rows)
+
+
+def _open_mlflow(folder: Path, file_starts: Mapping[str, bytes], *, allow_pickle: bool) -> Any:
+    import yaml
+
+    if not (folder / "MLmodel").is_file():
+        raise InputError(
+            f"{folder} is a folder without an MLmodel file, so it is no MLflow model. Give the model's file."
+        )
+    try:
+        flavors = dict(yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"])
+        native = next((flavors[name][key] for name, key in _MLFLOW_FILES.items() if name in flavors), None)
+        code = flavors.get("python_function", {}).get("code")
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{folder / 'MLmodel'} does not describe an MLflow model. Save it again.") from error
+    if native and (folder / str(native)).is_file():
+        if code and allow_pickle:  # The modules that were saved with the model.
+            sys.path.append(str(folder / str(code)))
+        return open_model(folder / str(native), file_starts, allow_pickle=allow_pickle)
+    if native:
+        raise InputError(f"The MLflow model {folder} lacks its file {native}. Download the whole folder.")
+    if not allow_pickle:
+        raise InputError(
+            f"The MLflow model {folder} runs code as it loads. If you trust it, give --allow-pickle."
+        )
+    pyfunc = import_extra("mlflow.pyfunc", extra="mlflow")
+    try:
+        model = pyfunc.load_model(str(folder))
+    except Exception as error:  # Loading runs the model's own code, which may raise anything.
+        raise InputError(f"MLflow cannot load {folder}: {error}") from error
+    schema = model.metadata.get_input_schema()
+    has_columns = schema and schema.has_input_names() and not schema.is_tensor_spec()
+    return _Pyfunc(model, schema.input_names() if has_columns else None)
