@@ -14,6 +14,7 @@ from evenscore.offline.report import bias_plots, committee, wording
 from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import leading_comparison, paired, ranked
 from evenscore.offline.report.svg import to_svg
+from evenscore.offline.report.template_cache import template_cache
 from evenscore.offline.report.validation_plots import calibration_chart
 from evenscore.offline.validation.results import Check, PointsTable
 
@@ -55,6 +56,8 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,
+        bytecode_cache=template_cache(),
     )
     environment.filters |= {
         "thousands": "{:,}".format,

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from evenscore.core.arrays import Vector
+from evenscore.core.data.bands import band_names
 from evenscore.core.metrics.linear import linear_membership
 from evenscore.offline.validation.approvals import Approvals, Ranking, bad_outcomes
 from evenscore.offline.validation.estimates import Statistic
@@ -56,7 +56,7 @@ def business_cost(scored: ScoredRows, terms: LoanTerms, linear: Collection[str] 
         amount=terms.amount,
         rows_without_amount=0 if terms.amounts is None else int(np.isnan(terms.amounts).sum()),
         rows_without_outcome=int((outcomes[1] == 0).sum()) if outcomes else 0,
-        tiers=_tier_names(terms.tiers)[:: -1 if sample.favorable == "high" else 1],
+        tiers=band_names(terms.tiers)[:: -1 if sample.favorable == "high" else 1] if terms.tiers else (),
         tier_moves=tuple(_tier_moves(scored, terms.tiers, *group) for group in groups.items() if terms.tiers),
     )
 
@@ -109,11 +109,6 @@ class _Book:
 
     def _change(self, before: Statistic, after: Statistic) -> Change:
         return Change(*(each.estimate(self.level) for each in (before, after, after - before)))
-
-
-def _tier_names(cuts: tuple[float, ...]) -> tuple[str, ...]:
-    inner = (f"{low:g} to under {high:g}" for low, high in pairwise(cuts))
-    return (f"under {cuts[0]:g}", *inner, f"{cuts[-1]:g} and over") if cuts else ()
 
 
 def _tier_moves(scored: ScoredRows, cuts: tuple[float, ...], name: str, weights: Vector) -> TierMoves:
