@@ -1,28 +1,30 @@
 """evenscore's own protocol: ``{"rows": [{feature: value}], "ids"?, "groups"?}``."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
-from evenscore.core.explain.reasons import Reason
+from evenscore.core.explain.reasons import DEFAULT_REASONS, Reason
 from evenscore.core.policy.scorer import Scores
 
 from ..deployment.batch import MAX_ROWS, Batch
 from ..deployment.loaded import MAX_EXPLAINED_ROWS, LoadedBundle
 from .json_body import parse_json, read_fields
 from .reader import BatchReader
+from .row_scanner import RowScanner
 from .row_types import Groups, Ids, bind_typed, example_row, row_type, rows_type
 from .wire_format import BundleAnswer, WireFormat, WireRequest, WireTypes
 
-DEFAULT_REASONS = 4
-
 _FIELDS = frozenset({"rows", "ids", "groups", "reasons"})
+_ROWS_KEY = b'"rows"'
+_SCANNED = secrets.randbits(62)
 _Decisions: TypeAlias = Sequence[Annotated[int, Meta(ge=0, le=1)]]
 _ReasonCount: TypeAlias = Annotated[int, Meta(ge=1)]
 
@@ -43,13 +45,28 @@ class ExplainAnswer(ScoreAnswer, kw_only=True):
     reasons: list[list[Reason]]
 
 
+class _Remainder(Struct, forbid_unknown_fields=True):
+    """A request in which ``_SCANNED`` stands for the rows, which proves that they were the request's own."""
+
+    rows: int
+    ids: Ids | None = None
+    groups: Groups | None = None
+
+
+_decode_remainder = msgspec.json.Decoder(_Remainder).decode
+
+
 class RequestDecoder(BatchReader):
     def __init__(self, manifest: Manifest, *, max_rows: int = MAX_ROWS) -> None:
         super().__init__(manifest, max_rows=max_rows)
-        self._typed = msgspec.json.Decoder(_request_type("ScoreRequest", manifest.schema.features, max_rows))
+        features = manifest.schema.features
+        self._typed = msgspec.json.Decoder(_request_type("ScoreRequest", features, max_rows))
+        self._scanner = RowScanner(features, max_rows) if RowScanner.suits(features) else None
 
     def decode(self, body: bytes) -> Batch:
         """Read a request. One with just the bundle's own names and categories takes a faster path."""
+        if batch := self._scan(body):
+            return batch
         request = None
         with suppress(msgspec.DecodeError, UnicodeError):
             request = self._typed.decode(body)
@@ -57,12 +74,27 @@ class RequestDecoder(BatchReader):
             return self.read(request_fields(body))
         return self.batch(bind_typed(self.binder, request.rows), request.ids, request.groups)
 
+    def warm(self) -> None:
+        """Load the scanner's machine code, so that no request waits for it."""
+        self._scan(b'{"rows": []}')
+
     def read(self, fields: dict[str, Any]) -> Batch:
         """Read a request that is parsed already."""
         rows = self.binder.records(self.counted(fields["rows"], "rows"))
         ignored = [name for name in fields if name not in _FIELDS]
         warnings = [f"These fields were ignored: {listing(ignored)}."] if ignored else []
         return self.batch(rows, fields.get("ids"), fields.get("groups"), warnings)
+
+    def _scan(self, body: bytes) -> Batch | None:
+        start = body.find(_ROWS_KEY) + len(_ROWS_KEY)
+        if not (self._scanner and start > len(_ROWS_KEY) and (scanned := self._scanner.scan(body, start))):
+            return None
+        values, end = scanned
+        try:
+            rest = _decode_remainder(b"%s:%d %s" % (body[:start], _SCANNED, body[end:]))
+        except (msgspec.DecodeError, UnicodeError):
+            return None
+        return self.batch(self.binder.rows(values), rest.ids, rest.groups) if rest.rows == _SCANNED else None
 
 
 class NativeFormat(WireFormat):
@@ -72,6 +104,7 @@ class NativeFormat(WireFormat):
     def __init__(self, loaded: LoadedBundle) -> None:
         super().__init__(loaded)
         self.decoder = RequestDecoder(loaded.manifest, max_rows=loaded.settings.max_rows)
+        self.decoder.warm()
 
     def read(self, request: WireRequest) -> tuple[Batch, Callable[[Scores], bytes]]:
         batch = self.decoder.decode(request.body)
@@ -84,9 +117,8 @@ class NativeFormat(WireFormat):
 
         def explain() -> bytes:
             scores, reasons = self.loaded.explain(batch, count)
-            return msgspec.json.encode(
-                ExplainAnswer(**answer(scores), reasons=reasons, **self.remarks(batch))
-            )
+            remarks = self.remarks(batch) | {"warnings": (*batch.warnings, *reasons.warnings())}
+            return msgspec.json.encode(ExplainAnswer(**answer(scores), reasons=reasons.by_row(), **remarks))
 
         return explain
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.names import find_name
@@ -19,7 +19,11 @@ from .binding import Binder, as_text
 MAX_TEXT_LENGTH = 256
 """For an id or a group's value, so that an event stays within what a broker accepts."""
 
-_ShortTexts: TypeAlias = list[Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)] | None]
+
+class _ShortTexts(Struct, array_like=True):
+    """In a struct, whose type msgspec studies only once."""
+
+    cells: list[Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)] | None]
 
 
 class BatchReader:
@@ -103,7 +107,7 @@ def _texts(cells: Any, name: str, count: int) -> list[str | None]:
     if not isinstance(cells, list) or len(cells) != count:
         raise InputError(f"{name!r} must be a list with one entry for each row: {count:,} in all.")
     with suppress(msgspec.ValidationError):
-        return msgspec.convert(cells, _ShortTexts)
+        return msgspec.convert((cells,), _ShortTexts).cells
     for row, cell in enumerate(cells):
         if isinstance(cell, list | dict) or len(str(cell)) > MAX_TEXT_LENGTH:
             raise InputError(
