@@ -45,8 +45,10 @@ class Load:
     unanswered: int
 
 
-def parse_arguments(description, *, seconds):
+def parse_arguments(description, *, seconds, parts=()):
     options = parser(description, data=True)
+    if parts:
+        options.add_argument("--part", choices=parts, default=parts[0], help="what to measure")
     options.add_argument("--bundle", type=Path, help="a bundle for Adult, to save fitting one")
     options.add_argument("--seconds", type=int, default=seconds, help="length of a run")
     return options.parse_args()
