@@ -9,6 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from evenscore.core.data.schema import Feature, Rows
+from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import Scored
 from evenscore.core.policy.scorer import Scores
 from evenscore.core.telemetry.logs import describe_failure
@@ -52,6 +53,8 @@ class Challenger:
 
     def offer(self, served: LoadedBundle, scored: Scored) -> None:
         """Take rows that were served, without blocking."""
+        if served.manifest.id == self.slot.loaded.manifest.id:  # Promoted: its rows would be counted twice.
+            return
         with self._lock:
             if self._room > 0 and not self._stopped.is_set():
                 self._room -= len(scored.rows)
@@ -78,6 +81,8 @@ class Challenger:
 
     def _challenge(self, served: LoadedBundle, requests: list[Scored]) -> None:
         loaded, features = self.slot.loaded, served.manifest.schema.features
+        if loaded.manifest.id == served.manifest.id:  # It was reloaded while the rows waited.
+            return
         count = sum(len(request.rows) for request in requests)
         ids = _joined(requests, [request.ids for request in requests])
         names = dict.fromkeys(name for request in requests for name in request.groups or ())
@@ -86,7 +91,7 @@ class Challenger:
         }
         try:
             rows = join_rows([request.rows for request in requests], features)
-            rows = _recoded(rows, features, loaded.manifest.schema.features)
+            rows = recoded(rows, features, loaded.manifest.schema.features)
             scores = loaded.score(Batch(rows, groups=groups or None))
         except Exception as error:
             if not self._failing:
@@ -118,7 +123,7 @@ def _joined(requests: Sequence[Scored], columns: Sequence[Sequence[str | None] |
     return [cell for request, column in pairs for cell in column or [None] * len(request.rows)]
 
 
-def _recoded(rows: Rows, source: Sequence[Feature], target: Sequence[Feature]) -> Rows:
+def recoded(rows: Rows, source: Sequence[Feature], target: Sequence[Feature]) -> Rows:
     """Encode one bundle's rows for another, which may order its features and categories differently."""
     if source == target:
         return rows
@@ -126,15 +131,12 @@ def _recoded(rows: Rows, source: Sequence[Feature], target: Sequence[Feature]) -
     values = np.ascontiguousarray(rows.values[:, [columns[feature.name] for feature in target]])
     unseen: dict[str, int] = {}
     for cells, feature in zip(values.T, target, strict=True):
-        if feature.categories is None:
-            continue
-        # A negative code counts from the end of this list.
-        texts = [*(source[columns[feature.name]].categories or ()), *reversed(rows.unseen)]
-        codes = [feature.code(text) for text in texts]
-        recoded = [
-            -1 - unseen.setdefault(text, len(unseen)) if code is None else code
-            for text, code in zip(texts, codes, strict=True)
-        ]
-        present = ~np.isnan(cells)
-        cells[present] = np.array(recoded, dtype=np.float64)[cells[present].astype(np.intp)]
+        if feature.categories is not None:
+            # A negative code counts from the end of this list.
+            texts = [*(source[columns[feature.name]].categories or ()), *reversed(rows.unseen)]
+            codes = np.array([feature.encode(text, unseen) for text in texts], dtype=np.float64)
+            present = ~np.isnan(cells)
+            cells[present] = codes[cells[present].astype(np.intp)]
+        if fault := feature.fault(cells):
+            raise InputError(f"A cell of {feature.name!r} {fault[1]}.")
     return Rows(values, tuple(unseen))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -9,9 +10,11 @@ import msgspec
 import numpy as np
 
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.compiled import compile_on_first_use
 from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError, UpstreamError
-from evenscore.core.explain.reasons import Reason, reasons
+from evenscore.core.explain.codes import ReasonCodes
+from evenscore.core.explain.reasons import ReasonFinder, Reasons
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scores
@@ -23,6 +26,7 @@ from .settings import ServiceSettings
 MAX_EXPLAINED_ROWS = 100
 
 _QUICK_SECONDS = 0.002
+_MANY_ROWS = 64  # Trees score a few rows and many by different kernels.
 
 _Derived = TypeVar("_Derived")
 
@@ -43,10 +47,13 @@ class LoadedBundle:
             self.manifest.detector.warn()
             self.results += [] if settings.shadow else ["decision_before", "flagged"]
         self._derived: dict[Callable[..., Any], Any] = {}
-        self.canaries = None
+        self.canaries, self.quick, self._is_warm = None, False, False
+        compile_on_first_use()
         if getattr(bundle.model, "remote", False):
             self.canaries = Canaries(self._model_changed, seconds=settings.canary_seconds)
-        self.quick = self.canaries is None and min(self._try_a_row() for _ in range(3)) < _QUICK_SECONDS
+        else:
+            self._try_rows(_MANY_ROWS)
+            self.quick = min(self._try_rows(1) for _ in range(3)) < _QUICK_SECONDS
 
     @property
     def fault(self) -> UpstreamError | None:
@@ -61,9 +68,10 @@ class LoadedBundle:
 
     def derived(self, make: Callable[["LoadedBundle"], _Derived]) -> _Derived:
         """Make something from this bundle once, such as a decoder, and keep it for as long as the bundle."""
-        if make not in self._derived:
-            self._derived[make] = make(self)
-        made: _Derived = self._derived[make]
+        derived = self._derived  # Another thread may close the bundle meanwhile.
+        if make not in derived:
+            derived[make] = make(self)
+        made: _Derived = derived[make]
         return made
 
     def score(self, batch: Batch) -> Scores:
@@ -84,15 +92,11 @@ class LoadedBundle:
         decision = None if scorer.threshold is None else decide(original, scorer.threshold, scorer.favorable)
         return Scores(original, original, decision)
 
-    def explain(self, batch: Batch, count: int) -> tuple[Scores, list[list[Reason]]]:
+    def explain(self, batch: Batch, count: int) -> tuple[Scores, Reasons]:
         """Give the served scores with their main reasons."""
         if len(batch.rows) > MAX_EXPLAINED_ROWS:
             raise TooLargeError(f"At most {MAX_EXPLAINED_ROWS} rows are explained in one request. Split it.")
-        scores = self.served(self.score(batch))
-        bundle = self.bundle
-        if self.settings.shadow:
-            bundle = replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, policy=Policy()))
-        return scores, reasons(bundle.scorer, bundle.manifest.background_values, batch.rows, count)
+        return self.served(self.score(batch)), self.derived(reason_finder).find(batch.rows, count)
 
     def close(self) -> None:
         """Stop watching the upstream. Requests that are under way can still finish."""
@@ -101,13 +105,28 @@ class LoadedBundle:
         self._derived = {}  # They refer back, and would keep the model alive.
 
     def _model_changed(self) -> bool:
-        self._try_a_row()  # A remote model may be absent at start-up, so the kernels are warmed here.
+        if not self._is_warm:  # A remote model may be absent at start-up, so the kernels are warmed here.
+            self._try_rows(1)
+            self._is_warm = True
         return self.bundle.model_changed()
 
-    def _try_a_row(self) -> float:
-        """Score one row, which compiles or loads the kernels the first time, and return the CPU time."""
+    def _try_rows(self, count: int) -> float:
+        """Score some rows, which compiles or loads their kernels the first time, and return the CPU time."""
         manifest = self.manifest
         row = manifest.background[0] if manifest.background else (0.0,) * len(manifest.schema.features)
         start = time.thread_time()
-        self.bundle.scorer.score(Rows(np.array([row], dtype=np.float64)))
+        self.bundle.scorer.score(Rows(np.array([row] * count, dtype=np.float64)))
         return time.thread_time() - start
+
+
+def reason_finder(loaded: LoadedBundle) -> ReasonFinder:
+    """Prepare to explain the served scores. The reason codes are read anew for each bundle."""
+    bundle, path = loaded.bundle, loaded.settings.reason_codes
+    if loaded.settings.shadow:
+        bundle = replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, policy=Policy()))
+    finder = ReasonFinder(
+        bundle.explainer, bundle.manifest.attributes, ReasonCodes.read(path) if path else None
+    )
+    with suppress(InputError):  # A bundle that cannot give reasons can still score, and says so when asked.
+        finder.warm()
+    return finder

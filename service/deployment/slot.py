@@ -12,6 +12,7 @@ from pathlib import Path
 from evenscore.core.atomic import replacing
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE, Manifest, read_checksums, read_manifest
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, UpstreamError, listing
 from evenscore.core.telemetry.logs import describe_failure
 
@@ -125,7 +126,7 @@ class BundleSlot:
             raise InputError(f"{self.location.path} changed while it was read. Reload when it is whole.")
         if self._challenges:
             _check_challenger(self._challenges.loaded.manifest, bundle.manifest)
-        elif difference := _breaking_change(self.loaded.manifest, bundle.manifest):
+        elif difference := breaking_change(self.loaded.manifest, bundle.manifest):
             raise InputError(f"The new bundle {difference}. Change the callers, and restart to serve it.")
         candidate = LoadedBundle(self.location.name, bundle, self._settings)
         if candidate.canaries:
@@ -184,7 +185,7 @@ class BundleSlot:
         differs.labels(self._label).set(changed)
 
 
-def _breaking_change(old: Manifest, new: Manifest) -> str | None:
+def breaking_change(old: Manifest, new: Manifest) -> str | None:
     """Say how a new bundle would fail or mislead the callers of the old one."""
     if added := [name for name in new.schema.names if name not in old.schema.names]:
         return f"needs {listing(added)}, which callers need not send today"
@@ -198,8 +199,11 @@ def _breaking_change(old: Manifest, new: Manifest) -> str | None:
 
 
 def _check_challenger(served: Manifest, challenger: Manifest) -> None:
-    kinds = {feature.name: feature.categories is None for feature in served.schema.features}
-    if absent := [f.name for f in challenger.schema.features if kinds.get(f.name) != (f.categories is None)]:
+    def form(feature: Feature) -> tuple[str, bool, frozenset[str]]:
+        return feature.name, feature.categories is None, frozenset(feature.missing or ())
+
+    given = set(map(form, served.schema.features))
+    if absent := [feature.name for feature in challenger.schema.features if form(feature) not in given]:
         raise InputError(
             f"--challenger is given the rows of the served bundle, which does not take {listing(absent)} "
             "in the same form. Serve the two under names of their own instead."

@@ -7,6 +7,8 @@ takes that road all the same, so each limit and each refusal is written once.
 import time
 from typing import Any
 
+from evenscore.core.telemetry.tracing import span
+
 from ..deployment.loaded import LoadedBundle
 from ..protocols.wire_format import WireRequest
 from .connection import LimitedConnection
@@ -101,7 +103,8 @@ class DirectConnection(LimitedConnection):
         try:
             body = route.work(loaded, WireRequest(self._release(), headers, name))()
         except Exception as error:
-            response = error_response(error)
+            with span("refusal", "server", headers):  # So that a line in the log has the trace's id.
+                response = error_response(error)
             status = response.status_code
         route.count(status, started)
         if self.transport.is_closing():

@@ -48,18 +48,16 @@ class _Supervisor(Multiprocess):
 
 
 def one_worker(settings: ServiceSettings, schema: SchemaSource) -> Run:
-    return uvicorn.Server(_configuration(_application(settings, schema))).run
+    return uvicorn.Server(configuration(_application(settings, schema))).run
 
 
 def several_workers(settings: ServiceSettings, schema: SchemaSource, copies: Path) -> Run:
     """``copies`` keeps the bundles in service, for a worker that has to be replaced."""
     stop_deployment(start_deployment(settings, copies))  # Any refusal comes once, and from this process.
-    configuration = _configuration(
-        partial(_worker, settings, schema, copies), factory=True, workers=settings.workers
-    )
+    config = configuration(partial(_worker, settings, schema, copies), factory=True, workers=settings.workers)
 
     def run(listeners: list[socket.socket]) -> None:
-        supervisor = _Supervisor(configuration, listeners)
+        supervisor = _Supervisor(config, listeners)
         supervisor.run()
         if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
             raise ChildProcessError("A worker could not start. Its own message, above, says why.")
@@ -103,7 +101,7 @@ def _bentoml_routes(schema: SchemaSource) -> Starlette:
     return Starlette(routes=[Route("/schema.json", describe), Mount("/static_content", files)])
 
 
-def _configuration(app: Any, **options: Any) -> uvicorn.Config:
+def configuration(app: Any, **options: Any) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         http=DirectConnection,

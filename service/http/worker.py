@@ -6,10 +6,12 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from evenscore.core.errors import InputError
 from evenscore.core.telemetry.logs import configure_logging
 from evenscore.core.telemetry.tracing import start_tracing, stop_tracing
 
 from ..deployment.deployment import Deployment
+from ..deployment.loaded import reason_finder
 from ..deployment.settings import ServiceSettings
 
 
@@ -21,6 +23,11 @@ def start_deployment(settings: ServiceSettings, copies: Path | None = None) -> D
     if settings.trace:
         start_tracing("evenscore")
     deployment = Deployment(None, settings, copies=copies)
+    try:
+        deployment.prepare(reason_finder)
+    except InputError:
+        stop_deployment(deployment)
+        raise
     gc.freeze()  # Otherwise each full collection walks every imported module, in the middle of a request.
     return deployment
 

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,7 +18,7 @@ import pytest
 
 from support import needs
 from support.processes import eventually
-from support.serving import metric, recorded, served
+from support.serving import metric, recorded, served, shown, started, variant
 
 TOKEN = "s3cret"
 
@@ -161,6 +162,40 @@ def test_kill_9_leaves_no_worker_or_monitor_and_quiet_quiets_them_all(bundle_pat
         children = psutil.Process(server.process.pid).children(recursive=True)
         server.process.kill()
         eventually(lambda: not any(map(is_running, children)))
+
+
+def test_sighup_switches_every_worker_in_place_and_the_log_is_json(bundle, bundle_path, rows, tmp_path):
+    live, new = shutil.copytree(bundle_path, tmp_path / "live"), variant(bundle, threshold=0.3)
+    with served(live, "--workers", 2, "--json-logs") as server, httpx.Client(base_url=server.url) as client:
+        pids = set(psutil.Process(server.process.pid).children())
+        new.save(live)
+        eventually(lambda: len(workers_of(server)) == 2)
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: shown(client, "reloads_total", outcome="switched") == 2)
+        assert client.post("/v1/score", json={"rows": rows}).json()["bundle"] == new.manifest.id
+        assert shown(client, "service_info") == shown(client, "service_info", bundle=new.manifest.id) == 1
+        assert set(psutil.Process(server.process.pid).children()) == pids
+
+        (live / "manifest.json").unlink()
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: shown(client, "reloads_total", outcome="failed") == 2)
+        assert shown(client, "reload_failed") == 1
+        entries = [json.loads(line) for line in server.log.splitlines()]
+    assert [entry["level"] for entry in entries] == ["info"] * 3 + ["error"] * 2
+
+
+def workers_of(server):
+    """List the workers that have loaded their bundle, by the metrics that they have opened."""
+    children = psutil.Process(server.process.pid).children()
+    return [child for child in children if any("counter_" in file.path for file in child.open_files())]
+
+
+def test_under_bentoml_serve_headers_are_limited_too(bundle_path, rows, expected):
+    command = [sys.executable, "-m", "bentoml", "serve", "evenscore.service.app:Evenscore"]
+    with started(command, variables={"EVENSCORE_BUNDLE": str(bundle_path)}) as server:
+        with bentoml.SyncHTTPClient(server.url) as client:
+            assert client.score(rows=rows)["scores"] == expected.score.tolist()
+        assert httpx.get(f"{server.url}/livez", headers={"X": "x" * 70_000}).status_code == 431
 
 
 def test_starting_to_serve_or_monitor_loads_no_table_library_and_no_bentoml(bundle_path):

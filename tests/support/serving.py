@@ -1,19 +1,24 @@
 """The service, in this process or as a program on loopback."""
 
 import os
+import socket
 import subprocess
 import tempfile
+import threading
 import warnings
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import httpx
+import msgspec
+import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from evenscore.service.deployment.deployment import Deployment
 from evenscore.service.deployment.settings import ServiceSettings
 from evenscore.service.http.routes import Api
+from evenscore.service.http.runner import configuration
 from support.events import unpacked
 from support.processes import EVENSCORE, eventually, free_port, running
 
@@ -22,7 +27,7 @@ with warnings.catch_warnings(action="ignore"):  # It would prefer httpx2, and wo
 
 
 @contextmanager
-def in_process(bundle, **settings):
+def in_process(bundle, /, **settings):
     """Yield an HTTP client of the service's routes, with no socket between them."""
     deployment = Deployment(bundle, ServiceSettings(**settings))
     try:
@@ -78,7 +83,34 @@ def recorded(path):
     return [unpacked(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def metric(page, name, **labels):
+def metric(page, name, /, **labels):
     """Sum the samples of a metrics page that have this name and these labels."""
     samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def variant(bundle, **fields):
+    """Return a bundle with the same model, and some fields of its manifest changed."""
+    return replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, **fields))
+
+
+def shown(client, name, /, **labels):
+    """Read one of the service's metrics, named without ``evenscore_``."""
+    return metric(client.get("/metrics").text, f"evenscore_{name}", **labels)
+
+
+@contextmanager
+def listening(bundle, /, **settings):
+    """Yield the routes and their address, served on loopback from a thread, as ``evenscore serve`` does."""
+    api = Api(Deployment(bundle, ServiceSettings(**settings)))
+    server = uvicorn.Server(configuration(api))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            eventually(lambda: server.started)
+            yield api, listener.getsockname()
+        finally:
+            server.should_exit = True
+            thread.join(30)
+            api.deployment.close()

@@ -6,13 +6,16 @@ from typing import Any
 import click
 
 from evenscore.cli.deployment_options import deployment_options
+from evenscore.cli.help import Command
 from evenscore.cli.options import allow_pickle_option, bundle_argument, canary_option, server_option
 
 _PORT = click.IntRange(1, 65_535)
 _POSITIVE = click.IntRange(min=1)
 
 
-@click.command()
+@click.command(
+    cls=Command, usual=("--host", "--port", "--monitor", "--events", "--log", "--upstream", "--workers")
+)
 @bundle_argument
 @click.argument("more_bundles", nargs=-1, metavar="[BUNDLE]...")
 @server_option("--host", default="127.0.0.1", help="Address to listen on. Use 0.0.0.0 in a container.")
@@ -26,6 +29,11 @@ _POSITIVE = click.IntRange(min=1)
 @canary_option
 @deployment_options
 @server_option("--shadow", is_flag=True, help="Answer with the original scores, and record both.")
+@server_option(
+    "--reason-codes",
+    metavar="FILE",
+    help="Give reasons as your own codes: a table of feature, code, wording.",
+)
 @server_option("--workers", type=_POSITIVE, metavar="N", default=1, help="Processes that score.")
 @server_option("--max-rows", type=_POSITIVE, metavar="N", default=10_000, help="Most rows in a request.")
 @server_option("--max-body-mb", type=_POSITIVE, metavar="N", default=16, help="Largest request.")

@@ -1,10 +1,12 @@
 import functools
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import pytest
 from scipy.special import expit
 
@@ -12,7 +14,7 @@ from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import UpstreamError
 from evenscore.service.protocols.binding import Binder
 from support.processes import cli, eventually, free_port
-from support.serving import in_process, metric, served
+from support.serving import in_process, metric, served, shown, variant
 from support.upstreams import json_server
 
 
@@ -90,6 +92,33 @@ def test_a_model_that_changes_later_stops_scoring_until_it_is_restored(sidecar, 
 
         upstream.link = expit
         eventually(lambda: client.post("/v1/score", json={"rows": rows}).is_success)
+
+
+def test_an_absurd_answer_does_not_end_the_watch(sidecar, upstream, rows):
+    with sidecar(canary_seconds=0.05) as client:
+        upstream.link = lambda margins: np.full(len(margins), 10**400, dtype=object)
+        eventually(lambda: shown(client, "upstream_up") == 0)
+        upstream.link = retrained
+        eventually(lambda: shown(client, "upstream_changed") == 1)
+        assert client.post("/v1/score", json={"rows": rows}).status_code == 502
+
+
+def test_a_reload_waits_for_the_upstream_that_the_new_bundle_was_fitted_to(
+    bundle, bundle_path, upstream, rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("evenscore.service.deployment.slot._RETRY_SECONDS", 0.0)
+    live, old = shutil.copytree(bundle_path, tmp_path / "live"), bundle.manifest
+    canaries = tuple(retrained(bundle.model.margins(old.background_values)).tolist())
+    new = variant(bundle, canaries=canaries, model_hash="retrained")
+    with in_process(None, bundle=str(live), upstream=upstream.url) as client:
+        new.save(live)
+        assert not client.app.deployment.reload()
+        assert client.post("/v1/score", json={"rows": rows}).json()["bundle"] == old.id
+
+        upstream.link = retrained
+        eventually(lambda: shown(client, "service_info", bundle=new.manifest.id))
+        assert client.post("/v1/score", json={"rows": rows}).json()["bundle"] == new.manifest.id
+        assert (shown(client, "reload_failed"), shown(client, "reloads_total", outcome="failed")) == (0, 1)
 
 
 def test_a_sidecar_that_starts_before_its_model_waits_unready(sidecar, upstream, rows):

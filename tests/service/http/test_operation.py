@@ -1,13 +1,18 @@
+import gc
+import json
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import evenscore
 from evenscore.core.errors import InputError
 from evenscore.core.models.model import Model
 from evenscore.service.deployment.settings import ServiceSettings
+from evenscore.service.http import threads
 from support.processes import eventually, free_port
 from support.serving import in_process, metric
 
@@ -69,6 +74,53 @@ def test_overload_gets_503_while_probes_answer_and_then_passes(bundle, rows):
         assert held.result().status_code == client.post("/v1/score", json=request).status_code == 200
 
 
+def test_a_model_that_hangs_gets_504_and_fails_liveness_once_every_thread_is_stuck(bundle, rows, monkeypatch):
+    for name, value in {"THREADS": 1, "WORK_SECONDS": 0.1, "QUEUE_SECONDS": 0.1}.items():
+        monkeypatch.setattr(threads, name, value)
+    model, released = Faulty(bundle.model), threading.Event()
+    with in_process(replace(bundle, model=model)) as client:
+        model.answer = lambda values: (released.wait(60), bundle.model.margins(values))[-1]
+        statuses = [client.post("/v1/explain", json={"rows": rows[:1]}).status_code for _ in range(2)]
+        assert (statuses, client.get("/livez").status_code) == ([504, 503], 503)
+        released.set()
+        eventually(lambda: client.get("/livez").is_success)
+
+
+def test_a_background_loop_that_keeps_failing_fails_liveness(bundle):
+    with in_process(bundle) as client:
+        supervisor = client.app.deployment.supervisor
+        supervisor._backoff_seconds = 0.001
+        supervisor.start("doomed", lambda: 1 / 0)
+        eventually(lambda: "doomed" in client.get("/livez").text)
+        assert client.get("/livez").status_code == 503
+
+
+@pytest.mark.parametrize("path", ["/v1/score", "/v1/explain", "/invocations"])
+def test_a_refused_request_is_freed_without_the_garbage_collector(client, rows, path):
+    many = [*rows * 200, rows[0] | {"income": "much"}]
+    body = json.dumps({"rows": many, "dataframe_records": many, "note": " " * 2**20})
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert client.post(path, content=body).status_code == 400
+        held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/service/*/*.py")])
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert sum(trace.size for trace in held.traces if "tests" not in trace.traceback[0].filename) < 200_000
+
+
+def test_reasons_come_with_the_users_codes(bundle, rows, tmp_path):
+    lines = [
+        f"{name},R{number},Too little {name}" for number, name in enumerate(bundle.manifest.schema.names)
+    ]
+    (tmp_path / "codes.csv").write_text("\n".join(["feature,code,wording", *lines]))
+    with in_process(bundle, reason_codes=str(tmp_path / "codes.csv")) as client:
+        reasons = sum(client.post("/v1/explain", json={"rows": rows[:3]}).json()["reasons"], [])  # noqa: RUF017
+    assert reasons
+    assert {"{feature},{code},{wording}".format(**reason) for reason in reasons} <= set(lines)
+
+
 def test_a_models_own_error_is_neither_logged_nor_repeated(bundle, rows, caplog):
     def complain(values):
         raise ValueError(f"cannot score {values[0, 0]}")
@@ -111,10 +163,17 @@ def test_with_no_broker_scoring_goes_on_and_every_lost_event_is_counted(bundle, 
 
 
 def test_settings_pass_through_the_environment_unchanged(monkeypatch):
-    settings = ServiceSettings(bundle="a b", shadow=True, canary_seconds=0.5, max_rows=7, token="123")
+    settings = ServiceSettings(
+        bundle="a b", more_bundles=("c", "d=e"), shadow=True, canary_seconds=0.5, max_rows=7, token="123"
+    )
     for name, value in settings.to_environment().items():
         monkeypatch.setenv(name, value)
     assert ServiceSettings.from_environment() == settings
     monkeypatch.setenv("EVENSCORE_MAX_ROWS", "many")
     with pytest.raises(InputError, match="EVENSCORE_MAX_ROWS"):
         ServiceSettings.from_environment()
+
+
+def test_a_bad_option_in_python_is_refused_by_name(bundle_path):
+    with pytest.raises(InputError, match="`max_rows` cannot be used"):
+        evenscore.serve(bundle_path, max_rows=0)
