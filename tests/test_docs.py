@@ -3,7 +3,6 @@ import runpy
 
 import pytest
 
-import evenscore
 from evenscore.cli import main
 from support.needs import ROOT
 
@@ -34,6 +33,16 @@ def test_links_lead_to_files(page):
 
 
 @named(PAGES)
+def test_links_lead_to_headings(page):
+    def anchors(target):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text())
+    assert [f"{target}#{anchor}" for target, anchor in links if anchor not in anchors(target)] == []
+
+
+@named(PAGES)
 def test_commands_use_only_options_that_exist(page):
     lines = re.findall(
         r"^\s*(?:\$ |uv run )?evenscore ([a-z]+) (.*)", page.read_text().replace("\\\n", " "), re.MULTILINE
@@ -44,14 +53,9 @@ def test_commands_use_only_options_that_exist(page):
             assert set(re.findall(r"(?<!\S)--[a-z-]+", rest)) <= flags, f"evenscore {name} {rest}"
 
 
-def test_every_public_name_exists_and_is_in_the_reference():
-    reference = (ROOT / "docs" / "reference" / "python.md").read_text()
-    assert [name for name in evenscore.__all__ if not getattr(evenscore, name).__doc__] == []
-    assert [name for name in evenscore.__all__ if f"`{name}" not in reference] == []
-
-
-def test_the_command_reference_is_up_to_date():
-    expected = runpy.run_path(str(ROOT / "docs" / "reference" / "write_cli.py"))["reference"]()
-    assert (ROOT / "docs" / "reference" / "cli.md").read_text() == expected, (
-        "run: python docs/reference/write_pages.py"
-    )
+@pytest.mark.parametrize("name", ["cli", "python"])
+def test_a_generated_reference_is_up_to_date(name):
+    folder = ROOT / "docs" / "reference"
+    expected = runpy.run_path(str(folder / f"write_{name}.py"))["reference"]()
+    written = (folder / f"{name}.md").read_text(encoding="utf-8")
+    assert written == expected, f"run: python docs/reference/write_{name}.py"
