@@ -1,8 +1,8 @@
 """The points table of an additive model, before and after its correction, read off the real scorer."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -69,19 +69,47 @@ def points_table(scored: ScoredRows, constraints: Constraints) -> PointsTable | 
     return PointsTable(link=model.link, rows=(start, *rows), largest_error=error)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
+class _Span:
+    """The values of a column that the model is asked about. Beyond them it is taken to go on at ``slope``."""
+
+    column: int
+    low: float
+    high: float
+    slope: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
 class _Probe:
     """Scores variations of one row, in the space in which points add up."""
 
     scored: ScoredRows
     base: Vector
+    span: _Span | None = None
 
     def margins(self, rows: Matrix, unseen: Sequence[str] = ()) -> Matrix:
         """Return the original and the corrected margin, shape (rows, 2)."""
-        model, policy = self.scored.scorer.model, self.scored.scorer.policy
-        original = model.margins(rows, unseen)
-        moved = model.margins(policy.transform(rows), unseen) if policy.transforms else original
+        policy, original = self.scored.scorer.policy, self._original(rows, unseen)
+        moved = self._original(policy.transform(rows), unseen) if policy.transforms else original
         return np.column_stack([original, policy.finish(moved, rows, "identity")])
+
+    def _original(self, rows: Matrix, unseen: Sequence[str]) -> Vector:
+        model, span = self.scored.scorer.model, self.span
+        if span is None:
+            return model.margins(rows, unseen)
+        inside = rows.copy()
+        inside[:, span.column] = rows[:, span.column].clip(span.low, span.high)
+        return model.margins(inside, unseen) + span.slope * np.nan_to_num(rows - inside)[:, span.column]
+
+    def within(self, column: int, known: Vector, steps: Sequence[float] | None) -> "_Probe":
+        """Keep to values that the model can take: those that rows have, and both sides of each step."""
+        low, high = known.min(), known.max()
+        if steps is not None:
+            high = np.max(np.nextafter(steps, np.inf), initial=high)
+            return dataclasses.replace(self, span=_Span(column, np.min(steps, initial=low), high))
+        high += high == low
+        first, last = self.points(column, np.array([low, high]))[:, 0]
+        return dataclasses.replace(self, span=_Span(column, low, low, (last - first) / (high - low)))
 
     def points(self, column: int, grid: Vector, unseen: Sequence[str] = ()) -> Matrix:
         rows = np.tile(self.base, (len(grid) + 1, 1))
@@ -117,7 +145,9 @@ def _ranges(probe: _Probe, column: int, steps: Sequence[float] | None) -> tuple[
     if steps is not None and any(transform.column == column for transform in scorer.policy.transforms):
         moved = find_steps(ScoredModel(scorer, ()), values, column)
         edges = edges if moved is None else np.union1d(edges, moved)
-    known = np.append(values[np.isfinite(values[:, column]), column], edges if len(edges) else 0)
+    known = values[np.isfinite(values[:, column]), column]
+    probe = probe.within(column, known if len(known) else np.zeros(1), steps)
+    known = np.append(known, edges if len(edges) else 0)
     ends = np.array([known.min() - np.ptp(known) - 1, *edges, known.max() + np.ptp(known) + 1])
     curved = any(isinstance(each, CurveEffect) and each.column == column for each in scorer.policy.effects)
     if steps is not None and not curved:
@@ -142,7 +172,7 @@ def _bins(edges: Vector) -> Iterator[tuple[str, dict[str, Any]]]:
     """Name the ranges ``low < value ≤ high``. An edge at 24.999999999999996 is written as "under 25"."""
     cuts = []
     for edge, beyond in zip(edges.tolist(), np.nextafter(edges, np.inf).tolist(), strict=True):
-        cuts.append((beyond + 0.0, True) if len(repr(beyond)) < len(repr(edge)) - 3 else (edge, False))
+        cuts.append((beyond + 0.0, True) if _is_rounder(beyond, edge) else (edge, False))
     for (low, left), (high, short) in pairwise([(None, False), *cuts, (None, True)]):
         start = "" if low is None else f"{low:,.10g}" if left else f"over {low:,.10g}"
         end = "" if high is None else f"under {high:,.10g}" if short else f"{high:,.10g}"
@@ -154,6 +184,11 @@ def _bins(edges: Vector) -> Iterator[tuple[str, dict[str, Any]]]:
             else end + " and under" * (not short)
         )
         yield name or "any value", {"low": low, "high": high, "closed": _CLOSED[left, not short]}
+
+
+def _is_rounder(value: float, other: float) -> bool:
+    """Say whether a value is the likelier one to have been chosen: by its digits in decimal, or in binary."""
+    return len(repr(value)) < len(repr(other)) - 3 or value.as_integer_ratio()[0].bit_length() <= 32
 
 
 def _points(pair: Vector) -> dict[str, Any]:

@@ -11,15 +11,27 @@ from sklearn.linear_model import LogisticRegression
 
 import evenscore
 from evenscore.core.policy.calibrators import IsotonicCalibrator, LinearCalibrator
-from evenscore.core.policy.effects import StepEffect
+from evenscore.core.policy.effects import CurveEffect, StepEffect
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.transforms import GlobalTransform
 from evenscore.offline.results.points import points_csv
+from support import needs
 from support.scorecards import FEATURES, scorecard, validated
 
 LOANS = evenscore.lending(4000)
 FRESH = evenscore.lending(2000, seed=1).to_pandas()
 GROUPS = {"group": "sex", "reference": "male", "bias_cut": 0.4, "igd": "off"}
+
+
+@pytest.fixture(scope="module")
+def card():
+    needs.module("optbinning")
+    from optbinning import BinningProcess, Scorecard
+
+    bins = BinningProcess(FEATURES, categorical_variables=["occupation"], max_n_prebins=8)
+    scale = {"pdo": 20, "odds": 50, "scorecard_points": 600}
+    card = Scorecard(bins, LogisticRegression(), scaling_method="pdo_odds", scaling_method_params=scale)
+    return card.fit(FRESH[FEATURES], FRESH["default"])
 
 
 def totals(csv, rows):
@@ -90,6 +102,37 @@ def test_stumps_and_a_linear_model_have_a_table_too(model):
     fitted = evenscore.fit(LOANS, model=model, label="default", positive=1, favorable="low", **GROUPS)
     served = evenscore.score(fitted.bundle, FRESH)["score"]
     assert expit(totals(fitted.bundle.evidence["points.csv"], FRESH)) == pytest.approx(served, abs=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_optbinning_scorecard_keeps_its_bins(card):
+    data = LOANS.select(*FEATURES, "sex").head(2000)
+    fitted = evenscore.fit(data, model=card.score, favorable="high", **GROUPS)
+    served = evenscore.score(fitted.bundle, FRESH)
+    assert np.abs(served["score"] - served["original_score"]).max() > 1
+    assert totals(fitted.bundle.evidence["points.csv"], FRESH) == pytest.approx(served["score"], abs=1e-9)
+    ranges = fitted.points_frame().query("kind == 'range' and feature == 'debt_to_income'")
+    splits = card.binning_process_.get_binned_variable("debt_to_income").splits
+    assert (ranges.low.tolist()[1:], set(ranges.closed[1:])) == (splits.tolist(), {"left"})
+    theirs = card.table().query("Variable == 'debt_to_income'").Points[: len(ranges)]
+    assert np.diff(ranges.original_points) == pytest.approx(np.diff(theirs))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_optbinning_scorecards_probability_has_a_table_in_log_odds(card):
+    table = validated(LOANS.select(*FEATURES, "sex").head(1000), card).points
+    assert expit(totals(points_csv(table), FRESH)) == pytest.approx(card.predict_proba(FRESH)[:, 1], abs=1e-9)
+
+
+def test_a_straight_line_is_not_probed_beyond_the_rows():
+    def limited(rows):
+        assert rows["income"].dropna().between(LOANS["income"].min(), LOANS["income"].max()).all()
+        return rows["income"] / 100 + 3 * rows["late_payments"]
+
+    policy = Policy(effects=(CurveEffect(0, (0.0, 50_000.0), (0.0, -100.0)),))
+    table = validated(LOANS.select("income", "late_payments", "sex"), limited, policy).points
+    slopes = [row.per_unit for row in table.rows if row.feature == "income" and row.kind == "range"]
+    assert slopes == pytest.approx([0.01, 0.008, 0.01])
 
 
 def test_a_transform_moves_the_edges():
