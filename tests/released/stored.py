@@ -2,12 +2,10 @@
 
 import json
 import math
-import platform
 import tarfile
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
@@ -67,16 +65,6 @@ def differences(released, now, name, path=""):
             same = released == now
         return [] if same else [f"{name}: {path} was {released!r} and is {now!r}"]
     return [found for way, old, new in pairs for found in differences(old, new, name, way)]
-
-
-def arithmetic():
-    """Name what decides the last bits of a newly fitted detector's weights, and so of a new bundle's id."""
-    import scipy.linalg  # noqa: F401  (It loads SciPy's own BLAS.)
-    from threadpoolctl import threadpool_info
-
-    kernels = {pool.get("architecture") or "" for pool in threadpool_info() if pool["user_api"] == "blas"}
-    libraries = [f"{library} {version(library)}" for library in ("numpy", "scikit-learn", "scipy")]
-    return [platform.machine(), *sorted(kernels), *libraries]
 
 
 def remote_model(row):

@@ -51,15 +51,14 @@ def test_a_stored_bundle_that_is_saved_again_keeps_its_id_and_scores(load, name,
 def test_select_chooses_the_same_model_from_a_stored_search(load, name, position):
     released = stored.read_json(name)
     selection = released["selections"][position]
-    bundle, arithmetic = load(name), stored.arithmetic()
     with threadpool_limits(1):  # As when it was stored. More threads add in another order.
-        chosen = evenscore.select(bundle, stored.holdout(), **selection["target"])
+        chosen = evenscore.select(load(name), stored.holdout(), **selection["target"])
 
     assert chosen.target_met == selection["target_met"]
     assert not stored.differences(selection["scored"], stored.scored(chosen.bundle), name)
-    # An id hashes an endpoint's URL, whose port is new in each run, and every bit of a detector's weights.
-    same_bits = selection["target"]["igd"] == "off" or released["arithmetic"] == arithmetic
-    if name != "endpoint" and same_bits:
+    # An id hashes an endpoint's URL, whose port is new in each run, and every bit of a newly fitted
+    # detector's weights, whose last bits depend on the processor.
+    if name != "endpoint" and selection["target"]["igd"] == "off":
         assert chosen.bundle.manifest.id == selection["id"]
 
 
