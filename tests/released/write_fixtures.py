@@ -158,7 +158,6 @@ def write_bundle(name, options, folder, upstream):
         "scored": stored.scored(bundle),
         "reasons": stored.scored(bundle, stored.applicants().head(6), reasons=2),
         "selections": selections,
-        "arithmetic": stored.arithmetic(),
     }
     (stored.FIXTURES / f"{name}.json").write_text(json.dumps(expected) + "\n")
 
