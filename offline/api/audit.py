@@ -1,7 +1,6 @@
 """The audit: is a model biased, how sure are we, and which features cause it?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,7 +10,6 @@ from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.names import column_name
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.tables import as_table
-from evenscore.core.errors import InputError
 from evenscore.core.models.registry import adapt_model
 from evenscore.offline.api.audit_steps.guards import (
     check_options,
@@ -31,6 +29,7 @@ from evenscore.offline.inputs.decisions import RecordedDecisions
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.spark import is_spark_frame
+from evenscore.offline.validation.terms import LoanTerms
 
 __all__ = ["Audit", "audit"]
 
@@ -52,6 +51,8 @@ def audit(
     min_share: float = MIN_SHARE,
     period: str | None = None,
     period_length: PeriodLength | None = None,
+    amount: str | None = None,
+    tiers: Sequence[float] = (),
     drop: str | Sequence[str] = (),
     features: str | Sequence[str] = (),
     explainer: Method = "pdp",
@@ -76,8 +77,8 @@ def audit(
     model : fitted model, path, Endpoint or callable, optional
         A model to score the rows with. Its bias is also traced to its features.
     bundle : Bundle or path, optional
-        A bundle, whose scores are measured beside its model's own. It brings its direction, threshold and
-        groups.
+        A bundle, whose scores are measured beside its model's own, and given the checks of a fit. It brings
+        its direction, threshold and groups.
     decision : str, optional
         A column of recorded decisions, in place of scores.
     selected : value or list, optional
@@ -90,7 +91,7 @@ def audit(
     period : str, optional
         A column of dates, or of names of periods. Each period is also measured on its own.
     period_length : {"day", "week", "month", "quarter", "year"}, optional
-        How dates are put together. The default is the shortest that gives 13 periods or fewer.
+        How dates are put together. Left out, it is the shortest that gives 13 periods or fewer.
     features : str or list of str
         With `score`: columns to compare between the groups.
     probe : bool, default False
@@ -114,24 +115,25 @@ def audit(
     score, decision = column_name(score, role="score"), column_name(decision, role="decision")
     chosen = () if selected is None else column_names(selected)
     sources = {"--score": score, "--model": model, "--bundle": bundle, "--decision": decision}
-    values = sources | {"--threshold": threshold, "--approval-rate": approval_rate}
+    values = sources | {"--threshold": threshold, "--approval-rate": approval_rate, "--amount": amount}
     switches = {
         "--features": features,
         "--probe": probe,
         "--selected": chosen,
-        "--against-highest": against_highest,
+        "--tiers": column_names(tiers),
     }
     check_options(
         {flag: value is not None for flag, value in values.items()}
-        | {flag: bool(value) for flag, value in switches.items()}
-        | {"--group-probabilities": bool(column_names(keywords.get("group_probabilities")))},
+        | {flag: bool(value) for flag, value in switches.items()},
         seed=seed,
+        on_spark=is_spark_frame(data),
     )
     own_references = keywords.get("reference") not in ((), None)
     if isinstance(bundle, str | Path):
         bundle = Bundle.load(bundle, allow_pickle=allow_pickle)
     if bundle:
-        keywords = with_groups_of(bundle, keywords)
+        data = data if is_spark_frame(data) else as_table(data)
+        keywords = with_groups_of(bundle, keywords, data.columns)
         threshold = bundle.manifest.threshold if threshold is None and approval_rate is None else threshold
     if against_highest:
         keywords = for_selection_rates(keywords, own_references=own_references)
@@ -153,8 +155,6 @@ def audit(
     if is_spark_frame(data):
         from evenscore.offline.spark.audit import audit_frame
 
-        if features or probe:
-            raise InputError("--features and --probe need rows, which stay on Spark. Use them on a sample.")
         found = audit_frame(
             data,
             columns,
@@ -183,26 +183,21 @@ def audit(
             allow_pickle=allow_pickle,
         )
         subject = Subject.of_model(table, model, favorable)
-    rows = AuditedRows.read(table, subject, columns, request)
+    rows, terms = AuditedRows.read(table, subject, columns, request), LoanTerms.read(table, amount, tiers)
     del table  # It is as large as the encoded rows.
 
     progress("Measuring the bias", 0)
     facts, rows = rows.measure(columns, request, seed=seed)
+    if bundle:
+        progress("Checking the correction", 0)
+        facts = rows.validate(bundle, facts, terms, seed=seed)
     explanations: tuple[Explanation, ...] = ()
     if subject.model:
         progress("Explaining the bias", 0)
         explanations = rows.explain(subject.model, favorable, explainer, budget=explain_budget, seed=seed)
     drivers = select_drivers(explanations, thresholds=driver_thresholds, top=top)
-    probes = None
-    if probe and subject.scorer:
-        from evenscore.offline import igd
-
+    facts = msgspec.structs.replace(facts, explanations=explanations, drivers=drivers)
+    if probe:
         progress("Probing for changed decisions", 0)
-        scorer, moved = (
-            replace(subject.scorer, threshold=facts.bias.threshold),
-            [each.column for each in drivers],
-        )
-        probes = igd.probe(
-            scorer, subject.rows, rows.groups, budget=probe_budget, drivers=moved or None, seed=seed
-        )
-    return Audit.of(msgspec.structs.replace(facts, explanations=explanations, drivers=drivers, probe=probes))
+        facts = rows.probe(facts, budget=probe_budget, seed=seed)
+    return Audit.of(facts)

@@ -79,11 +79,15 @@ segment : str, optional
 segment_weights : dict of str to float, optional
     The segments to use, and how much each counts. By default all count equally.
 threshold : float, optional
-    The score that decides. The default for a probability is 0.5.
+    The score that decides. Left out, it is 0.5 for a probability.
 approval_rate : float, optional
     Set the threshold so that this share of the rows is approved.
 confidence : float, default 0.95
     The level of the intervals.
+amount : str, optional
+    The column with each row's sum of money, to report what a correction changes in money approved and lost.
+tiers : list of float
+    The scores that divide price tiers, to report whom a correction moves to another tier.
 drop : str or list of str
     Columns that are not features, for a model that does not name its own.
 explainer : {"pdp", "individual", "shapley", "bias-game"}, default "pdp"
@@ -93,7 +97,7 @@ explain_budget : int, optional
 top : int, optional
     Keep this many drivers in each direction.
 driver_thresholds : pair of float, optional
-    A driver is a feature whose positive or negative explanation is above these. The default is 1% of the
+    A driver is a feature whose positive or negative explanation is above these, or else above 1% of the
     largest explanation.
 seed : int, default 0
     The same seed gives the same result.

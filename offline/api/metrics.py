@@ -119,7 +119,7 @@ def impact_ratio(
     Parameters
     ----------
     threshold : float, optional
-        The score that decides. The default is 0.5, for probabilities and for decisions given as 0 and 1.
+        The score that decides. Left out, it is 0.5, for probabilities and for decisions given as 0 and 1.
     approval_rate : float, optional
         In place of a threshold, approve this share of all the rows. Tied rows share a decision.
 

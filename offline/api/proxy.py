@@ -33,10 +33,10 @@ def proxy(
         The column of ZIP codes, or of whatever areas `zip_table` lists.
     surname_table : path or data frame, optional
         Surnames in the first column, and then a column for each race, with its share of the people who have
-        that name. The default is the 2010 US Census table of the ``bisg`` extra.
+        that name. Left out, it is the 2010 US Census table of the ``bisg`` extra.
     zip_table : path or data frame, optional
         Areas in the first column, and then a column for each race, with the number of its people who live
-        there. The default is from the same Census.
+        there. Left out, it is from the same Census.
 
     Returns
     -------

@@ -23,12 +23,15 @@ MIN_SHARE = 0.02
 class CategoryRate(Struct, frozen=True, kw_only=True):
     """One category. ``share`` is of all the people assessed, and ``rate`` is None if it has nobody.
 
+    ``selected`` counts those behind the rate, and is None if the rows have unequal weights.
+
     A ``small`` category is left out of the ratios. ``significant`` says whether its rate is below the highest
     by more than chance can explain, among all the pairs that the table could have compared.
     """
 
     category: str
     people: int
+    selected: int | None
     share: float
     rate: float | None
     small: bool
@@ -67,6 +70,7 @@ class SelectionRates(Struct, frozen=True, kw_only=True):
                     "attribute": each.attribute,
                     "category": one.category,
                     "people": one.people,
+                    "better_than_median" if self.basis == "median" else "selected": one.selected,
                     "scoring_rate" if self.basis == "median" else "selection_rate": one.rate,
                     "impact_ratio": one.impact_ratio,
                     "note": self.note(each, one) or None,
@@ -128,6 +132,7 @@ def _attribute_rates(
     )
     rates = overall.mass[own] @ selected / np.where(totals > 0, totals, 1)
     sizes = overall.sizes[own]
+    equal_weights = np.allclose(sizes, people, rtol=1e-9)
     best = max(
         compress(range(len(rates)), large & (rates > 0)), key=lambda at: (rates[at], people[at]), default=None
     )
@@ -140,6 +145,7 @@ def _attribute_rates(
         return CategoryRate(
             category=attribute.values[at],
             people=int(people[at]),
+            selected=round(rates[at] * people[at]) if equal_weights else None,
             share=float(totals[at] / overall.everyone.sum()),
             rate=float(rates[at]) if totals[at] else None,
             small=not large[at],

@@ -17,6 +17,11 @@ class RecordedDecisions:
     column: str
     selected: tuple[str, ...] = ()
 
+    @property
+    def origin(self) -> dict[str, str]:
+        """Say what was audited, for a report's provenance."""
+        return {"decision": self.column} | ({"selected": ", ".join(self.selected)} if self.selected else {})
+
     def read(self, table: Table) -> Vector:
         """Return 1 for each person who was selected, 0 for the others, and NaN where the cell is empty."""
         decisions = table.classes(self.column, role="--decision").replace("NA", None)

@@ -45,9 +45,8 @@ class Subject:
             )
         scores = _read_scores(table, header) if isinstance(score, str) else score.read(table)
         described = tuple(table.infer_feature(table.find(name, role="--features")) for name in features)
-        return cls(
-            scores, described, table.encode(described) if described else _no_rows(table), {role: header}
-        )
+        origin = {role: header} if isinstance(score, str) else score.origin
+        return cls(scores, described, table.encode(described) if described else _no_rows(table), origin)
 
     @classmethod
     def of_model(cls, table: Table, model: Model, favorable: Favorable) -> "Subject":

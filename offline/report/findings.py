@@ -59,6 +59,9 @@ def audit_headline(audit: AuditFacts) -> str:
 def audit_findings(audit: AuditFacts) -> Iterator[Finding]:
     if audit.has_references:
         yield from _against_references(audit)
+    if audit.validation:
+        yield Finding(audit.validation.tally())
+        yield from (Finding(text, caution=True) for text in audit.validation.cautions())
     if audit.selection_rates:
         yield from selection_findings(audit.selection_rates)
     if audit.periods and (lead := leading_comparison(audit.bias)):
@@ -131,10 +134,11 @@ def two_estimates(bias: BiasReport) -> Iterator[Finding]:
 
 def approval_rates(lead: GroupBias, bias: BiasReport) -> Finding:
     decimals = 0 if 0.01 <= bias.approval_rate <= 0.99 else 1
+    linear = lead.linear or lead
     sentence = (
         f"Approving the best {percent(bias.approval_rate, decimals)} of scores approves "
-        f"{percent(lead.group_approval)} of {quoted(lead.group)} and "
-        f"{percent(lead.reference_approval)} of {quoted(lead.reference)}"
+        f"{_shares(lead.group_approval, linear.group_approval)} of {quoted(lead.group)} and "
+        f"{_shares(lead.reference_approval, linear.reference_approval)} of {quoted(lead.reference)}"
     )
     if lead.impact_ratio is None:
         return Finding(sentence + ".")
@@ -142,6 +146,11 @@ def approval_rates(lead: GroupBias, bias: BiasReport) -> Finding:
     return Finding(
         f"{sentence}: an impact ratio of {_ratios(lead)}{doubt}.", _outside(lead) and lead.approvals_differ
     )
+
+
+def _shares(*estimates: float) -> str:
+    """Write the range of some estimates of a share, or the one figure that they agree on."""
+    return " to ".join(dict.fromkeys(map(percent, sorted(estimates))))
 
 
 def _outside(comparison: GroupBias) -> bool:

@@ -10,6 +10,10 @@ def rate_name(rates: SelectionRates) -> str:
     return "scoring rate" if rates.basis == "median" else "selection rate"
 
 
+def count_name(rates: SelectionRates) -> str:
+    return "better than median" if rates.basis == "median" else "selected"
+
+
 def selection_headline(rates: SelectionRates) -> str:
     ratios = _ratios(rates)
     if not any(one.rate for each in rates.attributes for one in each.categories):

@@ -13,6 +13,7 @@ from evenscore.offline.explanations import Explanation
 from evenscore.offline.explanations.drivers import Driver
 from evenscore.offline.explanations.predictors import PredictorBias
 from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.validation.results import Validation
 
 if TYPE_CHECKING:  # It brings scikit-learn, which an audit of scores does without.
     from evenscore.offline.igd import Probe
@@ -23,6 +24,7 @@ class AuditFacts(Struct, frozen=True, kw_only=True):
 
     bias: BiasReport
     original: BiasReport | None = None
+    validation: Validation | None = None
     explanations: tuple[Explanation, ...] = ()
     drivers: tuple[Driver, ...] = ()
     predictors: tuple[PredictorBias, ...] = ()

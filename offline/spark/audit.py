@@ -68,7 +68,7 @@ def audit_frame(
         if asked.period:
             frame, census = with_days(frame, census, asked.period, asked.period_length)
         if isinstance(score, RecordedDecisions):
-            return result(measure(_with_selected(frame, score), _SELECTED), None, {"decision": score.column})
+            return result(measure(_with_selected(frame, score), _SELECTED), None, score.origin)
         if score is not None:
             score = header(frame).find(score, role="--score")
             return result(measure(frame, score), None, {"score": score})

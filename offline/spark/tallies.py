@@ -141,7 +141,7 @@ def _grid(frame: DataFrame, score: str, threshold: float | None) -> Vector:
     sample = finite.sample(fraction=min(1.0, _GRID_SAMPLE / count), seed=0)
     ((quantiles,),) = sample.selectExpr(f"percentile_approx(value, {_QUANTILES})").collect()
     cut = 0.5 if threshold is None else threshold
-    edges = [cut, np.nextafter(cut, np.inf)] if low <= cut < high else []
+    edges = np.nextafter(cut, [-np.inf, cut, np.inf]).clip(low, high)
     if low == high:
         return np.array([low, low + max(abs(low), 1)])
     return np.unique(np.concatenate([np.linspace(low, high, _EVEN_POINTS), quantiles, edges]))

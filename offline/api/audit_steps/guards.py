@@ -1,9 +1,10 @@
 """Checking what an audit was asked, and filling in what the user may leave out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import ANY_GROUP
+from evenscore.core.data.group_spec import ANY_GROUP, PROBABLE_ATTRIBUTE
+from evenscore.core.data.groups import Attribute
 from evenscore.core.data.names import find_name
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.errors import InputError
@@ -16,10 +17,13 @@ _GOES_WITH = {
     "--selected": ("--decision",),
     "--threshold": ("--score", "--model", "--bundle"),
     "--approval-rate": ("--score", "--model", "--bundle"),
+    "--amount": ("--bundle",),
+    "--tiers": ("--bundle",),
 }
+_NOT_ON_SPARK = ("--features", "--probe", "--amount", "--tiers")
 
 
-def check_options(given: Mapping[str, bool], *, seed: int) -> None:
+def check_options(given: Mapping[str, bool], *, seed: int, on_spark: bool) -> None:
     """Refuse options that do not go together. ``given`` says of each flag whether the user gave it."""
     sources = [flag for flag in _SOURCES if given[flag]]
     if len(sources) != 1:
@@ -33,11 +37,8 @@ def check_options(given: Mapping[str, bool], *, seed: int) -> None:
             raise InputError(
                 f"{flag} goes with {' or '.join(allowed)}, and not with {sources[0]}. Leave it out."
             )
-    if given["--against-highest"] and given["--group-probabilities"]:
-        raise InputError(
-            "--against-highest counts people by their known category, and --group-probabilities would dilute "
-            "its ratios. Give --group, or compare with a --reference."
-        )
+        if given[flag] and on_spark and flag in _NOT_ON_SPARK:
+            raise InputError(f"{flag} needs the rows, which stay on Spark. Use it on a sample.")
     if seed < 0:
         raise InputError(f"--seed is {seed}. Give a whole number, 0 or more.")
 
@@ -59,12 +60,15 @@ def direction(favorable: Favorable | None, bundle: Bundle | None, *, decisions: 
     return known
 
 
-def with_groups_of(bundle: Bundle, given: ColumnKeywords) -> ColumnKeywords:
+def with_groups_of(bundle: Bundle, given: ColumnKeywords, headers: Sequence[str]) -> ColumnKeywords:
     """Take from a bundle whatever the user has not said about the groups."""
     attributes = [each for each in bundle.manifest.attributes if not each.parts]
     keywords = given.copy()
     if not any(map(given.get, ("group", "group_probabilities", "bands"))):
-        keywords["group"] = [each.name for each in attributes]
+        keywords["group"] = [each.name for each in attributes if not _probability_columns(each, headers)]
+        keywords["group_probabilities"] = [
+            name for each in attributes for name in _probability_columns(each, headers)
+        ]
     if not given.get("bands"):
         named = column_names(keywords.get("group"))
         keywords["bands"] = {
@@ -75,8 +79,21 @@ def with_groups_of(bundle: Bundle, given: ColumnKeywords) -> ColumnKeywords:
     return keywords
 
 
+def _probability_columns(attribute: Attribute, headers: Sequence[str]) -> Sequence[str]:
+    """A bundle that was fitted on probabilities has their columns' names as the groups of one attribute."""
+    first, *others = attribute.values
+    if attribute.name != PROBABLE_ATTRIBUTE or not find_name(first, headers):
+        return ()
+    return [first] if others == [f"not {first}"] else attribute.values
+
+
 def for_selection_rates(given: ColumnKeywords, *, own_references: bool) -> ColumnKeywords:
     """Add the intersections that the table has. It needs no reference groups, so they may be left out."""
+    if column_names(given.get("group_probabilities")):
+        raise InputError(
+            "--against-highest counts people by their known category, and --group-probabilities would dilute "
+            "its ratios. Give --group, or compare with a --reference."
+        )
     names = column_names(given.get("group"))
     names += tuple(name for name in given.get("bands") or () if not find_name(name, names))
     keywords = given | {"intersections": len(names) > 1}

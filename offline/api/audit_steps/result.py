@@ -11,6 +11,8 @@ from evenscore.offline.bias.selection_rates import SelectionRates
 from evenscore.offline.report.findings import audit_headline
 from evenscore.offline.results import frames
 from evenscore.offline.results.audit import AuditFacts
+from evenscore.offline.results.validation import business_frame, checks_frame
+from evenscore.offline.validation.results import Validation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +45,9 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
         The comparisons, with ``auc``, ``loss``, ``threshold`` and ``approval_rate``.
     original : BiasReport or None
         For a bundle, the same for its model's own scores.
+    validation : Validation or None
+        For a bundle, the ``checks`` of its correction, those that ``failed``, and its ``business`` cost. It
+        is None on Spark.
     explanations : tuple
         For a model, each feature's part in each comparison.
     drivers : tuple
@@ -120,6 +125,26 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
             raise InputError("Only a bundle has a before and an after. Audit one with --bundle.")
         return frames.before_after_frame(self.original, self.bias)
 
+    def checks_frame(self) -> "pd.DataFrame":
+        """Give the checks of a bundle's correction.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each check, with its ``result``.
+        """
+        return checks_frame(self._validation())
+
+    def business_frame(self) -> "pd.DataFrame":
+        """Give what a bundle's correction changes in approvals, bad rates and money.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each scenario, group and figure, with intervals.
+        """
+        return business_frame(self._validation())
+
     def periods_frame(self) -> "pd.DataFrame":
         """Give the figures over time.
 
@@ -153,6 +178,11 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
         from evenscore.offline.scoring.writers import write_frames
 
         write_frames(iter([pl.DataFrame(self._rates().rows(), infer_schema_length=None)]), Path(path))
+
+    def _validation(self) -> Validation:
+        if self.validation is None:
+            raise InputError("Only a bundle's correction is checked. Audit one with --bundle, without Spark.")
+        return self.validation
 
     def _rates(self) -> SelectionRates:
         if self.selection_rates is None:

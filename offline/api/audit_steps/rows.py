@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 
 from evenscore.core.arrays import Mask, Vector
+from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
@@ -20,6 +22,7 @@ from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.provenance import data_hash, versions
 from evenscore.offline.results.audit import AuditFacts
+from evenscore.offline.validation.terms import LoanTerms
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,33 @@ class AuditedRows:
             },
         )
         return facts, replace(self, groups=groups)
+
+    def validate(self, bundle: Bundle, facts: AuditFacts, terms: LoanTerms, *, seed: int) -> AuditFacts:
+        """Add the checks that a fit runs, and the correction's cost to the business."""
+        from evenscore.offline.validation.run import validate_bundle  # It brings the search.
+
+        assert facts.original
+        validation = validate_bundle(
+            bundle,
+            self.subject.rows,
+            self.groups,
+            labels=self.labels,
+            before=facts.original,
+            after=facts.bias,
+            terms=terms,
+            seed=seed,
+        )
+        return msgspec.structs.replace(facts, validation=validation)
+
+    def probe(self, facts: AuditFacts, *, budget: int, seed: int) -> AuditFacts:
+        """Add the inputs whose decision reverses when their drivers are moved to the reference group's."""
+        from evenscore.offline import igd  # It brings scikit-learn.
+
+        assert self.subject.scorer
+        scorer = replace(self.subject.scorer, threshold=facts.bias.threshold)
+        moved = [each.column for each in facts.drivers] or None
+        probes = igd.probe(scorer, self.subject.rows, self.groups, budget=budget, drivers=moved, seed=seed)
+        return msgspec.structs.replace(facts, probe=probes)
 
     def explain(
         self, model: Model, favorable: Favorable, method: Method, *, budget: int | None, seed: int

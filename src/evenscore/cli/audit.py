@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from evenscore.cli.business_options import business_options
 from evenscore.cli.data_options import data_argument, spark_option
 from evenscore.cli.group_options import (
     bands_option,
@@ -13,16 +14,32 @@ from evenscore.cli.group_options import (
     group_options,
     segment_options,
 )
+from evenscore.cli.help import Command
 from evenscore.cli.igd_options import probe_options
 from evenscore.cli.model_options import model_options
 from evenscore.cli.options import names_option
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    usual=(
+        "--score",
+        "--model",
+        "--bundle",
+        "--favorable",
+        "--group",
+        "--reference",
+        "--label",
+        "--positive",
+        "--report",
+    ),
+)
 @click.option("--score", metavar="COL", help="A column of scores to audit.")
 @model_options
 @click.option(
-    "--bundle", type=click.Path(path_type=Path), help="Audit a bundle's scores, beside its model's own."
+    "--bundle",
+    type=click.Path(path_type=Path),
+    help="Audit a bundle's scores beside its model's own, and check its correction.",
 )
 @click.option(
     "--favorable",
@@ -65,6 +82,7 @@ from evenscore.cli.options import names_option
     type=click.Choice(["day", "week", "month", "quarter", "year"], case_sensitive=False),
     help="How dates are put together.  [default: the shortest that gives 13 periods or fewer]",
 )
+@business_options
 @click.option("--confidence", default=0.95, help="The level of the intervals.")
 @names_option("--drop", help="Columns that are not features, for a model that does not name its own.")
 @names_option("--features", help="With --score: columns to compare between the groups.")

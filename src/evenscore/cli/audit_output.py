@@ -19,7 +19,7 @@ from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientDa
 from evenscore.offline.bias.selection_rates import SelectionRates
 from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
 from evenscore.offline.report.period_findings import over_time
-from evenscore.offline.report.selection_findings import rate_name
+from evenscore.offline.report.selection_findings import count_name, rate_name
 from evenscore.offline.report.wording import fixed, group_name, percent, score_format, significant
 from evenscore.offline.results.audit import AuditFacts
 
@@ -149,14 +149,20 @@ def _selection_rates(rates: SelectionRates) -> RenderableType:
     for each in rates.attributes:
         rows.append([each.attribute])
         rows += [
-            [f"  {one.category}", f"{one.people:,}", percent(one.rate), fixed(one.impact_ratio, 3)]
+            [
+                f"  {one.category}",
+                f"{one.people:,}",
+                fixed(one.selected, 0),
+                percent(one.rate),
+                fixed(one.impact_ratio, 3),
+            ]
             for one in each.categories
         ]
         rows.append(["  Unknown", f"{each.unknown:,}"])
     small = any(one.small for each in rates.attributes for one in each.categories)
     notes = [f"A category with under {100 * rates.min_share:g}% of the people has no ratio."] if small else []
-    headers = ["Category", "People", rate_name(rates).capitalize(), "Impact ratio"]
-    return _table("Each category against the highest", headers, rows, notes)
+    headers = ["Category", "People", count_name(rates).capitalize(), "Rate", "Impact ratio"]
+    return _table(f"Each category's {rate_name(rates)} against the highest", headers, rows, notes)
 
 
 def periods_table(periods: Sequence[PeriodBias], lead: GroupBias) -> RenderableType:
@@ -172,20 +178,13 @@ def periods_table(periods: Sequence[PeriodBias], lead: GroupBias) -> RenderableT
             fixed(each.impact_ratio),
         ]
 
-    rows = []
+    rows, has_auc = [], any(one.bias.auc is not None for one in periods)
     for one, each in series:
-        measured = [*figures(each), fixed(one.bias.auc, 3)] if each else ["", "insufficient data"]
+        measured = figures(each) + [fixed(one.bias.auc, 3)] * has_auc if each else ["", "insufficient data"]
         rows.append([one.period, f"{one.bias.rows:,}", *measured])
         rows += [["  linear", "", *figures(each.linear)]] if each and each.linear else []
-    headers = [
-        "Period",
-        "Rows",
-        "W1",
-        f"{100 * periods[0].bias.level:g}% interval",
-        "W1 of ranks",
-        "Impact ratio",
-        "AUC",
-    ]
+    interval = f"{100 * periods[0].bias.level:g}% interval"
+    headers = ["Period", "Rows", "W1", interval, "W1 of ranks", "Impact ratio"] + ["AUC"] * has_auc
     return _table(f"{group_name(lead)}, against {lead.reference}, over time", headers, rows)
 
 

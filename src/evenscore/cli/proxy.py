@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from evenscore.cli.data_options import data_argument
+from evenscore.cli.help import Command
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command()
+@click.command(cls=Command, usual=("--surname", "--zip", "--out"))
 @click.option("--surname", metavar="COL", required=True, help="The column of surnames.")
 @click.option("--zip", metavar="COL", required=True, help="The column of ZIP codes.")
 @click.option("--out", type=_FILE, required=True, help="A .csv, .tsv, .parquet or .jsonl file.")

@@ -5,8 +5,11 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 from scipy.stats import wasserstein_distance
 
+from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.groups import Attribute
 from evenscore.core.errors import EvenscoreWarning, InputError, as_written
 from evenscore.offline.api.audit import audit
 from evenscore.offline.api.score import score
@@ -100,6 +103,33 @@ def test_a_bundle_brings_its_groups_and_is_measured_beside_its_model(bundle_path
     assert sum(each.net for each in game.explanations[0].features) == pytest.approx(result.bias.worst.net)
     with pytest.raises(InputError, match="fitted with 'low'"):
         audit(rows, bundle=bundle_path, favorable="high")
+
+
+def test_a_bundle_that_was_fitted_on_probabilities_brings_their_columns(bundle_path):
+    rows = lending(500, seed=3).with_columns(p=np.random.default_rng(0).random(500))
+    bundle = Bundle.load(bundle_path)
+    attributes = (*bundle.manifest.attributes, Attribute("group", ("p", "not p"), "not p"))
+    found = audit(rows, bundle=Bundle(replace(bundle.manifest, attributes=attributes), bundle.model))
+    assert [(each.group, each.from_probabilities) for each in found.comparisons] == [
+        ("female", False),
+        ("p", True),
+    ]
+
+
+def test_a_bundle_gets_the_checks_of_a_fit_and_its_cost_in_money(bundle_path):
+    rows = lending(1500, seed=3)
+    scored = score(bundle_path, rows)
+    found = audit(rows, bundle=bundle_path, label="default", positive=1, amount="loan_amount", tiers=[0.2])
+    money = found.business_frame().set_index(["scenario", "figure"]).loc["as served", "amount_approved"]
+    lent = [rows["loan_amount"].filter(scored[name] <= 0.5).sum() for name in ("original_score", "score")]
+    assert money[["before", "after"]].iloc[0].tolist() == pytest.approx(lent)
+    better = ((scored["original_score"] >= 0.2) & (scored["score"] < 0.2)).mean()
+    assert found.validation.business.tier_moves[0].better.value == pytest.approx(better)
+    assert found.validation.tally() in [each.text for each in found.report.findings]
+    page = found.report.to_html()
+    assert all(text in page for text in ("Price tiers", *found.checks_frame()["check"]))
+    with pytest.raises(InputError, match="`amount` goes with `bundle`"):
+        audit(rows, score="income", amount="loan_amount", **BY_SEX)
 
 
 def test_a_probe_finds_pairs_on_either_side_of_the_threshold_for_the_approval_rate(people, classifier):

@@ -47,6 +47,18 @@ def test_the_table_of_recorded_decisions_is_the_hand_worked_one():
     }
     found = table.loc[list(expected), ["people", "selection_rate", "impact_ratio"]].to_numpy()
     assert found == pytest.approx(np.array(list(expected.values())), nan_ok=True)
+    assert table.loc[[("sex", "f"), ("race", "w"), ("sex × race", "f × b")], "selected"].tolist() == [
+        157,
+        325,
+        28,
+    ]
+
+
+def test_weights_change_the_rates_and_leave_no_count_of_the_selected():
+    rows = PEOPLE.with_columns(survey=1 + (pl.col("outcome") == "hired"))
+    men = table_of(audit(rows, weight="survey", **HIRES)).loc[("sex", "m")]
+    assert (men["people"], men["selection_rate"]) == (500, pytest.approx(460 / 730))
+    assert np.isnan(men["selected"])
 
 
 def test_a_small_category_can_be_kept_in_the_ratios():
@@ -132,6 +144,7 @@ def test_the_command_writes_the_page_and_a_csv_that_runs_no_formula(tmp_path):
     shown = cli(*command, "--csv", tmp_path / "table.csv", "--report", tmp_path / "table.html")
     assert "20.0%" in shown.stdout
     assert "W1" not in shown.stdout
-    assert "race,'=n,10,0.9,,under 2% of people" in (tmp_path / "table.csv").read_text()
-    assert "independent auditor" in (tmp_path / "table.html").read_text()
+    assert "race,'=n,10,9,0.9,,under 2% of people" in (tmp_path / "table.csv").read_text()
+    page = (tmp_path / "table.html").read_text()
+    assert all(text in page for text in ("independent auditor", "<dt>Selected</dt><dd>hired</dd>"))
     assert "would replace" in cli(*command, "--csv", data, status=2).stderr

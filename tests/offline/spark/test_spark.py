@@ -9,11 +9,13 @@ import numpy as np
 import polars as pl
 import psutil
 import pytest
+from pandas.testing import assert_frame_equal
 from scipy.stats import wasserstein_distance
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import GroupSpec
 from evenscore.core.errors import InputError
+from evenscore.core.metrics.figures import FIGURES, Figure
 from evenscore.offline.api.audit import audit
 from evenscore.offline.api.fit import fit
 from evenscore.offline.api.score import score
@@ -55,6 +57,7 @@ def people(bundle_path):
     rows = lending(ROWS, seed=3).with_row_index("id").cast({"id": pl.Int64})
     return rows.with_columns(
         risk=score(bundle_path, rows)["original_score"].scatter([5], None),
+        day=np.datetime64("2025-01-01") + np.arange(ROWS) % 90,
         weight=random.gamma(2, size=ROWS),
         likely=((rows["sex"] == "female").to_numpy() + random.random(ROWS)) / 2,
         sex=rows["sex"].scatter([0, 1], ["MALE ", None]),
@@ -86,6 +89,9 @@ def assert_agree(found, exact):
         )
         for name in ("w1", "positive", "negative", "low", "high", "rank_w1", "threshold_impact_ratio"):
             assert getattr(ours, name) == pytest.approx(getattr(theirs, name), abs=1e-4), name
+        assert ours.figures == pytest.approx(theirs.figures, abs=1e-3)
+        for name in ("w1", "low", "high", "impact_ratio") if theirs.linear else ():
+            assert getattr(ours.linear, name) == pytest.approx(getattr(theirs.linear, name), abs=1e-3), name
 
 
 def test_the_command_scores_files_in_order_as_one_machine_does(spark, folder, people, bundle_path, tmp_path):
@@ -114,9 +120,30 @@ def test_the_command_audits_with_weights_as_scipy_does(spark, folder, people):
     ],
     ids=["probabilities", "equalized odds", "segments"],
 )
-def test_an_audit_agrees_with_the_exact_one(frame, people, options):
+def test_an_audit_agrees_with_the_exact_one(frame, people, options, monkeypatch):
+    def mean_score(support, _, group_mass, favorable):
+        return float(np.average(support, weights=group_mass))
+
+    monkeypatch.setitem(FIGURES, "mean_score", Figure("A figure that was added", mean_score))
     found, exact = (audit(data, score="risk", favorable="low", **options) for data in (frame, people))
     assert_agree(found.bias, exact.bias)
+    assert found.comparisons[0].figures["mean_score"] == pytest.approx(exact.comparisons[0].group_mean)
+    assert bool(found.comparisons[0].linear) == ("group_probabilities" in options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"decision": "default", "selected": 0, "period": "day"}, {"score": "late_payments", "favorable": "low"}],
+    ids=["decisions by period", "tied scores"],
+)
+def test_selection_rates_bands_and_periods_are_the_exact_ones(frame, people, options):
+    options = options | {"group": "sex", "bands": {"years_employed": [5]}, "against_highest": True}
+    found, exact = (audit(data, **options) for data in (frame, people))
+    assert_frame_equal(found.selection_rates_frame(), exact.selection_rates_frame())
+    assert len(found.periods) == 3 * ("period" in options)
+    for ours, theirs in zip(found.periods, exact.periods, strict=True):
+        assert ours.period == theirs.period
+        assert_agree(ours.bias, theirs.bias)
 
 
 def test_an_executor_s_refusal_reaches_the_user_and_leaves_no_output(spark, people, bundle_path, tmp_path):
