@@ -1,4 +1,4 @@
-"""The audit's speed against SciPy, scikit-learn and LightGBM, and how often its intervals hold."""
+"""The audit's speed against SciPy, scikit-learn and LightGBM, and how often its findings are right."""
 
 import tempfile
 import warnings
@@ -8,6 +8,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 from harness import PROBLEMS, fastest, parser, show
+from msgspec.structs import replace
 from scipy.special import expit
 from scipy.stats import norm, wasserstein_distance
 from sklearn.inspection import partial_dependence
@@ -19,12 +20,13 @@ from evenscore.core.explain.dependence import draw_background, feature_cells
 from evenscore.core.metrics.uncertainty import w1_interval
 from evenscore.core.metrics.wasserstein import bias_on_support, score_bias
 from evenscore.core.models.registry import adapt_model
-from evenscore.offline.api.audit import audit
+from evenscore.offline.api.audit import Audit, audit
 from evenscore.offline.explanations import explain
 
 ADULT = PROBLEMS["Adult, sex"]
 BACKGROUND_ROWS = 200
 SAMPLES = 1000
+AUDITS = 200
 
 # The mean and deviation of the margin, for the reference group and for the other.
 POPULATIONS = {
@@ -109,6 +111,62 @@ def coverage(name, sizes):
     return name, f"{sizes[0]:,} and {sizes[1]:,}", f"{truth:.3f}", *(f"{rate.mean():.1%}" for rate in rates)
 
 
+def probable_people(rows, seed, shift):
+    """Draw calibrated probabilities of three groups, a true group, and a score that follows it."""
+    random = np.random.default_rng(seed)
+    shares = random.dirichlet([1.4, 0.4, 0.2], rows)
+    truth = (random.random((rows, 1)) > shares.cumsum(axis=1)).sum(axis=1)
+    scores = expit(random.normal(np.array([0, shift, -1])[truth]) - 1.5)
+    return {"a": shares[:, 0], "b": shares[:, 1], "score": scores}
+
+
+def linear_accuracy(rows, shift, audits):
+    margins = norm.ppf((np.arange(100_000) + 0.5) / 100_000) - 1.5
+    truth = wasserstein_distance(expit(margins), expit(margins + shift))
+    options = {"score": "score", "group_probabilities": ["a", "b"], "reference": "a", "favorable": "low"}
+    found = [
+        audit(probable_people(rows, 1000 + seed, shift), **options).comparisons[0] for seed in range(audits)
+    ]
+    cells = [f"{rows:,}", audits, f"{truth:.4f}"]
+    for estimates in (found, [each.linear for each in found]):
+        w1, low, high = np.array([(each.w1, each.low, each.high) for each in estimates]).T
+        cells += [f"{w1.mean():.4f}", f"{((low <= truth) & (truth <= high)).mean():.1%}"]
+    return *cells, f"{(abs(w1 / truth - 1) < 0.05).mean():.0%}" if truth else ""
+
+
+def false_findings():
+    """Audit 50 groups of 60 people whose scores all come from one distribution."""
+    counts = np.zeros(5)
+    for seed in range(1000, 1000 + AUDITS):
+        rows = {"score": np.random.default_rng(seed).beta(2, 3, 3000), "team": np.arange(3000) % 50}
+        options = {"group": "team", "reference": 0, "against_highest": True, "min_share": 0}
+        found = audit(rows, score="score", favorable="high", **options)
+        plain = Audit.of(replace(found, selection_rates=None)).report
+        headline, caution = "No bias" not in plain.headline, any(each.caution for each in plain.findings)
+        rates = found.selection_rates.attributes[0].categories
+        uncorrected = any(each.detected for each in found.comparisons)
+        counts += uncorrected, headline, caution, headline or caution, any(each.significant for each in rates)
+    return AUDITS, *(f"{count / AUDITS:.1%}" for count in counts)
+
+
+def show_evidence():
+    show(
+        ["Rows", "Audits", "True W1", "Weighted", "Covered", "Linear", "Covered", "Linear within 5%"],
+        [linear_accuracy(*each) for each in ((60_000, 0.8, 60), (3_000, 0.8, AUDITS), (3_000, 0, AUDITS))],
+    )
+    show(
+        [
+            "Audits",
+            "An interval excludes 0",
+            "Headline (at most 5%)",
+            "A caution",
+            "Either",
+            "Against highest",
+        ],
+        [false_findings()],
+    )
+
+
 def main():
     path = parser(__doc__, data=True).parse_args().data / ADULT.file
     frame = pd.read_csv(path)
@@ -132,6 +190,7 @@ def main():
         ["Population", "Rows", "True W1", "Covered (target 95%)", "Interval too high", "Interval too low"],
         [coverage(name, sizes) for name in POPULATIONS for sizes in ((300, 30), (9000, 1000))],
     )
+    show_evidence()
 
 
 if __name__ == "__main__":
