@@ -17,6 +17,8 @@ from evenscore.offline.validation.results import Validation
 
 if TYPE_CHECKING:  # It brings scikit-learn, which an audit of scores does without.
     from evenscore.offline.igd import Probe
+else:
+    Probe = Any  # ``inspect.signature`` and ``help`` look the name up.
 
 
 class AuditFacts(Struct, frozen=True, kw_only=True):
@@ -28,7 +30,7 @@ class AuditFacts(Struct, frozen=True, kw_only=True):
     explanations: tuple[Explanation, ...] = ()
     drivers: tuple[Driver, ...] = ()
     predictors: tuple[PredictorBias, ...] = ()
-    probe: "tuple[Probe, ...] | None" = None
+    probe: tuple[Probe, ...] | None = None
     selection_rates: SelectionRates | None = None
     periods: tuple[PeriodBias, ...] = ()
     warnings: tuple[str, ...] = ()
