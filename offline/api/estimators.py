@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,9 +17,13 @@ from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Criterion
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.metrics.decisions import decide
 from evenscore.offline.api.fit import fit
+from evenscore.offline.api.keywords import documented
+from evenscore.offline.search.directions import Way
 
 _LABEL, _WEIGHT = "evenscore label", "evenscore weight"
+_FITS_PARAMETERS = (fit.__doc__ or "").partition("----------")[2].partition("\n\nReturns")[0]
 
 
 class _FairEstimator(BaseEstimator):  # type: ignore[misc]
@@ -38,6 +42,9 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         freeze: Sequence[str] = (),
         shrink_only: bool = False,
         seed: int = 0,
+        monotone: bool | Mapping[str, Way] = True,
+        amplify_proxies: bool = False,
+        keep_calibration: bool = False,
     ) -> None:
         self.estimator = estimator
         self.favorable = favorable
@@ -51,6 +58,9 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         self.freeze = freeze
         self.shrink_only = shrink_only
         self.seed = seed
+        self.monotone = monotone
+        self.amplify_proxies = amplify_proxies
+        self.keep_calibration = keep_calibration
 
     def __sklearn_clone__(self) -> Self:
         """Share the wrapped model, which an ordinary clone would leave untrained."""
@@ -93,12 +103,36 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         return self.bundle_.scorer.mitigated(as_table(rows).encode(self.bundle_.manifest.schema.features))
 
 
+@documented(_FITS_PARAMETERS)
 class FairClassifier(ClassifierMixin, _FairEstimator):  # type: ignore[misc]
     """A trained binary classifier, post-processed to be fairer. Predicting needs no protected attribute.
 
-    ``favorable`` says whether a high or a low probability of ``classes_[1]`` is good for the person, and
-    ``reference`` is the group that the others are compared with. The other parameters are those of
-    ``evenscore.fit``. After fitting, ``bundle_`` can be saved and served, and ``result_`` has the evidence.
+    Parameters
+    ----------
+    estimator : fitted classifier
+        The model to correct. It is not trained again.
+    favorable : {"high", "low"}
+        Whether a high or a low probability of ``classes_[1]`` is good for the person.
+
+    Attributes
+    ----------
+    bundle_ : Bundle
+        The corrected model, to save and serve.
+    result_ : Fit
+        The figures, the checks and the report.
+    classes_ : ndarray of shape (2,)
+        The labels.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> past, recent = (evenscore.lending(2000, seed).to_pandas() for seed in (0, 1))
+    >>> features = ["income", "debt_to_income"]
+    >>> model = LogisticRegression().fit(past[features], past["default"])
+    >>> fair = evenscore.FairClassifier(model, favorable="low", reference="male", bias_cut=0.3)
+    >>> fair = fair.fit(recent[features], recent["default"], sensitive_features=recent["sex"])
+    >>> fair.predict_proba(recent[features]).shape
+    (2000, 2)
     """
 
     def fit(self, X: Any, y: Any, *, sensitive_features: Any, sample_weight: Any = None) -> Self:  # noqa: N803
@@ -119,11 +153,36 @@ class FairClassifier(ClassifierMixin, _FairEstimator):  # type: ignore[misc]
         scores, threshold = self._scores(X), self.bundle_.manifest.threshold
         if threshold is None:
             raise InputError("The model's scores are not probabilities. Give a threshold to predict classes.")
-        return self.classes_[(scores > threshold).astype(np.intp)]
+        return self.classes_[decide(scores, threshold, "high").astype(np.intp)]
 
 
+@documented(_FITS_PARAMETERS)
 class FairRegressor(RegressorMixin, _FairEstimator):  # type: ignore[misc]
-    """What ``FairClassifier`` is, for a trained regressor."""
+    """A trained regressor, post-processed to be fairer. Predicting needs no protected attribute.
+
+    Parameters
+    ----------
+    estimator : fitted regressor
+        The model to correct. It is not trained again.
+
+    Attributes
+    ----------
+    bundle_ : Bundle
+        The corrected model, to save and serve.
+    result_ : Fit
+        The figures, the checks and the report.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> past, recent = (evenscore.lending(2000, seed).to_pandas() for seed in (0, 1))
+    >>> features = ["income", "debt_to_income"]
+    >>> model = LinearRegression().fit(past[features], past["loan_amount"])
+    >>> fair = evenscore.FairRegressor(model, favorable="high", reference="male", bias_cut=0.3)
+    >>> fair = fair.fit(recent[features], recent["loan_amount"], sensitive_features=recent["sex"])
+    >>> fair.predict(recent[features]).shape
+    (2000,)
+    """
 
     def fit(self, X: Any, y: Any, *, sensitive_features: Any, sample_weight: Any = None) -> Self:  # noqa: N803
         """Search on rows that the wrapped model was not trained on."""

@@ -1,5 +1,6 @@
 """Choosing another point from the search that a bundle holds."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
 from evenscore.offline.api.fit_steps.conclusion import Fit, conclude
 from evenscore.offline.api.fit_steps.evidence import SEARCH_FILE, SPLIT_FILE
+from evenscore.offline.api.fit_steps.exploration import aim_at
 from evenscore.offline.api.fit_steps.guards import check_request
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.inputs.split import Split
@@ -17,6 +19,7 @@ from evenscore.offline.progress import Progress, silent
 from evenscore.offline.results.fit import SavedSearch
 from evenscore.offline.search import Sample
 from evenscore.offline.search.selection import Target
+from evenscore.offline.validation.terms import LoanTerms
 
 
 def select(
@@ -28,16 +31,54 @@ def select(
     min_impact_ratio: float | None = None,
     max_loss_increase: float | None = None,
     omega: float | None = None,
+    amount: str | None = None,
+    tiers: Sequence[float] = (),
     igd: Literal["off", "audit", "enforce"] = "audit",
     impact_target: float = 0.8,
     detector: Any = None,
     allow_pickle: bool = False,
     progress: Progress = silent,
 ) -> Fit:
-    """Return what ``fit`` would have for another target, without searching again.
+    """Return what ``fit`` would have for another target, from the search that a bundle holds.
 
-    ``data`` must hold the rows that the bundle was fitted on. The bundle does not keep them, and the chosen
-    model's report, IGD detector and monitoring reference are measured on them.
+    Parameters
+    ----------
+    bundle : Bundle or path
+        A bundle that ``fit`` or ``select`` made.
+    data : path, or pandas, Polars or NumPy data
+        The rows that it was fitted on, in the same order. The bundle does not keep them, and the chosen
+        model's report, detector and monitoring reference are measured on them.
+    bias_cut, max_bias, min_impact_ratio, max_loss_increase, omega : float, optional
+        The new target, as for ``fit``.
+    amount : str, optional
+        The column with each row's sum of money, to report what is approved and lost.
+    tiers : sequence of float, optional
+        The scores that divide price tiers, to report who changes tier.
+    igd : {"audit", "enforce", "off"}, default "audit"
+        Whether to flag likely individual bias, also change those decisions, or do neither.
+    impact_target : float, default 0.8
+        The impact ratio that the detector of individual bias aims for.
+    detector : scikit-learn classifier, optional
+        What learns to flag individual bias, in place of logistic regression.
+    allow_pickle : bool, default False
+        Load a model that is stored as a pickle. It runs code as it loads.
+    progress : callable, optional
+        Called with the name of each step, and the share of it that is done.
+
+    Returns
+    -------
+    Fit
+        The new bundle, with its figures and report.
+
+    Examples
+    --------
+    >>> loans = evenscore.lending(4000)
+    >>> first = evenscore.fit(
+    ...     loans, label="default", positive=1, favorable="low", group="sex", reference="male", bias_cut=0.5
+    ... )
+    >>> milder = evenscore.select(first.bundle, loans, bias_cut=0.1)
+    >>> milder.facts.chosen.outcome.loss <= first.facts.chosen.outcome.loss
+    True
     """
     target = Target(
         bias_cut=bias_cut,
@@ -62,6 +103,6 @@ def select(
             "or run `evenscore fit` on the new data."
         )
     check_request(sample, saved.settings, target, saved.rule, igd_options)
-    return conclude(
-        saved, sample, Split.from_json(bundle.evidence[SPLIT_FILE]), target, igd_options, progress
-    )
+    terms, split = LoanTerms.read(table, amount, tiers), Split.from_json(bundle.evidence[SPLIT_FILE])
+    saved = aim_at(target, saved, sample, split, progress)
+    return conclude(saved, sample, split, target, igd_options, progress, terms=terms)

@@ -29,7 +29,7 @@ from evenscore.core.models.trees.lightgbm_text import (
 )
 from evenscore.core.models.trees.probes import probe_rows
 from evenscore.core.policy.calibrators import LinearCalibrator
-from evenscore.core.policy.effects import CurveEffect
+from evenscore.core.policy.effects import CategoryEffect, StepEffect
 from evenscore.core.policy.floats import float_ranks, ranked_floats
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.transforms import Transform
@@ -41,8 +41,30 @@ _PROBES = 2000
 def export(bundle: Bundle | str | Path, out: str | Path) -> None:
     """Write a LightGBM text file whose ``predict`` gives a bundle's scores, with no evenscore installed.
 
-    The file takes the same input as the bundle's own model. Raises ``InputError`` with the reason,
-    and writes nothing, if the scores could not be the same.
+    The file takes the same input as the bundle's own model, and keeps the same monotone directions.
+
+    Parameters
+    ----------
+    bundle : Bundle or path
+        A bundle whose model is LightGBM.
+    out : path
+        The file to write.
+
+    Raises
+    ------
+    InputError
+        With the reason, if the scores could not be the same. Nothing is written then.
+
+    Examples
+    --------
+    >>> import lightgbm
+    >>> result = evenscore.fit(
+    ...     evenscore.lending(2000), label="default", positive=1, favorable="low",
+    ...     group="sex", reference="male", bias_cut=0.3,
+    ... )
+    >>> evenscore.export(result.bundle, "fair_model.txt")
+    >>> lightgbm.Booster(model_file="fair_model.txt").feature_name()[:2]
+    ['income', 'occupation']
     """
     out = Path(out)
     if not isinstance(bundle, Bundle):
@@ -76,10 +98,9 @@ def _fold(model: LightGBMModel, policy: Policy) -> ModelText:
         trees = _move_thresholds(trees, transform, model.features[transform.column].name)
     trees = [_rescale(tree, calibrator.slope / model.divisor) for tree in trees]
     for effect in policy.effects:
-        if isinstance(effect, CurveEffect):
-            raise _refusal(
-                f"the effect of {model.features[effect.column].name!r} is a curve, and trees make steps"
-            )
+        if not isinstance(effect, StepEffect | CategoryEffect):
+            name, kind = model.features[effect.column].name, effect.__struct_config__.tag
+            raise _refusal(f"the effect of {name!r} is a {kind}, and trees make steps")
         trees.append(_rescale(effect_tree(effect, model.codes.get(effect.column)), calibrator.slope))
     trees[0] = _rescale(trees[0], 1.0, calibrator.intercept)
 

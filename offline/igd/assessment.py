@@ -13,6 +13,7 @@ from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Rows
 from evenscore.core.igd.detector import Detector, Rule
+from evenscore.core.metrics.decisions import favorable_label
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.fitting import bias_scores
 from evenscore.offline.igd.learning import fire_mask
@@ -84,7 +85,7 @@ def assess_igd(scorer: Scorer, rows: Rows, groups: Groups, *, labels: Vector | N
     if labels is None or scorer.model.link != "logit":
         return IgdSummary(detector.mode, detector.target, outcomes)
     labelled = ~np.isnan(labels)
-    deserving = labels[labelled] == (1 if scorer.favorable == "high" else 0)
+    deserving = labels[labelled] == favorable_label(scorer.favorable)
     served = trial.serve(labelled)
     weights = groups.sample_weights[labelled]
     before, after = (balanced_accuracy(deserving, each, weights) for each in (served.before, served.after))

@@ -13,7 +13,8 @@ from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Rows, favorable_sign
 from evenscore.core.errors import InputError
 from evenscore.core.igd.detector import Detector, Rule
-from evenscore.core.policy.scorer import Scorer, decide
+from evenscore.core.metrics.decisions import decide
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.learning import fire_mask, learn_classifier, store_classifier
 from evenscore.offline.igd.planning import GroupPair, contrasts, plan_flip, plan_transport
 

@@ -5,10 +5,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.utils.class_weight import compute_sample_weight
-from sklearn.utils.validation import has_fit_parameter
 
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.data.schema import Feature
@@ -33,6 +29,11 @@ def learn_classifier(
     seed: int = 0,
 ) -> LinearClassifier | StoredClassifier:
     """Fit logistic regression, or a copy of the given classifier, with both classes weighted equally."""
+    from sklearn.base import clone
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.utils.class_weight import compute_sample_weight
+    from sklearn.utils.validation import has_fit_parameter
+
     if biased.all():
         return LinearClassifier(Inputs(), weights=(), intercept=1.0)
     inputs = _choose_inputs(features, values, scores, biased)
@@ -52,6 +53,8 @@ def learn_classifier(
 
 def store_classifier(classifier: Any) -> bytes:
     """Write a classifier in the skops format, and refuse now what a server would refuse later."""
+    from sklearn.base import is_classifier
+
     if isinstance(classifier, type) or not (
         hasattr(classifier, "__sklearn_tags__") and is_classifier(classifier)
     ):

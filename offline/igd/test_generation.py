@@ -12,7 +12,8 @@ import numpy as np
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.data.schema import Rows
 from evenscore.core.igd.counterfactuals import Counterfactual
-from evenscore.core.policy.scorer import Scorer, decide
+from evenscore.core.metrics.decisions import decide
+from evenscore.core.policy.scorer import Scorer
 
 _GLOBAL_ROUNDS = 25
 _BISECTIONS = 10

@@ -22,9 +22,9 @@ def flattenings(sample: Sample) -> Iterator[LinearCalibrator]:
         yield LinearCalibrator(slope, brentq(excess, -2 * reach, 2 * reach, args=(slope,), xtol=1e-6 * reach))
 
 
-def neutralizations(parts: Sequence[Effect]) -> Iterator[tuple[float, ...]]:
+def neutralizations(parts: Sequence[Effect], drivers: Sequence[int]) -> Iterator[tuple[float, ...]]:
     """Yield multipliers that remove the average effect of the top driver, the top two, and so on."""
     columns = [part.column for part in parts]
-    drivers = list(dict.fromkeys(columns))
+    drivers = [column for column in drivers if column in columns]
     for count in range(1, len(drivers) + 1):
         yield tuple(float(column not in drivers[:count]) for column in columns)

@@ -1,7 +1,6 @@
 """Fitting calibrators C1 to C4, onto the original model or onto the labels."""
 
 import numpy as np
-from sklearn.isotonic import IsotonicRegression
 
 from evenscore.core.arrays import Vector
 from evenscore.core.models.links import Link, to_margin, to_score
@@ -40,6 +39,8 @@ def fit_calibrator(margins: Vector, sample: Sample, settings: SearchSettings) ->
     scores = to_score(margins, link)
     if kind == "logistic":
         return LogisticCalibrator(*_generalised_line(scores, targets, weights, "logit"))
+
+    from sklearn.isotonic import IsotonicRegression
 
     limits = {"y_min": _LEAST_PROBABILITY, "y_max": 1 - _LEAST_PROBABILITY} if link == "logit" else {}
     isotonic = IsotonicRegression(out_of_bounds="clip", **limits).fit(scores, targets, weights)

@@ -9,10 +9,11 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.core.policy.effects import Effect
-from evenscore.core.policy.transforms import AsymmetricTransform, Transform
 from evenscore.offline.search.frontier import Candidate, Frontier
 
 _POINTS = 101
+_ROUNDING = 1e-4
+_SHOWN_CATEGORIES = 25
 
 
 class DriverChange(Struct, frozen=True, kw_only=True):
@@ -20,7 +21,8 @@ class DriverChange(Struct, frozen=True, kw_only=True):
 
     ``least`` and ``most`` are the extreme factors on its parts, or on distances from its focal point. They
     and ``after`` include a linear calibrator's slope, which scales every feature alike. ``amplified`` says
-    that some factor is above 1 both with that slope and without it.
+    that some factor is above 1 both with that slope and without it. Of many categories, ``values`` has
+    the commonest, and ``left_out`` counts the others.
     """
 
     feature: str
@@ -31,6 +33,7 @@ class DriverChange(Struct, frozen=True, kw_only=True):
     values: tuple[float, ...] | tuple[str, ...]
     before: tuple[float, ...]
     after: tuple[float, ...]
+    left_out: int = 0
 
 
 def driver_changes(
@@ -44,15 +47,21 @@ def driver_changes(
     for column in frontier.drivers:
         own = [index for index, part in enumerate(frontier.parts) if part.column == column]
         parts, transform = [frontier.parts[index] for index in own], transforms.get(column)
-        factors = _factors(transform) if transform else multipliers[own]
+        factors = np.array(transform.factors) if transform else multipliers[own]
         if (factors == 1).all():
             continue
         categories = features[column].categories
+        left_out = 0
         if categories is None:
             grid = np.unique(np.nanquantile(values[:, column], np.linspace(0.005, 0.995, _POINTS)))
             shown = tuple(grid.tolist())
         else:
             codes = np.flatnonzero(np.any([part.offsets for part in parts], axis=0))
+            rows = np.bincount(
+                values[values[:, column] >= 0, column].astype(np.intp), minlength=len(categories)
+            )
+            left_out = max(len(codes) - _SHOWN_CATEGORIES, 0)
+            codes = np.sort(codes[np.argsort(-rows[codes], kind="stable")[:_SHOWN_CATEGORIES]])
             grid, shown = codes.astype(float), tuple(categories[code] for code in codes)
         changes.append(
             DriverChange(
@@ -60,19 +69,14 @@ def driver_changes(
                 column=column,
                 least=float(slope * factors.min()),
                 most=float(slope * factors.max()),
-                amplified=bool(min(slope, 1) * factors.max() > 1),
+                amplified=bool(min(slope, 1) * factors.max() > 1 + _ROUNDING),
                 values=shown,
+                left_out=left_out,
                 before=_total(parts, np.ones(len(parts)), grid),
                 after=_total(parts, slope * multipliers[own], transform(grid) if transform else grid),
             )
         )
     return tuple(changes)
-
-
-def _factors(transform: Transform) -> Vector:
-    if isinstance(transform, AsymmetricTransform):
-        return np.array([1 / transform.below, 1 / transform.above])
-    return np.array([1 / transform.compression])
 
 
 def _total(parts: Sequence[Effect], multipliers: Vector, grid: Vector) -> tuple[float, ...]:

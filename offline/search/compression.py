@@ -1,98 +1,180 @@
 """Effect compression: tracing the frontier by gradient descent on the parts' multipliers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.arrays import Vector
 from evenscore.core.models.links import to_score
-from evenscore.offline.search.calibrate import score_slopes
+from evenscore.core.policy.calibrators import Calibrator, LinearCalibrator
+from evenscore.offline.progress import tracked
+from evenscore.offline.search.calibrate import fit_calibrator, score_slopes
+from evenscore.offline.search.family import CorrectionFamily
+from evenscore.offline.search.objectives import Miscalibration, departure, score_gap
 from evenscore.offline.search.sample import Sample
+from evenscore.offline.search.saturation import tamed
+from evenscore.offline.search.task import Proposal, SearchTask
 
-PRICES = np.geomspace(0.02, 8, 16)
-"""The weights on bias to solve for, in units of ``Sample.exchange_rate``."""
+Gap: TypeAlias = Callable[[Sample, Vector, Vector], tuple[float, Vector]]
 
-_ITERATIONS = 30
-_DENSITY = 100
+PRICES = np.geomspace(0.03, 6, 14)
+"""The weights on bias to solve for, in units of the loss that flattening pays for each unit of bias."""
+
+_ITERATIONS = 25
+_DENSITY = 80
 """Neighbouring candidates differ by at most one part in this many of the original bias."""
 
+_CALIBRATION_KNOTS = 9
+_AIM = 0.995  # Of a proxy's original effect. The descent ends near its aim, on either side.
+_STIFFNESS = 10.0
+_ROUNDS = 4
 
-class CompressionObjective:
-    """``departure + ω · bias`` of the calibrated scores, and its gradient in the multipliers.
 
-    The departure is the loss against the original model's scores. It is less noisy than the loss against
-    labels, and needs none. Calibration is C4 onto the original model, unless ``calibrated`` is off.
+class Compression:
+    """``departure + ω · gap`` over a family of corrections, with penalties for what is to be kept.
+
+    It works on coefficients, ``[slope, shift, *(totals − slope)]``, in which margins and proxies' effects
+    are linear. Each proxy's limit has a Lagrange multiplier, which is carried from one ω to the next.
     """
 
-    def __init__(self, part_values: Matrix, sample: Sample, *, calibrated: bool = True) -> None:
-        self._sample, self._calibrated = sample, calibrated
-        self._parts = part_values
-        self._mean = sample.line_weights @ sample.margins
-        self._original = sample.margins - self._mean
-        self.sizes: Vector = self._parts.std(axis=1) / sample.margins.std()
+    def __init__(self, task: SearchTask, gap: Gap = score_gap) -> None:
+        sample, guard = task.sample, task.guard
+        self.task, self.family, self._gap = task, CorrectionFamily(task), gap
+        margins = tamed(sample.margins, sample.link)
+        self._centre = float(sample.weights @ margins)
+        self._centred = sample.margins - self._centre
+        self._miscalibration: Miscalibration | None = None
 
-    def scores(self, multipliers: Vector) -> Vector:
-        return self._forward(multipliers)[0]
+        # Measuring a step by how much loss it causes evens out the curvature.
+        slopes = score_slopes(sample.scores, sample.link)
+        curvature = sample.weights * (slopes if sample.link == "logit" else 2 * slopes**2)
+        curvature = (curvature + 0.1 * sample.weights * curvature.sum()) / sample.flat_departure
+        direction = self.family.coefficients(self.family.identity + np.eye(1, len(task.parts) + 2)[0])
+        rest = margins - self._centre + task.margins.added(direction[2:])
+        whole = curvature @ (rest**2 + 0.01 * (margins - self._centre) ** 2)
+        parts = task.margins.part_squares(curvature) * self.family.spans**2
+        self._sizes = np.sqrt(np.array([whole, curvature.sum(), *parts]) + 1e-12)
 
-    def __call__(self, multipliers: Vector, omega: float) -> tuple[float, Vector]:
-        sample = self._sample
-        scores, deviations, slope, variance = self._forward(multipliers)
-        bias, bias_gradient = sample.smooth_bias(scores)
-        slopes = score_slopes(scores, sample.link)
-        errors = sample.weights * (scores - sample.scores)
-        gradient = omega * bias_gradient * slopes + (
-            errors if sample.link == "logit" else 2 * errors * slopes
-        )
-        if self._calibrated:  # The line is refitted as the margins move, so its mean and slope move too.
-            through_slope = (self._original - 2 * slope * deviations) * (gradient @ deviations / variance)
-            gradient = slope * gradient + sample.line_weights * (through_slope - slope * gradient.sum())
-        return sample.departure(scores) + omega * bias, self._parts @ gradient
+        self._effects, self._limits = np.zeros((0, len(self._sizes))), np.zeros(0)
+        self._aims = self._stiffness = self._limits
+        if guard is not None:
+            self._effects = np.column_stack(
+                [guard.original, 0 * guard.original, *map(guard.added, task.parts)]
+            )
+            self._limits = guard.limits()
+            self._aims = _AIM * np.abs(guard.original)
+            self._stiffness = _STIFFNESS * curvature.sum() * np.maximum(guard.shares, 0.01)
+        self._lagrange = np.zeros((2, len(self._limits)))
 
-    def _forward(self, multipliers: Vector) -> tuple[Vector, Vector, float, float]:
-        sample = self._sample
-        deviations = self._original + (multipliers - 1) @ self._parts
-        slope, variance = 1.0, 1.0
-        if self._calibrated:
-            deviations -= sample.line_weights @ deviations
-            weighted = sample.line_weights * deviations
-            variance = max(float(weighted @ deviations), 1e-300)
-            slope = float(weighted @ self._original) / variance
-        return to_score(self._mean + slope * deviations, sample.link), deviations, slope, variance
+    def margins(self, coefficients: Vector) -> Vector:
+        slope, shift = coefficients[:2]
+        margins: Vector = slope * self._centred + self.task.margins.added(coefficients[2:])
+        return margins + (self._centre + shift)
 
+    def gap(self, coefficients: Vector) -> float:
+        margins = self.margins(coefficients)
+        return self._gap(self.task.sample, margins, to_score(margins, self.task.sample.link))[0]
 
-def solve_prices(
-    objective: CompressionObjective, sample: Sample, *, largest: float
-) -> Iterator[tuple[float, Vector]]:
-    """Yield each ω with its best multipliers, between 0 and ``largest``, starting each from the last."""
-    sizes = objective.sizes  # Measuring a step by how far it moves the margins evens out the curvature.
+    def __call__(self, point: Vector, omega: float) -> tuple[float, Vector]:
+        """Return the objective at a point, as a share of flattening's loss, and its gradient."""
+        sample, coefficients = self.task.sample, self.family.coefficients(point)
+        margins = self.margins(coefficients)
+        scores = to_score(margins, sample.link)
+        (value, in_rows), (gap, gap_in_rows) = departure(sample, scores), self._gap(sample, margins, scores)
+        value, in_rows = value + omega * gap, in_rows + omega * gap_in_rows
+        if self._miscalibration is not None:
+            penalty, penalty_in_rows = self._miscalibration(margins, scores)
+            value, in_rows = value + penalty, in_rows + penalty_in_rows
+        gradient = np.append([in_rows @ self._centred, in_rows.sum()], self.task.margins.part_sums(in_rows))
 
-    def scaled(position: Vector, omega: float) -> tuple[float, Vector]:
-        value, gradient = objective(position / sizes, omega)
-        return value / sample.flat_departure, gradient / (sizes * sample.flat_departure)
+        pulls = self._pulls(coefficients)
+        value = value / sample.flat_departure + float((pulls**2 / self._stiffness).sum()) / 2
+        gradient = gradient / sample.flat_departure + (pulls[0] - pulls[1]) @ self._effects
+        return value, self.family.pull_back(point, gradient)
 
-    position = sizes
-    for omega in (PRICES * sample.exchange_rate).tolist():
+    def path(self) -> Iterator[tuple[float, Vector]]:
+        """Yield each ω with its best coefficients, starting each from the last."""
+        point = self.family.identity
+        kept = self.family.coefficients(point)
+        original = self.gap(kept)
+        yield 0.0, kept
+        for omega in (PRICES * self.task.sample.flat_departure / original).tolist() if original else ():
+            self._watch_calibration(kept)
+            for _ in range(_ROUNDS):
+                point = self._descend(point, omega)
+                found = self.family.coefficients(point)
+                self._lagrange = self._pulls(found)
+                if (share := self._allowed(kept, found)) == 1:
+                    break
+            kept = kept + share * (found - kept)
+            yield omega, kept
+            if self.gap(kept) < original / _DENSITY:
+                return
+
+    def calibrator(self, coefficients: Vector, multipliers: tuple[float, ...]) -> Calibrator:
+        task, (slope, shift) = self.task, coefficients[:2].tolist()
+        if task.settings.fits_calibrator:
+            return fit_calibrator(task.margins(multipliers=multipliers), task.sample, task.settings)
+        return LinearCalibrator(slope, shift + (1 - slope) * self._centre)
+
+    def _descend(self, point: Vector, omega: float) -> Vector:
+        sizes, family = self._sizes, self.family
+
+        def scaled(position: Vector) -> tuple[float, Vector]:
+            value, gradient = self(position / sizes, omega)
+            return value, gradient / sizes
+
         position = minimize(
             scaled,
-            position,
-            args=(omega,),
+            point * sizes,
             jac=True,
             method="L-BFGS-B",
-            bounds=Bounds(0, largest * sizes),
-            options={"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "ftol": 1e-5},
+            bounds=Bounds(family.lows * sizes, family.highs * sizes),
+            options={"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "ftol": 1e-6},
         ).x
-        yield omega, position / sizes
+        found: Vector = np.clip(position / sizes, family.lows, family.highs)
+        return found
+
+    def _watch_calibration(self, coefficients: Vector) -> None:
+        settings, sample = self.task.settings, self.task.sample
+        if settings.keep_calibration or settings.fits_calibrator:
+            margins, knots = (
+                self.margins(coefficients),
+                _CALIBRATION_KNOTS if settings.keep_calibration else 2,
+            )
+            scores = to_score(margins, sample.link)
+            self._miscalibration = Miscalibration(sample, tamed(margins, sample.link), scores, knots)
+
+    def _pulls(self, coefficients: Vector) -> Vector:
+        """Return how hard each proxy's effect is pushed down, and up: the augmented Lagrangian's slopes."""
+        effects = self._effects @ coefficients
+        return np.maximum(self._lagrange + self._stiffness * (np.array([effects, -effects]) - self._aims), 0)
+
+    def _allowed(self, start: Vector, end: Vector) -> float:
+        """Return how much of the way from an allowed point to another keeps every proxy within its limit."""
+        first, last = self._effects @ start, self._effects @ end
+        over = np.abs(last) > self._limits
+        shares = (np.copysign(self._limits, last) - first)[over] / (last - first)[over]
+        return max(0.999 * float(shares.min()), 0) if over.any() else 1.0
 
 
-def fill_in(
-    solutions: Sequence[tuple[float, Vector]], objective: CompressionObjective, sample: Sample
-) -> Iterator[tuple[float, Vector]]:
-    """Yield points on the lines between solutions, so that a target is met without overshooting it."""
-    path = [(0.0, np.ones_like(objective.sizes)), *solutions]
-    biases = [sample.bias(objective.scores(multipliers)) for _, multipliers in path]
-    for ((omega, start), (next_omega, end)), change in zip(pairwise(path), np.diff(biases), strict=True):
-        steps = int(np.ceil(_DENSITY * min(abs(change) / biases[0], 1)))
+def compress(task: SearchTask, gap: Gap = score_gap) -> Iterator[Proposal]:
+    """Yield the best correction at each ω, and points between them, so that a target is not overshot."""
+    compression = Compression(task, gap)
+    path = list(tracked(compression.path(), len(PRICES) + 1, "Compressing effects", task.progress))
+    gaps = [compression.gap(coefficients) for _, coefficients in path]
+    for ((omega, start), (next_omega, end)), change in zip(pairwise(path), np.diff(gaps), strict=True):
+        steps = int(np.ceil(_DENSITY * min(abs(change) / gaps[0], 1)))
         for share in np.linspace(0, 1, steps + 1)[1:].tolist():
-            yield omega + share * (next_omega - omega), (start + share * (end - start)).round(4)
+            coefficients = start + share * (end - start)
+            multipliers = compression.family.multipliers(coefficients)
+            yield Proposal(
+                "effects",
+                compression.calibrator(coefficients, multipliers),
+                omega + share * (next_omega - omega),
+                multipliers=multipliers,
+                at_cut_off=gap is not score_gap,
+            )

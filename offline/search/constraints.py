@@ -24,6 +24,10 @@ class Constraints(Struct, frozen=True, kw_only=True):
     steps: dict[int, tuple[float, ...]] = {}
     additive: bool = False
 
+    def sign(self, column: int) -> int:
+        """Return a column's direction: 1, −1, or 0 if it has none."""
+        return next((each.sign for each in self.directions if each.column == column), 0)
+
 
 def find_constraints(
     model: Model, values: Matrix, groups: Groups, *, given: Mapping[str, str] | None = None, seed: int = 0

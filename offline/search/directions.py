@@ -40,6 +40,17 @@ class Monotone(Struct, frozen=True, kw_only=True):
         return "up" if self.sign > 0 else "down"
 
 
+def read_directions(monotone: object) -> Mapping[str, str]:
+    """Return the directions that ``monotone`` gives by name, if it is more than a yes or a no."""
+    if isinstance(monotone, Mapping):
+        return monotone
+    if not isinstance(monotone, bool | np.bool_):
+        raise InputError(
+            f"--monotone is {monotone!r}. Give True, False, or a dict such as {{'income': 'up'}}."
+        )
+    return {}
+
+
 def find_directions(
     model: Model, values: Matrix, given: Mapping[str, str] | None = None, *, seed: int = 0
 ) -> tuple[Monotone, ...]:

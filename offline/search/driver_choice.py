@@ -1,6 +1,6 @@
 """Which features a search may adjust."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -10,7 +10,8 @@ from evenscore.core.errors import InputError, listing
 from evenscore.offline.explanations import Explanation, explain
 from evenscore.offline.explanations import Method as Explainer
 from evenscore.offline.explanations.drivers import Driver, select_drivers
-from evenscore.offline.search import Sample
+from evenscore.offline.search.sample import Sample
+from evenscore.offline.search.settings import USUAL_DRIVERS
 
 
 class DriverChoice(Struct, frozen=True, kw_only=True):
@@ -47,7 +48,12 @@ class DriverChoice(Struct, frozen=True, kw_only=True):
         )
         return explanations, drivers
 
-    def _adjustable(self, features: Sequence[Feature]) -> Collection[int]:
+    def restorable(self, features: Sequence[Feature]) -> Sequence[int]:
+        """List the columns that a policy may read to keep their effect. A limit on drivers rules out all."""
+        limited = (self.most < USUAL_DRIVERS, self.top, self.thresholds) != (False, None, None)
+        return () if limited else self._adjustable(features)
+
+    def _adjustable(self, features: Sequence[Feature]) -> Sequence[int]:
         names = [feature.name for feature in features]
         if unknown := [name for name in self.frozen if find_name(name, names) is None]:
             raise InputError(f"--freeze names {listing(unknown)}, and the features are {listing(names)}.")

@@ -15,7 +15,13 @@ from evenscore.core.policy.transforms import Transform
 from evenscore.offline.search.constraints import Constraints
 
 Family: TypeAlias = Literal["original", "effects", "transforms", "flatten", "neutralize"]
-Method: TypeAlias = Literal["default", "paper"]
+
+BIAS_MARGIN = 1.81
+"""The standard errors by which a candidate is to clear a limit on W1: 1.28 · √2, for the noise of the
+selection rows and of as many fresh ones. The limit then holds on the fresh rows 9 times in 10."""
+
+IMPACT_MARGIN = 2.33
+"""The same for an impact ratio. It jumps between neighbouring candidates, so the first to clear is lucky."""
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -26,6 +32,12 @@ class Outcome(Struct, frozen=True, kw_only=True):
     expected if the original scores are right. Both impact ratios are the lowest over the groups:
     ``impact_ratio`` at the original model's approval rate, and ``decision_impact_ratio`` at ``threshold``,
     which approves the share ``approval_rate``. ``sure_impact_ratio`` is the latter less a standard error.
+
+    The other fields are empty in a search by release 0.1.0. ``matched_threshold`` approves the share that
+    the original does. The impact ratio there is ``matched_impact_ratio``, and ``matched_sure_ratio`` is that
+    less the margin for noise. ``bias_errors`` are the standard errors of ``biases``, and ``bias_covariances``
+    their covariances with the original's bias. ``calibrated`` is False if calibration was to be kept,
+    and is not.
     """
 
     bias: float
@@ -39,13 +51,19 @@ class Outcome(Struct, frozen=True, kw_only=True):
     approval_rate: float | None
     decision_impact_ratio: float | None
     sure_impact_ratio: float | None = None
+    matched_threshold: float | None = None
+    matched_impact_ratio: float | None = None
+    matched_sure_ratio: float | None = None
+    bias_errors: tuple[float, ...] = ()
+    bias_covariances: tuple[float, ...] = ()
+    calibrated: bool = True
 
 
 class Candidate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One post-processing, with its outcome on the selection rows.
 
     ``multipliers`` is empty, or has one number for each of the frontier's parts. ``omega`` is the weight
-    on bias that it was optimised for, if any.
+    on bias that it was optimised for, if any. ``at_cut_off`` says that this bias was the gap in approvals.
     """
 
     family: Family
@@ -54,23 +72,30 @@ class Candidate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     transforms: tuple[Transform, ...] = ()
     multipliers: tuple[float, ...] = ()
     calibrator: Calibrator = LinearCalibrator()
+    at_cut_off: bool = False
 
     @property
     def is_baseline(self) -> bool:
         """Say whether it is kept only for comparison, and is never selected."""
         return self.family in ("flatten", "neutralize")
 
+    @property
+    def is_selectable(self) -> bool:
+        return not self.is_baseline and self.outcome.calibrated
+
 
 class Frontier(Struct, frozen=True, kw_only=True):
     """The record of a search. The first candidate is the original model.
 
     ``drivers`` are columns, the most biased first, and ``parts`` add up to their centred average effects.
+    A part of any other column restores what a lower slope takes from that feature.
     ``within_noise`` says that sampling alone could explain the original model's bias on the search rows.
     ``constraints`` is None in a search by release 0.1.0. If close proxies were allowed to grow, ``guarded``
-    has the bias and loss of the efficient candidates that the guard would have left.
+    has the bias and loss of the efficient candidates that the guard would have left. ``some_fixed`` is as in
+    ``SearchTask``, and ``from_probabilities`` says that some group is known only by its probabilities.
     """
 
-    method: Method
+    method: str
     loss_name: str
     comparisons: tuple[str, ...]
     drivers: tuple[int, ...]
@@ -79,6 +104,8 @@ class Frontier(Struct, frozen=True, kw_only=True):
     candidates: tuple[Candidate, ...]
     constraints: Constraints | None = None
     guarded: tuple[tuple[float, float], ...] = ()
+    some_fixed: bool = False
+    from_probabilities: bool = False
 
     @property
     def original(self) -> Candidate:
@@ -98,7 +125,7 @@ class Frontier(Struct, frozen=True, kw_only=True):
         Algorithm 1 keeps those on the convex envelope. The default search first sets aside any candidate
         that departs further from the original than a fairer one does: its lead would be luck in the labels.
         """
-        candidates = [candidate for candidate in self.candidates if not candidate.is_baseline]
+        candidates = [candidate for candidate in self.candidates if candidate.is_selectable]
         if self.method == "paper":
             return _convex_envelope(_undominated(candidates))
         return _undominated(_ever_fairer(sorted(candidates, key=lambda each: each.outcome.departure)))

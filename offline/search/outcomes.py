@@ -1,17 +1,24 @@
 """Measuring candidates on rows that did not search."""
 
+from itertools import cycle
+
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from evenscore.core.arrays import Indices, Vector
-from evenscore.core.data.schema import favorable_sign
+from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.errors import InputError
-from evenscore.core.metrics.impact import impact_error
+from evenscore.core.metrics.calibration import reliability
+from evenscore.core.metrics.decisions import approval_rates, decide, threshold_for
+from evenscore.core.metrics.impact import impact_error, impact_ratio
+from evenscore.core.metrics.performance import auc
+from evenscore.core.metrics.wasserstein import mid_ranks
 from evenscore.core.models.links import Link
-from evenscore.core.policy.scorer import decide
-from evenscore.offline.bias.measures import check_settings, threshold_for
-from evenscore.offline.search.frontier import Outcome
+from evenscore.offline.bias.measures import check_settings
+from evenscore.offline.search.frontier import IMPACT_MARGIN, Outcome
 from evenscore.offline.search.sample import Sample
+
+_MISCALIBRATION = 0.02  # As a share of the original scores' spread.
 
 
 class DecisionRule(Struct, frozen=True):
@@ -33,61 +40,84 @@ class DecisionRule(Struct, frozen=True):
             return 0.5 if self.threshold is None and sample.link == "logit" else self.threshold
         return threshold_for(self.approval_rate, scores, sample.weights, sample.favorable)
 
+    def share_approved(self, sample: Sample) -> float | None:
+        """Return the approval rate that was asked for, or else the original model's at the threshold."""
+        if self.approval_rate is not None or (threshold := self.cut_off(sample.scores, sample)) is None:
+            return self.approval_rate
+        return min(float(sample.weights @ decide(sample.scores, threshold, sample.favorable)), 1.0)
+
 
 class Evaluator:
     """Gives the outcome of any scores on one sample's rows."""
 
-    def __init__(self, sample: Sample, rule: DecisionRule) -> None:
-        self._sample, self._rule = sample, rule
-        groups = sample.groups
-        pairs = np.array([groups.weights(comparison) for comparison in groups.comparisons])
-        self._shares = pairs / pairs.sum(axis=-1, keepdims=True)
-        self._sizes = 1 / np.square(self._shares).sum(axis=-1)
-        threshold = rule.cut_off(sample.scores, sample)
-        rate = 0 if threshold is None else sample.weights @ decide(sample.scores, threshold, sample.favorable)
-        self._fixed_rate = rate if 0.01 <= rate <= 0.99 else 0.5
+    def __init__(self, sample: Sample, rule: DecisionRule, *, keep_calibration: bool = False) -> None:
+        self._sample, self._rule, self._keep_calibration = sample, rule, keep_calibration
+        self._sizes = 1 / np.square(sample.shares).sum(axis=-1)
+        self._rate = rule.share_approved(sample)
+        self._fixed_rate = self._rate if self._rate is not None and 0.01 <= self._rate <= 0.99 else 0.5
+        self._influence = sample.bias_influences(sample.scores)[sample.biases(sample.scores).argmax()]
+        labels, weights = sample.targets
+        classes = np.outer([sample.labels is not None and sample.link == "logit"] * 2, weights)
+        classes *= [1 - labels, labels]
+        self._tallied = np.vstack([sample.weights, classes, sample.shares.reshape(-1, len(sample))])
 
     def __call__(self, scores: Vector) -> Outcome:
-        sample = self._sample
-        level = np.unique(favorable_sign(sample.favorable) * scores, return_inverse=True)[1]
-        mass = np.bincount(level, sample.weights)
-        through = mass.cumsum()
-        # Rows that tie at the cut-off are each approved in part, so that the rate is held exactly.
-        approved = ((through - (1 - self._fixed_rate)) / np.maximum(mass, 1e-300)).clip(0, 1)[level]
-        threshold = self._rule.cut_off(scores, sample)
-        decisions = None if threshold is None else decide(scores, threshold, sample.favorable).astype(float)
-        biases = sample.biases(scores)
-        return Outcome(
+        sample, favorable = self._sample, self._sample.favorable
+        support, places = np.unique(scores, return_inverse=True)
+        everyone, negatives, positives, *masses = (np.bincount(places, each) for each in self._tallied)
+        pairs = np.reshape(masses, (-1, 2, len(support)))
+
+        def at_rate(rate: float) -> Matrix:
+            return np.reshape([approval_rates(mass, everyone, rate, favorable) for mass in masses], (-1, 2))
+
+        biases, influences = sample.biases(scores), sample.bias_influences(scores)
+        outcome = Outcome(
             bias=float(biases.max()),
             biases=tuple(biases.tolist()),
             loss=sample.loss(scores),
             departure=sample.departure(scores),
-            auc=self._auc(level),
-            rank_bias=sample.bias((through - mass / 2)[level]),
-            impact_ratio=self._impact_ratio(approved),
-            threshold=threshold,
-            approval_rate=None if decisions is None else float(sample.weights @ decisions),
-            decision_impact_ratio=None if decisions is None else self._impact_ratio(decisions),
-            sure_impact_ratio=None if decisions is None else self._impact_ratio(decisions, errors=1),
+            auc=auc(negatives, positives),
+            rank_bias=sample.bias(mid_ranks(everyone)[places]),
+            impact_ratio=self._impact_ratio(at_rate(self._fixed_rate)),
+            threshold=self._rule.cut_off(scores, sample),
+            approval_rate=None,
+            decision_impact_ratio=None,
+            bias_errors=tuple(np.linalg.norm(influences, axis=1).tolist()),
+            bias_covariances=tuple((influences @ self._influence).tolist()),
+            calibrated=not self._keep_calibration or self._stays_calibrated(scores),
+        )
+        if outcome.threshold is None or self._rate is None:
+            return outcome
+
+        approved = decide(support, outcome.threshold, favorable)
+        # Midway to the next score, so that rounding cannot decide the rows that tie at the threshold.
+        place = support.searchsorted(threshold_for(self._rate, support, everyone, favorable))
+        matched = float(support[place : place + 2].mean())
+        # Ties may make that threshold approve more. The ratio must not owe anything to them.
+        both = np.vstack([pairs @ decide(support, matched, favorable), at_rate(self._rate)])
+        return replace(
+            outcome,
+            approval_rate=float(everyone @ approved),
+            decision_impact_ratio=self._impact_ratio(pairs @ approved),
+            sure_impact_ratio=self._impact_ratio(pairs @ approved, errors=1),
+            matched_threshold=matched,
+            matched_impact_ratio=self._impact_ratio(both),
+            matched_sure_ratio=self._impact_ratio(both, errors=IMPACT_MARGIN),
         )
 
-    def _impact_ratio(self, approved: Vector, *, errors: int = 0) -> float | None:
-        references, groups = (self._shares @ approved).T
-        if not references.all():
-            return None
-        ratios = groups / references
-        return float((ratios - errors * impact_error(ratios, references, *self._sizes.T)).min())
+    def _impact_ratio(self, rates: Matrix, *, errors: float = 0) -> float | None:
+        """Return the lowest ratio, less some standard errors. Lines are (reference, group)."""
+        lowest = np.inf
+        for (reference, group), sizes in zip(rates, cycle(self._sizes)):
+            if (ratio := impact_ratio(group, reference)) is None:
+                return None
+            lowest = min(lowest, ratio - errors * float(impact_error(ratio, reference, *sizes)))
+        return float(lowest)
 
-    def _auc(self, level: Indices) -> float | None:
+    def _stays_calibrated(self, scores: Vector) -> bool:
+        """Say whether, in each tenth of the new scores, their mean is near that of the original scores."""
         sample = self._sample
-        if sample.labels is None or sample.link != "logit":
-            return None
-        labels, weights = sample.targets
-        positives, negatives = (
-            np.bincount(level, weights * labels),
-            np.bincount(level, weights * (1 - labels)),
-        )
-        if not (positives.any() and negatives.any()):
-            return None
-        auc = positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
-        return float(auc if sample.favorable == "high" else 1 - auc)
+        tenths = reliability(scores, sample.scores, sample.weights)
+        noise = (scores - sample.scores).std() * np.sqrt(len(tenths.scores) * sample.weights @ sample.weights)
+        allowed = _MISCALIBRATION * sample.scores.std() + 2 * noise
+        return bool(np.abs(np.subtract(tenths.scores, tenths.outcomes)).max() <= allowed)

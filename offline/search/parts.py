@@ -7,36 +7,59 @@ from itertools import pairwise
 import numpy as np
 from msgspec.structs import replace
 
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.explain.dependence import individual_dependence
 from evenscore.core.models.model import Model
 from evenscore.core.policy.effects import CategoryEffect, CurveEffect, Effect, StepEffect
+from evenscore.offline.search.constraints import Constraints
+from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.saturation import tamed
+from evenscore.offline.search.steps import spaced
+
+MOST_CATEGORIES = 200
+"""So many of a feature's categories get a part of their own. The rest are pooled."""
 
 _SEGMENTS = 6
 _MOST_STEPS = 128
 _KNOTS = 25
-_MOST_CATEGORIES = 50
-_FEWEST_ROWS = 10
-"""A rarer category, or rarer missing values, keep their effect: the search could only fit their noise."""
+_LEANINGS = 6
+_FEWEST_ROWS = 10  # With fewer in a part, the search could only fit their noise.
+_PLENTY_OF_ROWS = 200
+_NEGLIGIBLE = 0.02  # As a share of the margins' spread.
 
 
-def effect_parts(model: Model, values: Matrix, background: Matrix, drivers: Sequence[int]) -> list[Effect]:
+def effect_parts(
+    sample: Sample, background: Matrix, drivers: Sequence[int], constraints: Constraints
+) -> list[Effect]:
     """Return parts that add up to each driver's centred partial dependence, in link space.
 
-    A category is one part, and so are missing values. A numeric driver has up to six, each rising or
-    falling over one range of values and level outside it.
+    A category is one part, and so are missing values and each pool of rare categories. A numeric driver has
+    up to six, each rising or falling over one range of values and level outside it. They step where the
+    model steps, and never go against the driver's direction.
     """
-    parts: list[Effect] = []
+    model, parts = sample.model, []
     for column in drivers:
-        dependence = partial(_dependence, model, background, column)
-        categories = model.features[column].categories
-        if categories is None:
-            own = _numeric_parts(column, values[:, column], dependence, model.thresholds(column))
+        values = sample.rows.values[:, column]
+        dependence = partial(_dependence, model, background[: 1 if constraints.additive else None], column)
+        if model.features[column].categories is None:
+            own = _numeric_parts(column, values, dependence, _edges(model, column, constraints), constraints)
         else:
-            own = _category_parts(column, values[:, column], dependence, len(categories))
-        parts += [part for part in own if np.ptp(part(values[:, column])) > 1e-12 * _size(part)]
+            own = _category_parts(column, sample, dependence, constraints)
+        parts += [part for part in own if np.ptp(part(values)) > 1e-12 * _size(part)]
     return parts
+
+
+def whole_effects(
+    sample: Sample, background: Matrix, columns: Sequence[int], constraints: Constraints
+) -> list[Effect]:
+    """Return one part for each feature that matters: the whole of its centred partial dependence."""
+    wholes = []
+    for column in columns:
+        if parts := effect_parts(sample, background, [column], constraints):
+            *offsets, missing = np.sum([[*part.offsets, part.missing] for part in parts], axis=0).tolist()
+            wholes.append(replace(parts[0], offsets=tuple(offsets), missing=missing))
+    least = _NEGLIGIBLE * tamed(sample.margins, sample.link).std()
+    return [whole for whole in wholes if whole(sample.rows.values[:, whole.column]).std() > least]
 
 
 def _dependence(model: Model, background: Matrix, column: int, grid: Vector) -> Vector:
@@ -48,39 +71,85 @@ def _size(part: Effect) -> float:
     return float(np.abs([*part.offsets, part.missing]).max())
 
 
+def _edges(model: Model, column: int, constraints: Constraints) -> Vector | None:
+    edges = np.array(constraints.steps[column]) if column in constraints.steps else model.thresholds(column)
+    if edges is None or (constraints.additive and column in constraints.steps):
+        return edges
+    edges = edges[np.isfinite(edges)]
+    return spaced(edges, _MOST_STEPS) if len(edges) > _MOST_STEPS else edges
+
+
 def _category_parts(
-    column: int, values: Vector, dependence: Callable[[Vector], Vector], count: int
+    column: int, sample: Sample, dependence: Callable[[Vector], Vector], constraints: Constraints
 ) -> list[Effect]:
-    rows = np.bincount(values[values >= 0].astype(np.intp), minlength=count)
-    rows = np.append(rows, np.isnan(values).sum())
-    commonest = np.sort(np.argsort(-rows, kind="stable")[:_MOST_CATEGORIES])
-    codes = commonest[rows[commonest] >= _FEWEST_ROWS]
-    if len(codes) < 2:
+    values, count = sample.rows.values[:, column], len(sample.model.features[column].categories or ())
+    cells = np.where(values < 0, count + 1, np.nan_to_num(values, nan=count)).astype(np.intp)
+    rows, weights, contrasts, variances = (
+        np.bincount(cells, each, count + 2)[:-1]
+        for each in (None, sample.weights, sample.worst_contrast, sample.worst_contrast**2)
+    )
+    codes = np.flatnonzero(rows)
+    if len(codes) < 2 or not weights.any():
         return []
-    levels = dependence(np.where(codes < count, codes, np.nan))
+    points = np.where(codes < count, codes, np.nan)
+    levels = dependence(points)
     levels -= levels[0]  # Exactly zero throughout for a feature that the model ignores.
-    tables = np.zeros((len(codes), count + 1))
-    tables[np.arange(len(codes)), codes] = levels - np.average(levels, weights=rows[codes])
-    return [CategoryEffect(column, tuple(table[:-1]), table[-1]) for table in tables.tolist()]
+    levels -= np.average(levels, weights=weights[codes])
+
+    # A rare category's leaning towards a group is shrunk, as if it had some more rows that lean nowhere.
+    leanings = contrasts[codes] / (weights[codes] + _FEWEST_ROWS / len(values))
+    close = np.zeros(len(codes), bool)
+    for proxy in constraints.proxies:
+        close |= proxy.holds(points) & (proxy.column == column)
+    parts: list[Effect] = []
+    for members in _pools(rows[codes], _rows_needed(rows, contrasts, variances), leanings, levels > 0, close):
+        table = np.zeros(count + 1)
+        table[codes[members]] = levels[members]
+        parts.append(CategoryEffect(column, tuple(table[:-1].tolist()), float(table[-1])))
+    return parts
+
+
+def _rows_needed(rows: Vector, contrasts: Vector, variances: Vector) -> float:
+    """Estimate from how many rows a small category's leaning towards a group is more signal than noise."""
+    small = (rows < _PLENTY_OF_ROWS) & (variances > 0)
+    beyond_chance = (contrasts[small] ** 2 / variances[small] - 1).sum()
+    needed = rows[small].sum() / beyond_chance if beyond_chance > 0 else np.inf
+    return float(np.clip(needed, _FEWEST_ROWS, _PLENTY_OF_ROWS))
+
+
+def _pools(rows: Vector, needed: float, leanings: Vector, raises: Mask, close: Mask) -> list[Indices]:
+    """Leave common categories alone. Pool the others that lean alike and move the score the same way."""
+    commonest = np.argsort(-rows, kind="stable")[:MOST_CATEGORIES]
+    common = np.sort(commonest[(rows[commonest] >= needed) | (close & (rows >= _FEWEST_ROWS))[commonest]])
+    rare = np.setdiff1d(np.arange(len(rows)), common)
+    rare = rare[np.argsort(leanings[rare], kind="stable")]
+    bands = (np.cumsum(rows[rare]) - rows[rare]) * _LEANINGS // max(rows[rare].sum(), 1)
+    keys = 4 * bands * (needed == _FEWEST_ROWS) + 2 * raises[rare] + close[rare]
+    pools = [rare[keys == key] for key in np.unique(keys)]
+    return [*common[:, None], *(pool for pool in pools if rows[pool].sum() >= _FEWEST_ROWS)]
 
 
 def _numeric_parts(
-    column: int, values: Vector, dependence: Callable[[Vector], Vector], thresholds: Vector | None
+    column: int,
+    values: Vector,
+    dependence: Callable[[Vector], Vector],
+    edges: Vector | None,
+    constraints: Constraints,
 ) -> list[Effect]:
     present = np.sort(values[~np.isnan(values)])
     if len(present) < _FEWEST_ROWS:
         return []
     whole: Effect
-    if thresholds is None:
-        grid = np.unique(np.append(_quantiles(present, _KNOTS), _quantiles(np.unique(present), _KNOTS // 3)))
+    if edges is None:
+        grid = np.union1d(spaced(present, _KNOTS), spaced(np.unique(present), _KNOTS // 3))
         whole = CurveEffect(column, tuple(grid.tolist()), ())
     else:
-        edges = thresholds[np.isfinite(thresholds)]
-        edges = _quantiles(edges, _MOST_STEPS) if len(edges) > _MOST_STEPS else edges
         grid = np.append(edges, max(present[-1], np.nextafter(edges.max(initial=-np.inf), np.inf)))
         whole = StepEffect(column, tuple(edges.tolist()), ())
     levels = dependence(grid)
     levels, origin = levels - levels[0], levels[0]
+    if sign := constraints.sign(column):
+        levels = sign * np.maximum.accumulate(sign * levels)
 
     # Square roots keep one common value, such as zero, from using up every segment.
     sizes = np.cumsum(np.sqrt(np.bincount(grid.searchsorted(present), minlength=len(grid))))
@@ -96,7 +165,3 @@ def _numeric_parts(
         missing = float(dependence(np.array([np.nan]))[0] - centre)
         parts.append(replace(whole, offsets=(0.0,) * len(grid), missing=missing))
     return parts
-
-
-def _quantiles(ascending: Vector, count: int) -> Vector:
-    return ascending[np.linspace(0, len(ascending) - 1, count).round().astype(np.intp)]

@@ -1,46 +1,36 @@
 """One search from end to end: propose candidates on some rows, and measure them on others."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
-from msgspec.structs import replace
+import msgspec
 from threadpoolctl import threadpool_limits
 
-from evenscore.core.errors import InputError
+from evenscore.core.arrays import Matrix
 from evenscore.core.explain.dependence import draw_background
-from evenscore.core.models.adapters.remote import RemoteModel
-from evenscore.core.policy.calibrators import Calibrator, LinearCalibrator
-from evenscore.core.policy.effects import Effect
-from evenscore.core.policy.transforms import Transform
+from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.offline.progress import Progress, silent, tracked
 from evenscore.offline.search.baselines import flattenings, neutralizations
 from evenscore.offline.search.calibrate import fit_calibrator
-from evenscore.offline.search.compression import PRICES, CompressionObjective, fill_in, solve_prices
-from evenscore.offline.search.frontier import Candidate, Family, Frontier, Outcome, comparison_name
+from evenscore.offline.search.compression import compress
+from evenscore.offline.search.constraints import Constraints, find_constraints
+from evenscore.offline.search.frontier import Candidate, Frontier, Outcome, comparison_name
+from evenscore.offline.search.guarding import guarded
 from evenscore.offline.search.margins import Margins
+from evenscore.offline.search.methods import search_method
+from evenscore.offline.search.objectives import approval_gap
 from evenscore.offline.search.outcomes import DecisionRule, Evaluator
-from evenscore.offline.search.parts import effect_parts
+from evenscore.offline.search.parts import effect_parts, whole_effects
+from evenscore.offline.search.proxy_guard import ProxyGuard
 from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.settings import SearchSettings
-from evenscore.offline.search.transform_search import count_trials, search_transforms, transform_objective
-from evenscore.offline.search.transform_space import TransformSpace
+from evenscore.offline.search.task import Proposal, SearchTask
 
 _SEARCH_ROWS = 30_000
 _SELECTION_ROWS = 50_000
-_EXPLORING_ROWS = 5_000
 _BACKGROUND_ROWS = 200
-_TRANSFORMED_DRIVERS = 4
-
-
-@dataclass(frozen=True)
-class _Proposal:
-    """A candidate that is yet to be measured."""
-
-    family: Family
-    calibrator: Calibrator
-    omega: float | None = None
-    transforms: tuple[Transform, ...] = ()
-    multipliers: tuple[float, ...] = ()
+_RESTORING_ROWS = 32
 
 
 def search(
@@ -48,6 +38,8 @@ def search(
     selection: Sample,
     *,
     drivers: Sequence[int],
+    restorable: Sequence[int] = (),
+    constraints: Constraints | None = None,
     settings: SearchSettings | None = None,
     rule: DecisionRule | None = None,
     seed: int = 0,
@@ -55,39 +47,74 @@ def search(
 ) -> Frontier:
     """Search post-processings of the ``drivers`` on one sample, and measure every one on ``selection``.
 
-    ``drivers`` are columns, the most biased first. Transforms take the first four numeric ones.
+    ``drivers`` are columns, the most biased first. ``restorable`` columns keep their average effect when
+    the whole model is scaled down to weaken a monotone driver.
     """
-    settings = settings or SearchSettings()
-    sample = sample.thinned(_SEARCH_ROWS, seed=seed)
-    selection = selection.thinned(_SELECTION_ROWS, seed=seed)
+    settings, rule = settings or SearchSettings(), rule or DecisionRule()
+    if constraints is None:
+        constraints = find_constraints(sample.model, sample.rows.values, sample.groups, seed=seed)
+    sample, selection = sample.thinned(_SEARCH_ROWS, seed=seed), selection.thinned(_SELECTION_ROWS, seed=seed)
     # Sums that are split between threads round differently on each machine, and these are too short to gain.
     with threadpool_limits(1, user_api="blas"):
-        background = draw_background(sample.rows.values, sample.weights, _BACKGROUND_ROWS, seed)
-        parts = effect_parts(sample.model, sample.rows.values, background, drivers)
-        proposals = [_Proposal("original", LinearCalibrator())]
-        if parts and sample.bias(sample.scores) > 0:
-            margins = Margins(sample, parts)
-            if settings.method == "default":
-                proposals += _compress_effects(margins, settings, progress)
-            proposals += _transform_drivers(sample, parts, settings, seed, progress)
-            proposals += _baselines(margins, settings)
-
-        margins, evaluator = Margins(selection, parts), Evaluator(selection, rule or DecisionRule())
-        candidates = tuple(
-            Candidate(outcome=_outcome(proposal, margins, evaluator), **vars(proposal))
-            for proposal in tracked(proposals, len(proposals), "Measuring candidates", progress)
+        background, kept = _background(sample, seed), _kept(constraints, settings)
+        parts = effect_parts(sample, background, drivers, kept)
+        if settings.method != "paper" and any(kept.sign(part.column) for part in parts):
+            others = sorted({*restorable} - {*drivers} - {proxy.column for proxy in constraints.proxies})
+            parts += whole_effects(sample, background[:_RESTORING_ROWS], others, kept)
+        frontier = Frontier(
+            method=settings.method,
+            loss_name=selection.loss_name,
+            comparisons=tuple(
+                comparison_name(each.attribute, each.group) for each in selection.groups.comparisons
+            ),
+            drivers=tuple(drivers),
+            parts=tuple(parts),
+            within_noise=not any(bias.detected for bias in sample.measure(sample.scores).measured),
+            candidates=(),
+            constraints=constraints,
+            some_fixed=settings.calibration == "none" or len({*drivers, *restorable}) < background.shape[1],
+            from_probabilities=bool(sample.groups.from_probabilities),
         )
-    return Frontier(
-        method=settings.method,
-        loss_name=selection.loss_name,
-        comparisons=tuple(
-            comparison_name(each.attribute, each.group) for each in selection.groups.comparisons
-        ),
-        drivers=tuple(drivers),
-        parts=tuple(parts),
-        within_noise=not any(bias.detected for bias in sample.measure(sample.scores).measured),
-        candidates=candidates,
-    )
+        with_guard = _task(frontier, sample, settings, seed, progress)
+        task = replace(with_guard, guard=None) if settings.amplify_proxies else with_guard
+        measure = partial(_measure, selection=selection, rule=rule)
+        original = measure([Proposal("original", LinearCalibrator())], replace(task, guard=None))
+        if not parts or sample.bias(sample.scores) == 0:
+            return msgspec.structs.replace(frontier, candidates=original)
+
+        proposals = list(search_method(settings.method)(task))
+        baselines = measure(_baselines(task), replace(task, guard=None))
+        frontier = msgspec.structs.replace(
+            frontier, candidates=original + measure(proposals, task) + baselines
+        )
+        if task.guard is with_guard.guard:
+            return frontier
+        proposals = list(compress(with_guard))[1::2] if settings.method == "default" else proposals
+        within = msgspec.structs.replace(frontier, candidates=original + measure(proposals, with_guard))
+        curve = tuple((each.outcome.bias, each.outcome.loss) for each in within.efficient())
+        return msgspec.structs.replace(frontier, guarded=curve)
+
+
+def search_cut_off(
+    frontier: Frontier,
+    sample: Sample,
+    selection: Sample,
+    *,
+    settings: SearchSettings,
+    rule: DecisionRule,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Frontier:
+    """Add candidates that narrow the gap in approvals at the cut-off, for a target on the impact ratio."""
+    sample, selection = sample.thinned(_SEARCH_ROWS, seed=seed), selection.thinned(_SELECTION_ROWS, seed=seed)
+    rate = rule.share_approved(sample)
+    if not frontier.parts or rate is None or not 0 < rate < 1:
+        return frontier
+    with threadpool_limits(1, user_api="blas"):
+        task = _task(frontier, sample, settings, seed, progress)
+        task = replace(task, guard=None) if settings.amplify_proxies else task
+        found = _measure(compress(task, partial(approval_gap, rate)), task, selection=selection, rule=rule)
+    return msgspec.structs.replace(frontier, candidates=frontier.candidates + found)
 
 
 def evaluate(
@@ -102,63 +129,44 @@ def evaluate(
     return [_outcome(candidate, margins, evaluator) for candidate in candidates]
 
 
-def _outcome(candidate: Candidate | _Proposal, margins: Margins, evaluator: Evaluator) -> Outcome:
+def _background(sample: Sample, seed: int) -> Matrix:
+    return draw_background(sample.rows.values, sample.weights, _BACKGROUND_ROWS, seed)
+
+
+def _kept(constraints: Constraints, settings: SearchSettings) -> Constraints:
+    return constraints if settings.monotone else msgspec.structs.replace(constraints, directions=())
+
+
+def _task(
+    frontier: Frontier, sample: Sample, settings: SearchSettings, seed: int, progress: Progress
+) -> SearchTask:
+    kept = _kept(frontier.constraints or Constraints(), settings)
+    guard = ProxyGuard(sample, kept.proxies, _background(sample, seed)) if kept.proxies else None
+    return SearchTask(
+        sample, frontier.drivers, frontier.parts, settings, kept, guard, frontier.some_fixed, seed, progress
+    )
+
+
+def _measure(
+    proposals: Iterable[Proposal], task: SearchTask, *, selection: Sample, rule: DecisionRule
+) -> tuple[Candidate, ...]:
+    allowed = [kept for proposal in proposals if (kept := guarded(proposal, task))]
+    margins = Margins(selection, task.parts)
+    evaluator = Evaluator(selection, rule, keep_calibration=task.settings.keep_calibration)
+    return tuple(
+        Candidate(outcome=_outcome(proposal, margins, evaluator), **vars(proposal))
+        for proposal in tracked(allowed, len(allowed), "Measuring candidates", task.progress)
+    )
+
+
+def _outcome(candidate: Candidate | Proposal, margins: Margins, evaluator: Evaluator) -> Outcome:
     uncalibrated = margins(candidate.transforms, candidate.multipliers)
     return evaluator(candidate.calibrator(uncalibrated, margins.sample.link))
 
 
-def _compress_effects(margins: Margins, settings: SearchSettings, progress: Progress) -> Iterator[_Proposal]:
-    sample = margins.sample
-    objective = CompressionObjective(margins.part_values, sample, calibrated=settings.calibration != "none")
-    solutions = solve_prices(objective, sample, largest=max(1 / settings.compression_bounds[0], 1))
-    path = list(tracked(solutions, len(PRICES), "Compressing effects", progress))
-    for omega, point in fill_in(path, objective, sample):
-        multipliers = tuple(point.tolist())
-        calibrator = fit_calibrator(margins(multipliers=multipliers), sample, settings)
-        yield _Proposal("effects", calibrator, omega, multipliers=multipliers)
-
-
-def _transform_drivers(
-    sample: Sample, parts: Sequence[Effect], settings: SearchSettings, seed: int, progress: Progress
-) -> Iterator[_Proposal]:
-    drivers = dict.fromkeys(part.column for part in parts)
-    columns = [column for column in drivers if sample.model.features[column].categories is None]
-    if not columns:
-        return
-    if settings.method == "paper" and isinstance(sample.model, RemoteModel):
-        _check_budget(sample.model, count_trials(settings) * len(sample))
-    if settings.method == "default":
-        if sample.model.remote:  # Each trial would be a round of calls.
-            return
-        if settings.bounds is None and sample.model.thresholds(columns[0]) is None:
-            # Expanding makes values that no row has, such as a negative income. Only trees are sure to cope.
-            settings = replace(settings, shrink_only=True)
-        sample = sample.thinned(_EXPLORING_ROWS, seed=seed)
-
-    space = TransformSpace(sample, columns[:_TRANSFORMED_DRIVERS], settings)
-    objective = transform_objective(sample, space, settings, seed=seed)
-    trials = search_transforms(
-        objective, space.dimensions, settings, exchange_rate=sample.exchange_rate, seed=seed
-    )
-    margins = Margins(sample)
-    for trial in tracked(trials, count_trials(settings), "Searching transforms", progress):
-        transforms = space.transforms(trial.point)
-        calibrator = fit_calibrator(margins(transforms), sample, settings)
-        yield _Proposal("transforms", calibrator, trial.omega, transforms)
-
-
-def _check_budget(model: RemoteModel, rows: int) -> None:
-    calls = 2 * rows // model.endpoint.batch_rows  # Each trial is scored to measure it, and to calibrate it.
-    if model.budget is not None and calls > model.budget:
-        raise InputError(
-            f"--search paper needs over {calls:,} calls to the upstream model, and the budget is "
-            f"{model.budget:,}. Use --search default, or raise --upstream-budget."
-        )
-
-
-def _baselines(margins: Margins, settings: SearchSettings) -> Iterator[_Proposal]:
-    for line in flattenings(margins.sample):
-        yield _Proposal("flatten", line)
-    for multipliers in neutralizations(margins.parts):
-        calibrator = fit_calibrator(margins(multipliers=multipliers), margins.sample, settings)
-        yield _Proposal("neutralize", calibrator, multipliers=multipliers)
+def _baselines(task: SearchTask) -> Iterator[Proposal]:
+    for line in flattenings(task.sample):
+        yield Proposal("flatten", line)
+    for multipliers in neutralizations(task.parts, task.drivers):
+        calibrator = fit_calibrator(task.margins(multipliers=multipliers), task.sample, task.settings)
+        yield Proposal("neutralize", calibrator, multipliers=multipliers)

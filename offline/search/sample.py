@@ -10,6 +10,7 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Favorable, Rows
 from evenscore.core.data.segments import Segment
+from evenscore.core.metrics.performance import row_losses
 from evenscore.core.metrics.wasserstein import bias_on_support
 from evenscore.core.models.links import Link, to_score
 from evenscore.core.models.model import Model
@@ -18,9 +19,8 @@ from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.provenance import data_hash
 from evenscore.offline.search.saturation import LEAST_DOUBT, certain_and_wrong, unsaturated
 
-_EDGE = 1e-15
 _TINY = 1e-300
-_SHARPNESS = 4
+SHARPNESS = 4
 """The order of the norm that stands in for the largest bias, so that every group has a say in a step."""
 
 
@@ -162,10 +162,33 @@ class Sample:
         order = np.argsort(scores)
         gaps = self.segment_weights @ np.abs(self._contrasts.take(order, axis=-1).cumsum(axis=-1))
         biases = gaps[:, :-1] @ np.diff(scores[order])
-        norm = float(np.linalg.norm(biases, _SHARPNESS))
+        norm = float(np.linalg.norm(biases, SHARPNESS))
         gradient = np.empty_like(scores)
-        gradient[order] = -np.diff((biases / (norm or 1)) ** (_SHARPNESS - 1) @ gaps, prepend=0)
+        gradient[order] = -np.diff((biases / (norm or 1)) ** (SHARPNESS - 1) @ gaps, prepend=0)
         return norm, gradient
+
+    def bias_influences(self, scores: Vector) -> Matrix:
+        """Return each row's influence on each comparison's W1. Their squares sum to its sampling variance."""
+        order = np.argsort(scores)
+        sides = np.sign(self._contrasts.take(order, axis=-1).cumsum(axis=-1))
+        heights = np.zeros_like(sides)
+        heights[..., order[1:]] = (sides[..., :-1] * np.diff(scores[order])).cumsum(axis=-1)
+        centred = heights[:, :, None] - np.vecdot(self.masses, heights[:, :, None])[..., None]
+        influences: Matrix = self.segment_weights @ np.diff(self.masses * centred, axis=2)[:, :, 0]
+        return influences
+
+    @cached_property
+    def worst_contrast(self) -> Vector:
+        """Each row's share of the most biased comparison's group, less its share of the reference."""
+        contrast: Vector = self.segment_weights @ self._contrasts[self.biases(self.scores).argmax()]
+        return contrast
+
+    @cached_property
+    def shares(self) -> Matrix:
+        """Shape (comparisons, 2, rows): as ``masses``, but over all the segments together."""
+        pairs = np.array([self.groups.weights(comparison) for comparison in self.groups.comparisons])
+        shares: Matrix = pairs / pairs.sum(axis=-1, keepdims=True)
+        return shares
 
     @cached_property
     def _contrasts(self) -> Matrix:
@@ -181,11 +204,7 @@ class Sample:
     def row_losses(self, scores: Vector, targets: Vector | None = None) -> Vector:
         """Return each row's log loss for a probability, and otherwise its squared error."""
         targets = self.targets[0] if targets is None else targets
-        if self.link != "logit":
-            return (scores - targets) ** 2
-        scores = scores.clip(_EDGE, 1 - _EDGE)
-        losses: Vector = -targets * np.log(scores) - (1 - targets) * np.log(1 - scores)
-        return losses
+        return row_losses(scores, targets, probabilities=self.link == "logit")
 
     def loss(self, scores: Vector) -> float:
         scores = scores.clip(LEAST_DOUBT, 1 - LEAST_DOUBT) if self._caps_loss else scores

@@ -1,13 +1,13 @@
 """Choosing one candidate from a search, by the target that the user declared."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from evenscore.core.errors import InputError
-from evenscore.offline.search.frontier import Candidate, Frontier, Outcome
+from evenscore.offline.search.frontier import BIAS_MARGIN, Candidate, Frontier, Outcome
 
 USUAL_LOSS_INCREASE = 0.05
 _RANGES = {
@@ -17,6 +17,7 @@ _RANGES = {
     "max_loss_increase": (math.inf, "0.05 for 5% of the original's loss"),
     "omega": (math.inf, "0.5"),
 }
+_MOST_MARGIN = 0.5  # As a share of a limit on bias. Few rows would otherwise ask for all of it to go.
 _NO_ALTERNATIVE = "No fairer alternative found, so the model is unchanged"
 
 
@@ -73,11 +74,32 @@ class Target(Struct, frozen=True, kw_only=True):
         return after_cut if self.max_bias is None else min(after_cut, self.max_bias)
 
     def shortfall(self, outcome: Outcome, original: Outcome) -> float:
-        """Return by how much an outcome misses the limits on bias and impact, or 0 if it keeps to them."""
+        """Return by how much an outcome misses the limits on bias and impact, or 0 if it keeps to them.
+
+        A floor on the impact ratio counts as kept only when it is cleared by the margin for noise.
+        """
         misses = [0.0, (outcome.bias - self.bias_limit(original.bias)) / (original.bias or 1)]
         if self.min_impact_ratio is not None:
-            misses.append(self.min_impact_ratio - (outcome.decision_impact_ratio or 0))
+            ratio = outcome.matched_sure_ratio if _is_matched(outcome) else outcome.decision_impact_ratio
+            misses.append(self.min_impact_ratio - (ratio or 0))
         return max(misses)
+
+    def doubt(self, outcome: Outcome, original: Outcome, *, most: float = _MOST_MARGIN) -> float:
+        """Return by how much W1 passes a limit, given a margin for noise of up to ``most`` of the limit."""
+        if not outcome.bias_errors:
+            return 0.0
+        original_error = original.bias_errors[original.biases.index(original.bias)]
+        # Each limit comes with the share of the original's bias, and so of its noise, that is in it.
+        limits = [] if self.max_bias is None else [(self.max_bias, 0.0)]
+        limits += [((1 - self.bias_cut) * original.bias, 1 - self.bias_cut)] if self.bias_cut else []
+        doubts = [0.0]
+        for bias, error, shared in zip(
+            outcome.biases, outcome.bias_errors, outcome.bias_covariances, strict=True
+        ):
+            for limit, kept in limits:
+                variance = error**2 - 2 * kept * shared + (kept * original_error) ** 2
+                doubts.append(bias + min(BIAS_MARGIN * math.sqrt(max(variance, 0)), most * limit) - limit)
+        return max(doubts)
 
 
 class Selection(Struct, frozen=True):
@@ -98,40 +120,47 @@ class Selection(Struct, frozen=True):
 
 def choose(frontier: Frontier, target: Target) -> Selection:
     """Pick the best candidate that meets the target on the selection rows, or else the closest one."""
-    original = frontier.original
+    original = frontier.original.outcome
     if target == Target() and frontier.within_noise:
-        return Selection(
-            target,
-            0,
-            True,
-            f"{_NO_ALTERNATIVE}: sampling noise alone could explain its bias.",
-            original.outcome.threshold,
-        )
-    if target.limits_bias and target.shortfall(original.outcome, original.outcome) == 0:
-        return Selection(
-            target,
-            0,
-            True,
-            "The model meets the target as it is, so it is unchanged.",
-            original.outcome.threshold,
-        )
+        statement = f"{_NO_ALTERNATIVE}: sampling noise alone could explain its bias."
+        return Selection(target, 0, True, statement, original.threshold)
 
-    chosen = _best(_eligible(frontier, target), target, original.outcome)
-    met = target.shortfall(chosen.outcome, original.outcome) == 0
+    as_it_is = (
+        target.limits_bias and target.shortfall(original, original) == target.doubt(original, original) == 0
+    )
+    chosen = frontier.original if as_it_is else _best(_eligible(frontier, target), target, original)
+    outcome, unchanged = chosen.outcome, chosen is frontier.original
+    met = target.shortfall(outcome, original) == 0
+    sure = (
+        met
+        and target.limits_bias
+        and bool(outcome.bias_errors)
+        and not target.doubt(outcome, original, most=1)
+    )
+    reached = f"{_reached(outcome, original, target)} on the selection rows"
     if not met:
-        best = "the original model, unchanged" if chosen is original else "the one in the bundle"
+        best = "the original model, unchanged" if unchanged else "the one in the bundle"
         statement = (
-            f"The target was not met: {target.describe()}. The closest candidate is {best}, "
-            f"with {_reached(chosen.outcome, original.outcome, target)} on the selection rows."
+            f"The target was not met: {target.describe()}. The closest candidate is {best}, with {reached}."
         )
-    elif chosen is original:
+    elif unchanged and target.limits_bias:
+        statement = "The model meets the target as it is, so it is unchanged."
+    elif unchanged:
         statement = f"{_NO_ALTERNATIVE}. The target was {target.describe()}."
     else:
-        statement = (
-            f"Selected {target.describe()}: {_reached(chosen.outcome, original.outcome, target)} "
-            "on the selection rows."
-        )
-    return Selection(target, frontier.candidates.index(chosen), met, statement, chosen.outcome.threshold)
+        statement = f"Selected {target.describe()}: {reached}."
+
+    threshold, rate = outcome.threshold, None
+    if target.min_impact_ratio is not None and _is_matched(outcome) and not unchanged:
+        threshold, rate = outcome.matched_threshold, original.approval_rate
+        statement += f" Its threshold, {threshold:.4g}, approves {rate or 0:.1%}, as the original's does."
+    statement = " ".join([statement, *_remarks(frontier, outcome, target, met=met, sure=sure)])
+    return Selection(target, frontier.candidates.index(chosen), met, statement, threshold, rate, sure)
+
+
+def _is_matched(outcome: Outcome) -> bool:
+    """Say whether impact is judged at the original share approved. Release 0.1.0 kept the threshold."""
+    return outcome.matched_threshold is not None
 
 
 def _eligible(frontier: Frontier, target: Target) -> list[Candidate]:
@@ -142,7 +171,7 @@ def _eligible(frontier: Frontier, target: Target) -> list[Candidate]:
     return [frontier.original] + [
         candidate
         for candidate in pool
-        if not candidate.is_baseline
+        if candidate.is_selectable
         and candidate.outcome.bias < original.bias
         and (limit is None or candidate.outcome.loss <= (1 + limit) * original.loss)
     ]
@@ -155,9 +184,10 @@ def _best(candidates: Sequence[Candidate], target: Target, original: Outcome) ->
             return outcome.loss + target.omega * outcome.bias, outcome.bias
         if not target.limits_bias:
             return outcome.bias, outcome.loss
-        # The cheapest of those that just reach a floor on these rows would mostly be under it on others.
-        unsure = (outcome.sure_impact_ratio or 0) < (target.min_impact_ratio or -math.inf)
-        return target.shortfall(outcome, original), unsure, outcome.loss
+        # The cheapest of those that just reach a limit on these rows would miss it on half of all others.
+        floor = -math.inf if _is_matched(outcome) else target.min_impact_ratio or -math.inf
+        unsure = (outcome.sure_impact_ratio or 0) < floor
+        return target.shortfall(outcome, original), target.doubt(outcome, original), unsure, outcome.loss
 
     return min(candidates, key=rank)
 
@@ -165,6 +195,22 @@ def _best(candidates: Sequence[Candidate], target: Target, original: Outcome) ->
 def _reached(outcome: Outcome, original: Outcome, target: Target) -> str:
     facts = [f"W1 {outcome.bias:.4g} ({1 - outcome.bias / (original.bias or 1):.0%} removed)"]
     if target.min_impact_ratio is not None:
-        facts.append(f"an impact ratio of {outcome.decision_impact_ratio or 0:.2f}")
+        ratio = outcome.matched_impact_ratio if _is_matched(outcome) else outcome.decision_impact_ratio
+        facts.append(f"an impact ratio of {ratio or 0:.2f}")
     facts.append(f"loss {outcome.loss:.4g} against {original.loss:.4g}")
     return ", ".join(facts[:-1]) + " and " + facts[-1]
+
+
+def _remarks(frontier: Frontier, outcome: Outcome, target: Target, *, met: bool, sure: bool) -> Iterator[str]:
+    if not target.limits_bias or not outcome.bias_errors:
+        return
+    floor, sure_ratio = target.min_impact_ratio or 0, outcome.matched_sure_ratio or 0
+    if floor and sure_ratio < floor <= (outcome.matched_impact_ratio or 0):
+        yield (
+            f"Allowing for sampling noise, that ratio could be {max(sure_ratio, 0):.2f} on new rows. "
+            "More rows would narrow the margin."
+        )
+    elif met and not sure:
+        yield "Those rows are too few to be sure that the target holds on new ones."
+    if frontier.from_probabilities and (target.max_bias, target.min_impact_ratio) != (None, None):
+        yield "The target applies to the weighted estimate, which shows smaller gaps than the linear one."

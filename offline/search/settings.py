@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from evenscore.core.errors import InputError, listing
 from evenscore.core.policy.transforms import LEAST_LOCAL_COMPRESSION
-from evenscore.offline.search.frontier import Method
 
 TransformKind: TypeAlias = Literal["global", "asymmetric", "local"]
 FocalPoint: TypeAlias = Literal["mean", "median", "ks", "searched"]
@@ -22,10 +21,11 @@ class SearchSettings(Struct, frozen=True, kw_only=True):
     ``focal_point`` is one rule, or one for each numeric driver. ``bounds`` limit the transforms'
     compression, and the low bound limits effects too: 0.5 lets one be doubled. ``width_bounds`` limit the
     local transform's width, which otherwise follows each driver's spread. ``prior``, ``steps`` and
-    ``omegas`` are Algorithm 1's, as published.
+    ``omegas`` are Algorithm 1's, as published. ``monotone`` keeps the model's directions, ``amplify_proxies``
+    lets close proxies' effects grow, and ``keep_calibration`` admits only candidates that stay calibrated.
     """
 
-    method: Method = "default"
+    method: str = "default"
     transform: TransformKind = "asymmetric"
     focal_point: FocalPoint | tuple[FocalPoint, ...] = "median"
     bounds: tuple[float, float] | None = None
@@ -42,7 +42,6 @@ class SearchSettings(Struct, frozen=True, kw_only=True):
     omegas: tuple[float, ...] = tuple(step / 10 for step in range(21))
 
     def __post_init__(self) -> None:
-        check_choice("--search", self.method, Method)
         check_choice("--transform", self.transform, TransformKind)
         check_choice("--calibration", self.calibration, Calibration)
         check_choice("--calibrate-to", self.calibrate_to, CalibrationTarget)
@@ -59,6 +58,15 @@ class SearchSettings(Struct, frozen=True, kw_only=True):
     @property
     def reads_labels(self) -> bool:
         return self.method == "paper" or self.calibrate_to == "labels"
+
+    @property
+    def asks_for_transforms(self) -> bool:
+        return (self.transform, self.focal_point, self.thresholdout) != ("asymmetric", "median", False)
+
+    @property
+    def fits_calibrator(self) -> bool:
+        """Say whether the calibrator is fitted after the effects, and is not the line found with them."""
+        return self.calibration != "none" and (self.calibration, self.calibrate_to) != ("linear", "model")
 
     @property
     def compression_bounds(self) -> tuple[float, float]:

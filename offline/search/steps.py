@@ -14,23 +14,36 @@ MOST_STEPS = 1100
 _GRID = 128
 _PROBES = 3
 _CHECKED_ROWS = 300
+_ADDITIVE_PROBES = 20_000
+_LARGEST_LOG_ODDS = 9.0
 _POINTS_A_CALL = 512
 _ROUNDING = 2e-7  # As a share of the largest margin. Some models compute in single precision.
 _NEARLY_ADDITIVE = 1e-4  # As a share of the margins' spread, for the same reason.
 
 
 def is_additive(model: Model, values: Matrix, *, seed: int = 0) -> bool:
-    """Say whether the margin is a sum of one term for each feature, on a sample of these rows."""
-    rows = draw_background(values, np.ones(len(values)), _CHECKED_ROWS, seed)
-    margins = model.margins(rows)
+    """Say whether the margin is a sum of one term for each feature.
+
+    That is tried on a sample of these rows, and on the best and the worst row that their values can make,
+    which show a floor or a cap on the score.
+    """
+    count = _CHECKED_ROWS if model.remote else max(_CHECKED_ROWS, _ADDITIVE_PROBES // values.shape[1])
+    rows = draw_background(values, np.ones(len(values)), count, seed)
+    margins, columns = model.margins(rows), np.arange(values.shape[1])
+    tolerance = _NEARLY_ADDITIVE * margins.std()
     for some in (slice(10), slice(None)):
-        terms = [
-            individual_dependence(model, rows[:1], column, rows[some, column])[:, 0] - margins[0]
-            for column in range(len(model.features))
-        ]
-        if np.abs(margins[0] + sum(terms) - margins[some]).max() > _NEARLY_ADDITIVE * margins.std():
+        varied = [individual_dependence(model, rows[:1], column, rows[some, column]) for column in columns]
+        terms = np.hstack(varied) - margins[0]
+        if np.abs(margins[0] + terms.sum(axis=1) - margins[some]).max() > tolerance:
             return False
-    return True
+    ends = np.array([terms.argmin(axis=0), terms.argmax(axis=0)])
+    expected = margins[0] + terms[ends, columns].sum(axis=1)
+    if model.link == "logit":  # Beyond this, a probability has too few digits to give its margin back.
+        kept = np.abs(expected) < _LARGEST_LOG_ODDS
+        ends, expected = ends[kept], expected[kept]
+    return not len(ends) or bool(
+        np.abs(model.margins(rows[ends, columns]) - expected).max() <= 10 * tolerance
+    )
 
 
 def find_steps(model: Model, values: Matrix, column: int, *, seed: int = 0) -> Vector | None:

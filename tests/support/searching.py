@@ -9,8 +9,15 @@ from evenscore.core.data.segments import read_segments
 from evenscore.core.data.tables import as_table
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.offline.inputs.synthetic import lending
-from evenscore.offline.search import Sample
+from evenscore.offline.progress import silent
+from evenscore.offline.search import Sample, SearchSettings
+from evenscore.offline.search.constraints import Constraints
+from evenscore.offline.search.directions import Monotone
 from evenscore.offline.search.frontier import Candidate, Frontier, Outcome
+from evenscore.offline.search.parts import effect_parts
+from evenscore.offline.search.proxies import CloseProxy
+from evenscore.offline.search.proxy_guard import ProxyGuard
+from evenscore.offline.search.task import SearchTask
 
 
 @cache
@@ -29,6 +36,18 @@ def lending_sample(link="logit", criterion="parity"):
     )
     segments = read_segments(table, favorable="low", criterion=criterion, labels=labels)
     return Sample(model, rows, read_groups(table, spec), "low", labels, segments).take(np.arange(3000))
+
+
+def task_for(sample, drivers, **options):
+    """Make a task in which income has a direction, and the first occupation counts as a close proxy."""
+    settings, background = SearchSettings(**options), sample.rows.values[:50]
+    income = Monotone(feature="income", column=0, sign=-1, source="given")
+    names = dict.fromkeys(["feature", "label", "attribute", "group"], "")
+    proxy = CloseProxy(column=1, low=0, high=0, odds_ratio=10, rows=100, **names)
+    constraints = Constraints(directions=(income,) * settings.monotone, proxies=(proxy,))
+    parts = tuple(effect_parts(sample, background, drivers, constraints))
+    guard = ProxyGuard(sample, [proxy], background)
+    return SearchTask(sample, tuple(drivers), parts, settings, constraints, guard, False, 0, silent)
 
 
 def handmade_frontier(*points, method="default", within_noise=False):

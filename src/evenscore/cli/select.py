@@ -5,15 +5,18 @@ from typing import Any
 
 import click
 
+from evenscore.cli.business_options import business_options
 from evenscore.cli.data_options import data_argument
+from evenscore.cli.help import Command
 from evenscore.cli.igd_options import igd_options
 from evenscore.cli.options import allow_pickle_option, bundle_argument
-from evenscore.cli.target_options import target_options
+from evenscore.cli.target_options import USUAL_TARGETS, target_options
 
 
-@click.command()
+@click.command(cls=Command, usual=USUAL_TARGETS)
 @bundle_argument
 @target_options
+@business_options
 @igd_options
 @allow_pickle_option
 @data_argument

@@ -6,6 +6,8 @@ import click
 
 from evenscore.cli.options import stacked
 
+USUAL_TARGETS = ("--bias-cut", "--min-impact-ratio", "--max-loss-increase", "--out")
+
 target_options = stacked(
     click.option(
         "--out",
@@ -27,7 +29,8 @@ target_options = stacked(
         "--min-impact-ratio",
         type=float,
         metavar="RATIO",
-        help="Take the best model that approves every group at this share of the reference's rate or more.",
+        help="Take the best model that approves every group at this share of the reference's rate or more, "
+        "with as many people approved as before.",
     ),
     click.option(
         "--max-loss-increase",

@@ -10,8 +10,9 @@ from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.igd.classifier import SCORE, Inputs, LinearClassifier, Ramp
 from evenscore.core.igd.counterfactuals import Flip
 from evenscore.core.igd.detector import Detector, Rule
+from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.policy import Policy
-from evenscore.core.policy.scorer import Scorer, decide
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.inputs.synthetic import lending
 from support.igd import Formula, counted, flagging_bundle, rows_and_groups
 

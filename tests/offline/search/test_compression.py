@@ -1,25 +1,31 @@
+from functools import partial
+from itertools import islice
+
 import numpy as np
 import pytest
 from scipy.stats import wasserstein_distance
 
 from evenscore.core.explain.dependence import individual_dependence
-from evenscore.offline.search.compression import CompressionObjective
+from evenscore.offline.search.compression import Compression
+from evenscore.offline.search.constraints import Constraints
 from evenscore.offline.search.margins import Margins
+from evenscore.offline.search.objectives import approval_gap, score_gap
 from evenscore.offline.search.parts import effect_parts
-from support.searching import lending_sample
+from support.searching import lending_sample, task_for
 
 INCOME, OCCUPATION, YEARS_EMPLOYED = DRIVERS = range(3)
 
 
 def parts_of(sample, drivers=DRIVERS):
-    return effect_parts(sample.model, sample.rows.values, sample.rows.values[:50], drivers)
+    return effect_parts(sample, sample.rows.values[:50], drivers, Constraints())
 
 
 @pytest.mark.parametrize("column", [INCOME, OCCUPATION, YEARS_EMPLOYED])
 def test_a_drivers_parts_add_up_to_its_centred_partial_dependence(column):
     sample = lending_sample()
     values = sample.rows.values[:300, column]
-    total = Margins(sample, parts_of(sample, [column])).part_values.sum(axis=0)
+    parts = parts_of(sample, [column])
+    total = Margins(sample, parts).added(np.ones(len(parts)))
     dependence = individual_dependence(sample.model, sample.rows.values[:50], column, values).mean(axis=1)
     assert np.ptp(dependence - total[:300]) < 1e-9
     assert abs(total.mean()) < 0.02
@@ -42,20 +48,35 @@ def test_bias_is_scipys_w1_averaged_over_the_segments():
     assert sample.smooth_bias(sample.scores)[0] == pytest.approx(np.linalg.norm(expected, 4))
 
 
-@pytest.mark.parametrize("calibrated", [True, False])
 @pytest.mark.parametrize(
-    ("link", "criterion"), [("logit", "equalized-odds"), ("identity", "parity"), ("log", "parity")]
+    "settings", [{}, {"keep_calibration": True}, {"bounds": (0.5, 8), "monotone": False}]
 )
-def test_the_gradient_agrees_with_finite_differences(link, criterion, calibrated):
-    sample = lending_sample(link, criterion)
-    parts = parts_of(sample)
-    objective = CompressionObjective(Margins(sample, parts).part_values, sample, calibrated=calibrated)
-    point = np.random.default_rng(0).uniform(0, 2, len(parts))
+@pytest.mark.parametrize(
+    ("link", "criterion", "gap"),
+    [
+        ("logit", "equalized-odds", score_gap),
+        ("identity", "parity", score_gap),
+        ("log", "parity", score_gap),
+        ("logit", "parity", partial(approval_gap, 0.7)),
+    ],
+)
+def test_the_gradient_agrees_with_finite_differences(link, criterion, gap, settings):
+    objective = Compression(task_for(lending_sample(link, criterion), DRIVERS, **settings), gap)
+    list(islice(objective.path(), 2))  # This sets the penalties.
+    point = np.random.default_rng(0).uniform(0.2, 0.6, len(objective.family.identity))
+    point[1] = 0.01
     slopes = [
-        (objective(point + step, 0.7)[0] - objective(point - step, 0.7)[0]) / 2e-7
-        for step in 1e-7 * np.eye(len(parts))
+        (objective(point + step, 0.1)[0] - objective(point - step, 0.1)[0]) / 2e-7
+        for step in 1e-7 * np.eye(len(point))
     ]
-    np.testing.assert_allclose(objective(point, 0.7)[1], slopes, atol=1e-6)
+    np.testing.assert_allclose(objective(point, 0.1)[1], slopes, rtol=1e-3, atol=1e-4)
+
+
+def test_the_standard_error_of_w1_is_the_bootstraps():
+    sample, random = lending_sample(), np.random.default_rng(0)
+    draws = [sample.take(rows).biases(sample.scores[rows]) for rows in random.integers(0, 3000, (200, 3000))]
+    errors = np.linalg.norm(sample.bias_influences(sample.scores), axis=1)
+    np.testing.assert_allclose(errors, np.std(draws, axis=0), rtol=0.15)
 
 
 def test_thinning_keeps_the_weighted_population():

@@ -14,7 +14,8 @@ from evenscore.core.data.schema import Rows
 from evenscore.core.errors import EvenscoreWarning
 from evenscore.core.igd.classifier import LinearClassifier, StoredClassifier
 from evenscore.core.igd.counterfactuals import Counterfactual, Flip
-from evenscore.core.policy.scorer import RowGroups, Scorer, Scores, decide
+from evenscore.core.metrics.decisions import decide
+from evenscore.core.policy.scorer import RowGroups, Scorer, Scores
 
 _MEMBER, _OTHER, _UNKNOWN = range(3)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.compiled import compiled
+from evenscore.core.compiled import Prepared, compiled_when_worthwhile
 from evenscore.core.errors import InputError, listing
 from evenscore.core.igd.classifier import SCORE, LinearClassifier, StoredClassifier
 from evenscore.core.models.skops_format import foreign_code, from_skops
@@ -27,7 +27,14 @@ def prepare_classifier(classifier: LinearClassifier | StoredClassifier) -> Prepa
     weights, intercept = np.array(classifier.weights), classifier.intercept
     ramps = np.array([(ramp.column, ramp.low, ramp.high) for ramp in inputs.ramps]).reshape(-1, 3)
     indicators = np.array([(each.column, each.count) for each in inputs.indicators], np.intp).reshape(-1, 2)
-    return lambda values, scores: _fire_linear(values, scores, ramps, indicators, weights, intercept)
+    add_terms = Prepared(_add_terms, ramps, indicators, weights, float(intercept))
+
+    def fire(values: Matrix, scores: Vector) -> Indices:
+        totals = np.empty(len(values))
+        add_terms(np.ascontiguousarray(values, float), np.ascontiguousarray(scores, float), totals)
+        return (totals > 0).nonzero()[0]
+
+    return fire
 
 
 def load_classifier(content: bytes) -> Any:
@@ -40,13 +47,40 @@ def load_classifier(content: bytes) -> Any:
     return from_skops(content)
 
 
-@compiled
-def _fire_linear(
-    values: Matrix, scores: Vector, ramps: Matrix, indicators: Indices, weights: Vector, intercept: float
-) -> Indices:
+def _add_terms_with_numpy(
+    ramps: Matrix,
+    indicators: Indices,
+    weights: Vector,
+    intercept: float,
+    values: Matrix,
+    scores: Vector,
+    totals: Vector,
+) -> None:
+    totals[:] = intercept
+    for (column, low, high), weight in zip(ramps.tolist(), weights, strict=False):
+        cells = scores if column == SCORE else values[:, int(column)]
+        totals += weight / (high - low) * (np.fmin(np.fmax(cells, low), high) - low)
+    first = len(ramps)
+    for column, count in indicators.tolist():
+        known = (values[:, column] >= 0) & (values[:, column] < count)
+        totals[known] += weights[first + values[known, column].astype(np.intp)]
+        first += count
+
+
+@compiled_when_worthwhile(_add_terms_with_numpy)
+def _add_terms(
+    ramps: Matrix,
+    indicators: Indices,
+    weights: Vector,
+    intercept: float,
+    values: Matrix,
+    scores: Vector,
+    totals: Vector,
+) -> None:
     """Add up ``Inputs`` times weights term by term, in an order that does not depend on the batch."""
     rows = len(values)
-    totals = np.full(rows, intercept)
+    for row in range(rows):
+        totals[row] = intercept
     cells = np.empty(rows)
     for term in range(len(ramps)):
         column, low, high = int(ramps[term, 0]), ramps[term, 1], ramps[term, 2]
@@ -64,9 +98,3 @@ def _fire_linear(
             if 0 <= values[row, column] < count:
                 totals[row] += weights[first + int(values[row, column])]
         first += count
-    fired = np.empty(rows, np.intp)
-    found = 0
-    for row in range(rows):
-        fired[found] = row
-        found += totals[row] > 0
-    return fired[:found]

@@ -1,6 +1,7 @@
 """Increasing maps from a post-processed margin to the score that is served.
 
-They are calibrators C1 to C4 of Miroshnikov et al., section 5.5.
+They are calibrators C1 to C4 of Miroshnikov et al., section 5.5. Each can be ``flattened``: its result, in
+link space, then keeps only a share of its distance from a centre.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Vector
-from evenscore.core.models.links import Link, to_score
+from evenscore.core.models.links import Link, to_margin, to_score
 
 
 class IsotonicCalibrator(Struct, frozen=True, tag="isotonic"):
@@ -23,6 +24,9 @@ class IsotonicCalibrator(Struct, frozen=True, tag="isotonic"):
     def __call__(self, margins: Vector, link: Link) -> Vector:
         scores: Vector = np.interp(to_score(margins, link), self.knots, self.levels)
         return scores
+
+    def flattened(self, share: float, centre: float, link: Link) -> "IsotonicCalibrator":
+        return IsotonicCalibrator(self.knots, _flattened(self.levels, share, centre, link))
 
 
 class SplineCalibrator(Struct, frozen=True, dict=True, tag="spline"):
@@ -41,6 +45,9 @@ class SplineCalibrator(Struct, frozen=True, dict=True, tag="spline"):
     def __call__(self, margins: Vector, link: Link) -> Vector:
         return self._spline(np.clip(to_score(margins, link), self.knots[0], self.knots[-1]))
 
+    def flattened(self, share: float, centre: float, link: Link) -> "SplineCalibrator":
+        return SplineCalibrator(self.knots, _flattened(self.levels, share, centre, link))
+
 
 class LogisticCalibrator(Struct, frozen=True, tag="logistic"):
     """C3: a logistic regression on the post-processed probability."""
@@ -51,6 +58,9 @@ class LogisticCalibrator(Struct, frozen=True, tag="logistic"):
     def __call__(self, margins: Vector, link: Link) -> Vector:
         return to_score(self.slope * to_score(margins, link) + self.intercept, "logit")
 
+    def flattened(self, share: float, centre: float, link: Link) -> "LogisticCalibrator":
+        return LogisticCalibrator(share * self.slope, centre + share * (self.intercept - centre))
+
 
 class LinearCalibrator(Struct, frozen=True, tag="linear"):
     """C4: a straight line in link space."""
@@ -60,6 +70,13 @@ class LinearCalibrator(Struct, frozen=True, tag="linear"):
 
     def __call__(self, margins: Vector, link: Link) -> Vector:
         return to_score(self.slope * margins + self.intercept, link)
+
+    def flattened(self, share: float, centre: float, link: Link) -> "LinearCalibrator":
+        return LinearCalibrator(share * self.slope, centre + share * (self.intercept - centre))
+
+
+def _flattened(levels: tuple[float, ...], share: float, centre: float, link: Link) -> tuple[float, ...]:
+    return tuple(to_score(centre + share * (to_margin(np.array(levels), link) - centre), link).tolist())
 
 
 Calibrator: TypeAlias = IsotonicCalibrator | SplineCalibrator | LogisticCalibrator | LinearCalibrator

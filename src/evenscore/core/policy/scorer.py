@@ -8,6 +8,7 @@ import numpy as np
 
 from evenscore.core.arrays import Mask, Vector
 from evenscore.core.data.schema import Favorable, Rows
+from evenscore.core.metrics.decisions import decide
 from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model
 from evenscore.core.policy.policy import Policy
@@ -29,11 +30,6 @@ class Scores:
     decision: Mask | None = None
     decision_before: Mask | None = None
     flagged: Mask | None = None
-
-
-def decide(scores: Vector, threshold: float, favorable: Favorable) -> Mask:
-    """Say which scores get the favourable decision. The positive class is ``score > threshold``."""
-    return scores > threshold if favorable == "high" else scores <= threshold
 
 
 class DecisionReview(Protocol):

@@ -1,7 +1,8 @@
 """Increasing maps that pull a numeric feature towards a focal point, or push it away.
 
 They are equations 5.14, 5.15 and C.1 of Miroshnikov et al. A compression of 1 changes nothing, a larger
-one compresses, and a smaller one expands. Missing values pass through.
+one compresses, and a smaller one expands. Missing values pass through. ``factors`` are what a transform
+does to distances from its focal point, for the report.
 """
 
 from typing import TypeAlias
@@ -23,6 +24,10 @@ class GlobalTransform(Struct, frozen=True, tag="global"):
     focal_point: float
     compression: float
 
+    @property
+    def factors(self) -> tuple[float, ...]:
+        return (1 / self.compression,)
+
     def __call__(self, values: Vector) -> Vector:
         return (values - self.focal_point) / self.compression + self.focal_point
 
@@ -34,6 +39,10 @@ class AsymmetricTransform(Struct, frozen=True, tag="asymmetric"):
     focal_point: float
     below: float
     above: float
+
+    @property
+    def factors(self) -> tuple[float, ...]:
+        return 1 / self.below, 1 / self.above
 
     def __call__(self, values: Vector) -> Vector:
         offsets = values - self.focal_point
@@ -54,6 +63,10 @@ class LocalTransform(Struct, frozen=True, tag="local"):
                 f"A local transform with compression {self.compression:g} would reorder values. "
                 f"Keep it above {LEAST_LOCAL_COMPRESSION}."
             )
+
+    @property
+    def factors(self) -> tuple[float, ...]:
+        return (1 / self.compression,)
 
     def __call__(self, values: Vector) -> Vector:
         offsets = values - self.focal_point
