@@ -6,6 +6,8 @@ also offered recalibrated, so that no peer loses on log loss for want of that st
 pick the efficient settings, as they do for evenscore.
 """
 
+from functools import cached_property, partial
+
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
@@ -38,13 +40,56 @@ class Task:
         )
         self._parameters = dict(split.parameters)
         self._parameters["n_estimators"] = self._parameters.pop("num_iterations")
+        self._signs = dict(zip(self.frame, self._parameters.pop("monotone_constraints", ()), strict=False))
 
-    def learner(self):
-        return LGBMClassifier(**self._parameters, n_jobs=1, verbose=-1)
+    def learner(self, columns=(), **options):
+        """Return a model like the original, with the original's constraints on these columns."""
+        if self._signs and len(columns):
+            options["monotone_constraints"] = [self._signs[name] for name in columns]
+        return LGBMClassifier(**self._parameters, **options, n_jobs=1, verbose=-1)
 
-    def predictions(self, frame, targets):
-        model = self.learner().fit(frame.iloc[self.training], targets[self.training])
-        return model.predict_proba(frame.iloc[self.unseen])
+    @cached_property
+    def inferred_groups(self):
+        """Each unseen row's probability of each group, from a LightGBM model of the training rows."""
+        model = self.learner().fit(self.frame.iloc[self.training], self.groups[self.training])
+        return model.predict_proba(self.frame.iloc[self.unseen])
+
+
+def blind_optimum(task):
+    """Give each row the score that minimises log loss + ω · the gap in mean score, given its inferred group.
+
+    No score that sees only the features does better, if the model and the inferred groups are right. It keeps
+    no constraint and treats people by their inferred group, so it is a yardstick and not a product.
+    """
+    scores, inferred, share = task.scores[task.unseen], task.inferred_groups[:, 1], task.groups.mean()
+    leaning = (1 - inferred) / (1 - share) - inferred / share
+    leaning *= np.sign(leaning @ scores)
+    for omega in np.geomspace(0.01, 4, 60):
+        pull = omega * leaning
+        yield 2 * scores / (1 + pull + np.sqrt((1 + pull) ** 2 - 4 * pull * scores))
+
+
+def retrain_with_penalty(task):
+    """Retrain under the same constraints, on log loss + ω · the gap in mean score."""
+    labels, groups = task.labels[task.training], task.groups[task.training]
+    contrast = (1 - groups) / (1 - groups.mean()) - groups / groups.mean()
+    start, gap = np.log(labels.mean() / (1 - labels.mean())), contrast @ task.scores[task.training]
+
+    def objective(pulls, labels, margins):
+        scores = expit(margins)
+        slopes = scores * (1 - scores)
+        return scores - labels + pulls * slopes, slopes * np.maximum(1 + pulls * (1 - 2 * scores), 1)
+
+    for omega in np.geomspace(0.15, 3, 10):
+        model = task.learner(
+            task.frame.columns, objective=partial(objective, omega * np.sign(gap) * contrast)
+        )
+        model.fit(task.frame.iloc[task.training], labels, init_score=np.full(len(labels), start))
+        scores = expit(start + model.predict(task.frame.iloc[task.unseen], raw_score=True))
+        yield scores
+        means = [scores[task.groups[task.unseen] == group].mean() for group in (0, 1)]
+        if (means[0] - means[1]) * len(labels) / gap < 0.15:
+            return
 
 
 def drop_proxies(task):
@@ -62,7 +107,9 @@ def drop_proxies(task):
 
     ranked = sorted(task.frame, key=tells_group, reverse=True)
     for dropped in range(1, min(len(ranked), 11)):
-        yield task.predictions(task.frame[ranked[dropped:]], task.labels)[:, 1]
+        frame = task.frame[ranked[dropped:]]
+        model = task.learner(frame.columns).fit(frame.iloc[task.training], task.labels[task.training])
+        yield model.predict_proba(frame.iloc[task.unseen])[:, 1]
 
 
 def fairlearn_grid_search(task):
@@ -78,7 +125,7 @@ def fairlearn_grid_search(task):
     grid = pd.DataFrame(0.0, index=parity.index, columns=range(10))
     share = (groups == rates.argmin()).mean()
     grid.loc["-", "all", rates.argmin()] = np.linspace(0.7, 7, 10) * np.ptp(rates) * share / (1 - share)
-    search = GridSearch(task.learner(), DemographicParity(), grid=grid)
+    search = GridSearch(task.learner(frame.columns), DemographicParity(), grid=grid)
     search.fit(frame, labels, sensitive_features=groups)
     for model in search.predictors_:
         if len(model.classes_) == 2:
@@ -102,7 +149,7 @@ def _oxonfair(task, outputs, **options):
     """Yield the predictor at settings along its frontier, with its input. LightGBM infers the groups."""
     from oxonfair import FairPredictor, group_metrics
 
-    data = np.column_stack([outputs, task.predictions(task.frame, task.groups)])
+    data = np.column_stack([outputs, task.inferred_groups])
     validation = {
         "data": data[: len(task.selection)],
         "target": task.labels[task.selection],
@@ -144,7 +191,10 @@ def equipy(task):
         yield (1 - kept) * repaired + kept * scores
 
 
+OPTIMUM = "Blind optimum"
 PEERS = {
+    OPTIMUM: blind_optimum,
+    "Retrain with a fairness penalty": retrain_with_penalty,
     "Drop proxies and retrain": drop_proxies,
     "fairlearn GridSearch": fairlearn_grid_search,
     "OxonFair on probabilities": oxonfair_on_probabilities,
@@ -154,14 +204,17 @@ PEERS = {
 }
 
 
-def peer_paths(split):
+def peer_paths(split, names):
     """Return each peer's test outcomes, for the settings that are efficient on the selection rows."""
     task, selecting = Task(split), len(split.selection)
     evaluator = Evaluator(split.test, DecisionRule())
     paths = {}
-    for name, sweep in PEERS.items():
+    for name in names:
+        if name == OPTIMUM:  # A formula, with nothing to select.
+            paths[name] = [evaluator(scores[selecting:]) for scores in blind_optimum(task)]
+            continue
         candidates = [task.scores[task.unseen]]
-        for scores in sweep(task):
+        for scores in PEERS[name](task):
             margins = to_margin(scores, "logit")[:, None]
             calibrator = LogisticRegression(C=1e6).fit(margins[:selecting], task.labels[task.selection])
             candidates += [scores, calibrator.predict_proba(margins)[:, 1]]

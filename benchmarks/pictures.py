@@ -1,20 +1,28 @@
 """The pictures of frontier.py and paper_wasserstein.py, in the report's style."""
 
+import matplotlib.style
 import numpy as np
 from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
-from evenscore.offline.report.canvas import (
-    BLUE,
-    GREEN,
-    GREY,
-    INK,
-    ORANGE,
-    PURPLE,
-    as_percent,
-    new_plot,
-    styled,
-)
+from evenscore.offline.report.chart import BLUE, FAINT, GREEN, GREY, INK, ORANGE, PURPLE
 
+_STYLE = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 9.5,
+    "axes.titleweight": "bold",
+    "font.size": 8.5,
+    "grid.color": FAINT,
+    "legend.frameon": False,
+    "lines.markersize": 5,
+    "text.color": INK,
+}
 # Each method's line, its label, and the label's offset in points from the end of the line.
 _METHODS = {
     "Flatten the scores": ({"color": GREY, "linestyle": "--"}, "Flatten the scores", (-8, 0)),
@@ -36,10 +44,11 @@ _METHODS = {
 _HIGHEST_COST = 0.12
 
 
-@styled()
+@matplotlib.style.context(_STYLE)
 def draw_frontiers(cuts, costs, subtitle, path):
     """Draw each method's mean increase in loss against the share of bias removed. NaN is out of its reach."""
-    plot, [panel] = new_plot(4.7)
+    plot = Figure((8.6, 4.7), layout="constrained")
+    panel = plot.subplots()
     plot.get_layout_engine().set(w_pad=0.15, h_pad=0.15)
     for name, (look, label, offset) in _METHODS.items():
         drawn = np.flatnonzero(costs[name] <= _HIGHEST_COST)
@@ -57,7 +66,7 @@ def draw_frontiers(cuts, costs, subtitle, path):
         )
     panel.set(xlim=(0, cuts[-1]), ylim=(0, _HIGHEST_COST * 1.04))
     panel.set(xlabel="Share of the bias (W1) removed", ylabel="Increase in log loss (lower is better)")
-    panel.xaxis.set_major_formatter(as_percent)
+    panel.xaxis.set_major_formatter(PercentFormatter(1, 0))
     panel.grid(visible=False, axis="x")
     panel.set_title("What a fairer model costs", fontsize=15, pad=24)
     panel.annotate(
@@ -66,9 +75,10 @@ def draw_frontiers(cuts, costs, subtitle, path):
     _save(plot, path, dpi=170)
 
 
-@styled()
+@matplotlib.style.context(_STYLE)
 def draw_paper_findings(compressions, curves, calibration, contests, path):
-    plot, panels = new_plot(8.0, 3, 3)
+    plot = Figure((8.6, 8), layout="constrained")
+    panels = plot.subplots(3, 3).ravel()
     for curve in curves:
         panels[0].plot(compressions, curve.sum(axis=1), color=INK, linewidth=0.8)
     positive, negative = np.mean(curves, axis=0).T
