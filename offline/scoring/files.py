@@ -18,7 +18,7 @@ def chunks_to_score(scoring: Scoring, data: TableFile, ids: Sequence[str]) -> It
     if is_log(data.path):
         from evenscore.offline.scoring.logs import log_chunks
 
-        return log_chunks(data.path, scoring.bundle.manifest.schema.names, ids)
+        return log_chunks(data.path, scoring.bundle.manifest, ids)
     if ids:
         raise not_a_log()
     return data.chunks()

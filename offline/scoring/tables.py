@@ -48,7 +48,9 @@ class Scoring:
         if self.reasons < 0:
             raise InputError(f"--reasons is {self.reasons}. Give how many reasons to name for each row.")
         if taken := [name for name in self.kept(table) if name in self.columns]:
-            raise InputError(f"--keep names {listing(taken)}, as the results do. Rename that column.")
+            logged = [name for name in map("logged_{}".format, taken) if table.has(name)]
+            remedy = f"Keep {listing(logged)}" if logged else "Rename that column"
+            raise InputError(f"--keep names {listing(taken)}, as the results do. {remedy}.")
         detector = self.bundle.manifest.detector
         if detector and detector.mode == "enforce":
             detector.warn()

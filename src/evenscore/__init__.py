@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from evenscore.core.errors import InputError as InputError
     from evenscore.core.errors import UpstreamError as UpstreamError
     from evenscore.core.models.upstream.endpoint import Endpoint as Endpoint
+    from evenscore.monitoring.archive.run import archive as archive
     from evenscore.monitoring.commands import monitor as monitor
     from evenscore.monitoring.commands import replay as replay
     from evenscore.monitoring.outputs.provision import provision as provision
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from evenscore.offline.api.estimators import FairRegressor as FairRegressor
     from evenscore.offline.api.fit import Fit as Fit
     from evenscore.offline.api.fit import fit as fit
+    from evenscore.offline.api.history import History as History
+    from evenscore.offline.api.history import history as history
     from evenscore.offline.api.metrics import impact_ratio as impact_ratio
     from evenscore.offline.api.metrics import measure_bias as measure_bias
     from evenscore.offline.api.metrics import rank_w1 as rank_w1
@@ -46,14 +49,17 @@ _MODULES = {
     "FairClassifier": "offline.api.estimators",
     "FairRegressor": "offline.api.estimators",
     "Fit": "offline.api.fit",
+    "History": "offline.api.history",
     "InputError": "core.errors",
     "Stream": "service.streaming.loop",
     "TableFile": "core.data.tables",
     "UpstreamError": "core.errors",
+    "archive": "monitoring.archive.run",
     "audit": "offline.api.audit",
     "compare": "offline.api.compare",
     "export": "offline.export.lightgbm",
     "fit": "offline.api.fit",
+    "history": "offline.api.history",
     "impact_ratio": "offline.api.metrics",
     "lending": "offline.inputs.synthetic",
     "measure_bias": "offline.api.metrics",

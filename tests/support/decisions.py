@@ -1,14 +1,31 @@
 """Decision logs, written by the service's own writer."""
 
+import functools
+from datetime import UTC, datetime
+
 import polars as pl
 from prometheus_client import CollectorRegistry
 
+import evenscore
 from evenscore.core.data.tables import as_table
 from evenscore.core.events.score_events import Scored
 from evenscore.service.deployment.outputs.log_writer import LogWriter
 from evenscore.service.deployment.outputs.output import OutputMetrics, ScoredBatch
 
 MARCH = 1_772_323_200.0  # The first moment of March 2026.
+
+
+def moment(month, day=10):
+    return datetime(2025, month, day, tzinfo=UTC).timestamp()
+
+
+@functools.cache
+def fitted_bundle():
+    """Fit a bundle that has baselines, and approves three quarters of the lending data."""
+    columns = {"label": "default", "positive": 1, "group": "sex", "reference": "male", "favorable": "low"}
+    return evenscore.fit(
+        evenscore.lending(8000), bias_cut=0.5, approval_rate=0.75, igd="off", **columns
+    ).bundle
 
 
 def writer(folder, *, groups=False, registry=None):

@@ -8,25 +8,25 @@ from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
-from prometheus_client import Counter, Gauge
+from prometheus_client import Counter
 
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.names import fold_name
 from evenscore.core.decision_log.journal import Journal
-from evenscore.core.decision_log.layout import BUNDLES, JOURNALS, Layout
+from evenscore.core.decision_log.layout import BUNDLES, JOURNAL_BYTES, JOURNALS, SEAL_SECONDS, Layout
 from evenscore.core.decision_log.records import Record, pack
 from evenscore.core.decision_log.sealing import seal
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import Scored
+from evenscore.core.explain.reasons import protected_features
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.telemetry.logs import describe_failure
 
 from .output import OutputMetrics, ScoredBatch
 
-SEAL_SECONDS = 900
-
 _FIRST_SEAL_SECONDS = 2
 _TICK_SECONDS = 1.0
-_JOURNAL_BYTES = 64 * 2**20
 _log = logging.getLogger(__name__)
 
 
@@ -50,12 +50,10 @@ class LogWriter:
         self._errors = Counter(
             "evenscore_log_errors", "Failed attempts to write the decision log.", registry=metrics.registry
         )
-        self._full = Gauge(
-            "evenscore_log_disk_full",
-            "Whether the decision log cannot be written, as when its disk is full.",
-            registry=metrics.registry,
-            multiprocess_mode="mostrecent",
+        self._full = metrics.gauge(
+            "log_disk_full", "Whether the decision log cannot be written, as when its disk is full."
         )
+        self._unsealed = metrics.outage("Decisions wait in journals, because --log cannot be written")
         pa.array([])  # The first call imports pandas, which would otherwise hold up requests.
         self._failing: set[str] = set()
         self._layouts: dict[str, Layout] = {}
@@ -76,7 +74,7 @@ class LogWriter:
             with self._lock:
                 self._journal = self._journal or Journal(self._folder)
                 self._journal.append(records)
-                if self._journal.size >= _JOURNAL_BYTES:
+                if self._journal.size >= JOURNAL_BYTES:
                     self._end_journal()
                     self._seal_wanted = True
         except OSError:
@@ -103,10 +101,7 @@ class LogWriter:
 
     def _introduce(self, bundle: Bundle) -> Layout:
         """Keep a copy of the bundle, since a roll-out replaces the one that made the older decisions."""
-        layout, copy = (
-            Layout.of(bundle.manifest, groups=self._groups),
-            self._folder / BUNDLES / bundle.manifest.id,
-        )
+        layout, copy = _layout(bundle.manifest, self._groups), self._folder / BUNDLES / bundle.manifest.id
         try:
             if not copy.exists():
                 bundle.save(copy)
@@ -146,11 +141,10 @@ class LogWriter:
         try:
             seal(self._folder)
         except Exception as error:  # The rows are safe in their journals, and this thread must live.
-            if "seal" not in self._failing:
-                cause = error if isinstance(error, OSError) else describe_failure(error)
-                _log.warning("Decisions wait in journals, because --log cannot be written: %s", cause)
+            self._unsealed.noted(error if isinstance(error, OSError) else describe_failure(error))
             self._note("seal", failed=True)
             return False
+        self._unsealed.ended()
         self._note("seal", failed=False)
         return True
 
@@ -158,6 +152,20 @@ class LogWriter:
         (self._failing.add if failed else self._failing.discard)(step)
         self._errors.inc(failed)
         self._full.set(bool(self._failing))
+
+
+def _layout(manifest: Manifest, groups: bool) -> Layout:
+    """Lay out a bundle's decisions, with the protected attributes only if ``groups`` is set."""
+    names, taken = manifest.schema.names, set(map(fold_name, manifest.schema.names))
+    given = [
+        each.name for each in manifest.attributes if not each.parts and fold_name(each.name) not in taken
+    ]
+    return Layout(
+        bundle=manifest.id,
+        features=manifest.schema.features,
+        withheld=() if groups else tuple(protected_features(names, manifest.attributes)),
+        groups=tuple(given) if groups else (),
+    )
 
 
 def _original_decisions(bundle: Bundle, requests: Sequence[Scored]) -> bytes:

@@ -24,6 +24,8 @@ _COMMANDS = (
     "stream",
     "package",
     "monitor",
+    "archive",
+    "history",
     "provision",
 )
 

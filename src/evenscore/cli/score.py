@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from evenscore.cli.data_options import data_argument, spark_option
+from evenscore.cli.help import Command
 from evenscore.cli.options import allow_pickle_option, bundle_argument, names_option
 
 
-@click.command()
+@click.command(cls=Command, usual=("--out", "--keep", "--reasons", "--reason-codes", "--id"))
 @bundle_argument
 @click.option(
     "--out",

@@ -52,15 +52,18 @@ class Journal:
         draft.parent.mkdir(parents=True, exist_ok=True)
         self._file = draft.open("wb", buffering=0)
         _lock(self._file, wait=True)
-        draft.rename(draft.with_suffix(SUFFIX))
+        self.path = draft.rename(draft.with_suffix(SUFFIX))
         self.size = 0
-        self._described: set[str] = set()
+        self._layouts: dict[str, Layout] = {}
 
     def append(self, records: Sequence[tuple[Layout, Record]]) -> None:
         """Add all the records or, after an ``OSError``, none."""
-        layouts = {layout.bundle: layout for layout, _ in records if layout.bundle not in self._described}
+        layouts, frames = dict(self._layouts), list[Layout | Record]()
+        for layout, record in records:
+            frames += [record] if layouts.get(layout.bundle) == layout else [layout, record]
+            layouts[layout.bundle] = layout
         content, encoder = bytearray(), msgspec.msgpack.Encoder()
-        for frame in (*layouts.values(), *(record for _, record in records)):
+        for frame in frames:
             start = len(content) + _LENGTH_BYTES
             encoder.encode_into(frame, content, start)
             content[start - _LENGTH_BYTES : start] = (len(content) - start).to_bytes(_LENGTH_BYTES, "little")
@@ -72,7 +75,7 @@ class Journal:
             self._file.truncate(self.size)
             raise
         self.size += len(content)
-        self._described.update(layouts)
+        self._layouts = layouts
 
     def sync(self) -> None:
         """Make what was appended survive the machine, too."""

@@ -5,17 +5,18 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.schema import Feature
-from evenscore.core.explain.reasons import protected_features
 
 LOG_FORMAT = 1
 DAY_COLUMN = "decision_date"
 METADATA_KEY = b"evenscore"
 
 # Readers of Parquet folders pass over names that begin with an underscore.
-JOURNALS, BUNDLES = "_journals", "_bundles"
+JOURNALS, BUNDLES, ARCHIVES = "_journals", "_bundles", "_archives"
+
+SEAL_SECONDS, JOURNAL_BYTES = 900, 64 * 2**20
+"""A journal becomes Parquet when it is this old, or this large."""
 
 OWN_COLUMNS = (
     "id",
@@ -44,20 +45,6 @@ class Layout(Struct, frozen=True, dict=True, kw_only=True, tag="layout"):
     groups: tuple[str, ...] = ()
     drivers: tuple[str, ...] = ()
     archived: bool = False
-
-    @classmethod
-    def of(cls, manifest: Manifest, *, groups: bool) -> "Layout":
-        """Lay out a served bundle's decisions, with the protected attributes only if ``groups`` is set."""
-        features, taken = manifest.schema.features, set(map(fold_name, manifest.schema.names))
-        given = [
-            each.name for each in manifest.attributes if not each.parts and fold_name(each.name) not in taken
-        ]
-        return cls(
-            bundle=manifest.id,
-            features=features,
-            withheld=() if groups else tuple(protected_features(manifest.schema.names, manifest.attributes)),
-            groups=tuple(given) if groups else (),
-        )
 
     @property
     def inputs(self) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,7 @@ from evenscore.core.decision_log.layout import DAY_COLUMN, JOURNALS, LOG_FORMAT,
 from evenscore.core.decision_log.sealing import seal
 from evenscore.core.errors import InputError
 
-_CELLS_AT_ONCE = 1_500_000
+_CELLS_AT_ONCE, _ROWS_AT_ONCE = 1_500_000, 125_000
 
 
 @dataclass(frozen=True)
@@ -23,35 +24,44 @@ class LogFile:
     path: Path
     layout: Layout
     rows: int
-    columns: list[str]
+    width: int
 
     @classmethod
     def open(cls, path: Path) -> "LogFile":
         try:
             metadata = pyarrow.parquet.read_metadata(path)
-            stored = (metadata.metadata or {})[METADATA_KEY]
-            if (found := msgspec.json.decode(stored)["format"]) != LOG_FORMAT:
+            layout = _layout((metadata.metadata or {})[METADATA_KEY])
+            if isinstance(layout, int):
                 raise InputError(
-                    f"{path} has format {found} of the decision log, and this evenscore reads format "
+                    f"{path} has format {layout} of the decision log, and this evenscore reads format "
                     f"{LOG_FORMAT}. Upgrade evenscore."
                 )
-            return cls(
-                path, msgspec.json.decode(stored, type=Layout), metadata.num_rows, metadata.schema.names
-            )
+            return cls(path, layout, metadata.num_rows, metadata.num_columns)
         except (pa.ArrowException, OSError, KeyError, msgspec.DecodeError) as error:
             raise _unreadable(path) from error
 
     @property
     def day(self) -> str:
-        return self.path.parent.name.removeprefix(f"{DAY_COLUMN}=")
+        return day_of(self.path)
 
     def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         try:
             with pyarrow.parquet.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
-                size = _CELLS_AT_ONCE // len(self.columns)
+                size = min(_CELLS_AT_ONCE // (len(columns) if columns else self.width), _ROWS_AT_ONCE)
                 yield from map(pl.DataFrame, file.iter_batches(size, columns=columns, use_threads=False))
         except (pa.ArrowException, OSError) as error:
             raise _unreadable(self.path) from error
+
+
+@lru_cache
+def _layout(stored: bytes) -> Layout | int:
+    """Read a layout, which thousands of files may share, or give the number of a format that is unknown."""
+    found: int = msgspec.json.decode(stored)["format"]
+    return msgspec.json.decode(stored, type=Layout) if found == LOG_FORMAT else found
+
+
+def day_of(path: Path) -> str:
+    return path.parent.name.removeprefix(f"{DAY_COLUMN}=")
 
 
 def log_paths(log: Path) -> list[Path]:

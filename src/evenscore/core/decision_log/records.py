@@ -100,7 +100,7 @@ def unpack(layout: Layout, records: Sequence[Record]) -> pa.Table:
         "bundle": repeated("bundle"),
         "mode": repeated("mode"),
         "score": pa.array(numbers("score")),
-        "original_score": pa.array(numbers("original_score")),
+        "original_score": pa.array(numbers("original_score"), from_pandas=True),
         "decision": small(lambda record: record.decision, np.int8),
         "decision_before": small(lambda record: record.decision_before, np.int8),
         "flagged": small(lambda record: record.flagged, np.int8),

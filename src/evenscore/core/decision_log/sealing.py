@@ -41,7 +41,9 @@ class DayFiles:
             self._write(layout)
         for number, ((day, _), writer) in enumerate(self._writers.items()):
             writer.close()
-            target = day_folder(self._log, day) / f"{self._workspace.name.partition('.')[0]}-{number}.parquet"
+            target = (
+                day_folder(self._log, day) / f"{self._workspace.name.partition('.')[0]}-{number:04}.parquet"
+            )
             if not target.exists():
                 _sync(self._draft(number))
                 target.parent.mkdir(exist_ok=True)

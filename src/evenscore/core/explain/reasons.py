@@ -20,6 +20,7 @@ from evenscore.core.policy.scorer import Scorer
 DEFAULT_REASONS = 4
 NO_REASON = -1
 _ROUNDING = 1e-12
+_PROBABLE = "group"  # As in `group_spec`, which would make a server import Polars.
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
@@ -116,6 +117,9 @@ def protected_features(names: Sequence[str], attributes: Sequence[Attribute]) ->
         for each in attributes
         for spelling in (each.name, *(f"{each.name} {value}" for value in each.values))
     }
+    # The values of an attribute that is known by probabilities are the names of their columns.
+    probable = [value for each in attributes if each.name == _PROBABLE for value in each.values]
+    spellings.update(map(fold_name, probable))
     return [name for name in names if fold_name(name) in spellings]
 
 

@@ -2,27 +2,35 @@ import errno
 import os
 import shutil
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import duckdb
 import httpx
 import msgspec
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from prometheus_client import CollectorRegistry
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import evenscore
+from evenscore.core.bundle.bundle import Bundle, describe_model
+from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Schema
+from evenscore.core.data.tables import as_table
 from evenscore.core.decision_log import sealing
+from evenscore.core.models.registry import adapt_model
 from evenscore.offline.inputs.synthetic import lending
 from support.decisions import MARCH, decided, read_log, with_ids, write_log, writer
 from support.igd import flagging_bundle
 from support.lending import applications
 from support.processes import eventually
-from support.serving import metric, served
+from support.serving import metric, served, variant
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has not seen")
 
@@ -32,10 +40,6 @@ PEOPLE = with_ids(lending(60, seed=5))
 @pytest.fixture(scope="module")
 def bundle():
     return flagging_bundle()
-
-
-def changed(bundle, **fields):
-    return replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, **fields))
 
 
 def test_pandas_and_duckdb_read_the_log_and_scoring_it_gives_the_same_bits(bundle, tmp_path):
@@ -62,12 +66,37 @@ def test_pandas_and_duckdb_read_the_log_and_scoring_it_gives_the_same_bits(bundl
         evenscore.score(bundle, tmp_path, id="nobody")
 
 
+def test_a_typed_models_features_are_kept_as_it_got_them(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "count": [1, 2, 3, 4] * 50,
+            "owner": [True, False, False, True, True] * 40,
+            "job": ["NA", " clerk", "clerk", "", "007"] * 40,
+            "grade": pd.Categorical([10, 20] * 100),
+            "rate": np.linspace(0, 1, 200, dtype=np.float32),
+        }
+    )
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["job", "grade"]), remainder="passthrough"
+    )
+    model = make_pipeline(encoder, LogisticRegression()).fit(frame, np.arange(200) % 3 == 0)
+    adapted = adapt_model(model, as_table(frame))
+    stored, digest = describe_model(adapted)
+    typed = Bundle(Manifest(schema=Schema(adapted.features, "low"), model=stored, model_hash=digest), adapted)
+    sent = frame.assign(job=[*frame.job[:-2], "Clerk ", "null"])
+
+    logged = read_log(write_log(tmp_path, decided(typed, sent)))
+    assert logged["job"].to_list() == sent.job.tolist()
+    assert evenscore.score(typed, tmp_path)["score"].equals(logged["score"])
+    assert logged["original_score"].to_list() == pytest.approx(model.predict_proba(sent)[:, 1], abs=1e-12)
+
+
 def test_a_protected_attribute_is_kept_only_on_request_even_as_a_feature(bundle, tmp_path):
     logged = read_log(write_log(tmp_path / "a", decided(bundle, PEOPLE), groups=True))
     assert logged["sex"].equals(PEOPLE["sex"])
     assert evenscore.score(bundle, tmp_path / "a")["flagged"].equals(logged["flagged"])  # It needs the group.
 
-    reading = changed(bundle, attributes=(Attribute("occupation", ("x", "y"), "x"),), detector=None)
+    reading = variant(bundle, attributes=(Attribute("occupation", ("x", "y"), "x"),), detector=None)
     opened = writer(tmp_path / "b")
     opened.write([decided(reading, PEOPLE.with_columns(occupation=pl.lit("secret")))])
     assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "b").rglob("*.journal"))
@@ -79,7 +108,7 @@ def test_a_protected_attribute_is_kept_only_on_request_even_as_a_feature(bundle,
 
 def test_a_feature_keeps_a_name_that_the_log_also_uses(bundle, tmp_path):
     first, *others = bundle.manifest.schema.features
-    renamed = changed(bundle, schema=Schema((msgspec.structs.replace(first, name="Score"), *others), "low"))
+    renamed = variant(bundle, schema=Schema((msgspec.structs.replace(first, name="Score"), *others), "low"))
     people = PEOPLE.rename({first.name: "Score"})
     logged = read_log(write_log(tmp_path, decided(renamed, people), decided(bundle, PEOPLE[:5])))[:60]
     with pytest.warns(evenscore.EvenscoreWarning, match="5 decisions are left out"):

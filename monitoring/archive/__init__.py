@@ -1,0 +1,1 @@
+"""Copying a topic of score events into a decision log."""

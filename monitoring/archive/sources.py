@@ -1,0 +1,120 @@
+"""Reading a topic or a file onwards from stored positions."""
+
+import time
+import warnings
+from collections.abc import Generator
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import NamedTuple
+
+from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError
+from evenscore.core.kafka.settings import KafkaTopic
+
+_TIMEOUT_MS = 30_000
+_PAUSE_SECONDS = 0.2
+_BYTES_AT_ONCE = 4 << 20
+
+
+class Lot(NamedTuple):
+    """Messages with their times of arrival, the positions after them, and whether that is the end for now."""
+
+    messages: list[tuple[bytes, float]]
+    positions: dict[str, int]
+    caught_up: bool
+
+
+def read_topic(topic: KafkaTopic, stored: dict[str, int]) -> Generator[Lot, None, None]:
+    """Read for ever, but catch up with the end as it was at the start. The broker stores no offset."""
+    from kafka.errors import KafkaError
+
+    try:
+        yield from _read_topic(topic, stored)
+    except KafkaError as error:
+        raise UpstreamError(f"Cannot read {topic}: {error}. Check that the broker is up.") from error
+
+
+def _read_topic(topic: KafkaTopic, stored: dict[str, int]) -> Generator[Lot, None, None]:
+    from kafka import TopicPartition
+
+    from evenscore.core.kafka.consumer import open_consumer
+
+    consumer = open_consumer(
+        **topic.client_settings(),
+        client_id="evenscore-archive",
+        enable_auto_commit=False,
+        auto_offset_reset="none",
+        isolation_level="read_committed",
+        metrics_enabled=False,
+        max_poll_records=4000,
+        max_partition_fetch_bytes=_BYTES_AT_ONCE,
+        metadata_max_age_ms=10_000,
+        bootstrap_timeout_ms=_TIMEOUT_MS // 3,
+    )
+    positions, ends, heard = dict(stored), {}, time.monotonic()
+    try:
+        while True:
+            if not (numbers := consumer.partitions_for_topic(topic.topic)):
+                raise UpstreamError(
+                    f"There is no topic {topic}. Give the one that `serve --events` writes to."
+                )
+            # A position is named by its cluster too, since two may each have a topic of this name.
+            names = {
+                TopicPartition(topic.topic, each): f"{consumer._cluster.cluster_id} {each}"
+                for each in numbers
+            }
+            if names.keys() != ends.keys():
+                consumer.assign(list(names))
+                firsts = consumer.beginning_offsets(list(names), _TIMEOUT_MS)
+                ends = consumer.end_offsets(list(names), _TIMEOUT_MS)
+                for partition, name in names.items():
+                    consumer.seek(
+                        partition, _resume(topic, positions.get(name), firsts[partition], ends[partition])
+                    )
+            fetched = consumer.poll(1000 * _PAUSE_SECONDS)
+            if fetched or time.monotonic() - heard > _TIMEOUT_MS / 3000:
+                heard = time.monotonic()
+                if not fetched:
+                    consumer.end_offsets(list(names), _TIMEOUT_MS)  # A poll is silent about a lost broker.
+            positions |= {
+                name: consumer.position(partition, _TIMEOUT_MS) for partition, name in names.items()
+            }
+            yield Lot(
+                [
+                    (record.value or b"", record.timestamp / 1000)
+                    for own in fetched.values()
+                    for record in own
+                ],
+                dict(positions),
+                all(positions[name] >= ends[partition] for partition, name in names.items()),
+            )
+    finally:
+        consumer.close(timeout_ms=1000)
+
+
+def _resume(topic: KafkaTopic, position: int | None, first: int, end: int) -> int:
+    if position is None or first <= position <= end:
+        return first if position is None else position
+    problem = (
+        f"{topic} lost {first - position:,} messages before they were archived. Archive it more often"
+        if position < first
+        else f"{topic} is shorter than it was, as if it had been made again. It is read from its start"
+    )
+    warnings.warn(f"{problem}.", EvenscoreWarning, stacklevel=2)
+    return first
+
+
+def read_file(path: Path, stored: dict[str, int]) -> Generator[Lot, None, None]:
+    """Read for ever. A position is named by the file's first line, so a new file is read from its start."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give the JSON Lines file that `serve --events` writes.")
+    positions = dict(stored)
+    while True:
+        lines = []
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            name = blake2b(file.readline(), digest_size=8).hexdigest()
+            file.seek(positions.get(name, 0))
+            if lines := [line for line in file.readlines(_BYTES_AT_ONCE) if line.endswith(b"\n")]:
+                positions = positions | {name: positions.get(name, 0) + sum(map(len, lines))}
+        yield Lot([(line, time.time()) for line in lines if not line.isspace()], positions, not lines)
+        time.sleep(0 if lines else _PAUSE_SECONDS)

@@ -1,0 +1,168 @@
+"""A log's decisions, cut down to what a report needs and set aside for the join."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from evenscore.core.arrays import Vector
+from evenscore.core.data.names import fold_name
+from evenscore.core.data.tables import Table
+from evenscore.core.decision_log.layout import Layout, bin_column
+from evenscore.core.decision_log.reading import LogFile, day_of, log_paths
+from evenscore.core.decision_log.records import NO_BIN
+from evenscore.core.errors import InputError
+from evenscore.offline.bias.periods import PeriodLength, period_names
+from evenscore.offline.history.bundles import KnownBundle
+from evenscore.offline.history.groups import GroupReader
+from evenscore.offline.history.spill import ROWS_AT_ONCE, Records, Spill, keys_of
+
+MAX_PERIODS = 400
+UNDECIDED = -1
+
+_OWN = ("id", "mode", "score", "original_score", "decision")
+_POINTS = 1024
+_SAMPLE = 20_000
+
+
+class Cell(NamedTuple):
+    """What a row of the report is about. In ``shadow`` mode, callers got the original model's scores."""
+
+    period: str
+    bundle: str
+    shadow: bool
+
+
+def files_by_period(
+    log: Path, length: PeriodLength, since: date | None, until: date | None
+) -> dict[str, list[LogFile]]:
+    paths = log_paths(log)
+    days = pl.Series(list(map(day_of, paths))).str.to_date("%F", strict=False)
+    if days.has_nulls():
+        raise InputError(f"{paths[days.is_null().arg_max() or 0].parent} is no day. Move it out of the log.")
+    wanted = days.is_between(since or date.min, until or date.max)
+    if not wanted.any():
+        raise InputError(
+            f"The log has no decision between --since and --until. It runs from {days[0]} to {days[-1]}."
+        )
+    names = period_names(days, length)
+    if (count := names.filter(wanted).n_unique()) > MAX_PERIODS:
+        raise InputError(
+            f"--period {length} makes {count:,} periods, and the limit is {MAX_PERIODS}. Choose a longer "
+            "one, or give --since."
+        )
+    files: dict[str, list[LogFile]] = {}
+    for place in wanted.arg_true():
+        files.setdefault(names[place], []).append(LogFile.open(paths[place]))
+    return files
+
+
+@dataclass
+class _Spread:
+    """The range of some scores, and a sample that is thinned as they come."""
+
+    sample: Vector
+    low: float = np.inf
+    high: float = -np.inf
+    step: int = 1
+
+    def add(self, scores: Vector) -> None:
+        self.low, self.high = min(self.low, scores.min()), max(self.high, scores.max())
+        self.sample = np.append(self.sample, scores[:: self.step])
+        while len(self.sample) > 2 * _SAMPLE:
+            self.sample, self.step = self.sample[::2], 2 * self.step
+
+
+class Decisions(Spill):
+    """Each record has its ``cell``, its served ``score``, its ``decision``, and what the log has of its
+    drivers' ``bins`` and its groups.
+    """
+
+    def __init__(self, bundles: Mapping[str, KnownBundle], groups: GroupReader, logged: Set[str]) -> None:
+        """``logged`` has the folded names of the columns that came with any request."""
+        drivers = max(len(each.reference.drivers) if each.reference else 0 for each in bundles.values())
+        self.logged = [column for column in groups.columns if fold_name(column.columns[0]) in logged]
+        super().__init__(
+            [
+                *[("cell", np.uint32), ("score", np.float64), ("decision", np.int8)],
+                ("bins", np.uint8, (drivers,)),
+                *[(column.field, np.float64, (column.width,)) for column in self.logged],
+            ]
+        )
+        self._bundles = bundles
+        self.cells: dict[Cell, int] = {}
+        self.without_id = 0
+        self.example: str | None = None
+        self._spreads: dict[str, _Spread] = {}
+
+    def take(self, period: str, files: Sequence[LogFile]) -> Iterator[int]:
+        """Read one period's files, and yield the count of rows so far."""
+        for layout in dict.fromkeys(file.layout for file in files):
+            columns = self._columns(layout)
+            chunks = (chunk for file in files if file.layout == layout for chunk in file.chunks(columns))
+            for frame in _gathered(chunks):
+                self.add(self._records(period, layout, Table(frame)))
+                yield self.rows
+
+    def grid(self, bundle: str) -> Vector:
+        """Place points evenly for W1, at quantiles for ranks and ties, and on each side of the threshold."""
+        spread, threshold = self._spreads[bundle], self._bundles[bundle].threshold
+        even = np.linspace(spread.low, spread.high if spread.high > spread.low else spread.low + 1, _POINTS)
+        quantiles = np.quantile(spread.sample, np.linspace(0, 1, _POINTS), method="lower")
+        cut = 0.5 if threshold is None else threshold
+        edges = [cut, np.nextafter(cut, np.inf)] if spread.low <= cut < spread.high else []
+        return np.unique(np.concatenate([even, quantiles, edges]))
+
+    def _columns(self, layout: Layout) -> list[str]:
+        reference = self._bundles[layout.bundle].reference
+        drivers = [driver.name for driver in reference.drivers] if reference else []
+        wanted = {fold_name(name) for column in self.logged for name in column.columns}
+        return [
+            *(layout.names[name] for name in _OWN),
+            *(name for name in layout.inputs if name in drivers or fold_name(name) in wanted),
+            *(bin_column(name) for name in layout.drivers if name in drivers),
+        ]
+
+    def _records(self, period: str, layout: Layout, table: Table) -> Records:
+        own = {name: table.frame[layout.names[name]] for name in _OWN}
+        records = np.empty(len(table), self.dtype)
+        ids = own["id"].str.strip_chars().replace("", None)
+        self.without_id += ids.null_count()
+        self.example = self.example or next(iter(ids.drop_nulls()), None)
+        records["key"] = keys_of(ids)
+        shadow = (own["mode"] == "shadow").fill_null(False).to_numpy()
+        for mode in np.unique(shadow).tolist():
+            cell = self.cells.setdefault(Cell(period, layout.bundle, mode), len(self.cells))
+            records["cell"][shadow == mode] = cell
+        records["score"] = np.where(shadow, own["original_score"].to_numpy(), own["score"].to_numpy())
+        self._spreads.setdefault(layout.bundle, _Spread(np.empty(0))).add(records["score"])
+        records["decision"] = own["decision"].fill_null(UNDECIDED).to_numpy()
+
+        records["bins"] = NO_BIN
+        reference = self._bundles[layout.bundle].reference
+        for place, driver in enumerate(reference.drivers if reference else ()):
+            if driver.name in layout.drivers:
+                records["bins"][:, place] = table.frame[bin_column(driver.name)].fill_null(NO_BIN).to_numpy()
+            elif layout.features and driver.name not in layout.withheld:
+                values = table.encode([layout.features[driver.column]]).values[:, 0]
+                records["bins"][:, place] = driver.bins(values)
+        logged = set(map(fold_name, layout.inputs))
+        for column in self.logged:
+            records[column.field] = column.read(table) if fold_name(column.columns[0]) in logged else np.nan
+        return records
+
+
+def _gathered(chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Join small chunks, since a quiet service writes many."""
+    waiting: list[pl.DataFrame] = []
+    for chunk in chunks:
+        waiting.append(chunk)
+        if len(waiting) >= 500 or sum(map(len, waiting)) >= ROWS_AT_ONCE // 2:
+            yield pl.concat(waiting, rechunk=True)
+            waiting = []
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)

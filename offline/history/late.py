@@ -1,0 +1,108 @@
+"""The files of groups and of outcomes, which arrive after the decisions that they belong to."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from evenscore.core.arrays import Vector
+from evenscore.core.data.names import fold_name, meaning
+from evenscore.core.data.tables import Table, TableFile, as_table
+from evenscore.core.errors import InputError, listing
+from evenscore.offline.history.bundles import KnownBundle
+from evenscore.offline.history.spill import ROWS_AT_ONCE
+
+
+class LateRows:
+    """Files, folders or frames with a column of ids, read in order, a chunk at a time."""
+
+    def __init__(self, given: Any, flag: str, id_column: str) -> None:
+        several = isinstance(given, list | tuple) and not any(isinstance(each, dict) for each in given[:1])
+        sources = given if several else [] if given is None else [given]
+        self.sources = [
+            TableFile(Path(each))
+            if isinstance(each, str | Path)
+            else each
+            if _is_file(each)
+            else as_table(each)
+            for each in sources
+        ]
+        self.flag, self._id = flag, id_column
+        self.heads = [next(_chunks(source)).take(np.arange(1)) for source in self.sources]
+        self.examples = [str(self.ids(head)[0]) for head in self.heads]
+
+    @property
+    def names(self) -> list[str]:
+        return [str(each.path) if _is_file(each) else "a data frame" for each in self.sources]
+
+    def ids(self, table: Table) -> pl.Series:
+        return table.texts(self._id, role=f"--id, in {self.flag}")
+
+    def other_columns(self, table: Table) -> list[str]:
+        return table.feature_headers(without=[self._id])
+
+    def chunks(self) -> Iterator[Table]:
+        for source in self.sources:
+            yield from _chunks(source)
+
+
+def _is_file(source: object) -> bool:
+    return isinstance(source, TableFile)
+
+
+def _chunks(source: TableFile | Table) -> Iterator[Table]:
+    if isinstance(source, TableFile):
+        return source.chunks()
+    if not len(source):
+        raise InputError("A frame of groups or labels has no rows. Leave it out.")
+    starts = range(0, len(source), ROWS_AT_ONCE)
+    return (source.take(np.arange(start, min(start + ROWS_AT_ONCE, len(source)))) for start in starts)
+
+
+class LabelReader:
+    """Reads outcomes as 1 and 0, or as quantities. What the caller does not say is as it was at the fit."""
+
+    def __init__(self, rows: LateRows, bundle: KnownBundle, label: str | None, positive: object) -> None:
+        fitted = bundle.fit.search.columns
+        self.column = label or _label_column(rows, fitted.label)
+        if positive is None and fold_name(self.column) == fold_name(fitted.label or ""):
+            positive = fitted.positive
+        if positive is None and bundle.manifest and bundle.manifest.model.link == "logit":
+            positive = 1
+        self.positive = None if positive is None else str(positive)
+        self._seen: dict[str | float, str] = {}
+
+    def read(self, table: Table) -> Vector:
+        if self.positive is None:
+            return table.numbers(self.column, role="--label without --positive")
+        texts = table.classes(self.column, role="--label").replace("NA", None)
+        values = texts.drop_nulls().unique().sort().to_list()
+        self._seen |= {meaning(text): text for text in values}
+        if len(self._seen.keys() - {meaning(self.positive)}) > 1:
+            raise self._mismatch()
+        codes = {text: meaning(text) == meaning(self.positive) for text in values}
+        return texts.replace_strict(codes, default=None, return_dtype=pl.Float64).to_numpy()
+
+    def check(self) -> None:
+        """Refuse outcomes that are all negative only because ``positive`` is not one of their values."""
+        if self.positive is not None and self._seen and not {meaning(self.positive), 0} & self._seen.keys():
+            raise self._mismatch()
+
+    def _mismatch(self) -> InputError:
+        return InputError(
+            f"The label {self.column!r} has {listing(self._seen.values(), most=6)}, and needs two values, of "
+            f"which one is {self.positive!r}. Give as --positive the one that a high score predicts, and "
+            "leave a cell empty if its outcome is not known."
+        )
+
+
+def _label_column(rows: LateRows, fitted: str | None) -> str:
+    head = rows.heads[0]
+    others: Sequence[str] = rows.other_columns(head)
+    if named := [name for name in (fitted, "label") if name and head.has(name)]:
+        return named[0]
+    if len(others) != 1:
+        raise InputError(f"Say with --label which column of --labels is the outcome: {listing(others)}.")
+    return others[0]

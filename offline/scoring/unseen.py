@@ -1,5 +1,0 @@
-"""The earlier name of ``Cautions``."""
-
-from evenscore.offline.scoring.cautions import Cautions
-
-Unseen = Cautions
