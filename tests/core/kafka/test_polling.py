@@ -6,7 +6,7 @@ from evenscore.core.kafka.polling import poll_records
 from support.processes import eventually
 
 
-def test_a_rejoin_that_outlasts_a_poll_still_ends_in_an_assignment(broker):
+def test_a_rejoin_that_outlasts_a_poll_ends_in_an_assignment_with_no_second_rebalance(broker):
     name = broker.topic().topic
     with (
         closing(KafkaAdminClient(bootstrap_servers=broker.address)) as admin,
@@ -22,6 +22,9 @@ def test_a_rejoin_that_outlasts_a_poll_still_ends_in_an_assignment(broker):
         eventually(lambda: partitions() == 1)
         admin.create_partitions({name: 2})
         eventually(lambda: consumer.topics() and len(consumer.partitions_for_topic(name)) == 2)
+        before = consumer.group_metadata().generation_id
         consumer.poll(0)  # Starts the rejoin, and does not wait for it.
-        eventually(lambda: consumer.group_metadata().generation_id > 1)
-        assert eventually(lambda: partitions() == 2, 30)
+        eventually(lambda: consumer.group_metadata().generation_id > before)
+        eventually(lambda: (join := consumer._coordinator._join_task) is None or join.is_done)
+        eventually(lambda: partitions() == 2)
+        assert consumer.group_metadata().generation_id == before + 1
