@@ -1,48 +1,46 @@
-"""Messages a second through ``evenscore stream``, against a plain consume, predict, produce loop."""
+"""CPU time for a message in ``evenscore stream``, against a plain consume, predict, produce loop."""
 
 import json
 import multiprocessing
-import sys
+import statistics
 import tempfile
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import confluent_kafka
 import lightgbm
 import numpy as np
-import pandas as pd
+import polars as pl
+import psutil
 from harness import parser, show
+from http_load import ADULT, adult_bundle
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-import evenscore
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+from evenscore.core.bundle.manifest import read_manifest
 from support.broker import running_broker
 from support.processes import EVENSCORE, running
 
-
-def as_frame(row, occupations):
-    columns = {name: [np.nan if value is None else value] for name, value in row.items()}
-    return pd.DataFrame(columns | {"occupation": pd.Categorical(columns["occupation"], occupations)})
+MESSAGES, PLAIN_MESSAGES, PARTITIONS, ROUNDS = 400_000, 30_000, 3, 3
 
 
-def as_array(row, occupations):
-    return np.array(
-        [list((row | {"occupation": occupations.index(row["occupation"])}).values())], dtype=float
-    )
-
-
-def plain_loop(model, prepare, source, target):
-    """What one would write first. It makes no score events, and does not wait for acknowledgements."""
+def plain_loop(bundle, source, target):
+    """Encode each row by hand, with no DataFrame. It makes no events, and waits for no acknowledgement."""
+    features = read_manifest(bundle).schema.features
+    model = lightgbm.Booster(model_file=next(bundle.glob("model*")))
+    codes = [
+        (one.name, one.categories and {text: n for n, text in enumerate(one.categories)}) for one in features
+    ]
     consumer = KafkaConsumer(
         source.topic, bootstrap_servers=source.servers[0], group_id=target.topic, auto_offset_reset="earliest"
     )
     producer = KafkaProducer(bootstrap_servers=source.servers[0])
     with closing(consumer), closing(producer):
         for message in consumer:
-            row = prepare(json.loads(message.value), model.pandas_categorical[0])
-            score = model.predict(row, num_threads=1)[0]
-            producer.send(target.topic, json.dumps({"score": score}).encode(), message.key)
+            row = json.loads(message.value)
+            cells = [known.get(row[name]) if known else row[name] for name, known in codes]
+            score = model.predict(np.array([cells], dtype=float), num_threads=1)[0]
+            producer.send(target.topic, json.dumps({"id": row["id"], "score": score}).encode(), message.key)
 
 
 @contextmanager
@@ -50,54 +48,75 @@ def in_process(loop, *arguments):
     process = multiprocessing.get_context("spawn").Process(target=loop, args=arguments)
     process.start()
     try:
-        yield
+        yield process
     finally:
         process.terminate()
         process.join()
 
 
-def rate(broker, target, count):
-    """Time the results from the first tenth to the last, which leaves out start-up."""
+def measure(broker, process, target, count):
+    """Give CPU seconds a message, messages a second and megabytes, from a tenth of the way to the end."""
+    process, partitions = (
+        psutil.Process(process.pid),
+        [TopicPartition(target.topic, n) for n in range(PARTITIONS)],
+    )
     with closing(KafkaConsumer(bootstrap_servers=broker.address)) as watcher:
 
         def reach(goal):
-            while (done := sum(watcher.end_offsets([TopicPartition(target.topic, 0)]).values())) < goal:
-                time.sleep(0.05)
-            return done, time.perf_counter()
+            while (done := sum(watcher.end_offsets(partitions).values())) < goal:
+                assert process.status() != psutil.STATUS_ZOMBIE
+                time.sleep(0.02)
+            return np.array([done, sum(process.cpu_times()[:2]), time.perf_counter()])
 
-        (first, start), (last, end) = reach(count // 10), reach(count * 9 // 10)
-    return (last - first) / (end - start)
+        start = reach(count // 10)
+        messages, cpu, seconds = reach(count) - start
+    return cpu / messages, messages / seconds, process.memory_info().rss / 1e6
+
+
+def fill(topic, rows):
+    """Send a row a message, keyed by its id, in batches of the size that Kafka's Java client makes."""
+    producer = confluent_kafka.Producer({"bootstrap.servers": topic.servers[0], "batch.size": 16_384})
+    for number in range(MESSAGES):
+        key = f"application-{number}"
+        producer.produce(topic.topic, json.dumps(rows[number % len(rows)] | {"id": key}), key)
+        if number % 50_000 == 0:
+            producer.flush()
+    producer.flush()
 
 
 def main():
-    arguments = parser(__doc__)
-    arguments.add_argument("--messages", type=int, default=300_000)
-    count = arguments.parse_args().messages
-
-    people = evenscore.lending(30_000)
-    rows = people.drop("sex", "default")
-    types = dict.fromkeys(rows.columns, float) | {"occupation": "category"}
-    data = lightgbm.Dataset(rows.to_pandas().astype(types), people["default"].to_numpy())
-    model = lightgbm.train(
-        {"objective": "binary", "num_leaves": 16, "learning_rate": 0.07, "verbose": -1}, data, 150
-    )
-    options = {"label": "default", "positive": 1, "favorable": "low", "group": "sex", "reference": "male"}
-    bundle = evenscore.fit(evenscore.lending(30_000, 1), model=model, bias_cut=0.5, **options).bundle
-    values = [json.dumps(row).encode() for row in rows.to_dicts()]
-
+    options = parser(__doc__, data=True)
+    options.add_argument("--bundle", type=Path, help="a bundle for Adult, to save fitting one")
+    arguments = options.parse_args()
     with tempfile.TemporaryDirectory() as folder, running_broker(folder) as broker:
-        source, target, events = (broker.topic() for _ in range(3))
-        broker.send(source, ((b"%d" % key, values[key % len(values)]) for key in range(count)))
-        bundle.save(saved := Path(folder) / "bundle")
-        with running([*EVENSCORE, "stream", saved, "--from", source, "--to", target, "--events", events]):
-            ours = rate(broker, target, count)
-        table = []
-        for name, prepare, share in (("a DataFrame", as_frame, 30), ("a hand-encoded array", as_array, 5)):
-            target = broker.topic()
-            with in_process(plain_loop, model, prepare, source, target):
-                plain = rate(broker, target, count // share)
-            table.append([name, f"{plain:,.0f}", f"{ours:,.0f}", f"{ours / plain:.1f}×", "10×"])
-    show(["The plain loop predicts on", "Its messages/s", "evenscore stream", "Ratio", "Target"], table)
+        bundle, names = adult_bundle(arguments, Path(folder))
+        rows = pl.read_csv(arguments.data / ADULT.file).select(*names, ADULT.group).to_dicts()
+        source = broker.topic(PARTITIONS)
+        fill(source, rows)
+
+        rounds = []
+        for _ in range(ROUNDS):
+            theirs, ours, events = (broker.topic(PARTITIONS) for _ in range(3))
+            with in_process(plain_loop, bundle, source, theirs) as process:
+                plain = measure(broker, process, theirs, PLAIN_MESSAGES)
+            with running(
+                [*EVENSCORE, "stream", bundle, "--from", source, "--to", ours, "--events", events]
+            ) as process:
+                rounds.append([plain, measure(broker, process, ours, MESSAGES)])
+        original = {
+            (one := json.loads(record.value))["id"]: one["original_score"] for record in broker.read(ours)
+        }
+        for record in broker.read(theirs):
+            result = json.loads(record.value)
+            assert abs(result["score"] - original[result["id"]]) < 1e-9, "both ran the same model"
+
+    ratio = statistics.median(plain[0] / stream[0] for plain, stream in rounds)
+    cases = [("The plain loop", "1×"), ("evenscore stream, with events", f"{ratio:.1f}× (must 12×, aim 20×)")]
+    table = [
+        [name, f"{cpu * 1e6:,.1f}", speed, f"{rate:,.0f}", f"{megabytes:.0f}"]
+        for (name, speed), (cpu, rate, megabytes) in zip(cases, np.median(rounds, axis=0), strict=True)
+    ]
+    show(["Scorer", "CPU µs a message", "Speed", "Messages/s", "MB"], table)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """Setting aside the messages that have no result."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from evenscore.core.kafka.records import Message, Record
 from evenscore.core.kafka.settings import Headers
 
-from ..deployment.outputs.producer import Message
 from .messages import origin
 
 DeadLetterReason = Literal["unreadable", "invalid", "upstream", "too_large", "error"]
@@ -14,7 +14,7 @@ _NOTES = ("evenscore-error", "evenscore-origin", "evenscore-reason", "evenscore-
 
 
 class DeadLetter(NamedTuple):
-    record: Any
+    record: Record
     reason: DeadLetterReason
     explanation: str
 

@@ -226,15 +226,16 @@ class Stream:
         return source, StreamPipeline(deployment, form, results, dead_letters, progress)
 
     def _connect(self, source: RequestSource, results: TopicWriter) -> MessageFormat:
-        advice = "Check the address, that the topic exists, and EVENSCORE_KAFKA_* for TLS or SASL."
         try:
             results.partitions()
             source.connect()
             return MessageFormat(self._registry, self._target.topic)
         except TopicUnavailableError as error:
-            raise InputError(f"Cannot use {error} {advice}") from error
+            raise InputError(f"Cannot use {error}") from error
         except KafkaError as error:
-            raise InputError(f"Cannot use {self._source}: {error}. {advice}") from error
+            raise InputError(
+                f"Cannot use {self._source}: {error}. Check it, and EVENSCORE_KAFKA_* for TLS or SASL."
+            ) from error
         except RegistryUnavailableError as error:
             raise InputError(
                 f"Cannot register the results' schema as '{self._target.topic}-value' at {error}. "

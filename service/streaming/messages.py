@@ -1,28 +1,36 @@
 """From request messages to a batch, and from its scores to a result for each message."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 import msgspec
+from msgspec import UNSET, Struct
 
 from evenscore.core.data.names import find_name
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.avro import SchemaRegistry, is_avro
-from evenscore.core.policy.scorer import Scores
+from evenscore.core.kafka.records import Record
+from evenscore.core.policy.scorer import RowGroups, Scores
 
 from ..deployment.batch import Batch
 from ..deployment.loaded import LoadedBundle
 from ..protocols.avro import RESULT_SCHEMA
 from ..protocols.json_body import parse_json
-from ..protocols.native import RequestDecoder, answer
+from ..protocols.native import answer
+from ..protocols.reader import BatchReader
+from .bare_rows import BareRowType
 
-_SINGULAR = {
-    "ids": "id",
-    "scores": "score",
-    "original_scores": "original_score",
-    "decisions": "decision",
-    "decisions_before": "decision_before",
+_IdsAndGroups: TypeAlias = tuple[list[Any], dict[str, list[Any]]]
+
+_PLURALS = {
+    "id": "ids",
+    "score": "scores",
+    "original_score": "original_scores",
+    "decision": "decisions",
+    "decision_before": "decisions_before",
     "flagged": "flagged",
 }
 
@@ -32,11 +40,12 @@ class MessageFormat:
 
     def __init__(self, registry: SchemaRegistry | None, results_topic: str) -> None:
         self._registry = registry
-        self.encode: Callable[[Any], bytes] = msgspec.json.encode
+        self.encode: Callable[[Struct], bytes] = msgspec.json.Encoder().encode
         if registry:
-            self.encode = registry.encoder(f"{results_topic}-value", RESULT_SCHEMA)
+            as_avro = registry.encoder(f"{results_topic}-value", RESULT_SCHEMA)
+            self.encode = lambda result: as_avro(msgspec.structs.asdict(result))
 
-    def decode(self, record: Any) -> Any:
+    def decode(self, record: Record) -> Any:
         value = record.value or b""
         if self._registry and is_avro(value, record.headers):
             return self._registry.decode(value, record.headers)
@@ -48,18 +57,17 @@ class MessageFormat:
             raise
 
 
-@dataclass(slots=True)
-class Request:
-    """One message, as a ``/v1/score`` body that has an id and an object of groups for each row."""
+class Request(Struct, gc=False):
+    """One message. A bare row still holds its own id and groups, which are taken out a column at a time."""
 
-    record: Any
-    rows: list[Any]
-    ids: list[Any]
-    groups: list[Any]
-    is_bare_row: bool
+    record: Record
+    rows: Sequence[Any]
+    is_bare_row: bool = True
+    ids: Sequence[str] = ()
+    groups: RowGroups | None = None
 
 
-def origin(record: Any) -> str:
+def origin(record: Record) -> str:
     """Name a message by its place. It stands in for an id that the message lacks."""
     return f"{record.topic}-{record.partition}-{record.offset}"
 
@@ -69,41 +77,95 @@ class MessageBinder:
 
     def __init__(self, loaded: LoadedBundle) -> None:
         manifest = loaded.manifest
-        self._bundle_id, self._decoder = manifest.id, RequestDecoder(manifest)
+        self._reader, self._names = BatchReader(manifest), manifest.schema.names
         self._attributes = [attribute.name for attribute in manifest.attributes] or ["group"]
-        self._has_feature_named_rows = find_name("rows", manifest.schema.names) is not None
+        self._has_feature_named_rows = find_name("rows", self._names) is not None
+        features, other = manifest.schema.features, ["id", "group", *self._attributes]
+        self._bare_row = BareRowType(features, other) if BareRowType.suits(features, other) else None
+        keys, bundle = ["id", *loaded.results], ("bundle", str, manifest.id)
+        self._plural_keys = [_PLURALS[key] for key in keys]
+        self._row_result, self._rows_result = (
+            msgspec.defstruct("Result", [*names, bundle], gc=False) for names in (keys, self._plural_keys)
+        )
 
-    def request(self, record: Any, message: Any) -> Request:
-        if not isinstance(message, dict):
+    def usual_request(self, record: Record) -> Request | None:
+        """Read the usual kind of message quickly. Any other, good or bad, is left to ``request``."""
+        try:
+            return self._bare_row and Request(record, (self._bare_row.decode(record.value or b""),))
+        except (ValueError, RecursionError):
+            return None
+
+    def request(self, record: Record, message: Any) -> Request:
+        if type(message) is not dict:
             raise InputError('The message is not an object. Send one row, or {"rows": [{feature: value}]}.')
         if "rows" not in message or (self._has_feature_named_rows and not isinstance(message["rows"], list)):
-            own = {name: message[name] for name in self._attributes if name in message}
-            if "group" in message and not own and len(self._attributes) == 1:
-                own = {self._attributes[0]: message["group"]}
-            row_id = message.get("id")
-            return Request(record, [message], [origin(record) if row_id is None else row_id], [own], True)
-
-        rows = self._decoder.counted(message["rows"], "rows")
-        ids, groups = self._decoder.ids_and_groups(message.get("ids"), message.get("groups"), len(rows))
-        by_row = [{name: column[row] for name, column in (groups or {}).items()} for row in range(len(rows))]
-        place = origin(record)
-        return Request(record, rows, ids or [f"{place}-{row}" for row in range(len(rows))], by_row, False)
+            return Request(record, (message,))
+        rows, place = self._reader.counted(message["rows"], "rows"), origin(record)
+        ids, groups = self._reader.ids_and_groups(message.get("ids"), message.get("groups"), len(rows))
+        return Request(record, rows, False, ids or [f"{place}-{row}" for row in range(len(rows))], groups)
 
     def batch(self, requests: Sequence[Request]) -> Batch:
-        rows = self._decoder.binder.records([row for request in requests for row in request.rows])
-        ids = [text for request in requests for text in request.ids]
-        groups = [entry for request in requests for entry in request.groups]
-        return Batch(rows, *self._decoder.ids_and_groups(ids, groups if any(groups) else None, len(rows)))
+        rows = list(chain.from_iterable(map(attrgetter("rows"), requests)))
+        if self._bare_row and all(issubclass(kind, Struct) for kind in set(map(type, rows))):
+            columns = self._bare_row.columns(rows)
+            bound = self._reader.binder.columns([columns[name] for name in self._names])
+            ids, groups = self._own_ids_and_groups(requests, columns.__getitem__)
+        else:
+            rows = [msgspec.to_builtins(row) if isinstance(row, Struct) else row for row in rows]
+            bound, (ids, groups) = self._reader.binder.records(rows), self._ids_and_groups(requests, rows)
+        known = {name: column for name, column in groups.items() if column.count(None) < len(column)}
+        return Batch(bound, *self._reader.ids_and_groups(ids, known or None, len(rows)))
 
-    def results(self, requests: Sequence[Request], batch: Batch, scores: Scores) -> list[dict[str, Any]]:
-        columns, start, results = {"ids": batch.ids, **answer(scores)}, 0, []
-        singular = [(_SINGULAR[name], column) for name, column in columns.items()]
-        for request in requests:
-            if request.is_bare_row:
-                result = {name: column[start] for name, column in singular}
-            else:
-                result = {name: column[start : start + len(request.rows)] for name, column in columns.items()}
-            result["bundle"] = self._bundle_id
-            results.append(result)
-            start += len(request.rows)
+    def results(self, requests: Sequence[Request], batch: Batch, scores: Scores) -> list[Struct]:
+        by_key = {"ids": batch.ids, **answer(scores)}
+        columns, start = [by_key[key] for key in self._plural_keys], 0
+        results: list[Struct] = []
+        for are_bare_rows, run in _runs(requests):
+            if are_bare_rows:
+                results += map(self._row_result, *[column[start : start + len(run)] for column in columns])
+                start += len(run)
+                continue
+            for request in run:
+                end = start + len(request.rows)
+                results.append(self._rows_result(*[column[start:end] for column in columns]))
+                start = end
         return results
+
+    def _ids_and_groups(self, requests: Sequence[Request], rows: list[Any]) -> _IdsAndGroups:
+        ids: list[Any] = []
+        groups: dict[str, list[Any]] = {name: [] for name in self._attributes}
+        for are_bare_rows, run in _runs(requests):
+            if are_bare_rows:
+                column = partial(_column, rows[len(ids) : len(ids) + len(run)])
+                parts: list[Any] = [self._own_ids_and_groups(run, column)]
+            else:
+                parts = [(request.ids, request.groups or {}) for request in run]
+            for own_ids, own_groups in parts:
+                ids += own_ids
+                for name, cells in groups.items():
+                    cells += own_groups.get(name) or [None] * len(own_ids)
+        return ids, groups
+
+    def _own_ids_and_groups(
+        self, bare_rows: Sequence[Request], column: Callable[[str], list[Any]]
+    ) -> _IdsAndGroups:
+        ids = [
+            origin(request.record) if given is None or given is UNSET else given
+            for request, given in zip(bare_rows, column("id"), strict=True)
+        ]
+        otherwise = column("group") if len(self._attributes) == 1 else [None] * len(ids)
+        return ids, {
+            name: [
+                own if own is not UNSET else None if other is UNSET else other
+                for own, other in zip(column(name), otherwise, strict=True)
+            ]
+            for name in self._attributes
+        }
+
+
+def _column(rows: Sequence[dict[str, Any]], key: str) -> list[Any]:
+    return [row.get(key, UNSET) for row in rows]
+
+
+def _runs(requests: Sequence[Request]) -> Iterator[tuple[bool, list[Request]]]:
+    return ((kind, list(run)) for kind, run in groupby(requests, attrgetter("is_bare_row")))

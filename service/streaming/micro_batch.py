@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from evenscore.core.errors import InputError, UpstreamError, as_written
 from evenscore.core.events.score_events import Scored
 from evenscore.core.kafka.avro import RegistryUnavailableError
+from evenscore.core.kafka.records import Record
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.core.policy.scorer import Scores
 from evenscore.core.telemetry.logs import failure_place
@@ -48,14 +48,15 @@ class MicroBatch:
         self, current: Callable[[], LoadedBundle], form: MessageFormat, progress: StreamProgress
     ) -> None:
         self.loaded = current()
-        self.results: list[tuple[Any, bytes]] = []
+        self.results: list[tuple[Record, bytes]] = []
         self.dead_letters: list[DeadLetter] = []
         self._current, self._form, self._progress = current, form, progress
         self._binder = self.loaded.derived(MessageBinder)
         self._parts: list[_Part] = []
 
-    def score(self, records: Sequence[Any]) -> None:
-        if requests := [request for record in records if (request := self._read(record))]:
+    def score(self, records: Sequence[Record]) -> None:
+        usual = self._binder.usual_request
+        if requests := [request for record in records if (request := usual(record) or self._read(record))]:
             self._score(requests)
 
     def decided(self, undelivered: Collection[str]) -> Iterator[Scored]:
@@ -69,13 +70,14 @@ class MicroBatch:
                 sizes = [len(request.rows) for request in part.requests]
                 yield part.scored.take(np.flatnonzero(np.repeat(delivered, sizes)))
 
-    def _read(self, record: Any) -> Request | None:
+    def _read(self, record: Record) -> Request | None:
         try:
             try:
                 message = self._form.decode(record)
             except RegistryUnavailableError:
                 message = self._progress.persist("registry", lambda: self._form.decode(record))
         except InputError as error:
+            self._progress.pause(0)  # It may have cost a call to the registry.
             self.dead_letters.append(DeadLetter(record, "unreadable", as_written(error)))
             return None
         try:
@@ -135,7 +137,7 @@ class MicroBatch:
         self._progress.persist("upstream", check)
         return checks == 1
 
-    def _set_aside(self, record: Any, error: Exception) -> None:
+    def _set_aside(self, record: Record, error: Exception) -> None:
         if isinstance(error, InputError | UpstreamError):
             is_invalid = isinstance(error, InputError)
             letter = DeadLetter(record, "invalid" if is_invalid else "upstream", as_written(error))

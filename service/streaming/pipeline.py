@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from evenscore.core.kafka.avro import SCHEMA_HEADER
+from evenscore.core.kafka.records import Message, Record
 from evenscore.core.kafka.settings import Headers
 
 from ..deployment.deployment import Deployment
-from ..deployment.outputs.producer import Message, TopicWriter
+from ..deployment.outputs.producer import TopicWriter
 from .dead_letters import DeadLetter
 from .messages import MessageFormat, origin
 from .micro_batch import BundleReplacedError, MicroBatch
@@ -34,7 +34,7 @@ class StreamPipeline:
     dead_letters: TopicWriter
     progress: StreamProgress
 
-    def handle(self, records: Sequence[Any]) -> None:
+    def handle(self, records: Sequence[Record]) -> None:
         """Return when each record's result or dead letter, its events and its log entry are safe."""
         for part in _parts(records):
             with traced(part, spans=self.deployment.settings.trace) as within_traces:
@@ -46,7 +46,7 @@ class StreamPipeline:
                 self.progress.persist("outputs", self._flush_outputs)
             self.progress.messages.inc(len(part))
 
-    def _scored(self, records: Sequence[Any]) -> MicroBatch:
+    def _scored(self, records: Sequence[Record]) -> MicroBatch:
         while True:
             with suppress(BundleReplacedError):
                 batch = MicroBatch(self.deployment.current, self.form, self.progress)
@@ -88,8 +88,8 @@ def _passed_on(headers: Headers) -> Headers:
     return [header for header in headers if header[0] != SCHEMA_HEADER]
 
 
-def _parts(records: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    if len(records) > 1 and sum(record.serialized_value_size for record in records) > MICRO_BATCH_BYTES:
+def _parts(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+    if len(records) > 1 and sum(len(record.value or b"") for record in records) > MICRO_BATCH_BYTES:
         yield from _parts(records[: len(records) // 2])
         yield from _parts(records[len(records) // 2 :])
     elif records:

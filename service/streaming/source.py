@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from kafka import TopicPartition, errors
@@ -11,6 +12,7 @@ from kafka import TopicPartition, errors
 from evenscore.core.errors import as_written
 from evenscore.core.kafka.consumer import open_consumer
 from evenscore.core.kafka.polling import poll_records
+from evenscore.core.kafka.records import Record
 from evenscore.core.kafka.settings import KafkaTopic
 
 from .progress import StreamProgress
@@ -18,6 +20,7 @@ from .progress import StreamProgress
 _CHECK_SECONDS = 2.0
 _PATIENCE_SECONDS = 20.0
 _TIMEOUT_MS = 3000
+_SLOW_SECONDS = 60.0
 _REBALANCED = (errors.CommitFailedError, errors.RebalanceInProgressError)
 
 _log = logging.getLogger(__name__)
@@ -34,6 +37,7 @@ class RequestSource:
         self._is_uncommitted = False
         self._checked_at = self._failed_at = -math.inf
         self._replace_at = math.inf
+        self._most, self._taken, self._taken_at = batch_size, 0, 0.0
 
     def connect(self) -> None:
         self._consumer = open_consumer(
@@ -41,7 +45,6 @@ class RequestSource:
             **self._topic.client_settings(),
             client_id="evenscore-stream",
             group_id=self._group,
-            max_poll_records=self._batch_size,
             fetch_max_bytes=16 * 2**20,
             max_partition_fetch_bytes=4 * 2**20,
             fetch_max_wait_ms=100,
@@ -56,9 +59,10 @@ class RequestSource:
             metrics_enabled=False,
         )
 
-    def poll(self) -> list[Any]:
+    def poll(self) -> list[Record]:
         """Commit what was taken before, which the caller has finished, and take the next records."""
         self._unfinished = {}
+        self._resize()
         self.commit()
         try:
             if self._consumer is None:
@@ -72,7 +76,9 @@ class RequestSource:
             return []
         self._unfinished = {partition: records[0].offset for partition, records in polled.items() if records}
         self._is_uncommitted |= bool(self._unfinished)
-        return [record for records in polled.values() for record in records]
+        taken = list(chain.from_iterable(polled.values()))
+        self._taken, self._taken_at = len(taken), time.monotonic()
+        return taken
 
     def commit(self) -> None:
         if not self._is_uncommitted:
@@ -100,9 +106,21 @@ class RequestSource:
             with suppress(Exception):
                 consumer.close(timeout_ms=1000)
 
-    def _fetch(self) -> dict[TopicPartition, list[Any]]:
+    def _resize(self) -> None:
+        """Take fewer records after a slow micro-batch, and more again after quick ones.
+
+        The group drops a member that does not poll for five minutes, and refuses its commit. A micro-batch
+        that always took so long, as with a slow upstream, would be scored over and over.
+        """
+        taken, self._taken = self._taken, 0
+        if taken and time.monotonic() - self._taken_at > _SLOW_SECONDS:
+            self._most = max(taken // 8, 1)
+        elif taken:
+            self._most = min(max(self._most, 2 * taken), self._batch_size)
+
+    def _fetch(self) -> dict[TopicPartition, list[Record]]:
         try:
-            return poll_records(self._consumer)
+            return poll_records(self._consumer, self._most)
         except Exception:
             self.close()  # It may have moved past records that it did not hand over.
             raise
@@ -137,7 +155,7 @@ class RequestSource:
         self._replace_at = math.inf
 
     def _failed(self, error: Exception) -> None:
-        remedy = "Check the broker, and that the topic exists."
+        remedy = "Check the broker, the login, and that the topic exists."
         if isinstance(error, errors.AuthorizationError):
             remedy = f"Allow this account to read the topic, and the group {self._group}."
         self._outage.noted(f"{self._topic}: {as_written(error).rstrip('. ')}. {remedy}")

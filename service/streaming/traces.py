@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
+from msgspec.structs import replace
+
+from evenscore.core.kafka.records import Record
 from evenscore.core.kafka.settings import Headers
 from evenscore.core.telemetry.tracing import TRACE_HEADERS, span, trace_headers
 
 
 @contextmanager
-def traced(records: Sequence[Any], *, spans: bool) -> Iterator[Sequence[Any]]:
+def traced(records: Sequence[Record], *, spans: bool) -> Iterator[Sequence[Record]]:
     """Handle records within their traces, and yield them with the headers that their results should have.
 
     With ``spans``, each record that is part of a trace gets a span, which becomes its result's parent. The
@@ -26,7 +28,7 @@ def traced(records: Sequence[Any], *, spans: bool) -> Iterator[Sequence[Any]]:
         yield records
 
 
-def _within_span(record: Any, stack: ExitStack) -> Any:
+def _within_span(record: Record, stack: ExitStack) -> Record:
     if "traceparent" not in (context := _context(record.headers)):
         return record
     stack.enter_context(span(f"process {record.topic}", "consumer", context)).update(
@@ -38,7 +40,7 @@ def _within_span(record: Any, stack: ExitStack) -> Any:
         }
     )
     others = [header for header in record.headers if header[0] not in TRACE_HEADERS]
-    return record._replace(headers=others + [(name, text.encode()) for name, text in trace_headers().items()])
+    return replace(record, headers=others + [(name, text.encode()) for name, text in trace_headers().items()])
 
 
 def _context(headers: Headers) -> dict[str, str]:

@@ -13,22 +13,24 @@ from itertools import count
 from time import monotonic, sleep, time_ns
 from typing import Any, NamedTuple
 
+import numpy as np
 from kafka import errors
-from kafka.net.compat import KafkaNetClient
 from kafka.protocol.metadata import MetadataRequest
 from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
-from kafka.record.default_records import DefaultRecordBatchBuilder
+from msgspec.structs import replace
 
 from evenscore.core.errors import as_written
 from evenscore.core.events.routing import partition_of_keys
-from evenscore.core.kafka.settings import Headers, KafkaTopic
+from evenscore.core.kafka.connection import open_client
+from evenscore.core.kafka.records import Message, encode_contents, write_batch
+from evenscore.core.kafka.settings import KafkaTopic
 
 SMALL_MESSAGE_BYTES = 1000
 """A topic that finds a message of this size too large is wrongly set up, and the message is not at fault."""
 
 _BATCH_BYTES = 900_000
 _REQUEST_BYTES = 8_000_000
-_RECORD_OVERHEAD = 16
+_RECORD_OVERHEAD = 8
 _METADATA_SECONDS = 10
 _CONNECT_MS, _ANSWER_MS = 5000, 10_000
 _QUICK_RETRIES = (0.05, 0.1, 0.2, 0.4, 0.8)
@@ -43,6 +45,7 @@ _FORGOTTEN = (
     errors.InvalidProducerEpochError,
 )
 _REMEDIES = {
+    ConnectionError: "Check the broker, its address, and EVENSCORE_KAFKA_* for TLS or SASL.",
     errors.TopicAuthorizationFailedError: "Check that it exists, and allow this account to write to it.",
     errors.UnknownTopicOrPartitionError: "Create the topic.",
     errors.InvalidTimestampError: "Check this machine's clock, and the topic's message.timestamp settings.",
@@ -55,22 +58,12 @@ class TopicUnavailableError(OSError):
     """The broker is away, or refuses whatever is sent to the topic. Waiting is the only remedy."""
 
 
-class Message(NamedTuple):
-    """A message with a key goes to that key's partition, unless ``partition`` is given.
+class _Batch(NamedTuple):
+    messages: list[Message]
+    contents: list[bytes]
 
-    ``about`` is the sender's own note, for when the message comes back refused.
-    """
-
-    value: bytes | None
-    key: bytes | None = None
-    headers: Headers = ()
-    partition: int | None = None
-    about: Any = None
-
-    def size(self) -> int:
-        value, key, headers, _, _ = self
-        size = len(value or b"") + len(key or b"") + _RECORD_OVERHEAD
-        return size + sum(len(name) + len(text or b"") + 4 for name, text in headers) if headers else size
+    def part(self, start: int, end: int | None = None) -> "_Batch":
+        return _Batch(self.messages[start:end], self.contents[start:end])
 
 
 class TopicWriter:
@@ -89,7 +82,7 @@ class TopicWriter:
         self._identity = _ANONYMOUS
         self._sequences: dict[int, int] = defaultdict(int)
         self._unrouted: list[Message] = []
-        self._batches: dict[int, deque[list[Message]]] = defaultdict(deque)
+        self._batches: dict[int, deque[_Batch]] = defaultdict(deque)
         self._too_large: list[Message] = []
         self._turns = count()
 
@@ -141,13 +134,13 @@ class TopicWriter:
         if self._leaders and monotonic() - self._described_at < _METADATA_SECONDS:
             return
         if self._client is None:
-            self._client = KafkaNetClient(
+            self._client = open_client(
+                _CONNECT_MS,
                 **self.topic.client_settings(),
                 client_id="evenscore",
                 request_timeout_ms=_ANSWER_MS + _CONNECT_MS,
                 reconnect_backoff_max_ms=1000,
             )
-            self._client.check_version(timeout_ms=_CONNECT_MS)
         request = MetadataRequest(
             topics=[MetadataRequest.MetadataRequestTopic(name=self.topic.topic)],
             allow_auto_topic_creation=True,
@@ -187,7 +180,7 @@ class TopicWriter:
     def _route(self) -> None:
         partitions = len(self._leaders)
         for gone in [number for number in self._batches if number >= partitions]:  # It was made anew.
-            self._unrouted[:0] = [message for batch in self._batches.pop(gone) for message in batch]
+            self._unrouted[:0] = [message for batch in self._batches.pop(gone) for message in batch.messages]
         messages, self._unrouted = self._unrouted, []
         shares: dict[int, list[Message]] = defaultdict(list)
         if partitions > 1 and messages:
@@ -237,30 +230,27 @@ class TopicWriter:
 
     def _encoded(self, number: int) -> bytes:
         sequence = -1 if self._identity == _ANONYMOUS else self._sequences[number]
-        builder = DefaultRecordBatchBuilder(2, 0, False, *self._identity, sequence, batch_size=2**31)
-        now = time_ns() // 10**6
-        for offset, (value, key, headers, _, _) in enumerate(self._batches[number][0]):
-            builder.append(offset, now, key, value, headers)
-        return bytes(builder.build())
+        return write_batch(self._batches[number][0].contents, time_ns() // 10**6, self._identity, sequence)
 
     def _settle(self, answer: Any) -> Exception | None:
         """Act on the broker's answer for one partition, and return a refusal that must be waited out."""
         error, batches = errors.for_code(answer.error_code), self._batches[answer.index]
-        batch = batches[0]
+        batch, count = batches[0], len(batches[0].messages)
         if error in (errors.NoError, errors.DuplicateSequenceNumberError):
-            self._sequences[answer.index] = (self._sequences[answer.index] + len(batch)) % _SEQUENCES
+            self._sequences[answer.index] = (self._sequences[answer.index] + count) % _SEQUENCES
             batches.popleft()
-        elif error in _TOO_LARGE and len(batch) > 1:
-            batches[0] = batch[len(batch) // 2 :]
-            batches.appendleft(batch[: len(batch) // 2])
-        elif error in _TOO_LARGE and batch[0].size() > SMALL_MESSAGE_BYTES:
-            self._too_large += batches.popleft()
-        elif error in _KEY_WANTED and any(message.key is None for message in batch):
+        elif error in _TOO_LARGE and count > 1:
+            batches[0] = batch.part(count // 2)
+            batches.appendleft(batch.part(0, count // 2))
+        elif error in _TOO_LARGE and len(batch.contents[0]) > SMALL_MESSAGE_BYTES:
+            self._too_large += batches.popleft().messages
+        elif error in _KEY_WANTED and any(message.key is None for message in batch.messages):
             # The topic is compacted. A key that no other message has is never compacted away.
-            batches[0] = [
-                message._replace(key=uuid.uuid4().hex.encode()) if message.key is None else message
-                for message in batch
+            keyed = [
+                replace(message, key=uuid.uuid4().hex.encode()) if message.key is None else message
+                for message in batch.messages
             ]
+            batches[0] = _Batch(keyed, encode_contents(keyed))
         elif error in _FORGOTTEN and self._sequences[answer.index]:
             self._identity = _ANONYMOUS
         else:
@@ -281,11 +271,11 @@ class TopicWriter:
         return future.value
 
 
-def _batched(messages: list[Message]) -> Iterator[list[Message]]:
-    start = filled = 0
-    for end, size in enumerate(map(Message.size, messages)):
-        if filled and filled + size > _BATCH_BYTES:
-            yield messages[start:end]
-            start, filled = end, 0
-        filled += size
-    yield messages[start:]
+def _batched(messages: list[Message]) -> Iterator[_Batch]:
+    whole = _Batch(messages, encode_contents(messages))
+    sizes = np.fromiter(map(len, whole.contents), np.int64) + _RECORD_OVERHEAD
+    ends, start = sizes.cumsum(), 0
+    while start < len(messages):
+        end = max(int(ends.searchsorted(ends[start] - sizes[start] + _BATCH_BYTES)), start + 1)
+        yield whole.part(start, end)
+        start = end

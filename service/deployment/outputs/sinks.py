@@ -13,10 +13,11 @@ import msgspec
 
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import ScoreBatch, halves, route
+from evenscore.core.kafka.records import Message
 from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
 
 from .output import OutputMetrics
-from .producer import Message, TopicWriter
+from .producer import TopicWriter
 
 if sys.platform != "win32":
     import fcntl

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from evenscore.cli.deployment_options import deployment_options
+from evenscore.cli.help import Command
 from evenscore.cli.options import allow_pickle_option, bundle_argument, canary_option, server_option
 
 
-@click.command()
+@click.command(cls=Command, usual=("--from", "--to", "--events", "--port", "--log", "--schema-registry"))
 @bundle_argument
 @server_option("--from", "source", required=True, metavar="URL", help="Requests: kafka://host:port/topic.")
 @server_option("--to", "target", required=True, metavar="URL", help="Results: kafka://host:port/topic.")

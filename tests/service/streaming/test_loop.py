@@ -2,19 +2,23 @@ import json
 import signal
 import socket
 import subprocess
+import threading
 
+import polars as pl
 import pytest
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError, UpstreamError
 from evenscore.core.kafka.settings import KafkaTopic
 from evenscore.core.policy.policy import Policy
+from evenscore.service.protocols.binding import Binder
 from evenscore.service.streaming.loop import Stream
 from support.broker import PASSWORD, USERNAME
 from support.events import unpacked
 from support.lending import handmade_bundle
 from support.processes import EVENSCORE, cli, eventually, free_port, running
 from support.streaming import ROWS, Probes, at_least, requests, set_kafka_variables, streaming
+from support.upstreams import json_server
 
 
 def members(broker, group):
@@ -52,7 +56,7 @@ def test_good_messages_are_scored_and_bad_ones_set_aside(bundle_path, broker, to
         assert [stream.get(path).status for path in ("/livez", "/readyz", "/other")] == [200, 200, 404]
 
     results = broker.read(topics["target"])
-    assert [(record.key, record.headers) for record in results] == [
+    assert [(record.key, list(record.headers)) for record in results] == [
         (key, [("trace", b"t")]) for key in (b"0", b"1", b"5")
     ]
     first, pair, unnamed = (json.loads(record.value) for record in results)
@@ -215,3 +219,38 @@ def test_a_port_in_use_is_refused(bundle, topics):
     urls = {name: str(topic) for name, topic in topics.items()}
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="Cannot listen"):
         Stream(bundle, port=taken.getsockname()[1], **urls).run()
+
+
+def test_one_row_that_a_model_server_refuses_is_set_aside_and_the_rest_are_logged(
+    bundle, bundle_path, broker, topics, expected, tmp_path
+):
+    parent, calls, is_down = f"00-{'1' * 32}-{'2' * 16}-01", [], threading.Event()
+
+    def model_server(body, headers):
+        calls.append(headers["traceparent"])
+        if is_down.is_set() or any(row["income"] == 0.125 for row in body["rows"]):
+            return 400, {"error": "No"}
+        return 200, bundle.scorer.score(
+            Binder(bundle.manifest.schema.features).records(body["rows"])
+        ).original_score.tolist()
+
+    rows = [row | {"id": str(number)} for number, row in enumerate(ROWS[:8])]
+    rows[5]["income"] = 0.125
+    with (
+        json_server(model_server) as url,
+        streaming(bundle_path, upstream=url, log=tmp_path, **topics) as stream,
+    ):
+        is_down.set()
+        broker.send(topics["source"], [(*one, [("traceparent", parent.encode())]) for one in requests(*rows)])
+        stream.reaches(1, "stream_waiting", on="upstream")
+        assert broker.read(topics["dead_letter"]) == [], "it refuses the canary rows too"
+        is_down.clear()
+        stream.reaches(8, "stream_messages_total")
+
+    logged = pl.read_parquet(tmp_path / "**" / "*.parquet")
+    [letter] = broker.read(topics["dead_letter"])
+    assert (letter.key, dict(letter.headers)["evenscore-reason"]) == (b"5", b"upstream")
+    results = [json.loads(record.value) for record in broker.read(topics["target"])]
+    assert [one["score"] for one in results] == pytest.approx(expected[:5] + expected[6:8])
+    assert sorted(logged.select("id", "score").rows()) == [(one["id"], one["score"]) for one in results]
+    assert parent in calls

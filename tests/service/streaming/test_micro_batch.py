@@ -2,12 +2,12 @@
 
 import json
 import threading
-from types import SimpleNamespace
 
 import pytest
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import UpstreamError
+from evenscore.core.kafka.records import Record
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.service.deployment.loaded import LoadedBundle
 from evenscore.service.deployment.metrics import Metrics
@@ -39,14 +39,7 @@ class Rig:
 
     def score(self, rows):
         batch = MicroBatch(lambda: self.loaded, MessageFormat(None, "results"), self.progress)
-        batch.score(
-            [
-                SimpleNamespace(
-                    topic="t", partition=0, offset=offset, value=json.dumps(row).encode(), headers=[]
-                )
-                for offset, row in enumerate(rows)
-            ]
-        )
+        batch.score([Record("t", 0, n, 0, None, json.dumps(row).encode()) for n, row in enumerate(rows)])
         scores = {record.offset: json.loads(value)["score"] for record, value in batch.results}
         assert sum(len(scored.rows) for scored in batch.decided(())) == len(scores)
         return scores, {letter.record.offset: letter.reason for letter in batch.dead_letters}

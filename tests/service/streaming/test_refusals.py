@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from evenscore.service.deployment.outputs.producer import Message, TopicWriter
+from evenscore.core.kafka.records import Message
+from evenscore.service.deployment.outputs.producer import TopicWriter
 from support.processes import eventually
 from support.streaming import ROWS, at_least, event_ids, requests, streaming
 
@@ -69,7 +70,7 @@ def test_odd_headers_and_bodies_stop_nothing(bundle, broker, topics, expected):
     with streaming(bundle, **topics) as stream:
         stream.reaches(7, "stream_messages_total")
     first, *_, last = broker.read(topics["target"])
-    assert first.headers == [("\ufffd\ufffd", b"1"), ("empty", None)]
+    assert first.headers == (("\ufffd\ufffd", b"1"), ("empty", None))
     assert (last.key, json.loads(last.value)["score"]) == (b"last", expected[0])
     explanations = [dict(one.headers)["evenscore-error"] for one in broker.read(topics["dead_letter"])]
     assert b"--schema-registry" in explanations[1]

@@ -1,6 +1,7 @@
 """Avro messages whose schemas are in a Schema Registry."""
 
 import json
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,9 +19,9 @@ from evenscore.core.kafka.variables import REGISTRY
 SCHEMA_HEADER = "__value_schema_id"
 """Where newer producers name the schema, in place of the five bytes before the value."""
 
-_SCHEMA_NOT_FOUND = 40403
+_NOT_FOUND = (40401, 40402, 40403)  # A subject, a version and a schema.
 _CACHED_SCHEMAS = 1000
-_TIMEOUT_SECONDS = 5
+_TIMEOUT_SECONDS, _RECHECK_SECONDS = 5, 10
 _TLS_OPTIONS = {
     "ssl.ca.location": "SSL_CAFILE",
     "ssl.certificate.location": "SSL_CERTFILE",
@@ -52,6 +53,7 @@ class SchemaRegistry:
         self._fastavro = import_extra("fastavro", extra="avro")
         self._confluent = import_extra("confluent_kafka.schema_registry", extra="avro")
         self._schema = lru_cache(_CACHED_SCHEMAS)(self._fetch_schema)
+        self._look_up = lru_cache(_CACHED_SCHEMAS)(self._ask)
         self._client_settings()
 
     def decode(self, value: bytes, headers: Headers = ()) -> Any:
@@ -92,8 +94,7 @@ class SchemaRegistry:
     def _fetch_schema(self, name: bytes) -> Any:
         if (name[:1], len(name)) not in ((b"\0", 5), (b"\1", 17)):
             raise InputError("The message does not name its Avro schema.")
-        with self._client() as client:
-            schemas = self._with_references(client, name)
+        schemas = self._look_up(name, int(time.monotonic() / _RECHECK_SECONDS))
         if not schemas:
             raise InputError("The message names a schema that the registry does not have.")
         if schemas[-1].schema_type not in (None, "AVRO"):
@@ -104,17 +105,13 @@ class SchemaRegistry:
         except Exception:
             raise InputError("The message's schema in the registry is not valid Avro.") from None
 
+    def _ask(self, name: bytes, _period: int) -> list[Any]:
+        """Is cached for a period, so that a flood of messages with an unusable schema costs one request."""
+        with self._client() as client:
+            return self._with_references(client, name)
+
     def _with_references(self, client: Any, name: bytes) -> list[Any]:
-        """List a schema after those that it refers to, or nothing if the registry does not know it."""
-        try:
-            if name[0]:
-                schema = client.get_schema_by_guid(str(uuid.UUID(bytes=name[1:])))
-            else:
-                schema = client.get_schema(int.from_bytes(name[1:], signed=True))
-        except self._confluent.SchemaRegistryError as error:
-            if error.error_code == _SCHEMA_NOT_FOUND:
-                return []
-            raise
+        """List a schema after those that it refers to, or nothing if the registry lacks any of them."""
         found: dict[str, Any] = {}
 
         def visit(referrer: Any) -> None:
@@ -124,7 +121,16 @@ class SchemaRegistry:
                     visit(other)
                     found[reference.name] = other
 
-        visit(schema)
+        try:
+            if name[0]:
+                schema = client.get_schema_by_guid(str(uuid.UUID(bytes=name[1:])))
+            else:
+                schema = client.get_schema(int.from_bytes(name[1:], signed=True))
+            visit(schema)
+        except self._confluent.SchemaRegistryError as error:
+            if error.error_code in _NOT_FOUND:
+                return []
+            raise
         return [*found.values(), schema]
 
     @contextmanager

@@ -1,64 +1,67 @@
-"""A kafka-python consumer that no record can stop."""
+"""A kafka-python consumer that reads whole batches at once, and that no record can stop."""
 
 from typing import Any
 
 from kafka import KafkaConsumer
-from kafka.consumer.fetcher import Fetcher
-from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
-from kafka.record.util import decode_varint
+from kafka.consumer.fetcher import Fetcher, IsolationLevel
+from kafka.errors import CorruptRecordError
+
+from evenscore.core.kafka.records import Record, read_records
+
+_BYTES_AT_ONCE = 2**20
 
 
 def open_consumer(*topics: str, **settings: Any) -> KafkaConsumer:
-    """Make a consumer that reads a header's name even if it is not UTF-8.
-
-    A broker stores such a record, and kafka-python then fails at it on every poll.
-    """
+    """Make a consumer whose ``poll`` gives ``Record`` objects. It takes no deserializers."""
     consumer = KafkaConsumer(*topics, **settings)
     consumer._fetcher.PartitionRecords = _PartitionRecords
     return consumer
 
 
 class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """What one fetch brought from one partition."""
+
     def __init__(self, offset: int, partition: Any, records: Any, **options: Any) -> None:
-        super().__init__(offset, partition, _Batches(records), **options)
+        super().__init__(offset, partition, records, **options)
+        self._unread, self._read_up_to = records, offset
+        self._ready: list[Record] = []
 
+    def take(self, count: int) -> list[Record]:
+        if not self._ready:
+            try:
+                self._ready = [record for record in self._read() if record.offset >= self.fetch_offset]
+            except Exception:
+                self.drain()  # The position stays, so the same bytes are fetched again.
+                raise
+        taken, self._ready = self._ready[:count], self._ready[count:]
+        self.next_fetch_offset = self._ready[0].offset if self._ready else self._read_up_to
+        if not self._ready and not self._unread.has_next():
+            self.drain()
+        return taken
 
-class _Batches:
-    def __init__(self, records: Any) -> None:
-        self._records = records
+    def _read(self) -> list[Record]:
+        batches, size = [], 0
+        while size < _BYTES_AT_ONCE and (batch := self._unread.next_batch()) is not None:
+            if not batch.validate_crc():
+                raise CorruptRecordError(f"A batch in {self.topic_partition} fails its checksum")
+            if batch.magic < 2:  # Written before Kafka 0.11.
+                old = [
+                    Record(*self.topic_partition, r.offset, r.timestamp or -1, r.key, r.value) for r in batch
+                ]
+                self._read_up_to = max(self._read_up_to, old[-1].offset + 1)
+                return read_records(*self.topic_partition, batches) + old
+            self.leader_epoch = batch.leader_epoch
+            self._read_up_to = max(self._read_up_to, batch.next_offset)
+            if not self._is_aborted(batch) and not batch.is_control_batch:
+                batches.append(batch)
+                size += batch.size_in_bytes
+        return read_records(*self.topic_partition, batches)
 
-    def next_batch(self) -> Any:
-        batch = self._records.next_batch()
-        if type(batch) is DefaultRecordBatch:
-            batch.__class__ = _Batch
-        return batch
-
-
-class _Batch(DefaultRecordBatch):  # type: ignore[misc]
-    __slots__ = ()
-
-    def _read_msg(self) -> Any:
-        try:
-            return super()._read_msg()
-        except UnicodeDecodeError:
-            return self._read_leniently()
-
-    def _read_leniently(self) -> Any:
-        size, _, delay, place = (self._number() for _ in range(4))
-        key, value = self._field(), self._field()
-        pairs = [(self._field() or b"", self._field()) for _ in range(self._number())]
-        headers = [(name.decode(errors="replace"), text) for name, text in pairs]
-        time = self.max_timestamp if self.timestamp_type else self.first_timestamp + delay
-        return DefaultRecord(size, self.base_offset + place, time, self.timestamp_type, key, value, headers)
-
-    def _number(self) -> int:
-        number: int
-        self._pos: int
-        number, self._pos = decode_varint(self._buffer, self._pos)
-        return number
-
-    def _field(self) -> bytes | None:
-        if (length := self._number()) < 0:
-            return None
-        self._pos += length
-        return bytes(self._buffer[self._pos - length : self._pos])
+    def _is_aborted(self, batch: Any) -> bool:
+        """Follow the transactions that begin and end, and say whether this batch is in an aborted one."""
+        if self.isolation_level != IsolationLevel.READ_COMMITTED or not batch.is_transactional:
+            return False
+        self._consume_aborted_transactions_up_to(batch.last_offset)
+        if batch.is_control_batch and any(marker.abort for marker in batch):
+            self.aborted_producer_ids.discard(batch.producer_id)
+        return batch.producer_id in self.aborted_producer_ids
