@@ -107,6 +107,7 @@ class Broker:
             "listener.name.sasl.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
             "listener.name.sasl.scram-sha-256.sasl.jaas.config": scram,
             "listener.name.sasl.scram-sha-512.sasl.jaas.config": scram,
+            "listener.name.sasl.scram-sha-512.connections.max.reauth.ms": 2000,
             "listener.name.sasl.oauthbearer.sasl.jaas.config": oauth,
             "listener.name.sasl.oauthbearer.connections.max.reauth.ms": 3_600_000,
             "listener.name.mutual.ssl.client.auth": "required",
