@@ -1,9 +1,9 @@
 """One request, whichever protocol brought it: rows, and the ids and groups that go to the monitor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError
@@ -16,8 +16,7 @@ class TooLargeError(InputError):
     """A request past one of the stated limits."""
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     rows: Rows
     ids: list[str] | None = None
     groups: RowGroups | None = None

@@ -1,5 +1,6 @@
 """One bundle, warm and ready to score. It never changes: a reload makes another."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -79,6 +80,8 @@ class LoadedBundle:
         if self.canaries:
             self.canaries.require_passed()
         scores = self.bundle.scorer.score(batch.rows, batch.groups)
+        if math.isfinite(np.vdot(scores.score, scores.original_score)):  # The quickest proof that all are.
+            return scores
         finite = np.isfinite(scores.score + scores.original_score)
         if not finite.all():
             raise InputError(f"Row {finite.argmin()} gets no finite score from the model. Check its values.")

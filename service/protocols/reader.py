@@ -1,7 +1,6 @@
 """What the protocols share in making a batch: the limits on rows, and the reading of ids and groups."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -60,7 +59,7 @@ class BatchReader:
         return ids, None if groups is None else self._groups(groups, count)
 
     def _groups(self, groups: Any, count: int) -> RowGroups:
-        if isinstance(groups, list) and isinstance(next((g for g in groups if g is not None), None), dict):
+        if isinstance(groups, list) and _holds_objects(groups):
             groups = self._by_attribute(groups)
         elif isinstance(groups, list):
             if len(self._attributes) > 1:
@@ -87,6 +86,8 @@ class BatchReader:
         return columns
 
     def _attribute(self, key: str) -> str:
+        if key in self._attributes:
+            return key
         name = find_name(key, self._attributes)
         if name is None:
             raise InputError(
@@ -103,11 +104,20 @@ class BatchReader:
         ]
 
 
+def _holds_objects(entries: list[Any]) -> bool:
+    for entry in entries:
+        if entry is not None:
+            return isinstance(entry, dict)
+    return False
+
+
 def _texts(cells: Any, name: str, count: int) -> list[str | None]:
     if not isinstance(cells, list) or len(cells) != count:
         raise InputError(f"{name!r} must be a list with one entry for each row: {count:,} in all.")
-    with suppress(msgspec.ValidationError):
+    try:
         return msgspec.convert((cells,), _ShortTexts).cells
+    except msgspec.ValidationError:
+        pass
     for row, cell in enumerate(cells):
         if isinstance(cell, list | dict) or len(str(cell)) > MAX_TEXT_LENGTH:
             raise InputError(

@@ -1,15 +1,18 @@
 """One post-processing of a model: ``score(x) = C(g(T(x)) + effects(x))``."""
 
+from functools import cached_property
+
 from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.models.links import Link
 from evenscore.core.policy.calibrators import Calibrator, LinearCalibrator
-from evenscore.core.policy.effects import Effect
+from evenscore.core.policy.effect_table import EffectTable
+from evenscore.core.policy.effects import CategoryEffect, Effect, StepEffect
 from evenscore.core.policy.transforms import Transform
 
 
-class Policy(Struct, frozen=True):
+class Policy(Struct, frozen=True, dict=True):
     """The transforms ``T``, the effects and the calibrator ``C``. ``Policy()`` changes nothing."""
 
     transforms: tuple[Transform, ...] = ()
@@ -26,6 +29,13 @@ class Policy(Struct, frozen=True):
 
     def finish(self, margins: Vector, values: Matrix, link: Link) -> Vector:
         """Turn the margins ``g(T(x))`` into scores, given the untransformed rows ``x``."""
+        if self._table:
+            return self.calibrator(self._table.added(margins, values), link)
         for effect in self.effects:
             margins = margins + effect(values[:, effect.column])
         return self.calibrator(margins, link)
+
+    @cached_property
+    def _table(self) -> EffectTable | None:
+        steps = [effect for effect in self.effects if isinstance(effect, StepEffect | CategoryEffect)]
+        return EffectTable(steps) if steps and len(steps) == len(self.effects) else None
