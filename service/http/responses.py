@@ -8,7 +8,7 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError
+from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError, as_written
 from evenscore.core.telemetry.logs import failure_place
 
 from ..deployment.batch import TooLargeError
@@ -41,7 +41,7 @@ def error_response(error: Exception) -> Response:
         return json_response(ErrorAnswer(error.detail), error.status_code, error.headers)
     for kind, status in _STATUSES:
         if isinstance(error, kind):
-            return json_response(ErrorAnswer(str(error)), status)
+            return json_response(ErrorAnswer(as_written(error)), status)
     _log.error("A request failed with %s", failure_place(error))
     return json_response(
         ErrorAnswer(f"Scoring failed with {type(error).__name__}. See the server's log."), 500

@@ -14,6 +14,8 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from evenscore.core.errors import as_written
+
 from ..deployment.deployment import Deployment, UnknownBundleError
 from ..deployment.loaded import LoadedBundle
 from ..protocols.native import NativeFormat
@@ -113,7 +115,7 @@ class Api:
     async def _ready(self, request: Request) -> Response:
         is_of_one = "bundle" in request.scope or "name" in request.path_params
         if fault := (self.gate.bundle_for(request) if is_of_one else self.deployment).fault:
-            raise HTTPException(503, str(fault))
+            raise HTTPException(503, as_written(fault))
         return json_response({**request.path_params, "ready": True})
 
     def _metrics(self, _: Request) -> Response:

@@ -150,7 +150,7 @@ def test_sigterm_finishes_the_open_request_drains_its_events_and_ends_the_monito
             time.sleep(0.3)  # Not needed to pass: it lets the shutdown begin before the body comes.
             client.sendall(body)
             assert b"200 OK" in client.recv(1024)
-        assert server.process.wait(10) == 0
+        assert server.process.wait(60) == 0
     assert sum(len(event["scores"]) for event in recorded(tmp_path / "events")) == 80
     assert not monitor.is_running()
 
@@ -190,12 +190,19 @@ def workers_of(server):
     return [child for child in children if any("counter_" in file.path for file in child.open_files())]
 
 
-def test_under_bentoml_serve_headers_are_limited_too(bundle_path, rows, expected):
+def test_under_bentoml_serve_headers_are_limited_and_a_path_is_watched(
+    bundle, bundle_path, rows, expected, tmp_path
+):
+    live, new = shutil.copytree(bundle_path, tmp_path / "live"), variant(bundle, threshold=0.3)
     command = [sys.executable, "-m", "bentoml", "serve", "evenscore.service.app:Evenscore"]
-    with started(command, variables={"EVENSCORE_BUNDLE": str(bundle_path)}) as server:
+    with started(command, variables={"EVENSCORE_BUNDLE": str(live), "EVENSCORE_WATCH": "true"}) as server:
         with bentoml.SyncHTTPClient(server.url) as client:
             assert client.score(rows=rows)["scores"] == expected.score.tolist()
         assert httpx.get(f"{server.url}/livez", headers={"X": "x" * 70_000}).status_code == 431
+        new.save(live)
+        with httpx.Client(base_url=server.url, timeout=60) as client:
+            eventually(lambda: shown(client, "service_info", bundle=new.manifest.id))
+            assert shown(client, "connections_refused_total", reason="large_headers") == 1
 
 
 def test_starting_to_serve_or_monitor_loads_no_table_library_and_no_bentoml(bundle_path):

@@ -48,5 +48,6 @@ def configure_logging(*, json_logs: bool = False, quiet: bool = False) -> None:
     logging.basicConfig(handlers=[handler], force=json_logs)
     logging.getLogger("evenscore").setLevel(logging.WARNING if quiet else logging.INFO)
     logging.getLogger("kafka").setLevel(logging.CRITICAL)  # It logs every attempt to reconnect.
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # And this every retry of an upstream call.
     if json_logs:
         logging.captureWarnings(True)
