@@ -1,6 +1,6 @@
 """The words of the opening page, for a credit committee: no term of art, and every cost with its interval."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evenscore.offline.bias.results import BiasReport, GroupBias
@@ -8,7 +8,7 @@ from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import leading_comparison, paired
 from evenscore.offline.report.validation_plots import cost_chart
 from evenscore.offline.report.wording import counted, fixed, group_name, percent, quoted, series
-from evenscore.offline.validation.results import LINEAR, Estimate, GroupCost, Validation
+from evenscore.offline.validation.results import LINEAR, BusinessCost, Estimate, GroupCost, Validation
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,9 @@ class CommitteePage:
         )
 
 
-def points(change: Estimate, decimals: int = 1) -> str:
-    """Write a change in a share, in percentage points, with its interval."""
-    value, low, high = (signed(100 * each, decimals) for each in (change.value, change.low, change.high))
-    return "no change" if low == high == fixed(0, decimals) else f"{value} ({low} to {high})"
+def points(change: Estimate, decimals: int = 1) -> tuple[str, str]:
+    """Write a change in a share, in percentage points, and its interval."""
+    return _with_interval(change, lambda share: signed(100 * share, decimals))
 
 
 def money(amount: float, *, sign: bool = False) -> str:
@@ -48,9 +47,13 @@ def money(amount: float, *, sign: bool = False) -> str:
     return (signed if sign else fixed)(amount / scale, decimals) + unit
 
 
-def money_change(change: Estimate) -> str:
-    value, low, high = (money(each, sign=True) for each in (change.value, change.low, change.high))
-    return "no change" if low == high == "0" else f"{value} ({low} to {high})"
+def money_change(change: Estimate) -> tuple[str, str]:
+    return _with_interval(change, lambda amount: money(amount, sign=True))
+
+
+def _with_interval(change: Estimate, write: Callable[[float], str]) -> tuple[str, str]:
+    value, low, high = map(write, (change.value, change.low, change.high))
+    return ("no change", "") if low == high == write(0) else (value, f"{low} to {high}")
 
 
 def signed(value: float, decimals: int) -> str:
@@ -81,36 +84,45 @@ def _finding(lead: GroupBias | None, books: Sequence[GroupCost], comparisons: in
             if lead.significant
             else "Chance could explain the gap in scores."
         )
-        + (f" It is the leading one of {comparisons} comparisons." if comparisons > 1 else "")
+        + (
+            f" {counted(comparisons - 1, 'other group')} had a smaller or less certain gap."
+            * (comparisons > 1)
+        )
     )
 
 
 def _alternative(validation: Validation, lead: GroupBias | None, books: Sequence[GroupCost]) -> str:
     if not validation.changed:
         return "None is proposed: the bundle serves the original model's scores."
-    weight = (
-        f"the weight of {counted(len(validation.adjusted), 'feature')}"
-        if validation.adjusted
-        else "its scale"
-    )
-    text = f"The same model with {weight} adjusted. The adjustment never reads anyone's group."
-    if lead:
+    how = "its features reweighted" if validation.adjusted else "its scores rescaled"
+    text = f"The same model with {how}, by a correction that never reads anyone's group."
+    if lead and (pair := _pair(lead, books)):
         group, reference = _approved(lead, books, "after")
-        text += f" Approving as many people, it approves {group} and {reference} of them."
+        text += (
+            f" Approving as many people in all, it approves {group} of {quoted(lead.group)} "
+            f"and {reference} of {quoted(lead.reference)}."
+        )
+        if all(book.approved.difference.low <= 0 <= book.approved.difference.high for book in pair):
+            text += " Chance could explain both changes."
     return text
 
 
 def _costs(validation: Validation) -> Iterator[str]:
     scenarios = validation.business.scenarios
     book = scenarios["equal approval"][0]
-    yield f"Approving as many people swaps {percent(book.swapped_in.share.value)} of all in, and as many out."
+    yield f"{percent(book.swapped_in.share.value)} of all people gain approval, and as many lose it."
     if book.bad_rate:
         before, after = (percent(each.value, 2) for each in (book.bad_rate.before, book.bad_rate.after))
         yield f"The share of the approved that goes bad moves from {before} to {after}."
     for book in scenarios.get("equal bad rate", ())[:1]:
         before, after = (percent(each.value) for each in (book.approved.before, book.approved.after))
         yield f"To hold that bad rate instead, approve {after} in place of {before}."
-    for moves in validation.business.tier_moves[:1]:
+    yield from tier_moves(validation.business)
+
+
+def tier_moves(business: BusinessCost) -> Iterator[str]:
+    """Say who changes price tier, if there are tiers."""
+    for moves in business.tier_moves[:1]:
         better, worse = percent(moves.better.value), percent(moves.worse.value)
         yield f"{better} move to a better price tier, and {worse} to a worse one."
 

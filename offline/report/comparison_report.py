@@ -118,16 +118,18 @@ def _findings(facts: ComparisonFacts) -> Iterator[Finding]:
     for each in facts.candidates:
         if each.dominated_by:
             rivals = series([quoted(name) for name in each.clearly_dominated_by or each.dominated_by], most=3)
-            doubt = "by more than noise" if each.clearly_dominated_by else "though noise could explain that"
-            yield Finding(f"{quoted(each.name)} is dominated by {rivals} on fairness and accuracy, {doubt}.")
+            lead = (
+                "ahead on one by more than noise" if each.clearly_dominated_by else "ahead only within noise"
+            )
+            yield Finding(f"{quoted(each.name)} is dominated by {rivals}: as fair, as accurate, and {lead}.")
     for each in others:
         if not each.dominated_by and (moves := list(_moves(first, each))):
             yield Finding(f"From {quoted(first.name)} to {quoted(each.name)}, {series(moves)}.")
     yield from (Finding(text, caution=True) for text in facts.warnings)
     if any(each.from_probabilities for each in first.bias.measured):
         yield Finding(
-            "These figures weight rows by their group probabilities, which tends to understate every gap. "
-            "Each candidate's linear estimate is in the JSON."
+            "Candidates are judged by the weighted estimate, which tends to understate every gap. "
+            "The report gives each group's linear estimate too, which may overstate it."
         )
     yield from gaps_in_data(first.bias)
     if facts.unscored_rows:

@@ -25,7 +25,7 @@ from evenscore.offline.report.wording import (
     series,
     significant,
 )
-from evenscore.offline.results.fit import FitFacts
+from evenscore.offline.results.fit import FitFacts, mostly_bunches
 
 
 def fit_headline(fit: FitFacts) -> str:
@@ -42,6 +42,8 @@ def fit_headline(fit: FitFacts) -> str:
         return "No fairer alternative found. The model is unchanged."
     if fit.before.worst is None or fit.after.worst is None:
         return "Insufficient data: too few held-out rows to confirm the selected model."
+    if target.min_impact_ratio is not None:
+        return _impact_headline(fit)
     if fit.after.worst.w1 >= fit.before.worst.w1:
         return "The selected model is no fairer on held-out rows."
     removed = percent(1 - fit.after.worst.w1 / fit.before.worst.w1, int(fit.validation.misses_target))
@@ -50,6 +52,8 @@ def fit_headline(fit: FitFacts) -> str:
         return (
             f"The selected model misses the target on held-out rows, removing {removed} of the {which}bias."
         )
+    if mostly_bunches(fit.before, fit.after):
+        return f"The selected model removes {removed} of the {which}bias, mostly by bunching scores together."
     flattened = fit.frontier.loss_at(fit.chosen.outcome.bias, "flatten")
     if flattened is not None and flattened <= fit.chosen.outcome.loss:
         return (
@@ -58,15 +62,24 @@ def fit_headline(fit: FitFacts) -> str:
     return f"The selected model removes {removed} of the {which}bias on held-out rows."
 
 
+def _impact_headline(fit: FitFacts) -> str:
+    """Lead with decisions, when they are what the target is about."""
+    before, after = (
+        min(each.threshold_impact_ratio or 0 for each in bias.measured) for bias in (fit.before, fit.after)
+    )
+    ratio = "lowest impact ratio" if len(fit.before.measured) > 1 else "impact ratio"
+    if fit.validation.misses_target:
+        return f"The selected model misses the target on held-out rows, where its {ratio} is {after:.3f}."
+    return f"At its threshold, the selected model takes the {ratio} from {before:.2f} to {after:.2f}."
+
+
 def fit_findings(fit: FitFacts, groups: Sequence[GroupChange]) -> Iterator[Finding]:
     changed, lead = fit.selection.index != 0, leading_comparison(fit.before)
     if changed and lead:
         yield from _improvement(lead, fit)
         yield from _decisions(lead, groups, fit.after)
     yield Finding(fit.selection.statement, caution=not fit.selection.met)
-    if fit.validation.amplify_proxies:
-        yield Finding(f"The guard on close proxies was lifted. {guard_cost(fit)}", caution=True)
-    yield from (Finding(note, caution=True) for note in (*fit.search.warnings, *fit.notes))
+    yield from (Finding(text, caution=True) for text in (*fit.search.warnings, *fit_cautions(fit)))
     if lead and not changed:
         yield size_of_bias(lead, fit.before)
         yield approval_rates(lead, fit.before)
@@ -125,9 +138,18 @@ def _decisions(lead: GroupBias, groups: Sequence[GroupChange], after: BiasReport
         yield Finding(f"At the decision threshold, approvals go {series(moves)}.")
 
 
+def fit_cautions(fit: FitFacts) -> Iterator[str]:
+    """Say what a reader must not miss, in the report or at a terminal."""
+    if fit.validation.amplify_proxies:
+        yield f"The guard on close proxies was lifted. {guard_cost(fit)}"
+    yield from fit.notes
+
+
 def guard_cost(fit: FitFacts) -> str:
     """Say what the guard on close proxies would have cost, at the selected model's bias."""
     frontier, chosen = fit.frontier, fit.chosen.outcome
+    if not (frontier.constraints and frontier.constraints.proxies):
+        return "No close proxy was found, so the guard would have cost nothing."
     start, guarded = frontier.original.outcome.loss, frontier.guarded_loss_at(chosen.bias)
     if guarded is None:
         return "With the guard, no candidate removes as much of the bias."

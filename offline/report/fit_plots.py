@@ -95,16 +95,14 @@ def changes_chart(changes: Sequence[DriverChange], unit: str) -> Chart:
     return Chart(0.4 + 1.9 * math.ceil(len(subplots) / 2), subplots, legend)
 
 
-def most_moved(change: DriverChange, count: int = 30) -> list[int]:
-    """Give the places of the values whose effect changes most."""
-    return sorted(range(len(change.values)), key=lambda at: -abs(change.after[at] - change.before[at]))[
-        :count
-    ]
+def most_moved(change: DriverChange) -> list[int]:
+    """Give the places of the values, from the one whose effect changes most."""
+    return sorted(range(len(change.values)), key=lambda at: -abs(change.after[at] - change.before[at]))
 
 
 def _categories(change: DriverChange, title: str, effect: Axis) -> Subplot:
     before, after = np.array(change.before), np.array(change.after)
-    shown = sorted(most_moved(change, MOST_CATEGORIES), key=lambda place: -before[place])
+    shown = sorted(most_moved(change)[:MOST_CATEGORIES], key=lambda place: -before[place])
     places = range(len(shown))
     marks = [
         Line(0, ACROSS, GUIDE),
@@ -113,7 +111,7 @@ def _categories(change: DriverChange, title: str, effect: Axis) -> Subplot:
         Line(after[shown], places, replace(AFTER, size=4)),
     ]
     if len(shown) < len(before):
-        effect = Axis(f"{effect.label}: {len(shown)} of {len(before):,} values")
+        effect = Axis(f"{effect.label}: {len(shown)} of {len(before) + change.left_out:,} values")
     return Subplot(title, marks, effect, named_rows([str(change.values[place]) for place in shown], 22))
 
 

@@ -84,6 +84,7 @@ class FitReport(Report):
                 "number": number,
                 "family": candidate.family,
                 "omega": candidate.omega,
+                "at_cut_off": candidate.at_cut_off,
                 "efficient": id(candidate) in efficient,
                 **msgspec.structs.asdict(candidate.outcome),
             }
@@ -117,6 +118,7 @@ class FitReport(Report):
         return {
             "bundle_id": self.bundle_id,
             "target_met": self.fit.target_met,
+            "checks_passed": not self.fit.validation.failed,
             **facts,
             "groups": self.groups,
             "calibration": self.calibration,

@@ -16,6 +16,8 @@ from evenscore.offline.search.frontier import Candidate, Frontier
 from evenscore.offline.search.selection import Selection
 from evenscore.offline.validation.results import Validation
 
+_BY_RANK = 1 / 3
+
 
 class SavedSearch(Struct, frozen=True, kw_only=True):
     """The contents of ``search.json``: all that it takes to select again from the same rows."""
@@ -68,3 +70,12 @@ class FitFacts(Struct, frozen=True, kw_only=True):
     @property
     def target_met(self) -> bool:
         return self.selection.met and not (self.igd is not None and self.igd.failed)
+
+
+def mostly_bunches(before: BiasReport, after: BiasReport) -> bool:
+    """Say whether the largest W1 falls mostly because scores draw together, with few ranks changed."""
+    if (old := before.worst) is None:
+        return False
+    new = after.measured[before.measured.index(old)]
+    cut, rank_cut = old.w1 - new.w1, old.rank_w1 - new.rank_w1
+    return cut > 0 and rank_cut * old.w1 < _BY_RANK * cut * old.rank_w1

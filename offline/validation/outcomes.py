@@ -61,7 +61,7 @@ def measure_calibration(scored: ScoredRows) -> CalibrationChange | None:
 def check_calibration(calibration: CalibrationChange | None) -> Check:
     name = "Calibration"
     if calibration is None:
-        return Check(name=name, passed=None, detail="It needs outcomes on the scores' scale (--label).")
+        return Check(name=name, passed=None, detail="It needs outcomes, and a score on their scale.")
     after, detail = (
         calibration.after,
         "Over all rows, the scores match the outcomes as well as before, within noise.",
@@ -69,8 +69,8 @@ def check_calibration(calibration: CalibrationChange | None) -> Check:
     if calibration.worse:
         score, outcome = max(zip(after.scores, after.outcomes, strict=True), key=lambda pair: np.ptp(pair))
         detail = (
-            f"In one tenth of the rows the mean score is {score:.3g} and the mean outcome {outcome:.3g}. "
-            "--keep-calibration searches for a model that stays calibrated."
+            f"A tenth of the rows score {score:.3g} on average, and their mean outcome is {outcome:.3g}. "
+            "To hold it, fit with --keep-calibration."
         )
     return Check(
         name=name,

@@ -30,7 +30,7 @@ def check_proxies(scored: ScoredRows, proxies: Sequence[CloseProxy]) -> Check:
         for part in _feature_checks(scored, column, list(own), z)
     ]
     if not parts:
-        return Check(name=name, passed=None, detail="No value of a feature all but gives away a group.")
+        return Check(name=name, passed=None, detail="No value of any feature gives away a group.")
     parts.sort(key=lambda part: (part.passed, abs(part.original or 0) - abs(part.corrected or 0)))
     first, grown = parts[0], sum(not part.passed for part in parts)
     detail = f"Of {len(parts):,} found, none has a larger effect than before, beyond noise."

@@ -157,7 +157,8 @@ class Validation(Struct, frozen=True, kw_only=True):
     """The checks of a corrected model against its original, and what it costs the business.
 
     ``changed`` says whether there is a correction, and ``adjusted`` names the features that it reads. An
-    ``additive`` model has ``points``, unless its correction cannot be written as a table.
+    ``additive`` model has ``points``, unless its correction cannot be written as a table. If the bundle
+    ``enforces`` IGD, it also changes some decisions by group, which these figures leave out.
     """
 
     checks: tuple[Check, ...]
@@ -166,6 +167,7 @@ class Validation(Struct, frozen=True, kw_only=True):
     changed: bool
     adjusted: tuple[str, ...]
     amplify_proxies: bool
+    enforces: bool
     additive: bool
     points: PointsTable | None
 
@@ -181,7 +183,9 @@ class Validation(Struct, frozen=True, kw_only=True):
         """Say how many checks passed."""
         tested = sum(check.passed is not None for check in self.checks)
         if not self.failed:
-            return f"All {tested} checks passed." if tested > 1 else f"Checks passed: {tested}."
+            return {0: "No check applies.", 1: "The one check that applies passed."}.get(
+                tested, f"All {tested} checks passed."
+            )
         return f"{len(self.failed)} of {tested} checks failed."
 
     def cautions(self) -> list[str]:

@@ -10,6 +10,7 @@ from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Rows
+from evenscore.core.igd.detector import Detector
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.bias.results import BiasReport
@@ -40,7 +41,7 @@ def validate(
     terms: LoanTerms | None,
 ) -> Validation:
     """Test that what holds for the original holds for the scorer. ``searched`` are the target's groups."""
-    policy, features = scored.scorer.policy, scored.scorer.model.features
+    policy, features, detector = scored.scorer.policy, scored.scorer.model.features, scored.scorer.detector
     linear = {
         comparison_name(each.attribute, value)
         for each in after.measured
@@ -64,6 +65,7 @@ def validate(
         changed=policy != Policy(),
         adjusted=tuple(features[column].name for column in dict.fromkeys(columns)),
         amplify_proxies=amplify_proxies,
+        enforces=isinstance(detector, Detector) and detector.mode == "enforce",
         additive=constraints.additive,
         points=points_table(scored, constraints),
     )
@@ -122,7 +124,7 @@ def validate_bundle(
     search = msgspec.json.decode(bundle.evidence.get(SEARCH_FILE, b"{}"), type=_Search)
     report = msgspec.json.decode(bundle.evidence.get(REPORT_FILE, b"{}"), type=_Report)
     model, manifest = bundle.model, bundle.manifest
-    scorer = Scorer(model, manifest.policy, after.favorable, after.threshold)
+    scorer = Scorer(model, manifest.policy, after.favorable, after.threshold, manifest.detector)
     original_threshold, target = before.threshold, None
     if report.before and report.selection:
         if after.threshold == manifest.threshold:

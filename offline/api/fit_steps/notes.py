@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from evenscore.core.errors import listing
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
+from evenscore.offline.results.fit import mostly_bunches
 from evenscore.offline.search.frontier import Frontier, Outcome, comparison_name
 from evenscore.offline.search.selection import Selection
 
@@ -24,7 +25,15 @@ def fit_notes(
         yield from _worse_off(old, new)
     if not any(bias.significant for bias in searched):
         yield "The held-out rows cannot show a cut: sampling noise could explain their original bias."
-    yield from _no_better_than_flattening(frontier, frontier.candidates[selection.index].outcome)
+    if selection.target.min_impact_ratio is not None:
+        return  # It was chosen for its decisions, which flattening cannot change.
+    if mostly_bunches(before, after):
+        yield (
+            "W1 falls mostly because the scores bunch together, and the groups' ranks barely change. "
+            "To change who is approved, set --min-impact-ratio."
+        )
+    else:
+        yield from _no_better_than_flattening(frontier, frontier.candidates[selection.index].outcome)
 
 
 def _name(bias: GroupBias | InsufficientData) -> str:

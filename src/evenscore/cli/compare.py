@@ -7,6 +7,7 @@ import click
 
 from evenscore.cli.data_options import data_argument
 from evenscore.cli.group_options import bands_option, group_options, segment_options
+from evenscore.cli.help import Command
 from evenscore.cli.options import allow_pickle_option, favorable_option, names_option
 
 
@@ -17,7 +18,10 @@ def _named(_context: click.Context, _option: click.Parameter, values: tuple[str,
     return dict(pairs)
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    usual=("--candidate", "--favorable", "--group", "--reference", "--label", "--positive", "--report"),
+)
 @click.option(
     "--candidate",
     "candidates",

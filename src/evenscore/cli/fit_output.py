@@ -14,10 +14,12 @@ from rich.table import Column, Table
 from evenscore.cli.options import TARGET_NOT_MET
 from evenscore.core.bundle.bundle import check_destination
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE
+from evenscore.core.models.storage import PICKLE_FILE
 from evenscore.offline.api.fit import Fit
 from evenscore.offline.bias.results import GroupBias
 from evenscore.offline.progress import Progress
-from evenscore.offline.report.fit_findings import guard_cost
+from evenscore.offline.report.committee import tier_moves
+from evenscore.offline.report.fit_findings import fit_cautions
 from evenscore.offline.report.wording import series
 from evenscore.offline.results.fit import FitFacts
 from evenscore.offline.results.points import POINTS_FILE
@@ -39,7 +41,8 @@ def run_and_save(work: Callable[[Progress], Fit], out: Path) -> None:
         click.echo(f"Its points table is {written / POINTS_FILE}.", err=True)
     if not result.target_met:
         raise click.exceptions.Exit(TARGET_NOT_MET)
-    click.echo(f"Next: evenscore serve {shlex.quote(str(out))}", err=True)
+    permission = " --allow-pickle" * (out / PICKLE_FILE).exists()
+    click.echo(f"Next: evenscore serve {shlex.quote(str(out))}{permission}", err=True)
 
 
 def show_fit(facts: FitFacts) -> None:
@@ -55,11 +58,10 @@ def show_fit(facts: FitFacts) -> None:
         )
     if any(each.from_probabilities for each in facts.after.measured):
         lines.append("Figures are weighted by the group probabilities unless marked, and so is the target.")
-    if facts.validation.amplify_proxies:
-        lines.append(f"The guard on close proxies was lifted. {guard_cost(facts)}")
-    lines += [facts.validation.tally(), *facts.notes]
-    outcomes = facts.igd.outcomes if facts.igd else ()
-    lines += [f"IGD: {outcome.statement}" for outcome in outcomes if outcome.status != "insufficient data"]
+    lines += [*tier_moves(facts.validation.business), facts.validation.tally(), *fit_cautions(facts)]
+    if facts.igd:
+        quiet = ["insufficient data", *["already met"] * (facts.igd.mode != "enforce")]
+        lines += [f"IGD: {each.statement}" for each in facts.igd.outcomes if each.status not in quiet]
     console.print("\n".join(lines), soft_wrap=not console.is_terminal)
 
 
@@ -92,6 +94,15 @@ def _table(facts: FitFacts) -> Table:
     add((before.loss_name or "").capitalize(), before.loss, after.loss, 4)
     if calibration := facts.validation.calibration:
         add("Calibration error", calibration.before.error, calibration.after.error, 4)
+    book = facts.validation.business.scenarios["equal approval"][0]
+    for name, amount in ("approved", book.amount_approved), ("lost", book.amount_lost):
+        if amount:
+            add(
+                f"Amount {name}, approving {before.approval_rate:.0%}",
+                amount.before.value,
+                amount.after.value,
+                0,
+            )
     return table
 
 
@@ -103,10 +114,11 @@ def _progress() -> Iterator[Progress]:
     with rich.progress.Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
-        task = bar.add_task("", total=1)
+        task, shown = bar.add_task("", total=1), set()
 
         def show(step: str, done: float) -> None:
-            if not console.is_terminal and step != bar.tasks[0].description:
+            if not console.is_terminal and step not in shown:
+                shown.add(step)
                 click.echo(f"{step}…", err=True)
             bar.update(task, description=step, completed=min(done, 0.99))
 

@@ -71,6 +71,18 @@ def test_a_candidate_that_is_less_fair_and_less_accurate_is_dominated(data):
     assert "worse" in found._repr_html_()
 
 
+def test_with_group_probabilities_the_page_has_each_candidates_linear_estimate():
+    rng = np.random.default_rng(0)
+    chance = rng.beta(0.5, 0.5, 4000)
+    member, noise = rng.random(4000) < chance, rng.normal(size=4000)
+    data = {"b": chance, "wide": noise - 2 * member, "narrow": noise - member}
+    groups = {"group_probabilities": "b", "reference": "not b", "favorable": "high"}
+    found = evenscore.compare(data, {"wide": "wide", "narrow": "narrow"}, **groups)
+    gaps = [each.bias.worst.linear.w1 for each in found.candidates]
+    assert gaps == pytest.approx([2, 1], abs=0.15)
+    assert all(f"<td>{gap:.4f}" in found.report.to_html() for gap in gaps)
+
+
 def test_without_outcomes_nothing_is_dominated(data):
     found = compare(data, CANDIDATES, **COLUMNS | {"label": None, "positive": None})
     assert (found.dominated, found.candidates[0].auc) == ((), None)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from evenscore.core.errors import EvenscoreWarning
 from evenscore.offline.report.fit_findings import fit_findings, fit_headline
 from evenscore.offline.search.selection import Target, choose
+from evenscore.offline.validation.results import Check
 
 
 @pytest.fixture
@@ -41,6 +42,16 @@ def test_a_missed_target_or_an_unchanged_model_is_the_headline(facts, target, he
     costlier = [each for each in frontier.candidates if each.outcome.loss > frontier.original.outcome.loss]
     search = replace(facts.search, frontier=replace(frontier, candidates=(frontier.original, *costlier)))
     assert fit_headline(selecting(replace(facts, search=search), **target)) == headline
+
+
+def test_a_target_for_decisions_leads_with_the_impact_ratio(facts):
+    facts = replace(facts, selection=replace(facts.selection, target=Target(min_impact_ratio=0.8)))
+    before, after = (each.worst.threshold_impact_ratio for each in (facts.before, facts.after))
+    assert fit_headline(facts).endswith(f"takes the impact ratio from {before:.2f} to {after:.2f}.")
+    missed = replace(facts.validation, checks=(Check(name="Target", passed=False, detail=""),))
+    assert fit_headline(replace(facts, validation=missed)) == (
+        f"The selected model misses the target on held-out rows, where its impact ratio is {after:.3f}."
+    )
 
 
 def test_the_headline_admits_when_flattening_is_as_good(facts):

@@ -1,8 +1,10 @@
+import dataclasses
 import json
 import re
 
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 from evenscore.core.errors import InputError
 from evenscore.offline.api.audit import audit
@@ -60,6 +62,21 @@ def test_the_page_fits_a_phone_and_a_sheet_of_paper(open_page, halved):
     page.set_viewport_size({"width": 680, "height": 1000})  # A4, less the margins.
     assert page.evaluate("document.documentElement.scrollWidth") == 680
     assert 5 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 18
+
+
+def test_the_committees_page_stays_on_one_sheet_however_much_it_must_say(open_page, inferred):
+    validation = inferred.facts.validation
+    checks = tuple(replace(check, passed=False) for check in validation.checks)
+    validation = replace(validation, checks=checks, amplify_proxies=True, enforces=True)
+    report = dataclasses.replace(inferred.report, fit=replace(inferred.facts, validation=validation))
+    page = open_page(report.to_html().encode())
+    assert page.locator("#committee .banner").count() == 3
+    assert "Amount lost" in page.inner_text("#committee")
+    assert page.eval_on_selector(".costs .scroll", "table => table.scrollWidth <= table.clientWidth")
+    page.evaluate("document.querySelectorAll('main, #committee ~ *').forEach(rest => rest.remove())")
+    page.evaluate("document.querySelector('#committee').style.breakAfter = 'auto'")
+    for paper in "A4", "Letter":
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
 
 
 def test_users_text_stays_text(open_page, loans, fit_loans):

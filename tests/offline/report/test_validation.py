@@ -3,16 +3,13 @@
 import json
 from dataclasses import replace as with_fields
 
-import numpy as np
-import polars as pl
 import pytest
 from msgspec.structs import replace
-from scipy.special import expit
 
 from evenscore.cli.fit_output import show_fit
 from evenscore.core.errors import InputError
 from evenscore.offline.api.fit_steps.notes import fit_notes
-from evenscore.offline.report.fit_findings import fit_headline
+from evenscore.offline.report.fit_findings import fit_headline, guard_cost
 from evenscore.offline.search.selection import Target
 from evenscore.offline.validation.outcomes import check_target
 from support.scorecards import check_named
@@ -20,13 +17,14 @@ from support.scorecards import check_named
 
 def test_the_json_the_frames_and_the_notebook_have_the_checks(halved):
     checks, frame = halved.facts.validation.checks, halved.checks_frame().set_index("check")
-    stored = json.loads(halved.bundle.evidence["report.json"])["validation"]["checks"]
+    facts = json.loads(halved.bundle.evidence["report.json"])
+    stored = facts["validation"]["checks"]
     assert [(each["name"], each["passed"]) for each in stored] == [
         (each.name, each.passed) for each in checks
     ]
     assert frame.loc["Target", "corrected"] == halved.facts.after.worst.w1
     assert frame.loc["Share approved", "original"] == pytest.approx(halved.facts.before.approval_rate)
-    assert halved.checks_passed == ("fail" not in set(frame.result))
+    assert halved.checks_passed == facts["checks_passed"] == ("fail" not in set(frame.result))
     assert "Monotone directions" in halved._repr_html_()
     assert halved.report.headline in repr(halved)
 
@@ -52,7 +50,9 @@ def test_the_other_frames_hold_the_fits_figures(halved):
     ("share", "verdict"), [(0.99, "noise could explain"), (0.2, "beyond sampling noise")]
 )
 def test_a_target_that_the_held_out_rows_miss_is_said_plainly(halved, capsys, share, verdict):
-    facts, target = halved.facts, Target(max_bias=share * halved.facts.after.worst.w1)
+    after = replace(halved.facts.after.worst, w1=0.04, low=0.02)
+    facts = replace(halved.facts, after=replace(halved.facts.after, comparisons=(after,)))
+    target = Target(max_bias=share * after.w1)
     scored = type("Rows", (), {"level": 0.95})
     check = check_target(scored, facts.before, facts.after, target, facts.frontier.comparisons)
     assert check.passed is False
@@ -77,9 +77,12 @@ def test_a_lifted_guard_and_its_cost_are_on_the_first_page(halved):
     facts, chosen = halved.facts, halved.facts.chosen.outcome
     start = facts.frontier.original.outcome
     guarded = ((start.bias, start.loss), (chosen.bias, start.loss + 0.25))
+    assert "would have cost nothing" in guard_cost(facts)
+    constraints = replace(facts.frontier.constraints, proxies=("a close proxy",))
+    frontier = replace(facts.frontier, guarded=guarded, constraints=constraints)
     facts = replace(
         facts,
-        search=replace(facts.search, frontier=replace(facts.frontier, guarded=guarded)),
+        search=replace(facts.search, frontier=frontier),
         validation=replace(facts.validation, amplify_proxies=True),
     )
     opening = with_fields(halved.report, fit=facts).to_html().partition("What it costs")[0]
@@ -105,18 +108,26 @@ def test_a_model_that_does_no_better_than_flattening_is_pointed_out(halved):
     assert "Flattening the scores" in next(fit_notes(frontier, facts.selection, facts.before, facts.after))
 
 
-def test_with_group_probabilities_both_estimates_are_given(loans, fit_loans, capsys):
-    female = (loans["sex"] == "female").to_numpy()
-    evidence = np.random.default_rng(5).normal(2.0 * female - 1, 1.2)
-    data = loans.drop("sex").with_columns(female=pl.Series(expit(2 * evidence / 1.44 + np.log(0.45 / 0.55))))
-    groups = {"group": (), "group_probabilities": "female", "reference": "not female"}
-    fitted = fit_loans(data, **groups, bias_cut=0.3, igd="off")
-    books = fitted.facts.validation.business.scenarios["equal approval"]
+def test_a_cut_that_changes_no_rank_is_not_passed_off_as_a_fairer_ranking(halved):
+    facts = halved.facts
+    same_order = replace(facts.after.worst, rank_w1=facts.before.worst.rank_w1)
+    facts = replace(facts, after=replace(facts.after, comparisons=(same_order,)))
+    assert "bunch together" in next(fit_notes(facts.frontier, facts.selection, facts.before, facts.after))
+    facts = replace(facts, validation=replace(facts.validation, checks=()))
+    assert fit_headline(facts).endswith("mostly by bunching scores together.")
+
+
+def test_with_group_probabilities_both_estimates_are_given(inferred, capsys):
+    books = inferred.facts.validation.business.scenarios["equal approval"]
     [linear] = [book for book in books if book.name.endswith(": female (linear estimate)")]
-    assert linear.approved.after.value == pytest.approx(fitted.facts.after.worst.linear.group_approval)
-    assert "weighted to linear" in fitted.report.to_html()
+    assert linear.approved.after.value == pytest.approx(inferred.facts.after.worst.linear.group_approval)
+    assert "weighted to linear" in inferred.report.to_html()
     assert (
-        "The target applies to the weighted estimate" in check_named(fitted.facts.validation, "Target").detail
+        "The target applies to the weighted estimate"
+        in check_named(inferred.facts.validation, "Target").detail
     )
-    show_fit(fitted.facts)
-    assert f"{fitted.facts.after.worst.linear.w1:.4f}" in capsys.readouterr().out
+    show_fit(inferred.facts)
+    shown = capsys.readouterr().out
+    assert f"{inferred.facts.after.worst.linear.w1:.4f}" in shown
+    assert f"{books[0].amount_lost.after.value:,.0f}" in shown
+    assert "better price tier" in shown

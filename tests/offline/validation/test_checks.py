@@ -104,7 +104,10 @@ def test_worse_calibration_fails_and_names_the_worst_tenth(calibrated):
     found = validated(calibrated, default_risk, Policy(calibrator=LinearCalibrator(0.6, -0.6)))
     check, after = check_named(found, "Calibration"), found.calibration.after
     assert check.passed is False
-    assert f"score is {after.scores[-1]:.3g} and the mean outcome {after.outcomes[-1]:.3g}" in check.detail
+    assert (
+        f"{after.scores[-1]:.3g} on average, and their mean outcome is {after.outcomes[-1]:.3g}"
+        in check.detail
+    )
     assert [each.worse for each in found.calibration.groups] == [True, True]
     assert "Calibration is worse within 'sex: female', 'sex: male'" in " ".join(found.cautions())
 

@@ -111,6 +111,7 @@ def test_an_optbinning_scorecard_keeps_its_bins(card):
     served = evenscore.score(fitted.bundle, FRESH)
     assert np.abs(served["score"] - served["original_score"]).max() > 1
     assert totals(fitted.bundle.evidence["points.csv"], FRESH) == pytest.approx(served["score"], abs=1e-9)
+    assert [check.result for check in fitted.facts.validation.checks[:2]] == ["pass", "pass"]
     ranges = fitted.points_frame().query("kind == 'range' and feature == 'debt_to_income'")
     splits = card.binning_process_.get_binned_variable("debt_to_income").splits
     assert (ranges.low.tolist()[1:], set(ranges.closed[1:])) == (splits.tolist(), {"left"})
