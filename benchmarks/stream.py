@@ -21,7 +21,7 @@ from evenscore.core.bundle.manifest import read_manifest
 from support.broker import running_broker
 from support.processes import EVENSCORE, running
 
-MESSAGES, PLAIN_MESSAGES, PARTITIONS, ROUNDS = 400_000, 30_000, 3, 3
+MESSAGES, PLAIN_MESSAGES, PARTITIONS, ROUNDS = 400_000, 20_000, 3, 3
 
 
 def plain_loop(bundle, source, target):
@@ -56,11 +56,9 @@ def in_process(loop, *arguments):
 
 def measure(broker, process, target, count):
     """Give CPU seconds a message, messages a second and megabytes, from a tenth of the way to the end."""
-    process, partitions = (
-        psutil.Process(process.pid),
-        [TopicPartition(target.topic, n) for n in range(PARTITIONS)],
-    )
+    process = psutil.Process(process.pid)
     with closing(KafkaConsumer(bootstrap_servers=broker.address)) as watcher:
+        partitions = [TopicPartition(target.topic, n) for n in watcher.partitions_for_topic(target.topic)]
 
         def reach(goal):
             while (done := sum(watcher.end_offsets(partitions).values())) < goal:
@@ -96,12 +94,12 @@ def main():
 
         rounds = []
         for _ in range(ROUNDS):
-            theirs, ours, events = (broker.topic(PARTITIONS) for _ in range(3))
+            # One partition is the cheapest to write to, and only the plain loop gets that.
+            theirs, ours, events = broker.topic(), broker.topic(PARTITIONS), broker.topic(PARTITIONS)
             with in_process(plain_loop, bundle, source, theirs) as process:
                 plain = measure(broker, process, theirs, PLAIN_MESSAGES)
-            with running(
-                [*EVENSCORE, "stream", bundle, "--from", source, "--to", ours, "--events", events]
-            ) as process:
+            command = [*EVENSCORE, "stream", bundle, "--from", source, "--to", ours, "--events", events]
+            with running(command) as process:
                 rounds.append([plain, measure(broker, process, ours, MESSAGES)])
         original = {
             (one := json.loads(record.value))["id"]: one["original_score"] for record in broker.read(ours)

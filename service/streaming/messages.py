@@ -91,7 +91,7 @@ class MessageBinder:
     def usual_request(self, record: Record) -> Request | None:
         """Read the usual kind of message quickly. Any other, good or bad, is left to ``request``."""
         try:
-            return self._bare_row and Request(record, (self._bare_row.decode(record.value or b""),))
+            return Request(record, (self._bare_row.decode(record.value or b""),)) if self._bare_row else None
         except (ValueError, RecursionError):
             return None
 

@@ -104,7 +104,7 @@ class MicroBatch:
         if len(requests) > 1:
             self._score(requests[: len(requests) // 2])
             self._score(requests[len(requests) // 2 :])
-        else:
+        elif error:
             self._set_aside(requests[0].record, error)
 
     def _attempt(self, requests: Sequence[Request]) -> Exception | None:

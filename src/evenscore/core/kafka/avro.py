@@ -82,7 +82,7 @@ class SchemaRegistry:
                 if error.http_status_code != 404:
                     raise
                 number = client.register_schema(subject, wanted)
-        prefix, parsed = b"\0" + number.to_bytes(4), self._fastavro.parse_schema(schema)
+        prefix, parsed = b"\0" + int(number).to_bytes(4), self._fastavro.parse_schema(schema)
 
         def encode(document: Any) -> bytes:
             body = BytesIO()

@@ -40,22 +40,21 @@ class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         return taken
 
     def _read(self) -> list[Record]:
-        batches, size = [], 0
+        batches: list[Any] = []
+        (topic, partition), size = self.topic_partition, 0
         while size < _BYTES_AT_ONCE and (batch := self._unread.next_batch()) is not None:
             if not batch.validate_crc():
                 raise CorruptRecordError(f"A batch in {self.topic_partition} fails its checksum")
             if batch.magic < 2:  # Written before Kafka 0.11.
-                old = [
-                    Record(*self.topic_partition, r.offset, r.timestamp or -1, r.key, r.value) for r in batch
-                ]
+                old = [Record(topic, partition, r.offset, r.timestamp or -1, r.key, r.value) for r in batch]
                 self._read_up_to = max(self._read_up_to, old[-1].offset + 1)
-                return read_records(*self.topic_partition, batches) + old
+                return read_records(topic, partition, batches) + old
             self.leader_epoch = batch.leader_epoch
             self._read_up_to = max(self._read_up_to, batch.next_offset)
             if not self._is_aborted(batch) and not batch.is_control_batch:
                 batches.append(batch)
                 size += batch.size_in_bytes
-        return read_records(*self.topic_partition, batches)
+        return read_records(topic, partition, batches)
 
     def _is_aborted(self, batch: Any) -> bool:
         """Follow the transactions that begin and end, and say whether this batch is in an aborted one."""

@@ -1,7 +1,9 @@
 import json
 import resource
 from contextlib import contextmanager
+from typing import Literal
 
+import msgspec
 import pytest
 
 from evenscore.core.errors import InputError
@@ -76,6 +78,29 @@ def test_a_challenger_travels_in_a_batch_that_has_no_rows(bundle, tmp_path):
     messages = list(map(json.loads, (tmp_path / "events.jsonl").read_bytes().splitlines()))
     assert [(message["scores"], message["times"]) for message in messages] == [("", [])] * 2
     assert [row for message in messages for row in message["challenger"]["ids"]] == names(1500)
+
+
+def test_a_released_monitor_reads_every_batch_and_sees_no_challenger(bundle, tmp_path):
+    class ReleasedBatch(msgspec.Struct, kw_only=True):
+        """What the first release decodes. It ignores other keys."""
+
+        evenscore: Literal[1]
+        batch: str
+        bundle: str
+        times: list[tuple[float, int]]
+        scores: bytes
+        original_scores: bytes
+        ids: list[str] | None = None
+        decisions: bytes | None = None
+
+    with CountedOutputs(f"file:{tmp_path}/events.jsonl") as outputs:
+        for mode in ("live", "challenger"):
+            outputs.put(scored_batch(bundle, 3, ids=names(3), mode=mode))
+    read = msgspec.json.Decoder(ReleasedBatch).decode_lines((tmp_path / "events.jsonl").read_bytes())
+    assert [(one.ids, len(one.scores), len(one.original_scores), len(one.times)) for one in read] == [
+        (names(3), 24, 24, 1),
+        (None, 0, 0, 0),
+    ]
 
 
 def test_with_no_broker_the_queue_is_bounded_and_every_row_is_counted(bundle):
