@@ -11,7 +11,6 @@ from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.decisions import check_weight, decide
-from evenscore.core.metrics.decisions import threshold_for as threshold_for
 from evenscore.core.metrics.figures import measure_figures
 from evenscore.core.metrics.impact import equal_rates_p_value, impact_error, impact_ratio
 from evenscore.core.metrics.performance import auc, row_losses

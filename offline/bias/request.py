@@ -80,7 +80,7 @@ class BiasRequest:
             counted.periods,
             self.favorable,
             threshold=bias.threshold,
-            approval_rate=bias.approval_rate,
+            approval_rate=None if _are_decisions(counted) else bias.approval_rate,
             level=self.level,
         )
         doubts = warn_if_unknown_is_a_group(counted.attributes) if rates else ()
@@ -102,10 +102,13 @@ class BiasRequest:
 def _selection_rule(counted: Tally, threshold: float | None) -> tuple[Basis, float]:
     if threshold is not None:
         return "threshold", threshold
-    values = counted.overall.support[counted.overall.everyone > 0]
-    if np.isin(values, (0, 1)).all():
+    if _are_decisions(counted):
         return "decisions", 0.5
     return "median", median_score(counted.overall)
+
+
+def _are_decisions(counted: Tally) -> bool:
+    return bool(np.isin(counted.overall.support[counted.overall.everyone > 0], (0, 1)).all())
 
 
 def _with_highest(attributes: tuple[Attribute, ...], rates: SelectionRates) -> tuple[Attribute, ...]:

@@ -1,6 +1,6 @@
 """The columns that are not features: the label, the groups and the segments."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 from msgspec import Struct
@@ -8,7 +8,6 @@ from msgspec import Struct
 from evenscore.core.arrays import Vector
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.groups import Groups
-from evenscore.core.data.names import column_name
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Criterion, Segment, read_segments
 from evenscore.core.data.tables import Table
@@ -26,29 +25,6 @@ class Columns(Struct, frozen=True, kw_only=True):
     criterion: Criterion
     segment: str | None
     segment_weights: dict[str, float] | None
-
-    @classmethod
-    def of(
-        cls,
-        label: str | None,
-        positive: object,
-        favorable: Favorable,
-        groups: GroupSpec,
-        criterion: Criterion,
-        segment: str | None,
-        segment_weights: Mapping[str, float] | None,
-    ) -> "Columns":
-        """Take the keywords that ``audit`` and ``fit`` share, as users give them."""
-        weights = {str(name): float(share) for name, share in (segment_weights or {}).items()}
-        return cls(
-            label=column_name(label, role="label"),
-            positive=None if positive is None else str(positive),
-            favorable=favorable,
-            groups=groups,
-            criterion=criterion,
-            segment=column_name(segment, role="segment"),
-            segment_weights=weights or None,
-        )
 
     def not_features(self, table: Table, drop: Collection[str]) -> list[str]:
         """Return the headers that a model must not learn from."""

@@ -23,8 +23,8 @@ def selection_headline(rates: SelectionRates) -> str:
     attribute, lowest = next((pair for pair in ratios if pair[1].significant), ratios[0])
     doubt = "" if lowest.significant else " Chance can explain that."
     return (
-        f"The {rate_name(rates)} of {quoted(lowest.category)} is {_shown(lowest)} times the highest, "
-        f"that of {quoted(str(attribute.highest))}.{doubt}"
+        f"The {rate_name(rates)} of {_name(attribute, lowest.category)} is {_shown(lowest)} "
+        f"times the highest, that of {_name(attribute, str(attribute.highest))}.{doubt}"
     )
 
 
@@ -37,13 +37,13 @@ def selection_findings(rates: SelectionRates) -> Iterator[Finding]:
     yield Finding(
         f"{rates.people:,} people were assessed. The {rate_name(rates)} is the share who {selected}."
     )
-    below = [category for _, category in _ratios(rates) if (category.impact_ratio or 0) < FOUR_FIFTHS]
-    if sure := [each for each in below if each.significant]:
+    below = [(each, one) for each, one in _ratios(rates) if (one.impact_ratio or 0) < FOUR_FIFTHS]
+    if sure := [(each, one) for each, one in below if one.significant]:
         yield Finding(
             f"The impact ratio is below 0.80, the four-fifths rule of thumb, for {_named(sure)}.",
             caution=True,
         )
-    if unsure := [each for each in below if not each.significant]:
+    if unsure := [(each, one) for each, one in below if not one.significant]:
         yield Finding(f"The impact ratio is below 0.80 for {_named(unsure)}, which chance can explain.")
     if unknown := [
         f"{each.unknown:,} by {quoted(each.attribute)}" for each in rates.attributes if each.unknown
@@ -68,5 +68,10 @@ def _shown(category: CategoryRate) -> str:
     return fixed(category.impact_ratio, 3)
 
 
-def _named(categories: list[CategoryRate]) -> str:
-    return series([f"{quoted(each.category)} ({_shown(each)})" for each in categories])
+def _named(categories: list[tuple[AttributeRates, CategoryRate]]) -> str:
+    return series([f"{_name(each, one.category)} ({_shown(one)})" for each, one in categories])
+
+
+def _name(attribute: AttributeRates, category: str) -> str:
+    """A category that is only a code means nothing without its attribute."""
+    return quoted(category if any(map(str.isalpha, category)) else f"{attribute.attribute}: {category}")

@@ -8,7 +8,8 @@ from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.segments import Segment
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.offline.bias.measures import measure, measure_tally, threshold_for
+from evenscore.core.metrics.decisions import threshold_for
+from evenscore.offline.bias.measures import measure, measure_tally
 from evenscore.offline.bias.tally import tally
 
 ROWS = 3000

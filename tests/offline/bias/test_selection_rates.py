@@ -61,6 +61,18 @@ def test_weights_change_the_rates_and_leave_no_count_of_the_selected():
     assert np.isnan(men["selected"])
 
 
+def test_each_period_has_the_ratio_of_its_own_recorded_decisions():
+    found = audit(PEOPLE, decision="outcome", selected="hired", group="sex", reference="m", period="race")
+    ratios = found.periods_frame().set_index("period")["impact_ratio"]
+    assert ratios["b"] == pytest.approx((28 / 140) / (30 / 100))
+    assert "of each period's scores" not in found.report.to_html()
+
+
+def test_a_category_that_is_a_code_is_named_with_its_attribute():
+    coded = PEOPLE.with_columns(pl.col("sex").replace({"m": "1", "f": "2"}))
+    assert "“sex: 2”" in audit(coded, **HIRES | {"group": "sex"}).report.headline
+
+
 def test_a_small_category_can_be_kept_in_the_ratios():
     table = table_of(audit(PEOPLE, min_share=0, **HIRES))
     assert table.loc[("race", "w"), "impact_ratio"] == pytest.approx(325 / 750 / 0.9)
