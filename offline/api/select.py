@@ -1,6 +1,7 @@
 """Choosing another point from the search that a bundle holds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -104,5 +105,6 @@ def select(
         )
     check_request(sample, saved.settings, target, saved.rule, igd_options)
     terms, split = LoanTerms.read(table, amount, tiers), Split.from_json(bundle.evidence[SPLIT_FILE])
+    igd_options = replace(igd_options, as_released=saved.frontier.constraints is None)
     saved = aim_at(target, saved, sample, split, progress)
     return conclude(saved, sample, split, target, igd_options, progress, terms=terms)

@@ -27,11 +27,15 @@ _SHARE_OF_CEILING = 0.95
 
 @dataclass(frozen=True, kw_only=True)
 class IgdOptions:
-    """``target`` is the paper's 1 − ε. ``classifier`` is an unfitted scikit-learn classifier, or None."""
+    """``target`` is the paper's 1 − ε. ``classifier`` is an unfitted scikit-learn classifier, or None.
+
+    ``as_released`` uses the solver of release 0.1.0, whose last digits are part of a bundle's id.
+    """
 
     mode: Literal["off", "audit", "enforce"] = "audit"
     target: float = 0.8
     classifier: Any = None
+    as_released: bool = False
 
     def __post_init__(self) -> None:
         if self.mode not in ("off", "audit", "enforce"):
@@ -161,14 +165,20 @@ class _Draft:
         gains = weights * (1.0 * self.deserved - self.approved) / reference_rate
         tau = choose_tau(self.bias, gains, self.asked)
         if tau is not None and (self.rule.tau is None or tau < self.rule.tau):
-            self._learn(tau, options.classifier)
+            self._learn(tau, options)
 
-    def _learn(self, tau: float, classifier: Any) -> None:
+    def _learn(self, tau: float, options: IgdOptions) -> None:
         values, scores, bias = self._lessons
         if (bias > tau).any():
             features = self.scorer.model.features
             learnt = learn_classifier(
-                features, values, scores, bias > tau, classifier=classifier, seed=self.seed
+                features,
+                values,
+                scores,
+                bias > tau,
+                classifier=options.classifier,
+                as_released=options.as_released,
+                seed=self.seed,
             )
             self.rule = msgspec.structs.replace(self.rule, tau=tau, classifier=learnt)
             self.fired = fire_mask(learnt, self.rows.values, self.scores)

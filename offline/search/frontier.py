@@ -21,7 +21,7 @@ BIAS_MARGIN = 1.81
 selection rows and of as many fresh ones. The limit then holds on the fresh rows 9 times in 10."""
 
 IMPACT_MARGIN = 2.33
-"""The same for an impact ratio. It jumps between neighbouring candidates, so the first to clear is lucky."""
+"""The same for an impact ratio, which is often a legal limit: 1.645 · √2, for 19 times in 20."""
 
 
 class Outcome(Struct, frozen=True, kw_only=True):

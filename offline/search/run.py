@@ -78,7 +78,9 @@ def search(
         with_guard = _task(frontier, sample, settings, seed, progress)
         task = replace(with_guard, guard=None) if settings.amplify_proxies else with_guard
         measure = partial(_measure, selection=selection, rule=rule)
-        original = measure([Proposal("original", LinearCalibrator())], replace(task, guard=None))
+        original = measure(
+            [Proposal("original", LinearCalibrator())], replace(task, guard=None, progress=silent)
+        )
         if not parts or sample.bias(sample.scores) == 0:
             return msgspec.structs.replace(frontier, candidates=original)
 

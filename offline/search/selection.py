@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from evenscore.core.errors import InputError
-from evenscore.offline.search.frontier import BIAS_MARGIN, Candidate, Frontier, Outcome
+from evenscore.offline.search.frontier import BIAS_MARGIN, IMPACT_MARGIN, Candidate, Frontier, Outcome
 
 USUAL_LOSS_INCREASE = 0.05
 _RANGES = {
@@ -18,6 +18,7 @@ _RANGES = {
     "omega": (math.inf, "0.5"),
 }
 _MOST_MARGIN = 0.5  # As a share of a limit on bias. Few rows would otherwise ask for all of it to go.
+_LEAST_IMPACT_MARGIN = 1.28  # Standard errors: the true ratio is then above the floor 9 times in 10.
 _NO_ALTERNATIVE = "No fairer alternative found, so the model is unchanged"
 
 
@@ -76,16 +77,19 @@ class Target(Struct, frozen=True, kw_only=True):
     def shortfall(self, outcome: Outcome, original: Outcome) -> float:
         """Return by how much an outcome misses the limits on bias and impact, or 0 if it keeps to them.
 
-        A floor on the impact ratio counts as kept only when it is cleared by the margin for noise.
+        A floor on the impact ratio counts as kept only when it is cleared by the least margin for noise.
         """
         misses = [0.0, (outcome.bias - self.bias_limit(original.bias)) / (original.bias or 1)]
         if self.min_impact_ratio is not None:
-            ratio = outcome.matched_sure_ratio if _is_matched(outcome) else outcome.decision_impact_ratio
-            misses.append(self.min_impact_ratio - (ratio or 0))
+            ratio = outcome.decision_impact_ratio or 0
+            if _is_matched(outcome):
+                ratio = outcome.matched_impact_ratio or 0
+                ratio -= (ratio - (outcome.matched_sure_ratio or 0)) * _LEAST_IMPACT_MARGIN / IMPACT_MARGIN
+            misses.append(self.min_impact_ratio - ratio)
         return max(misses)
 
     def doubt(self, outcome: Outcome, original: Outcome, *, most: float = _MOST_MARGIN) -> float:
-        """Return by how much W1 passes a limit, given a margin for noise of up to ``most`` of the limit."""
+        """Return by how much a limit is passed, given the full margin: for W1, up to ``most`` of it."""
         if not outcome.bias_errors:
             return 0.0
         original_error = original.bias_errors[original.biases.index(original.bias)]
@@ -93,6 +97,8 @@ class Target(Struct, frozen=True, kw_only=True):
         limits = [] if self.max_bias is None else [(self.max_bias, 0.0)]
         limits += [((1 - self.bias_cut) * original.bias, 1 - self.bias_cut)] if self.bias_cut else []
         doubts = [0.0]
+        if self.min_impact_ratio is not None:
+            doubts.append(self.min_impact_ratio - (outcome.matched_sure_ratio or 0))
         for bias, error, shared in zip(
             outcome.biases, outcome.bias_errors, outcome.bias_covariances, strict=True
         ):

@@ -121,3 +121,16 @@ def test_select_refuses_a_damaged_bundle_and_one_without_a_search(data, fitted, 
     (out / "search.json").write_text("{}")
     assert "damaged" in cli("select", out, data, "--out", tmp_path / "new", status=2).stderr
     assert "holds no search" in cli("select", bundle_path, data, "--out", tmp_path / "new", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--monotone", "income"], "no direction for 'income'"),
+        (["--monotone", "income=down", "--no-monotone"], "contradict"),
+        (["--monotone", "income=Down,salary=up"], "--monotone names 'salary'"),
+        (["--search", "best"], "Choose from"),
+    ],
+)
+def test_a_mistaken_option_of_the_search_is_refused(data, tmp_path, flags, message):
+    assert message in cli("fit", data, *ASKED, *flags, "--out", tmp_path / "bundle", status=2).stderr
