@@ -70,7 +70,7 @@ def _impact_headline(fit: FitFacts) -> str:
     ratio = "lowest impact ratio" if len(fit.before.measured) > 1 else "impact ratio"
     if fit.validation.misses_target:
         return f"The selected model misses the target on held-out rows, where its {ratio} is {after:.3f}."
-    return f"At its threshold, the selected model takes the {ratio} from {before:.2f} to {after:.2f}."
+    return f"At its threshold, the selected model takes the {ratio} from {before:.3f} to {after:.3f}."
 
 
 def fit_findings(fit: FitFacts, groups: Sequence[GroupChange]) -> Iterator[Finding]:

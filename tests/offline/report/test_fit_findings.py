@@ -47,7 +47,7 @@ def test_a_missed_target_or_an_unchanged_model_is_the_headline(facts, target, he
 def test_a_target_for_decisions_leads_with_the_impact_ratio(facts):
     facts = replace(facts, selection=replace(facts.selection, target=Target(min_impact_ratio=0.8)))
     before, after = (each.worst.threshold_impact_ratio for each in (facts.before, facts.after))
-    assert fit_headline(facts).endswith(f"takes the impact ratio from {before:.2f} to {after:.2f}.")
+    assert fit_headline(facts).endswith(f"takes the impact ratio from {before:.3f} to {after:.3f}.")
     missed = replace(facts.validation, checks=(Check(name="Target", passed=False, detail=""),))
     assert fit_headline(replace(facts, validation=missed)) == (
         f"The selected model misses the target on held-out rows, where its impact ratio is {after:.3f}."
