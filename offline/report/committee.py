@@ -138,6 +138,8 @@ def _doubts(validation: Validation, before: BiasReport, now: GroupBias | None) -
             if now.linear
             else "Groups are inferred, too weakly to say by how much these figures understate the gaps."
         )
+    if not validation.changed:
+        return
     if business.scenarios["equal approval"][0].bad_rate is None:
         yield "There are no yes-or-no outcomes here, so the cost in bad rate is unknown."
     else:

@@ -26,11 +26,14 @@ from evenscore.offline.report.wording import (
     significant,
 )
 from evenscore.offline.results.fit import FitFacts, mostly_bunches
+from evenscore.offline.validation.results import TARGET
 
 
 def fit_headline(fit: FitFacts) -> str:
     target, original, changed = fit.selection.target, fit.frontier.original.outcome, fit.selection.index != 0
     if not fit.selection.met:
+        if any(check.name == TARGET and check.passed for check in fit.validation.checks):
+            return "The target was not met on the selection rows, though the held-out rows reach it."
         return "The target was not met" + ("." if changed else ": no fairer alternative found.")
     if fit.igd and fit.igd.failed:
         return "The target for the impact ratio was not met."

@@ -182,11 +182,10 @@ class Validation(Struct, frozen=True, kw_only=True):
     def tally(self) -> str:
         """Say how many checks passed."""
         tested = sum(check.passed is not None for check in self.checks)
-        if not self.failed:
-            return {0: "No check applies.", 1: "The one check that applies passed."}.get(
-                tested, f"All {tested} checks passed."
-            )
-        return f"{len(self.failed)} of {tested} checks failed."
+        if self.failed:
+            return f"{len(self.failed)} of {tested} check{'s' * (tested > 1)} failed."
+        few = "No check applies.", "The one check that applies passed.", "Both checks that apply passed."
+        return few[tested] if tested < len(few) else f"All {tested} checks passed."
 
     def cautions(self) -> list[str]:
         """Give a sentence or two for each failed check, and for whatever else a validator must not miss."""

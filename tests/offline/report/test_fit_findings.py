@@ -54,6 +54,12 @@ def test_a_target_for_decisions_leads_with_the_impact_ratio(facts):
     )
 
 
+def test_the_headline_does_not_contradict_the_check_of_the_target(facts):
+    reached = replace(facts.validation, checks=(Check(name="Target", passed=True, detail=""),))
+    facts = replace(selecting(facts, max_bias=0), validation=reached)
+    assert fit_headline(facts).endswith("on the selection rows, though the held-out rows reach it.")
+
+
 def test_the_headline_admits_when_flattening_is_as_good(facts):
     frontier = facts.frontier
     flattened = replace(facts.chosen, family="flatten")

@@ -121,7 +121,9 @@ def test_with_group_probabilities_both_estimates_are_given(inferred, capsys):
     books = inferred.facts.validation.business.scenarios["equal approval"]
     [linear] = [book for book in books if book.name.endswith(": female (linear estimate)")]
     assert linear.approved.after.value == pytest.approx(inferred.facts.after.worst.linear.group_approval)
-    assert "weighted to linear" in inferred.report.to_html()
+    opening = inferred.report.to_html().partition("What it costs")[0]
+    assert "weighted to linear" in opening
+    assert "30% of W1 removed, by the weighted estimate." in opening
     assert (
         "The target applies to the weighted estimate"
         in check_named(inferred.facts.validation, "Target").detail

@@ -19,7 +19,7 @@ def test_a_correction_that_keeps_everything_passes():
     found = validated(LOANS, scorecard, policy, favorable="high")
     assert [check.result for check in found.checks[:2]] == ["pass", "pass"]
     assert found.adjusted == ("income",)
-    assert found.summary() == ["All 2 checks passed."]
+    assert found.summary() == ["Both checks that apply passed."]
 
 
 @pytest.mark.parametrize("edges", [(UNDER_50K,), (60_000.0, 60_000.5)])
