@@ -1,18 +1,25 @@
 """Scoring a table with a bundle."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.schema import Rows
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.explain.codes import ReasonCodes
 from evenscore.core.explain.reasons import DEFAULT_REASONS, ReasonFinder
+from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.scoring.cautions import Cautions
+
+_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,7 @@ class Scoring:
         features = self.bundle.manifest.schema.features
         rows = table.encode(features)
         groups = {name: table.texts(name).to_list() for name in self._attributes if table.has(name)}
-        results = dict(vars(self.bundle.scorer.score(rows, groups)))
+        results = _score_in_blocks(self.bundle.scorer, rows, groups)
         cautions = Cautions.among(rows, features)
         if self._reason_count:
             found = self._finder.find(rows, self._reason_count)
@@ -101,3 +108,20 @@ class Scoring:
             if any(self._finder.wordings):
                 columns[f"reason_{rank + 1}_wording"] = rank, self._finder.wordings
         return columns
+
+
+def _score_in_blocks(scorer: Scorer, rows: Rows, groups: Mapping[str, list[str | None]]) -> dict[str, Any]:
+    """Give the fields of ``Scores``. With the kernel, a block stays in the cache through every step."""
+    kernel = getattr(scorer.model, "kernel", None)
+    if kernel is None or not kernel.scans or len(rows) <= _BLOCK_ROWS:
+        return dict(vars(scorer.score(rows, groups)))
+    parts: dict[int, dict[str, Any]] = {}
+
+    def score(block: slice) -> None:
+        own = {name: column[block] for name, column in groups.items()}
+        parts[block.start] = vars(scorer.score(rows.take(block), own))
+
+    threads = useful_threads(rows=len(rows), trees=len(kernel.ensemble.trees))
+    for_each_block(score, blocks(len(rows), _BLOCK_ROWS), threads=threads)
+    given = [name for name, column in parts[0].items() if column is not None]
+    return {name: np.concatenate([parts[start][name] for start in sorted(parts)]) for name in given}

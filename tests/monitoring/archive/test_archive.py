@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import evenscore
-from evenscore.core.events.score_events import make_batches
+from evenscore.core.events.score_events import pack, route
 from evenscore.monitoring.archive.ledger import Ledger
 from support.decisions import decided, fitted_bundle, moment, read_log, with_ids, write_log
 from support.processes import eventually
@@ -16,10 +16,11 @@ from support.processes import eventually
 PEOPLE = with_ids(evenscore.lending(400, seed=3))
 
 
-def events(rows, month=1, **options):
+def events(rows, month=1, partitions=1, challenger=False):
     bundle = fitted_bundle()
     scored = decided(bundle, rows, moment(month)).scored
-    return [msgspec.json.encode(batch) for _, batch in make_batches(bundle.manifest, [scored], **options)]
+    (whole,) = pack(bundle.manifest, [scored], challenger=challenger)
+    return [msgspec.json.encode(batch) for _, batch in route(whole, partitions)]
 
 
 def append(path, *messages):

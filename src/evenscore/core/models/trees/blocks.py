@@ -1,11 +1,13 @@
 """Working through rows in blocks that suit the processor's cache, on several cores when that pays."""
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 _WORK_PER_THREAD = 1_000_000  # In rows × trees. Less is done sooner than a thread starts and ends.
+_sharing = threading.local()  # A thread that shares out work already starts no more.
 
 
 def blocks(rows: int, size: int) -> list[slice]:
@@ -15,7 +17,7 @@ def blocks(rows: int, size: int) -> list[slice]:
 def useful_threads(*, rows: int, trees: int) -> int:
     """Return as many threads as the work can occupy, within ``OMP_NUM_THREADS`` or else the cores."""
     useful = rows * trees // _WORK_PER_THREAD
-    if useful < 2:
+    if useful < 2 or getattr(_sharing, "work", False):
         return 1
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(useful, max(int(setting), 1) if setting.isdecimal() else _cores())
@@ -26,11 +28,16 @@ def for_each_block(work: Callable[[slice], None], blocks: list[slice], *, thread
     waiting, helpers = iter(blocks), min(threads, len(blocks)) - 1
 
     def take_blocks() -> None:
-        for block in waiting:
-            work(block)
+        _sharing.work = True
+        try:
+            for block in waiting:
+                work(block)
+        finally:
+            _sharing.work = False
 
     if helpers < 1:
-        take_blocks()
+        for block in waiting:
+            work(block)
         return
     with ThreadPoolExecutor(helpers) as pool:
         shares = [pool.submit(take_blocks) for _ in range(helpers)]
