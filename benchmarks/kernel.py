@@ -8,11 +8,15 @@ from pathlib import Path
 
 import lightgbm
 import numpy as np
+import pandas as pd
+import startup
 import xgboost
 from harness import PROBLEMS, fastest, parser, show
 from sklearn import ensemble, tree
 from threadpoolctl import threadpool_limits
 
+import evenscore
+from evenscore.core.compiled import compile_on_first_use
 from evenscore.core.data.tables import as_table
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.core.models.links import to_score
@@ -110,6 +114,31 @@ def uses_row(name, model, values):
     )
 
 
+def frame_rows(data):
+    """Time all of ``evenscore.score``: the conversion, the trees, the correction and IGD's detector."""
+    with tempfile.TemporaryDirectory() as name:
+        startup.prepare(data, folder := Path(name))
+        booster, holdout = (
+            lightgbm.Booster(model_file=folder / "model.txt"),
+            pd.read_csv(folder / "holdout.csv"),
+        )
+    columns = {
+        "label": "income",
+        "positive": ">50K",
+        "favorable": "high",
+        "group": "sex",
+        "reference": "Male",
+    }
+    bundle = evenscore.fit(holdout, model=booster, bias_cut=0.5, **columns).bundle
+    frame = holdout[booster.feature_name()].sample(200_000, replace=True, random_state=0)
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
+    library = fastest(lambda: booster.predict(frame, num_threads=1), repeats=2)
+    ours = fastest(lambda: evenscore.score(bundle, frame), repeats=10)
+    return [
+        ("Adult, 200,000 rows", f"{library * 1e3:.0f} ms", f"{ours * 1e3:.0f} ms", f"{library / ours:.1f}×")
+    ]
+
+
 def other_libraries():
     (training, labels), (values, _) = problem(15, seed=0), problem(15, seed=1)
     for estimator in (
@@ -139,7 +168,13 @@ def main():
     options = arguments.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
 
+    compile_on_first_use()
+
     with threadpool_limits(1):
+        show(
+            ["pandas frame", "Booster.predict", "evenscore.score", "Speed-up (at least 12×)"],
+            frame_rows(options.data),
+        )
         models = list(lightgbm_models(options.data))
         show(
             ["LightGBM model", "Booster.predict", "Kernel", "Difference", "Speed-up", "lleaves", "Target"],

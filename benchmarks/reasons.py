@@ -19,6 +19,7 @@ from evenscore.core.data.schema import Rows, favorable_sign
 from evenscore.core.data.tables import as_table
 from evenscore.core.explain.reasons import ReasonFinder
 
+PROBLEM_NAMES = ("Adult", "HMDA", "wide")
 TREES = {"objective": "binary", "num_leaves": 16, "learning_rate": 0.07, "verbose": -1}
 
 
@@ -30,7 +31,15 @@ def adult(data, seed):
     return features, frame[problem.label] == problem.positive, frame[problem.group] == problem.reference
 
 
-def wide(seed, rows=30_000, width=40):
+def hmda(data, seed):
+    """The favourable outcome is a loan that is not high-priced."""
+    frame = pd.read_parquet(data / "hmda.parquet").query("race in ('White', 'Black')")
+    frame = frame.sample(40_000, random_state=seed)
+    features = frame.drop(columns=["high_priced", "race", "ethnicity", "sex", "age_group"])
+    return features, frame.high_priced == 0, frame.race == "White"
+
+
+def wide(_data, seed, rows=30_000, width=40):
     """Draw skewed features of like importance, so that ranking them is hard."""
     random = np.random.default_rng(seed)
     group = random.random(rows) < 0.5
@@ -50,7 +59,8 @@ def fitted(train, features, labels, group, holdout):
     model = train(features[holdout:], labels[holdout:])
     rows = features.assign(label=labels.astype(int), group=np.where(group, "a", "b"))[:holdout]
     options = {"label": "label", "positive": 1, "favorable": "high", "group": "group", "reference": "a"}
-    return model, rows, evenscore.fit(rows, model=model, igd="off", **options).bundle
+    options |= {"igd": "off", "bias_cut": 0.5}
+    return model, rows, evenscore.fit(rows, model=model, approval_rate=labels.mean(), **options).bundle
 
 
 def shapley(bundle, rows, population, seed):
@@ -87,7 +97,7 @@ def accuracy_row(name, rows, bundle, options):
     refused = population.values[~bundle.scorer.score(population).decision][: options.refusals]
     margin, score = shapley(bundle, refused, population.values, options.seed)
     earlier = replace(bundle, evidence={})
-    return name, *(
+    return f"{name}, {len(refused)} refusals", *(
         agreement(each, refused, truth)
         for each, truth in ((bundle, margin), (bundle, score), (earlier, score))
     )
@@ -109,8 +119,10 @@ def speed_row(name, booster, rows, bundle):
 
 def main():
     arguments = parser(__doc__, data=True)
+    arguments.add_argument("--problems", nargs="+", choices=PROBLEM_NAMES, default=PROBLEM_NAMES)
+    arguments.add_argument("--trees-only", action="store_true")
     arguments.add_argument("--holdout", type=int, default=5000)
-    arguments.add_argument("--refusals", type=int, default=200)
+    arguments.add_argument("--refusals", type=int, default=100)
     arguments.add_argument("--seed", type=int, default=1)
     options = arguments.parse_args()
     models = {
@@ -120,11 +132,9 @@ def main():
     }
     accuracy, speed = [], []
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        for data, problem in (
-            ("Adult", adult(options.data, options.seed)),
-            ("40 features", wide(options.seed)),
-        ):
-            for kind, train in models.items():
+        for data in options.problems:
+            problem = {"Adult": adult, "HMDA": hmda, "wide": wide}[data](options.data, options.seed)
+            for kind, train in list(models.items())[: 1 if options.trees_only or data == "HMDA" else None]:
                 model, rows, bundle = fitted(train, *problem, options.holdout)
                 accuracy.append(accuracy_row(f"{data}, {kind}", rows, bundle, options))
                 if kind == "LightGBM":

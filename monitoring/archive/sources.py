@@ -51,7 +51,7 @@ def _read_topic(topic: KafkaTopic, stored: dict[str, int]) -> Generator[Lot, Non
         metadata_max_age_ms=10_000,
         bootstrap_timeout_ms=_TIMEOUT_MS // 3,
     )
-    positions, ends, heard = dict(stored), {}, time.monotonic()
+    positions, ends, heard = dict(stored), dict[TopicPartition, int](), time.monotonic()
     try:
         while True:
             if not (numbers := consumer.partitions_for_topic(topic.topic)):

@@ -43,7 +43,7 @@ def young_by_coverage(tallies: Mapping[Cell, CellTally], level: float) -> set[st
     for cell, counted in tallies.items():
         own = np.delete(counted.by_decision, REFUSED, axis=0).sum(axis=0)[[LABELLED, ALL]]
         sums[cell.period] = sums.get(cell.period, 0) + own
-    best, young = 0.0, set()
+    best, young = 0.0, set[str]()
     for period, (labelled, rows) in sums.items():
         covered = share(labelled, rows, deviations(level)) if rows else Estimate(0, 0, 1)
         if covered.high < _YOUNG * best or (young and covered.value < _YOUNG * best):

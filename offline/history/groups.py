@@ -107,7 +107,8 @@ class GroupReader:
 
     def groups(self, attributes: Sequence[Attribute], values: Sequence[Matrix], rows: int) -> Groups:
         blocks = [
-            column.membership(*own) for column, *own in zip(self.columns, values, attributes, strict=False)
+            column.membership(own, attribute)
+            for column, own, attribute in zip(self.columns, values, attributes, strict=False)
         ]
         if len(attributes) > len(blocks):
             crossed = np.ones((rows, 1))

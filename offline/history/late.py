@@ -21,21 +21,14 @@ class LateRows:
     def __init__(self, given: Any, flag: str, id_column: str) -> None:
         several = isinstance(given, list | tuple) and not any(isinstance(each, dict) for each in given[:1])
         sources = given if several else [] if given is None else [given]
-        self.sources = [
-            TableFile(Path(each))
-            if isinstance(each, str | Path)
-            else each
-            if _is_file(each)
-            else as_table(each)
-            for each in sources
-        ]
+        self.sources = list(map(_source, sources))
         self.flag, self._id = flag, id_column
         self.heads = [next(_chunks(source)).take(np.arange(1)) for source in self.sources]
         self.examples = [str(self.ids(head)[0]) for head in self.heads]
 
     @property
     def names(self) -> list[str]:
-        return [str(each.path) if _is_file(each) else "a data frame" for each in self.sources]
+        return [str(each.path) if isinstance(each, TableFile) else "a data frame" for each in self.sources]
 
     def ids(self, table: Table) -> pl.Series:
         return table.texts(self._id, role=f"--id, in {self.flag}")
@@ -48,8 +41,10 @@ class LateRows:
             yield from _chunks(source)
 
 
-def _is_file(source: object) -> bool:
-    return isinstance(source, TableFile)
+def _source(given: Any) -> TableFile | Table:
+    if isinstance(given, str | Path):
+        return TableFile(Path(given))
+    return given if isinstance(given, TableFile) else as_table(given)
 
 
 def _chunks(source: TableFile | Table) -> Iterator[Table]:

@@ -86,5 +86,5 @@ class Lookup(Spill):
         places = pl.DataFrame({"key": keys}).join(last, on="key", how="left", maintain_order="left")["place"]
         matched = places.drop_nulls().n_unique()
         self.matched, self.unmatched = self.matched + matched, self.unmatched + len(last) - matched
-        values: Matrix = np.vstack([records["values"], np.full(self.dtype["values"].shape, np.nan)])
-        return values[places.fill_null(len(records)).to_numpy()]
+        values = np.vstack([records["values"], np.full(self.dtype["values"].shape, np.nan)])
+        return values.take(places.fill_null(len(records)).to_numpy(), axis=0)

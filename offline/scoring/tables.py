@@ -19,7 +19,7 @@ from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_th
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.scoring.cautions import Cautions
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ import pytest
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.tables import as_table, delimited
+from evenscore.core.errors import EvenscoreWarning
 from evenscore.offline.api.fit import fit
 from evenscore.offline.api.score import score
 from evenscore.offline.inputs.synthetic import lending
+from support.igd import flagging_bundle
 from support.lending import handmade_bundle
 from support.processes import cli
 
@@ -42,6 +44,16 @@ def test_python_scores_pandas_and_arrays_as_the_command_does(run, bundle_path):
     features = DATA.drop("sex", "default", "id").to_pandas()
     for data in (DATA.to_pandas(), features.to_numpy()):
         assert score(bundle_path, data).to_dicts() == pl.read_csv("out.csv").to_dicts()
+
+
+def test_a_large_frame_is_scored_in_blocks_with_the_same_bits(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    bundle, people = flagging_bundle("enforce"), lending(20_000, seed=4)
+    with pytest.warns(EvenscoreWarning, match="enforce mode"):
+        scored = score(bundle, people)
+    rows = as_table(people).encode(bundle.model.features)
+    for name, column in vars(bundle.scorer.score(rows, {"sex": people["sex"].to_list()})).items():
+        assert scored[name].to_list() == column.tolist()
 
 
 def test_there_is_no_decision_without_a_threshold():

@@ -103,8 +103,11 @@ def _show(report: "HistoryReport") -> None:
     table = Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, padding=0)
     for row in zip(*summary.values(), strict=True):
         table.add_row(*row)
-    notes = [f"Bias is of {group_name(lead)}, against {lead.reference}." for lead in report.groups[:1]]
-    notes += ["! is clearly beyond its limit."] * any("!" in cell for own in summary.values() for cell in own)
+    notes = [
+        f"W1, Ranks and Impact are for {group_name(lead)}, against {lead.reference}."
+        for lead in report.groups[:1]
+    ]
+    notes += ["! marks a clear breach."] * any("!" in cell for own in summary.values() for cell in own)
     notes += ["* is shadow mode."] * any(one.shadow for one in report.history.periods)
     lines = [
         " ".join(notes),

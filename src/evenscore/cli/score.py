@@ -67,7 +67,7 @@ def score(
     from evenscore.offline.scoring.tables import Scoring
     from evenscore.offline.spark import is_spark_frame
 
-    codes = reason_codes and ReasonCodes.read(reason_codes)
+    codes = ReasonCodes.read(reason_codes) if reason_codes else None
     scoring = Scoring(Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream), keep, reasons, codes)
     if is_spark_frame(data):
         from evenscore.offline.spark.scoring import write_scores
@@ -84,4 +84,4 @@ def score(
                 ids=ids,
                 on_progress=lambda done: status.update(f"Scored {done:,} rows"),
             )
-    click.echo(f"Wrote {count:,} scores to {out}.", err=True)
+    click.echo(f"Wrote {count:,} score{'s' * (count != 1)} to {out}.", err=True)

@@ -10,7 +10,7 @@ from evenscore.core.data.schema import Feature, Rows, Schema
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.explain.codes import ReasonCodes
-from evenscore.core.explain.reasons import Reason, ReasonFinder
+from evenscore.core.explain.reasons import Reason, ReasonFinder, protected_features
 from evenscore.core.models.adapters.remote import RemoteModel
 from evenscore.core.models.upstream.endpoint import Endpoint
 from evenscore.core.policy.effects import CategoryEffect
@@ -151,6 +151,11 @@ def test_a_feature_with_no_code_keeps_its_name_with_a_warning(tmp_path):
 def test_codes_that_could_mislead_are_refused(tmp_path, lines, message):
     with pytest.raises(InputError, match=message):
         ReasonFinder(linear().explainer, codes=codes_in(tmp_path, *lines))
+
+
+def test_indicators_and_probabilities_of_a_group_are_protected_too():
+    attributes = [Attribute("sex", ("f", "m"), "m"), Attribute("group", ("p_black", "p_white"), "p_white")]
+    assert protected_features(["Sex_F", "f", "p_black", "income"], attributes) == ["Sex_F", "p_black"]
 
 
 def test_a_protected_reason_is_warned_of_even_behind_a_code(tmp_path):

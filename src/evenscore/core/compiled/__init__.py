@@ -6,7 +6,7 @@ a few milliseconds and never import numba.
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cached_property, update_wrapper
 from typing import Any, TypeVar, cast
 
@@ -49,8 +49,8 @@ class Compiled:
     def __init__(self, function: Callable[..., Any], equivalent: Callable[..., Any] | None = None) -> None:
         update_wrapper(self, function)
         self.function, self.equivalent = function, equivalent
-        self._loaded: dict[Hashable, Callable[..., Any]] = {}
-        self._uncompiled: set[Hashable] = set()
+        self._loaded: dict[tuple[ArgumentType, ...], Callable[..., Any]] = {}
+        self._uncompiled: set[tuple[ArgumentType, ...]] = set()
         self._seconds_in_equivalent = 0.0
 
     def __call__(self, *arguments: Any) -> Any:

@@ -45,7 +45,8 @@ def translate(function: Callable[..., Any], types: tuple[ArgumentType, ...]) -> 
     """
     if binding.llvm_version_info < (17,):  # Older ones spell pointers otherwise.
         return b""
-    dispatcher = numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(function, **options)
     signature = tuple(map(_numba_type, types))
     dispatcher.compile(signature)
     name = dispatcher.overloads[signature].fndesc.mangled_name

@@ -81,9 +81,9 @@ def seal(log: Path) -> None:
         for workspace in sorted(journals.glob(f"*{SUFFIX}s")):
             _finish(log, workspace)
         for _ in range(len(list(journals.glob(f"*{SUFFIX}")))):
-            if not (workspace := _gather(journals)):
+            if not (gathered := _gather(journals)):
                 break
-            _finish(log, workspace)
+            _finish(log, gathered)
 
 
 def _gather(journals: Path) -> Path | None:

@@ -104,4 +104,5 @@ def _slope(curve: Callable[[Vector], Vector], ends: Vector, values: Matrix) -> V
     """Return a curve's average slope between the population's mean and each row."""
     steps = values.sum(axis=1)
     steps[abs(steps) < _LEAST_STEP] = _LEAST_STEP
-    return (curve(ends) - curve(ends - steps)) / steps
+    slopes: Vector = (curve(ends) - curve(ends - steps)) / steps
+    return slopes

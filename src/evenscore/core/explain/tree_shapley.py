@@ -102,7 +102,7 @@ class TreePaths:
         }
 
 
-def _weigh(patterns: NDArray[Any], width: int, weights: Vector | None) -> tuple[NDArray[Any], Vector]:
+def _weigh(patterns: NDArray[Any], width: int, weights: Vector | None) -> tuple[NDArray[Any], NDArray[Any]]:
     if width > _COUNTED_BITS:
         present, positions = np.unique(patterns, return_inverse=True)
         return present, np.bincount(positions, weights)
@@ -137,15 +137,13 @@ class TreeShapley:
 
     def __call__(self, values: Matrix) -> Matrix:
         paths, shares = self._paths, np.zeros(values.shape)
+        trees = paths.roots, paths.nodes, paths.columns
+        background = self._firsts, self._patterns, self._amounts, _SHARE
         for block in blocks(len(values), min(_ROWS_AT_ONCE, _OUTCOMES_AT_ONCE // len(paths.nodes))):
             turns = np.ascontiguousarray(paths.kernel.outcomes(values[block])(slice(None)))
             failing = np.zeros((np.diff(paths.roots).max(), turns.shape[1]), np.uint32)
             with self._lock:
-                _share_out(
-                    *(paths.roots, paths.nodes, paths.columns, turns, failing),
-                    *(self._firsts, self._patterns, self._amounts, _SHARE, self._places, self._memory),
-                    shares[block],
-                )
+                _share_out(*trees, turns, failing, *background, self._places, self._memory, shares[block])
         return shares
 
 
@@ -177,7 +175,7 @@ def _share_out(
                 continue
             width, own, place = node["width"], columns[node["first"] :], places[leaf]
             for row in range(rows):
-                fails = np.int64(here[row])
+                fails: Any = np.int64(here[row])
                 at = place + fails * (width + 1) if place else 0
                 if not place or memory[np.uint64(at)] == 0:
                     absent, loss = 0, 0.0

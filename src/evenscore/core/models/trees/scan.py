@@ -73,7 +73,8 @@ class Scan:
     def outcomes(self, lanes: Lanes, splits: slice) -> Mask:
         """Say whether each row goes right at some of the ensemble's splits. Shape (splits, rows)."""
         tests = self._tests[splits]
-        return lanes[tests["lane"]] & tests["mask"][:, None] > tests["cut"][:, None]
+        goes_right: Mask = lanes[tests["lane"]] & tests["mask"][:, None] > tests["cut"][:, None]
+        return goes_right
 
     def _add_numeric(self, ensemble: Ensemble, column: int) -> None:
         which = ensemble.splits_on(column)
