@@ -11,6 +11,7 @@ from pyspark import Broadcast
 from pyspark.sql import SparkSession
 
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.bundle.canaries import check_stored_model, with_canaries
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.explain.baseline import BASELINE_FILE
 from evenscore.core.models.registry import restore_model
@@ -25,8 +26,9 @@ class Shipment:
 
     @classmethod
     def of(cls, bundle: Bundle, session: SparkSession) -> "Shipment":
+        manifest = bundle.manifest if bundle.model.remote else with_canaries(bundle.model, bundle.manifest)
         with tempfile.TemporaryDirectory() as folder:
-            manifest = msgspec.structs.replace(bundle.manifest, model=bundle.model.save(Path(folder)))
+            manifest = msgspec.structs.replace(manifest, model=bundle.model.save(Path(folder)))
             files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
         if baseline := bundle.evidence.get(BASELINE_FILE):
             files[BASELINE_FILE] = baseline
@@ -42,4 +44,6 @@ def unpack(shipment: Shipment) -> Bundle:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
         model = restore_model(manifest.model, manifest.schema.features, Path(folder), allow_pickle=True)
+    if not model.remote:  # An executor's libraries may not be the driver's.
+        check_stored_model(model, manifest)
     return Bundle(manifest, model, {name: files[name] for name in files.keys() & {BASELINE_FILE}})

@@ -11,6 +11,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from evenscore.core.data.tables import as_table
+from evenscore.core.models.links import to_score
+from evenscore.core.models.registry import adapt_model
 from evenscore.offline.inputs.synthetic import lending
 from support import needs
 
@@ -41,6 +44,21 @@ class UserModel:
 def training():
     frame = lending(3000).to_pandas()
     return frame, frame["default"]
+
+
+@cache
+def fresh():
+    return lending(600, seed=5).to_pandas()
+
+
+def adapt(source, data=None, **options):
+    options = {"not_features": ("sex", "default"), **options}
+    return adapt_model(source, as_table(fresh() if data is None else data), **options)
+
+
+def scores_of(model, data=None):
+    rows = as_table(fresh() if data is None else data).encode(model.features)
+    return to_score(model.margins(rows.values, rows.unseen), model.link)
 
 
 def categorised(frame):

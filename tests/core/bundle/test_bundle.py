@@ -10,6 +10,7 @@ import evenscore
 from evenscore import Bundle, InputError
 from evenscore.core.bundle.formats import BUNDLE_FORMAT
 from evenscore.offline.results.fit import SavedSearch
+from support.serving import in_process
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -23,7 +24,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("number", [1])
+@pytest.mark.parametrize("number", [1, 2])
 def test_a_bundle_of_every_format_gives_the_scores_that_it_always_gave(number):
     stored = pl.read_csv(FIXTURES / f"bundle-format-{number}.csv")
     scored = evenscore.score(FIXTURES / f"bundle-format-{number}", stored)
@@ -31,6 +32,26 @@ def test_a_bundle_of_every_format_gives_the_scores_that_it_always_gave(number):
     assert scored["decision", "flagged"].rows() == stored["decision", "flagged"].rows()
     saved = (FIXTURES / f"bundle-format-{number}" / "search.json").read_bytes()
     assert msgspec.json.decode(saved, type=SavedSearch).frontier.efficient()
+
+
+def test_a_bundle_of_format_2_gives_the_reasons_that_it_always_gave():
+    stored = pl.read_csv(FIXTURES / "bundle-format-2.csv")
+    scored = evenscore.score(FIXTURES / "bundle-format-2", stored, reasons=2)
+    assert scored["reason_1", "reason_2"].rows() == stored["reason_1", "reason_2"].rows()
+
+
+def test_a_bundle_of_format_2_keeps_its_missing_value_codes_for_files_and_requests():
+    bundle = Bundle.load(FIXTURES / "bundle-format-2")
+    assert bundle.manifest.format == 2
+    row = (
+        pl.read_csv(FIXTURES / "bundle-format-2.csv").select(bundle.manifest.schema.names).row(0, named=True)
+    )
+    rows = [row | {"years_employed": code} for code in (None, "-9", "-9.0", "Unknown", "9")]
+    scores = evenscore.score(bundle, rows)["score"].to_list()
+    assert scores[:4] == [scores[0]] * 4 != [scores[4]] * 4
+    with in_process(bundle) as client:
+        answer = client.post("/v1/score", json={"rows": [*rows, row | {"years_employed": -9}]})
+    assert answer.json()["scores"] == pytest.approx([*scores, scores[0]], abs=1e-12)
 
 
 def test_loading_and_saving_changes_nothing(bundle_path, tmp_path):

@@ -22,6 +22,7 @@ from evenscore.offline.api.score import score
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.synthetic import lending
 from support import needs
+from support.column_types import typed_frame, uncorrected_bundle
 from support.processes import cli, eventually
 
 ROWS = 20_000
@@ -99,6 +100,19 @@ def test_the_command_scores_files_in_order_as_one_machine_does(spark, folder, pe
     assert pl.read_parquet(tmp_path / "out" / "*.parquet").equals(score(bundle_path, people, keep="id"))
     again = cli("score", bundle_path, folder, "--spark", "local", "--out", tmp_path / "out", status=2)
     assert "exists" in again.stderr
+
+
+@pytest.mark.filterwarnings("ignore::evenscore.EvenscoreWarning")
+def test_each_column_reaches_the_model_in_the_type_that_it_was_trained_on(spark):
+    def model(rows):
+        spelt = rows["codes"].astype(str).str.len() + rows["digits"].str.len() + ~rows["bool"]
+        return rows["float"] + spelt + rows["ordered"].cat.codes + rows["day"].dt.dayofweek
+
+    names = ["float", "codes", "digits", "bool", "ordered", "day"]
+    bundle, later = uncorrected_bundle(model, typed_frame(names, 120, 0)), typed_frame(names, 40, 1)
+    rows = pl.from_pandas(later.astype({"ordered": str, "codes": float})).cast({"day": pl.Date})
+    scored = score(bundle, spark.createDataFrame(rows.to_arrow())).toArrow()
+    assert scored["original_score"].to_numpy() == pytest.approx(model(later))
 
 
 def test_the_command_audits_with_weights_as_scipy_does(spark, folder, people):

@@ -15,7 +15,13 @@ from numpy.typing import NDArray
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.atomic import replacing
-from evenscore.core.bundle.canaries import canary_scores, check_stored_model, have_moved
+from evenscore.core.bundle.canaries import (
+    canary_scores,
+    check_fractions,
+    check_stored_model,
+    have_moved,
+    with_canaries,
+)
 from evenscore.core.bundle.manifest import (
     CHECKSUMS_FILE,
     MANIFEST_FILE,
@@ -28,6 +34,7 @@ from evenscore.core.bundle.manifest import (
 from evenscore.core.errors import InputError, UpstreamError, listing
 from evenscore.core.explain.baseline import BASELINE_FILE
 from evenscore.core.explain.explainer import Explainer
+from evenscore.core.metrics.decisions import decide
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import are_labels, returns_labels
 from evenscore.core.models.registry import restore_model
@@ -103,7 +110,7 @@ class Bundle:
         scores, threshold = self._scores(data), self.manifest.threshold
         if self.model.link != "logit" or threshold is None:
             return scores
-        return (scores > threshold).astype(np.int64)
+        return decide(scores, threshold, "high").astype(np.int64)
 
     def predict_proba(self, data: Any) -> Matrix:
         """Give a classifier's corrected probabilities.
@@ -142,7 +149,10 @@ class Bundle:
         scores = canary_scores(self.model, self.manifest)
         if are_labels(scores.round(9)) and not are_labels(expected.round(9)):
             raise UpstreamError(f"The upstream cannot be used. {returns_labels()}")
-        return have_moved(scores, expected)
+        if have_moved(scores, expected):
+            return True
+        check_fractions(self.model, self.manifest)
+        return False
 
     @classmethod
     def load(cls, folder: str | Path, *, allow_pickle: bool = False, upstream: str | None = None) -> "Bundle":
@@ -191,8 +201,7 @@ class Bundle:
         with replacing(folder) as draft:
             draft.mkdir()
             self.model.save(draft)
-            canaries = self.manifest.canaries or tuple(canary_scores(self.model, self.manifest).tolist())
-            manifest = msgspec.structs.replace(self.manifest, canaries=canaries)
+            manifest = with_canaries(self.model, self.manifest)
             (draft / MANIFEST_FILE).write_bytes(msgspec.json.encode(manifest))
             for name, content in self.evidence.items():
                 (draft / name).write_bytes(content)

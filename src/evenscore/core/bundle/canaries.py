@@ -5,17 +5,43 @@ from contextlib import suppress
 from copy import copy
 
 import numpy as np
+from msgspec import structs
 
 from evenscore.core.arrays import Vector
 from evenscore.core.bundle.manifest import Manifest
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, listing
 from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model
+from evenscore.core.models.upstream.endpoint import RowsRefusedError
 
 
-def canary_scores(model: Model, manifest: Manifest) -> Vector:
+def canary_scores(model: Model, manifest: Manifest, *, transformed: bool = False) -> Vector:
     values = manifest.background_values
+    values = manifest.policy.transform(values) if transformed else values
     return to_score(model.margins(values), model.link) if len(values) else np.empty(0)
+
+
+def with_canaries(model: Model, manifest: Manifest) -> Manifest:
+    """Record the model's scores in a manifest that has none yet."""
+    if manifest.canaries:
+        return manifest
+    if manifest.policy.transforms and not model.remote:
+        scores = canary_scores(model, manifest, transformed=True)
+        manifest = structs.replace(manifest, transformed_canaries=tuple(scores.tolist()))
+    return structs.replace(manifest, canaries=tuple(canary_scores(model, manifest).tolist()))
+
+
+def check_fractions(model: Model, manifest: Manifest) -> None:
+    """Refuse an MLflow server that stands in for a stored model, if its signature cuts corrected values."""
+    if not manifest.transformed_canaries or getattr(model, "protocol", None) != "mlflow":
+        return
+    with suppress(RowsRefusedError):
+        if not have_moved(canary_scores(model, manifest, transformed=True), manifest.transformed_canaries):
+            return
+    raise UpstreamError(
+        "The upstream does not score corrected values as the bundle's model does. Its signature may have "
+        "integer columns, which lose their fractions. Declare them as doubles, or fit with --upstream."
+    )
 
 
 def have_moved(scores: Vector, expected: Vector | tuple[float, ...]) -> bool:
@@ -29,7 +55,7 @@ def check_stored_model(model: Model, manifest: Manifest) -> None:
     try:
         scores = canary_scores(model, manifest)
     except InputError as error:
-        raise _other_environment(manifest, "can no longer score its canary rows") from error
+        raise _other_environment(manifest, "cannot score its canary rows") from error
     # A model that draws at random moves in every environment.
     if have_moved(scores, manifest.canaries) and not have_moved(canary_scores(model, manifest), scores):
         gap = np.abs(scores - manifest.canaries).max()

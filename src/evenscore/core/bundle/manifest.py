@@ -27,7 +27,8 @@ class Manifest(Struct, frozen=True, dict=True, kw_only=True):
     """The contents of ``manifest.json``.
 
     ``background`` is a small sample of encoded rows that reasons are measured against, and ``canaries``
-    are the model's own scores for them. ``provenance`` is JSON for people to read.
+    are the model's own scores for them. ``transformed_canaries`` are its scores for them after the
+    policy's transforms. ``provenance`` is JSON for people to read.
     """
 
     schema: Schema
@@ -40,6 +41,7 @@ class Manifest(Struct, frozen=True, dict=True, kw_only=True):
     reference: Reference | None = None
     background: tuple[tuple[float | None, ...], ...] = ()
     canaries: tuple[float, ...] = ()
+    transformed_canaries: tuple[float, ...] = ()
     provenance: dict[str, Any] = {}
 
     @cached_property

@@ -111,7 +111,8 @@ def refusals(features: Sequence[Feature] = (), values: Matrix | None = None) -> 
                 "dropped."
             )
         else:
-            cause = "" if values is None else suspects(features, values)
+            is_about_types = isinstance(error, AttributeError)
+            cause = "" if values is None or is_about_types else suspects(features, values)
         refusal = InputError(
             f"The model refuses these rows ({type(error).__name__}).{cause} "
             "Correct the data, or give a model that handles it."

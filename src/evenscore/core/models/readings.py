@@ -13,18 +13,17 @@ from evenscore.core.data.tables.table import MAX_CATEGORIES, Table, check_catego
 from evenscore.core.models.inputs import categorical_feature
 
 _EXACT_INTEGERS = 2**53
+_ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?$"
 _TRUTHS = ("false", "true")
 
 
 def readings(table: Table, name: str) -> list[Feature]:
     """Describe a column as its frame has it, or as ``pandas.read_csv`` would, and then as users may have."""
     column = table.column(name).alias(name)
-    if table.source is not None and (own := _own_column(table, table.find(name))) is not None:
-        return [_of_pandas(column, own)]
     declared = table.is_declared_categorical(name)
     if table.notation and not column.dtype.is_numeric():
         return _of_text(as_text(column), table.notation, declared=declared)
-    found = _of_typed(column)
+    found = _of_typed(column) if (own := table.own_column(name)) is None else [_of_pandas(column, own)]
     return [as_categories(table, feature) for feature in found] if declared else found
 
 
@@ -52,10 +51,6 @@ def trained_categories(name: str, categories: Sequence[Any], **input_type: Any) 
     if known.dtype.kind in "mM":  # Spell them as a table does.
         feature = Feature(name, tuple(as_text(pl.Series(known))))
     return feature.typed(dtype=dtype, **{"loose": False, **input_type})
-
-
-def _own_column(table: Table, header: str) -> Any:
-    return next((column for name, column in table.source.items() if str(name) == header), None)
 
 
 def _of_pandas(column: pl.Series, own: Any) -> Feature:
@@ -95,7 +90,7 @@ def _of_typed(column: pl.Series) -> list[Feature]:
     if isinstance(kind, pl.Enum):
         return [Feature(name, tuple(kind.categories), input_type=InputType("str", True, ordered=True))]
     if kind == pl.Categorical:
-        return [_listed(column, "str").typed(categorical=True)]
+        return [_listed(column, "str").typed(categorical=is_kept) for is_kept in (True, False)]
     if isinstance(kind, pl.Datetime):
         zone = f", {kind.time_zone}" if kind.time_zone else ""
         return [_listed(column, f"datetime64[{kind.time_unit}{zone}]")]
@@ -114,7 +109,8 @@ def _of_text(cells: pl.Series, notation: Notation, *, declared: bool) -> list[Fe
     numbers, integers = notation.parse(tidy), tidy.cast(pl.Int64, strict=False)
     is_numbers = not numbers.has_nulls() and bool(tidy.str.contains(r"\d").all())
     if not is_numbers and (declared or not mostly_numbers(present, notation)):
-        return [_listed(present, "str")]
+        is_time = bool(tidy.str.contains(_ISO_TIME).all())
+        return [_listed(present, dtype) for dtype in (("str", "datetime64[ns]") if is_time else ("str",))]
 
     is_whole = len(distinct) > 0 and bool((integers == numbers).fill_null(False).all())
     found = _of_typed(integers.extend_constant(None, has_gaps) if is_whole else numbers)

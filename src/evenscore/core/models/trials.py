@@ -56,10 +56,11 @@ class Trials:
     def settle(self, options: Sequence[Sequence[Feature]]) -> tuple[Features, Vector]:
         """Choose among each column's readings, and return the features with the sample's scores."""
         features, scores = self._first_accepted(options)
+        is_usual = features == tuple(choices[0] for choices in options)
         for column, choices in enumerate(options):
             for other in choices if len(choices) > 1 else ():
                 if other != features[column]:
-                    features, scores = self._better(features, scores, column, other)
+                    features, scores = self._better(features, scores, column, other, is_usual=is_usual)
         self._check_category_order(features, scores)
         return self._with_strict_integers(features, scores), scores
 
@@ -79,7 +80,9 @@ class Trials:
 
         def differs(names: Sequence[str]) -> bool:
             try:
-                return not _same(own_predict(ours.assign(**{name: theirs[name] for name in names})), scores)
+                return not are_same(
+                    own_predict(ours.assign(**{name: theirs[name] for name in names})), scores
+                )
             except InputError:  # The model takes evenscore's form of a column, and not the frame's.
                 return False
 
@@ -95,30 +98,44 @@ class Trials:
         usual = tuple(choices[0] for choices in options)
         try:
             return usual, self.scores(usual)
-        except InputError:
+        except InputError as error:
             single = [_with(usual, at, other) for at, choices in enumerate(options) for other in choices[1:]]
             for features in dict.fromkeys([*single, tuple(choices[-1] for choices in options)]):
                 if features != usual and (scores := self.attempt(features)) is not None:
                     return features, scores
+            if self.table.notation and isinstance(error.__cause__, AttributeError | TypeError):
+                error.add_note("A text file keeps no types, such as categories. Try a frame or Parquet.")
             raise
 
     def _better(
-        self, features: Features, scores: Vector, column: int, other: Feature
+        self, features: Features, scores: Vector, column: int, other: Feature, *, is_usual: bool
     ) -> tuple[Features, Vector]:
-        """Prefer numbers where the reading does not matter, and a reading that the model reacts to."""
+        """Prefer numbers where the reading does not matter, and a reading that the model reacts to.
+
+        Otherwise pandas' reading stands, unless the model has already refused that and it proves nothing.
+        """
         changed = _with(features, column, other)
         if (others := self.attempt(changed)) is None:
             return features, scores
-        if _same(others, scores):
+        if are_same(others, scores):
             is_simpler = other.categories is None and features[column].categories is not None
             return (changed, others) if is_simpler else (features, scores)
         self._check_repeatable(features, scores)
-        if not self._reacts(features, scores, column) and self._reacts(changed, others, column):
+        reacts, other_reacts = self._reacts(features, scores, column), self._reacts(changed, others, column)
+        if other_reacts and not reacts:
             features, scores, other = changed, others, features[column]
+        chosen, remedy = (
+            features[column].takes.dtype,
+            "the data as a pandas frame, or Parquet written from one",
+        )
+        doubt = (
+            f"The data does not say whether {other.name!r} is {chosen} or {other.takes.dtype}, and the "
+            "model's scores depend on it."
+        )
+        if reacts == other_reacts and not is_usual:
+            raise InputError(f"{doubt} Give {remedy}.")
         warnings.warn(
-            f"The file does not say whether {other.name!r} is {features[column].takes.dtype} or "
-            f"{other.takes.dtype}, and the model's scores depend on it. It is given as "
-            f"{features[column].takes.dtype}. If that is wrong, give the data as a frame or as Parquet.",
+            f"{doubt} It is given as {chosen}. If that is wrong, give {remedy}.",
             EvenscoreWarning,
             stacklevel=2,
         )
@@ -127,15 +144,16 @@ class Trials:
     def _reacts(self, features: Features, scores: Vector, column: int) -> bool:
         rows = self.sample.encode(features)
         rows.values[:, column] = np.random.default_rng(0).permutation(rows.values[:, column])
-        return not _same(self.attempt(features, rows), scores)
+        return not are_same(self.attempt(features, rows), scores)
 
     def _check_category_order(self, features: Features, scores: Vector) -> None:
         """Outside pandas, a category's order is lost unless the model recorded it."""
-        for column, feature in enumerate(features if self.table.source is None else ()):
-            if feature.takes.categorical and not feature.takes.ordered and not self.table.notation:
+        for column, feature in enumerate(() if self.table.notation else features):
+            is_unordered = feature.takes.categorical and not feature.takes.ordered
+            if is_unordered and self.table.has(feature.name) and self.table.own_column(feature.name) is None:
                 backwards = structs.replace(feature, categories=(feature.categories or ())[::-1])
                 others = self.attempt(_with(features, column, backwards))
-                if others is not None and not _same(others, scores):
+                if others is not None and not are_same(others, scores):
                     raise InputError(
                         f"The model's scores depend on the order of the categories of {feature.name!r}, "
                         "which the data does not give. Give a pandas frame in which the column is a category."
@@ -156,7 +174,7 @@ class Trials:
             floats = tuple(
                 item.typed(dtype="float64") if at in which else item for at, item in enumerate(features)
             )
-            if any(is_integer_type(features[at].takes.dtype) for at in which) and not _same(
+            if any(is_integer_type(features[at].takes.dtype) for at in which) and not are_same(
                 self.attempt(floats, rows), scores
             ):
                 return False
@@ -176,7 +194,7 @@ class Trials:
         return features
 
     def _check_repeatable(self, features: Features, scores: Vector) -> None:
-        if not _same(self.attempt(features), scores):
+        if not are_same(self.attempt(features), scores):
             raise InputError(
                 "The model gives other scores each time that it sees the same rows, so there is no one score "
                 "to correct. Fix its random seed, or make it return probabilities."
@@ -204,5 +222,5 @@ def _with(features: Features, column: int, feature: Feature) -> Features:
     return (*features[:column], feature, *features[column + 1 :])
 
 
-def _same(one: Vector | None, other: Vector) -> bool:
+def are_same(one: Vector | None, other: Vector) -> bool:
     return one is not None and np.allclose(one, other, rtol=0, atol=1e-7 * max(abs(other).max(), 1e-9))

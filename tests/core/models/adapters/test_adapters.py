@@ -19,26 +19,13 @@ from sklearn.tree import DecisionTreeClassifier
 
 from evenscore.core.bundle.bundle import describe_model
 from evenscore.core.data.schema import Feature
-from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.models.frames import decode_column
-from evenscore.core.models.links import to_score
-from evenscore.core.models.registry import adapt_model, restore_model
-from evenscore.offline.inputs.synthetic import lending
+from evenscore.core.models.registry import restore_model
 from support import needs, user_models
-from support.user_models import FEATURES, NUMBERS, categorised, training
+from support.user_models import FEATURES, NUMBERS, adapt, categorised, fresh, scores_of, training
 
-FRESH = lending(600, seed=5).to_pandas()
-NOT_FEATURES = ("sex", "default")
-
-
-def adapt(source, frame=FRESH, **options):
-    return adapt_model(source, as_table(frame), **{"not_features": NOT_FEATURES, **options})
-
-
-def scores_of(model, frame=FRESH):
-    rows = as_table(frame).encode(model.features)
-    return to_score(model.margins(rows.values, rows.unseen), model.link)
+FRESH = fresh()
 
 
 @pytest.fixture(scope="module", params=user_models.KINDS)

@@ -198,7 +198,7 @@ def test_multi_class_ranking_and_unfitted_models_are_refused():
     with pytest.raises(InputError, match="3 classes"):
         adapted(lightgbm.LGBMClassifier(**QUIET).fit(FRAME, grades), FRAME)
     with pytest.raises(InputError, match="ranks rows"):
-        adapted(lightgbm.LGBMRanker(**QUIET).fit(FRAME, grades, group=[len(FRAME)]).booster_, FRAME)
+        adapted(lightgbm.LGBMRanker(**QUIET).fit(FRAME, grades, group=np.int32([len(FRAME)])).booster_, FRAME)
     with pytest.raises(InputError, match="not fitted"):
         adapted(lightgbm.LGBMClassifier(), FRAME)
 

@@ -20,6 +20,7 @@ from support.upstreams import json_server
 
 FRAME = lending(1200).select("income", "occupation", "debt_to_income").to_pandas()
 TABLE = as_table(FRAME)
+pytestmark = pytest.mark.filterwarnings("ignore:The upstream takes no missing value")
 ONE_NUMBER = (Feature("x"),)
 
 
@@ -46,6 +47,14 @@ def test_a_real_server_gives_the_models_own_scores(server, servers, tmp_path):
         assert scores_of(model) == pytest.approx(
             user_models.python_function(tmp_path).predict(FRAME), abs=1e-12
         )
+        # The MLflow model's signature has an integer income, whose fraction the server would drop unseen.
+        corrected = np.array([[2000.75, 0, 0.3]])
+        income = 2001 if server is upstreams.mlflow_server else 2000.75
+        row = pd.DataFrame(
+            {"income": [income], "occupation": model.features[1].categories[:1], "debt_to_income": 0.3}
+        )
+        expected = user_models.python_function(tmp_path).predict(row)
+        assert to_score(model.margins(corrected), "logit") == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,10 @@ def _look_up(
     texts = as_text(distinct)
     if feature.category_type == "number":
         texts = _plain_numbers(texts, notation)
-    codes = pl.Series([code(text) for text in texts], dtype=pl.Float64)
+    codes = [float(code(text)) for text in texts]
+    if len(column) < _MANY_ROWS:  # A query costs more than this, to begin with.
+        known = dict(zip(distinct.to_list(), codes, strict=True))
+        return np.array([known.get(cell, np.nan) for cell in column.to_list()], np.float64)
     return column.replace_strict(distinct, codes, default=None, return_dtype=pl.Float64).to_numpy()
 
 

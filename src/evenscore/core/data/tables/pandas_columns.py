@@ -1,5 +1,7 @@
 """pandas' columns as Polars has them. What Polars has no type for is read as text."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,11 +29,27 @@ def from_pandas(name: str, column: Any) -> pl.Series:
         pa.ArrowException,
         OverflowError,
         TypeError,
+        UnicodeError,
         pl.exceptions.PolarsError,
         pl.exceptions.PanicException,
     ):
         pass  # Objects of mixed types, integers of over 64 bits, complex numbers and the like.
     return _as_text(name, column)
+
+
+def saved_column(path: Path, name: str) -> Any:
+    """Read a Parquet or Feather column that has one of pandas' own types, such as ``Int64``, or give None."""
+    import pyarrow.dataset
+
+    for kind in ("parquet", "feather"):
+        with suppress(pa.ArrowException, OSError, KeyError):
+            dataset = pyarrow.dataset.dataset(path, format=kind)
+            if not dataset.schema.pandas_metadata:
+                return None
+            column = dataset.to_table(columns=[name], use_threads=False).to_pandas()[name]
+            is_own = pd.api.types.is_extension_array_dtype(column) and not isinstance(column.dtype, _AS_TEXT)
+            return column if is_own else None
+    return None
 
 
 def _categories(name: str, column: Any) -> pl.Series:
@@ -46,5 +64,8 @@ def _categories(name: str, column: Any) -> pl.Series:
 
 def _as_text(name: str, column: Any) -> pl.Series:
     cells = np.asarray(column, dtype=object)
-    texts = [None if absent else str(cell) for cell, absent in zip(cells, pd.isna(cells), strict=True)]
+    texts = [
+        None if absent else str(cell).encode(errors="replace").decode()
+        for cell, absent in zip(cells, pd.isna(cells), strict=True)
+    ]
     return pl.Series(name, texts, pl.String)

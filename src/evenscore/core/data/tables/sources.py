@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ def as_table(data: Any) -> Table:
     if isinstance(data, Table):
         return data
     if isinstance(data, str | Path | TableFile):
-        return (data if isinstance(data, TableFile) else TableFile(Path(data))).read()
+        file = data if isinstance(data, TableFile) else TableFile(Path(data))
+        table = file.read()
+        return table if table.notation else replace(table, path=file.path)
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
         return _from_pandas(data)
     if isinstance(data, pl.LazyFrame):

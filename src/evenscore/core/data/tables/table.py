@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,8 @@ class Table:
 
     ``missing`` has, by header, the codes that were read as missing values. ``copies`` has, for a header that
     the file repeats, the names of its later columns. ``header_advice`` is for when a column is not found.
-    ``source`` is the pandas frame that the table was made from, whose own types a model may need.
+    ``source`` is the pandas frame that the table was made from, whose own types a model may need. A ``path``
+    names a file with types of its own, in which pandas may have noted them.
     """
 
     frame: pl.DataFrame
@@ -59,6 +61,7 @@ class Table:
     copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     header_advice: str = ""
     source: Any = field(default=None, repr=False, compare=False)
+    path: Path | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         check_width(self.frame.width)
@@ -210,6 +213,17 @@ class Table:
             return None
         rows = self.source if self.rows is None else self.source.iloc[self.rows - 1]
         return rows.set_axis([str(name) for name in rows.columns], axis=1)
+
+    def own_column(self, name: str) -> Any:
+        """Return a column as pandas has it, or None if its type is all in ``frame``."""
+        header = self.find(name)
+        if self.source is not None:
+            return next((column for own, column in self.source.items() if str(own) == header), None)
+        if self.path is None:
+            return None
+        from evenscore.core.data.tables.pandas_columns import saved_column
+
+        return saved_column(self.path, header)
 
     def _bind(self, features: Sequence[Feature]) -> list[str]:
         if not self.positional or all(self.has(feature.name) for feature in features):

@@ -36,7 +36,7 @@ class RemoteModel(Model):
         self, endpoint: Endpoint, features: tuple[Feature, ...], link: Link, budget: int | None = None
     ):
         self.endpoint, self.features, self.link, self.budget = endpoint, features, link, budget
-        self._protocol = endpoint.protocol or protocols.protocol_of(endpoint.url)
+        self.protocol = endpoint.protocol or protocols.protocol_of(endpoint.url)
         self._calls = itertools.count(1)
         self._client = UpstreamClient(endpoint)
 
@@ -51,9 +51,14 @@ class RemoteModel(Model):
             endpoint = msgspec.structs.replace(endpoint, scored_class=0)
         model = cls(endpoint, (), "identity", endpoint.budget)
         try:
-            declared = model._declared_inputs if model._protocol == "oip" else ()
+            declared = model._declared_inputs if model.protocol == "oip" else ()
             model.features, scores, batch_rows = explore(
-                model._scores, table, not_features, declared, endpoint.batch_rows
+                model._scores,
+                table,
+                not_features,
+                declared,
+                endpoint.batch_rows,
+                may_truncate=model.protocol == "mlflow",
             )
         except UpstreamError as error:
             raise InputError(" ".join([as_written(error), *getattr(error, "__notes__", ())])) from error
@@ -91,12 +96,12 @@ class RemoteModel(Model):
                 "Raise --upstream-budget or --upstream-batch-rows, or give fewer rows."
             )
         endpoint, columns = self.endpoint, protocols.json_columns(features, values, unseen)
-        if self._protocol == "oip":
+        if self.protocol == "oip":
             without_null = bool(np.isnan(values).any()) and self._is_triton
             request = protocols.oip_request(
                 features, columns, self._declared_inputs, endpoint.output, without_null=without_null
             )
-        elif self._protocol == "mlflow":
+        elif self.protocol == "mlflow":
             request = protocols.mlflow_request(columns)
         else:
             request = protocols.json_request(columns, endpoint.field)
@@ -112,7 +117,7 @@ class RemoteModel(Model):
         return self._read(reply.body, len(values))
 
     def _read(self, body: bytes, rows: int) -> Vector:
-        find_scores = protocols.oip_scores if self._protocol == "oip" else protocols.json_scores
+        find_scores = protocols.oip_scores if self.protocol == "oip" else protocols.json_scores
         try:
             answer = find_scores(msgspec.json.decode(body), self.endpoint.output)
             return one_score_each(answer, rows, int(self.endpoint.scored_class != 0))
@@ -120,7 +125,7 @@ class RemoteModel(Model):
             raise _unusable(error) from error
         except (KeyError, OverflowError, RecursionError, TypeError, ValueError, msgspec.DecodeError) as error:
             raise UpstreamError(
-                f"The upstream's answer is not JSON in the {self._protocol!r} protocol. "
+                f"The upstream's answer is not JSON in the {self.protocol!r} protocol. "
                 "Check the URL, or give --upstream-protocol."
             ) from error
 

@@ -1,12 +1,12 @@
 """scikit-learn's trees, forests and gradient boosting as an ``Ensemble``."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn import ensemble, tree
 from sklearn.base import is_classifier
-from sklearn.utils import get_tags
 
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.schema import Feature
@@ -53,8 +53,18 @@ def _average(estimator: Any, members: Sequence[Any], scored_class: int) -> Ensem
         trees=[_convert(member.tree_, member.tree_.value[:, 0, scored_class]) for member in members],
         link="identity",
         divisor=len(members),
-        takes_missing=get_tags(estimator).input_tags.allow_nan,
+        takes_missing=_takes_missing(estimator),
     )
+
+
+def _takes_missing(estimator: Any) -> bool:
+    """Try it, since the tags that would say so differ between versions of scikit-learn."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # That the row has no feature names.
+            estimator.predict(np.full((1, estimator.n_features_in_), np.nan))
+    except ValueError:
+        return False
+    return True
 
 
 def _boosting(estimator: Any, sign: int) -> Ensemble:

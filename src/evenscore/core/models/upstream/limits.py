@@ -17,9 +17,10 @@ from evenscore.core.errors import (
     as_written,
     listing,
 )
+from evenscore.core.models.frames import is_integer_type
 from evenscore.core.models.inputs import header_for, offered_columns
 from evenscore.core.models.readings import readings, text_feature
-from evenscore.core.models.trials import Features, Trials
+from evenscore.core.models.trials import Features, Trials, are_same
 from evenscore.core.models.upstream.client import UnreachableError
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.core.models.upstream.protocols import Tensor
@@ -29,7 +30,13 @@ Send: TypeAlias = Callable[[Features, Matrix, Sequence[str], int], Vector]
 
 
 def explore(
-    send: Send, table: Table, not_features: Collection[str], declared: Sequence[Tensor], batch_rows: int
+    send: Send,
+    table: Table,
+    not_features: Collection[str],
+    declared: Sequence[Tensor],
+    batch_rows: int,
+    *,
+    may_truncate: bool,
 ) -> tuple[Features, Vector, int]:
     """Return the features, some rows' scores, and the most rows that a call may hold."""
 
@@ -48,6 +55,7 @@ def explore(
     usual = tuple(choices[0] for choices in options)
     batch_rows = _largest_batch(send, usual, trials, batch_rows)
     features, scores = trials.settle(options)
+    features = _with_truncated(features, trials, scores) if may_truncate else features
     return _with_required(features, trials), scores, batch_rows
 
 
@@ -94,6 +102,24 @@ def _largest_batch(send: Send, features: Features, trials: Trials, most: int) ->
         size //= 2
     _warn(f"The upstream refuses {most:,} rows in one call, so it is sent at most {size:,}.")
     return size
+
+
+def _with_truncated(features: Features, trials: Trials, scores: Vector) -> Features:
+    """Mark the integer columns whose fractions the server drops, as MLflow does for a signature's."""
+    rows = trials.sample.encode(features)
+
+    def moves(column: int, step: float) -> bool:
+        values = rows.values.copy()
+        values[:, column] += np.copysign(step, values[:, column])
+        return not are_same(trials.attempt(features, Rows(values, rows.unseen)), scores)
+
+    def is_truncated(column: int, feature: Feature) -> bool:
+        is_amount = feature.categories is None and is_integer_type(feature.takes.dtype)
+        return is_amount and not feature.takes.whole and not moves(column, 0.99) and moves(column, 1)
+
+    return tuple(
+        item.typed(whole=True) if is_truncated(at, item) else item for at, item in enumerate(features)
+    )
 
 
 def _with_required(features: Features, trials: Trials) -> Features:
