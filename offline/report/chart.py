@@ -150,7 +150,7 @@ class Chart:
 def bars(places: ArrayLike, lengths: ArrayLike, thickness: float, fill: Fill) -> Area:
     """Make level bars that start at zero."""
     corners = np.array([-1, -1, 1, 1]) * thickness / 2
-    return Area(np.outer(lengths, [0, 1, 1, 0]), np.asarray(places)[:, None] + corners, fill)
+    return Area(np.outer(np.asarray(lengths), [0, 1, 1, 0]), np.asarray(places)[:, None] + corners, fill)
 
 
 def spans(places: ArrayLike, starts: ArrayLike, ends: ArrayLike, pen: Pen) -> Line:

@@ -77,7 +77,8 @@ class ComparisonReport(Report):
 
     def _candidates_chart(self) -> Chart:
         self._comparison(None)
-        candidates, columns, subplots = self.comparison.candidates, self.columns(), []
+        candidates, columns = self.comparison.candidates, self.columns()
+        subplots: list[Subplot] = []
         for key in [key for key in columns if key != "bad_rate"][:3]:
             first = getattr(candidates[0], key)
             marks: list[Mark] = [Line(first.value, ACROSS, replace(GUIDE, dashes="dotted"))] if first else []

@@ -53,7 +53,7 @@ class _Scale:
         low, high = self.limits
         power = 10.0 ** math.floor(math.log10((high - low) / most))
         step = next(each * power for each in (1, 2, 2.5, 5, 10) if each * power * most >= high - low)
-        values = step * np.arange(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
+        values: Vector = step * np.arange(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1.0)
         if self.axis.percent:
             return values, list(map(as_percent, values))
         decimals = len(np.format_float_positional(step, 3, fractional=False).partition(".")[2].rstrip("0"))

@@ -74,7 +74,7 @@ class ComparisonFacts(Struct, frozen=True, kw_only=True):
 
 
 def _columns(result: object, *names: str) -> dict[str, float | None]:
-    columns = {}
+    columns: dict[str, float | None] = {}
     for name in names:
         figure: Paired | None = getattr(result, name)
         for prefix, estimate in (name, figure), (f"{name}_change", figure and figure.difference):

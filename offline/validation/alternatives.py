@@ -10,6 +10,7 @@ from evenscore.core.arrays import Vector
 from evenscore.core.data.groups import Comparison, Groups
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
+from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.performance import row_losses
 from evenscore.core.metrics.wasserstein import excess_mass, mid_ranks
 from evenscore.offline.bias.measures import measure
@@ -197,9 +198,11 @@ def _distances(scores: Vector, trial: Trial, comparison: Comparison) -> tuple[St
         everyone, reference, group = (
             own * segment.mask for own in (trial.groups.sample_weights, *trial.groups.weights(comparison))
         )
-        gaps = excess_mass(np.bincount(places, reference), np.bincount(places, group)).cumsum()[:-1]
+        gaps = excess_mass(
+            *(weighted_counts(places, own, len(support)) for own in (reference, group))
+        ).cumsum()[:-1]
         own = []
-        for positions in support, mid_ranks(np.bincount(places, everyone)):
+        for positions in support, mid_ranks(weighted_counts(places, everyone, len(support))):
             area = np.append(0, (np.sign(gaps) * np.diff(positions)).cumsum())[places]
             own.append(_mean(area, reference) - _mean(area, group))
         # Every row also moves the ranks of the others.
@@ -211,9 +214,9 @@ def _distances(scores: Vector, trial: Trial, comparison: Comparison) -> tuple[St
 
 def _auc(scores: Vector, negatives: Vector, positives: Vector) -> Statistic:
     """Give AUC with DeLong's influences."""
-    places = np.unique(scores, return_inverse=True)[1]
-    beaten = _mean(mid_ranks(np.bincount(places, negatives))[places], positives)
-    beating = _mean(mid_ranks(np.bincount(places, positives))[places], negatives)
+    support, places = np.unique(scores, return_inverse=True)
+    beaten = _mean(mid_ranks(weighted_counts(places, negatives, len(support)))[places], positives)
+    beating = _mean(mid_ranks(weighted_counts(places, positives, len(support)))[places], negatives)
     return Statistic(beaten.value, beaten.influence - beating.influence)
 
 

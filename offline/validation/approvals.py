@@ -84,7 +84,7 @@ class Ranking:
         if chances @ known <= 1e-9 * known.max():
             return None
         room = (chances @ known) * target.influence - chances * excess
-        return Approvals(chances, room / max(marginal @ excess, _LEAST_EXCESS), marginal)
+        return Approvals(chances, room / max(float(marginal @ excess), _LEAST_EXCESS), marginal)
 
     def _chances(self, rate: float) -> Vector:
         return approval_chances(self.scores, self.weights, rate, self.favorable).round(9)

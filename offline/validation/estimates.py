@@ -46,7 +46,7 @@ class Statistic:
 
     def share_of(self, whole: "Statistic") -> "Statistic":
         share = self / whole
-        rows = effective_size(whole.value, whole.influence @ whole.influence)
+        rows = effective_size(whole.value, whole.error**2)
         return Statistic(min(max(share.value, 0.0), 1.0), share.influence, rows)
 
     @property
