@@ -125,7 +125,8 @@ def _misfits(feature: Feature, values: Vector, unseen: Sequence[str]) -> Mask:
 
 def _holds(dtype: str, numbers: Vector) -> Mask:
     limits = np.iinfo(dtype.lower().partition("[")[0])
-    return (numbers % 1 == 0) & (numbers >= float(limits.min)) & (numbers < float(limits.max + 1))
+    holds: Mask = (numbers % 1 == 0) & (numbers >= float(limits.min)) & (numbers < float(limits.max + 1))
+    return holds
 
 
 def _series(feature: Feature, values: Vector, unseen: Sequence[str], missing: object) -> Any:
@@ -150,7 +151,7 @@ def _categorical(feature: Feature, values: Vector, unseen: Sequence[str]) -> Any
     codes = np.where(values >= 0, values, -1).astype(np.intp)
     for place, code in enumerate(extra, known):
         codes[values == code] = place
-    every = np.concatenate([np.arange(known), extra])
+    every = np.concatenate([np.arange(known), extra]).astype(np.float64)
     categories = _series(feature.typed(categorical=False), every, unseen, np.nan)
     places, distinct = pd.factorize(categories)  # Two unseen spellings may mean one number.
     return pd.Categorical.from_codes(np.append(places, -1)[codes], distinct, feature.takes.ordered)

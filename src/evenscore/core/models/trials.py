@@ -205,7 +205,7 @@ def without_plain_types(features: Features, plain: Sequence[str] = ("float64",))
     """Forget the types that say no more than "a number", so that older versions can read the bundle."""
     return tuple(
         structs.replace(feature, input_type=UNSET)
-        if feature.categories is None and feature.input_type in map(InputType, plain)
+        if feature.categories is None and feature.takes in map(InputType, plain)
         else feature
         for feature in features
     )

@@ -1,5 +1,7 @@
 """Turning a column into the codes of a feature's categories."""
 
+from typing import cast
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -32,7 +34,7 @@ def _exact_codes(column: pl.Series, categories: tuple[str, ...]) -> NDArray[np.f
     if column.dtype == pl.String:
         column = column.cast(pl.Enum(known.unique(maintain_order=True)), strict=False)
     cells, keys = column.to_physical(), known.cast(column.dtype, strict=False).to_physical()
-    null = 1 + max(cells.max() or 0, keys.max() or 0)  # type: ignore[operator, type-var]
+    null = 1 + max(cast(int, part.max() or 0) for part in (cells, keys))
     lookup = np.full(null + 1, np.nan, np.float32)
     lookup[keys.drop_nulls().to_numpy()] = keys.is_not_null().arg_true().to_numpy()
     return lookup.take((cells.cast(pl.UInt32).fill_null(null) if cells.has_nulls() else cells).to_numpy())

@@ -250,6 +250,8 @@ class Table:
     def _numbers(self, column: pl.Series, role: str) -> NDArray[Any]:
         if column.dtype in (pl.Int64, pl.Int32, pl.Int16, pl.Int8) and not column.has_nulls():
             return column.to_numpy()
+        if column.dtype.is_float() and not np.isinf(floats := column.to_numpy()).any():
+            return floats
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             numbers = column.cast(pl.Float64).fill_null(np.nan)
         else:

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
-from evenscore.core.models import estimator_parts as inside
+from evenscore.core.models.adapters import estimator_parts as inside
 from evenscore.core.models.frames import INTEGERS, decode_frame, in_batches_of_one_type
 from evenscore.core.models.inputs import feature_names, header_for, offered_columns, with_spelling_rule
 from evenscore.core.models.links import Link

@@ -125,7 +125,7 @@ def _with_truncated(features: Features, trials: Trials, scores: Vector) -> Featu
 def _with_required(features: Features, trials: Trials) -> Features:
     """Mark the columns in which the server refuses a missing value."""
     rows = trials.sample.encode(features)
-    has_gaps = np.isnan(rows.values).any(axis=0)
+    has_gaps = [np.isnan(column).any() for column in rows.values.T]
     untried = [at for at, feature in enumerate(features) if not has_gaps[at] and not feature.takes.required]
     row = rows.values[[np.isnan(rows.values).sum(axis=1).argmin()]]
 

@@ -189,7 +189,8 @@ def _held(value: Any, depth: int) -> Iterator[Any]:
     if not isinstance(value, type) and (isinstance(value, BaseEstimator) or hasattr(value, "predict_proba")):
         yield value
     elif depth and (isinstance(value, list | tuple | dict) or _is_series_of_objects(value)):
-        for item in list(value.values() if isinstance(value, dict) else value)[:100]:
+        items: Any = value.values() if isinstance(value, dict) else value
+        for item in list(items)[:100]:
             yield from _held(item, depth - 1)
 
 
