@@ -216,6 +216,12 @@ class Broker:
                 client.delete_acls([both])
                 eventually(lambda: not client.describe_acls(both)[0])
 
+    def members(self, group):
+        """Count a consumer group's members."""
+        with self.admin() as client, suppress(RetriableError):  # The coordinator takes a while to start.
+            return len(client.describe_groups([group])[group]["members"])
+        return 0
+
     def committed(self, topic, group):
         """Count the topic's messages that a consumer group has committed."""
         offsets = {}

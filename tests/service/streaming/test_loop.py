@@ -21,11 +21,6 @@ from support.streaming import ROWS, Probes, at_least, requests, set_kafka_variab
 from support.upstreams import json_server
 
 
-def members(broker, group):
-    with broker.admin() as admin:
-        return len(admin.describe_groups([group])[group]["members"])
-
-
 def test_good_messages_are_scored_and_bad_ones_set_aside(bundle_path, broker, topics, expected, monkeypatch):
     set_kafka_variables(
         monkeypatch, SECURITY_PROTOCOL="SASL_PLAINTEXT", SASL_USERNAME=USERNAME, SASL_PASSWORD=PASSWORD
@@ -116,6 +111,7 @@ def test_nothing_is_scored_while_the_upstream_has_changed(bundle_path, broker, e
         assert [json.loads(one.value)["score"] for one in at_least(2, broker, target)] == [expected[0]] * 2
 
 
+@pytest.mark.timeout(900)  # It starts two processes and a broker, which on a busy machine takes minutes.
 def test_no_request_is_lost_to_a_kill_a_rebalance_or_a_broker_restart(bundle_path, broker, expected):
     source, target, count = broker.topic(4), broker.topic(), 4000
     messages = [(b"%d" % key, json.dumps(ROWS[key % 200]).encode()) for key in range(count)]
@@ -123,7 +119,7 @@ def test_no_request_is_lost_to_a_kill_a_rebalance_or_a_broker_restart(bundle_pat
     group = f"evenscore-stream-{target.topic}"
 
     with running(command) as first, running(command) as second:
-        eventually(lambda: members(broker, group) == 2, 180)
+        eventually(lambda: broker.members(group) == 2, 180)
         broker.send(source, messages[:2000])
         at_least(1, broker, target)
         first.kill()
