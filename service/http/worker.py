@@ -14,6 +14,8 @@ from ..deployment.deployment import Deployment
 from ..deployment.loaded import reason_finder
 from ..deployment.settings import ServiceSettings
 
+_KEPT_BLOCK_BYTES = 4 << 20
+
 
 def start_deployment(settings: ServiceSettings, copies: Path | None = None) -> Deployment:
     configure_logging(json_logs=settings.json_logs, quiet=settings.quiet)
@@ -28,6 +30,9 @@ def start_deployment(settings: ServiceSettings, copies: Path | None = None) -> D
     except InputError:
         stop_deployment(deployment)
         raise
+    # glibc keeps freed blocks up to the largest that it has seen freed. Without this it would return a large
+    # request's buffers to the system each time, and taking them again costs a sixth of the request.
+    bytes(_KEPT_BLOCK_BYTES)
     gc.freeze()  # Otherwise each full collection walks every imported module, in the middle of a request.
     return deployment
 
