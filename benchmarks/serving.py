@@ -130,13 +130,16 @@ def log_cost(bundle, requests, folder, seconds):
     for rows, connections in CASES[::2]:
         with served(bundle) as plain, served(bundle, "--log", folder / f"log-{rows}") as logging:
             servers = plain, logging
+            for server in servers:  # The first Parquet file costs imports, which a server pays only once.
+                httpx.post(f"{server.url}/v1/score", json=requests[rows][0], timeout=60)
+            eventually(lambda rows=rows: any((folder / f"log-{rows}").rglob("*.parquet")))
             before = list(map(cpu_seconds, servers))
             rounds = [
                 [
                     wrk(s.url, requests[rows], folder, connections=connections, seconds=seconds)
                     for s in servers
                 ]
-                for _ in range(ROUNDS + 1)
+                for _ in range(3 * ROUNDS)
             ]
             check_all_kept(logging, "log")
             memory, costs = list(map(megabytes, servers)), []

@@ -117,7 +117,8 @@ class NativeFormat(WireFormat):
 
         def explain() -> bytes:
             scores, reasons = self.loaded.explain(batch, count)
-            remarks = self.remarks(batch) | {"warnings": (*batch.warnings, *reasons.warnings())}
+            remarks = self.remarks(batch)
+            remarks["warnings"] = (*batch.warnings, *reasons.warnings())
             return msgspec.json.encode(ExplainAnswer(**answer(scores), reasons=reasons.by_row(), **remarks))
 
         return explain
@@ -160,5 +161,5 @@ def _reason_count(fields: dict[str, Any]) -> int:
 
 def _request_type(name: str, features: Sequence[Feature], max_rows: int, *more: Any) -> Any:
     rows = rows_type(row_type(tuple(features)), max_rows)
-    fields = [("rows", rows), ("ids", Ids | None, None), ("groups", Groups | None, None), *more]
+    fields: list[Any] = [("rows", rows), ("ids", Ids | None, None), ("groups", Groups | None, None), *more]
     return msgspec.defstruct(name, fields, forbid_unknown_fields=True)
