@@ -16,19 +16,25 @@ python:
     - crc32c
     - httptools
     - joblib
-    - kafka-python
+    - kafka-python>=3.0.13,<3.1
     - lightgbm
+    - llvmlite
     - lz4
     - msgspec
     - numba
     - numpy
     - pandas
     - polars
+    - prometheus-client
+    - psutil
     - pyarrow
+    - python-snappy
     - scikit-learn
     - scipy
     - skops
+    - starlette
     - threadpoolctl
     - urllib3
+    - uvicorn>=0.58
     - uvloop
     - zstandard
