@@ -148,6 +148,7 @@ def pack(manifest: Manifest, requests: Sequence[Scored], *, challenger: bool = F
             ids=_take(ids, which) if named else None,
             groups={name: _group_column(_take(column, which)) for name, column in groups.items()},
             drivers={name: bins[which].tobytes() for name, bins in drivers.items()},
+            challenger=None,
             **{key: column[which].tobytes() for key, column in columns.items()},
         )
         for named, which in _with_and_without_ids(ids)
@@ -252,4 +253,4 @@ def _group_column(values: Sequence[str | None]) -> GroupColumn:
 
 def _group_rows(column: GroupColumn, rows: Indices) -> GroupColumn:
     present, codes = np.unique(np.frombuffer(column.codes, CODE)[rows], return_inverse=True)
-    return GroupColumn(_take(column.values, present), codes.astype(CODE).tobytes())
+    return GroupColumn(_take(column.values, present.astype(np.intp)), codes.astype(CODE).tobytes())
