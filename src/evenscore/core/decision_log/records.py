@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from evenscore.core.arrays import Matrix
+from evenscore.core.arrays import Mask, Matrix
 from evenscore.core.data.schema import Feature
 from evenscore.core.decision_log.layout import Layout, bin_column
 from evenscore.core.events.score_events import NUMBER, Scored
 
 NO_BIN = 255
 _ABSENT = b"\xff"
+_BLOCK_ROWS = 1024
 
 
 class Record(Struct, kw_only=True, tag="record", gc=False):
@@ -83,8 +84,10 @@ def unpack(layout: Layout, records: Sequence[Record]) -> pa.Table:
         return np.frombuffer(bytearray().join(getattr(record, name) for record in records), NUMBER)
 
     def small(column: Callable[[Record], bytes | None], kind: type) -> pa.Array:
+        if not any(map(column, records)):
+            return pa.nulls(sum(sizes), pa.from_numpy_dtype(kind))
         cells = np.frombuffer(b"".join(column(each) or _ABSENT * len(each) for each in records), np.uint8)
-        return pa.array(cells.astype(kind), mask=cells == NO_BIN)
+        return pa.array(cells.astype(kind), mask=_if_any(cells == NO_BIN))
 
     def texts(column: Callable[[Record], Sequence[str | None] | None]) -> pa.Array:
         cells = _joined(list(map(column, records)), sizes)
@@ -92,7 +95,11 @@ def unpack(layout: Layout, records: Sequence[Record]) -> pa.Table:
 
     def repeated(name: str) -> pa.Array:
         each = pa.array([getattr(record, name) for record in records], pa.string()).dictionary_encode()
-        return each.take(np.arange(len(records)).repeat(sizes))
+        if each.null_count:
+            return each.take(np.arange(len(records)).repeat(sizes))
+        return pa.DictionaryArray.from_arrays(
+            each.indices.to_numpy().repeat(sizes), each.dictionary, safe=False
+        )
 
     own = {
         "id": texts(lambda record: record.ids),
@@ -106,9 +113,9 @@ def unpack(layout: Layout, records: Sequence[Record]) -> pa.Table:
         "flagged": small(lambda record: record.flagged, np.int8),
     }
     columns = {layout.names[name]: column for name, column in own.items()}
-    values = numbers("values").reshape(sum(sizes), len(layout.features))
-    unseen = _merge_unseen(layout.features, values, [record.unseen for record in records], sizes)
-    for feature, cells in zip(layout.features, _transposed(values), strict=True):
+    values = _by_feature(records, len(layout.features))
+    unseen = _merge_unseen(layout.features, values.T, [record.unseen for record in records], sizes)
+    for feature, cells in zip(layout.features, values, strict=True):
         if feature.name not in layout.withheld:
             columns[feature.name] = _feature_column(feature, cells, unseen)
     for name in layout.groups:
@@ -120,20 +127,28 @@ def unpack(layout: Layout, records: Sequence[Record]) -> pa.Table:
     return pa.table(columns)
 
 
-def _transposed(values: Matrix) -> Matrix:
-    """Copy rows into columns, a block that fits the cache at a time."""
-    columns = np.empty(values.shape[::-1])
-    for first in range(0, len(values), 1024):
-        columns[:, first : first + 1024] = values[first : first + 1024].T
+def _by_feature(records: Sequence[Record], width: int) -> Matrix:
+    """Copy the records' rows into columns, a block that fits the cache at a time."""
+    columns, done = np.empty((width, sum(map(len, records)))), 0
+    for record in records:
+        values = np.frombuffer(record.values, NUMBER).reshape(len(record), width)
+        for first in range(0, len(values), _BLOCK_ROWS):
+            block = values[first : first + _BLOCK_ROWS]
+            columns[:, done : done + len(block)] = block.T
+            done += len(block)
     return columns
 
 
+def _if_any(missing: Mask) -> Mask | None:
+    """Give no mask in place of an empty one, which Arrow is slow to apply."""
+    return missing if missing.any() else None
+
+
 def _feature_column(feature: Feature, cells: Any, unseen: Sequence[str]) -> pa.Array:
-    missing = np.isnan(cells)
-    mask = missing if missing.any() else None
+    mask = _if_any(np.isnan(cells))
     if feature.categories is None:
         return pa.array(cells, mask=mask)
-    codes = (cells if mask is None else np.where(missing, 0, cells)).astype(np.int32)
+    codes = (cells if mask is None else np.where(mask, 0, cells)).astype(np.int32)
     own: list[str] = []
     if unseen and (new := codes < 0).any():
         positions, codes[new] = np.unique(-1 - codes[new], return_inverse=True)

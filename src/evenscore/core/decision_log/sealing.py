@@ -15,7 +15,7 @@ from evenscore.core.decision_log.journal import SUFFIX, locked, new_name, read_j
 from evenscore.core.decision_log.layout import JOURNALS, METADATA_KEY, Layout, day_folder
 from evenscore.core.decision_log.records import Record, unpack
 
-_CELLS_AT_ONCE = 1_500_000
+_CELLS_AT_ONCE = 600_000
 _BYTES_AT_ONCE = 256 * 2**20  # Of journals, into one file.
 _log = logging.getLogger(__name__)
 
