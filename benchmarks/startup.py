@@ -1,5 +1,6 @@
 """How long whole commands take, against a script that loads the same file and model, and predicts."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 import lightgbm
 import pandas as pd
 from harness import fastest, parser, show
+
+import evenscore
 
 ROWS = 15_000
 SCRIPT = """
@@ -52,6 +55,8 @@ def seconds(folder, *arguments):
 
 if __name__ == "__main__":
     data = parser(__doc__, data=True).parse_args().data
+    for part in ("", "offline", "service"):  # As an installer does, and has done for the script's libraries.
+        compileall.compile_dir(Path(evenscore.__file__).parent / part, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         prepare(data, Path(folder))
         script = seconds(folder, "-c", SCRIPT)
