@@ -30,7 +30,8 @@ _DENSITY = 80
 _CALIBRATION_KNOTS = 9
 _AIM = 0.995  # Of a proxy's original effect. The descent ends near its aim, on either side.
 _STIFFNESS = 10.0
-_ROUNDS = 4
+_ROUNDS = 2
+_PROJECTIONS = 500
 
 
 class Compression:
@@ -107,9 +108,10 @@ class Compression:
                 point = self._descend(point, omega)
                 found = self.family.coefficients(point)
                 self._lagrange = self._pulls(found)
-                if (share := self._allowed(kept, found)) == 1:
+                if self._allowed(kept, found) == 1:
                     break
-            kept = kept + share * (found - kept)
+            found = self.family.coefficients(self._projected(point))
+            kept = kept + self._allowed(kept, found) * (found - kept)
             yield omega, kept
             if self.gap(kept) < original / _DENSITY:
                 return
@@ -152,6 +154,25 @@ class Compression:
         """Return how hard each proxy's effect is pushed down, and up: the augmented Lagrangian's slopes."""
         effects = self._effects @ coefficients
         return np.maximum(self._lagrange + self._stiffness * (np.array([effects, -effects]) - self._aims), 0)
+
+    def _projected(self, point: Vector) -> Vector:
+        """Bring each proxy that the descent left over its limit back to its aim, by the cheapest step."""
+        family = self.family
+        for _ in range(_PROJECTIONS):
+            effects = self._effects @ family.coefficients(point)
+            excess = np.abs(effects) - self._limits
+            if excess.max(initial=0) <= 0:
+                break
+            worst = excess.argmax()
+            gradient = family.pull_back(point, np.sign(effects[worst]) * self._effects[worst])
+            step = (
+                gradient * np.where(gradient > 0, point > family.lows, point < family.highs) / self._sizes**2
+            )
+            if not step.any():
+                break
+            step *= (abs(effects[worst]) - self._aims[worst]) / (step @ gradient)
+            point = np.clip(point - step, family.lows, family.highs)
+        return point
 
     def _allowed(self, start: Vector, end: Vector) -> float:
         """Return how much of the way from an allowed point to another keeps every proxy within its limit."""
