@@ -73,7 +73,8 @@ class Compression:
     def margins(self, coefficients: Vector) -> Vector:
         slope, shift = coefficients[:2]
         margins: Vector = slope * self._centred + self.task.margins.added(coefficients[2:])
-        return margins + (self._centre + shift)
+        margins += self._centre + shift
+        return margins
 
     def gap(self, coefficients: Vector) -> float:
         margins = self.margins(coefficients)
@@ -96,13 +97,13 @@ class Compression:
         gradient = gradient / sample.flat_departure + (pulls[0] - pulls[1]) @ self._effects
         return value, self.family.pull_back(point, gradient)
 
-    def path(self) -> Iterator[tuple[float, Vector]]:
+    def path(self, prices: Vector = PRICES) -> Iterator[tuple[float, Vector]]:
         """Yield each ω with its best coefficients, starting each from the last."""
         point = self.family.identity
         kept = self.family.coefficients(point)
         original = self.gap(kept)
         yield 0.0, kept
-        for omega in (PRICES * self.task.sample.flat_departure / original).tolist() if original else ():
+        for omega in (prices * self.task.sample.flat_departure / original).tolist() if original else ():
             self._watch_calibration(kept)
             for _ in range(_ROUNDS):
                 point = self._descend(point, omega)
@@ -182,10 +183,10 @@ class Compression:
         return max(0.999 * float(shares.min()), 0) if over.any() else 1.0
 
 
-def compress(task: SearchTask, gap: Gap = score_gap) -> Iterator[Proposal]:
+def compress(task: SearchTask, gap: Gap = score_gap, prices: Vector = PRICES) -> Iterator[Proposal]:
     """Yield the best correction at each ω, and points between them, so that a target is not overshot."""
     compression = Compression(task, gap)
-    path = list(tracked(compression.path(), len(PRICES) + 1, "Compressing effects", task.progress))
+    path = list(tracked(compression.path(prices), len(prices) + 1, "Compressing effects", task.progress))
     gaps = [compression.gap(coefficients) for _, coefficients in path]
     for ((omega, start), (next_omega, end)), change in zip(pairwise(path), np.diff(gaps), strict=True):
         steps = int(np.ceil(_DENSITY * min(abs(change) / gaps[0], 1)))

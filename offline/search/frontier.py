@@ -36,8 +36,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     The other fields are empty in a search by release 0.1.0. ``matched_threshold`` approves the share that
     the original does. The impact ratio there is ``matched_impact_ratio``, and ``matched_sure_ratio`` is that
     less the margin for noise. ``bias_errors`` are the standard errors of ``biases``, and ``bias_covariances``
-    their covariances with the original's bias. ``calibrated`` is False if calibration was to be kept,
-    and is not.
+    their covariances with the original's bias. ``calibrated`` says that the scores stay as calibrated as the
+    original's, and ``allowed`` is False if they had to and do not.
     """
 
     bias: float
@@ -57,6 +57,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     bias_errors: tuple[float, ...] = ()
     bias_covariances: tuple[float, ...] = ()
     calibrated: bool = True
+    allowed: bool = True
 
 
 class Candidate(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -81,7 +82,7 @@ class Candidate(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def is_selectable(self) -> bool:
-        return not self.is_baseline and self.outcome.calibrated
+        return not self.is_baseline and self.outcome.allowed
 
 
 class Frontier(Struct, frozen=True, kw_only=True):

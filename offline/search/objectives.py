@@ -80,4 +80,5 @@ class Miscalibration:
 
     def _sums(self, left: Indices, along: Vector, values: Vector) -> Vector:
         count = len(self._knots)
-        return np.bincount(left, values * (1 - along), count) + np.bincount(left + 1, values * along, count)
+        sums = np.bincount(left, values * (1 - along), count) + np.bincount(left + 1, values * along, count)
+        return sums.astype(np.float64)

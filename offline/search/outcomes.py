@@ -64,13 +64,15 @@ class Evaluator:
     def __call__(self, scores: Vector) -> Outcome:
         sample, favorable = self._sample, self._sample.favorable
         support, places = np.unique(scores, return_inverse=True)
-        everyone, negatives, positives, *masses = (np.bincount(places, each) for each in self._tallied)
+        tallies: Matrix = np.array([np.bincount(places, each) for each in self._tallied], np.float64)
+        everyone, negatives, positives, *masses = tallies
         pairs = np.reshape(masses, (-1, 2, len(support)))
 
         def at_rate(rate: float) -> Matrix:
             return np.reshape([approval_rates(mass, everyone, rate, favorable) for mass in masses], (-1, 2))
 
         biases, influences = sample.biases(scores), sample.bias_influences(scores)
+        calibrated = self._stays_calibrated(scores)
         outcome = Outcome(
             bias=float(biases.max()),
             biases=tuple(biases.tolist()),
@@ -84,7 +86,8 @@ class Evaluator:
             decision_impact_ratio=None,
             bias_errors=tuple(np.linalg.norm(influences, axis=1).tolist()),
             bias_covariances=tuple((influences @ self._influence).tolist()),
-            calibrated=not self._keep_calibration or self._stays_calibrated(scores),
+            calibrated=calibrated,
+            allowed=calibrated or not self._keep_calibration,
         )
         if outcome.threshold is None or self._rate is None:
             return outcome
@@ -118,6 +121,7 @@ class Evaluator:
         """Say whether, in each tenth of the new scores, their mean is near that of the original scores."""
         sample = self._sample
         tenths = reliability(scores, sample.scores, sample.weights)
-        noise = (scores - sample.scores).std() * np.sqrt(len(tenths.scores) * sample.weights @ sample.weights)
-        allowed = _MISCALIBRATION * sample.scores.std() + 2 * noise
-        return bool(np.abs(np.subtract(tenths.scores, tenths.outcomes)).max() <= allowed)
+        gaps = np.abs(np.subtract(tenths.scores, tenths.outcomes))
+        squares = reliability(scores, (scores - sample.scores) ** 2, sample.weights).outcomes
+        noise = np.sqrt(np.maximum(squares - gaps**2, 0) * len(gaps) * (sample.weights @ sample.weights))
+        return bool((gaps <= _MISCALIBRATION * sample.scores.std() + 2 * noise).all())

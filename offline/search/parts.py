@@ -85,7 +85,7 @@ def _category_parts(
     values, count = sample.rows.values[:, column], len(sample.model.features[column].categories or ())
     cells = np.where(values < 0, count + 1, np.nan_to_num(values, nan=count)).astype(np.intp)
     rows, weights, contrasts, variances = (
-        np.bincount(cells, each, count + 2)[:-1]
+        np.bincount(cells, each, count + 2)[:-1].astype(np.float64)
         for each in (None, sample.weights, sample.worst_contrast, sample.worst_contrast**2)
     )
     codes = np.flatnonzero(rows)

@@ -64,7 +64,8 @@ class ProxyGuard:
         line = policy.calibrator if isinstance(policy.calibrator, LinearCalibrator) else None
         if line and not policy.transforms:
             effects = line.slope * (self.original + sum(map(self.added, policy.effects)))
-            return np.abs(effects) / self.limits()
+            shares: Vector = np.abs(effects) / self.limits()
+            return shares
         link, finals = self._sample.link, {}
         rows = self._background[: _FEW_ROWS if line else None]  # A line treats all rows much alike.
         for column, (points, _) in self._grids.items():
@@ -78,7 +79,8 @@ class ProxyGuard:
         before = self._effects({column: curves[:, : len(rows)] for column, curves in self._curves.items()})
         after = self._effects(finals)
         noise = (after - before).std(axis=1) / np.sqrt(len(rows))
-        return (np.abs(after.mean(axis=1)) + noise) / self.limits(before.mean(axis=1))
+        shares = (np.abs(after.mean(axis=1)) + noise) / self.limits(before.mean(axis=1))
+        return shares
 
     def _transformed(self, policy: Policy, rows: Matrix, column: int) -> Matrix:
         points = self._grids[column][0]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from evenscore.core.errors import InputError
 from evenscore.offline.search.frontier import BIAS_MARGIN, IMPACT_MARGIN, Candidate, Frontier, Outcome
@@ -19,6 +19,7 @@ _RANGES = {
 }
 _MOST_MARGIN = 0.5  # As a share of a limit on bias. Few rows would otherwise ask for all of it to go.
 _LEAST_IMPACT_MARGIN = 1.28  # Standard errors: the true ratio is then above the floor 9 times in 10.
+_CHEAP = 0.15  # As a share of the rise in loss, which grows about as the square of the bias removed.
 _NO_ALTERNATIVE = "No fairer alternative found, so the model is unchanged"
 
 
@@ -134,7 +135,8 @@ def choose(frontier: Frontier, target: Target) -> Selection:
     as_it_is = (
         target.limits_bias and target.shortfall(original, original) == target.doubt(original, original) == 0
     )
-    chosen = frontier.original if as_it_is else _best(_eligible(frontier, target), target, original)
+    best = frontier.original if as_it_is else _best(_eligible(frontier, target), target, original)
+    chosen = _calibrated_if_cheap(best, frontier, target)
     outcome, unchanged = chosen.outcome, chosen is frontier.original
     met = target.shortfall(outcome, original) == 0
     sure = (
@@ -145,16 +147,17 @@ def choose(frontier: Frontier, target: Target) -> Selection:
     )
     reached = f"{_reached(outcome, original, target)} on the selection rows"
     if not met:
-        best = "the original model, unchanged" if unchanged else "the one in the bundle"
+        which = "the original model, unchanged" if unchanged else "the one in the bundle"
         statement = (
-            f"The target was not met: {target.describe()}. The closest candidate is {best}, with {reached}."
+            f"The target was not met: {target.describe()}. The closest candidate is {which}, with {reached}."
         )
     elif unchanged and target.limits_bias:
         statement = "The model meets the target as it is, so it is unchanged."
     elif unchanged:
         statement = f"{_NO_ALTERNATIVE}. The target was {target.describe()}."
     else:
-        statement = f"Selected {target.describe()}: {reached}."
+        among = "" if chosen is best else ", among the models that stay calibrated"
+        statement = f"Selected {target.describe()}{among}: {reached}."
 
     threshold, rate = outcome.threshold, None
     if target.min_impact_ratio is not None and _is_matched(outcome) and not unchanged:
@@ -162,6 +165,24 @@ def choose(frontier: Frontier, target: Target) -> Selection:
         statement += f" Its threshold, {threshold:.4g}, approves {rate or 0:.1%}, as the original's does."
     statement = " ".join([statement, *_remarks(frontier, outcome, target, met=met, sure=sure)])
     return Selection(target, frontier.candidates.index(chosen), met, statement, threshold, rate, sure)
+
+
+def _calibrated_if_cheap(best: Candidate, frontier: Frontier, target: Target) -> Candidate:
+    """Return the best candidate that stays calibrated, if it does nearly as well as the best of all."""
+    original, free = frontier.original.outcome, best.outcome
+    if free.calibrated or target.omega is not None:
+        return best
+    those = replace(
+        frontier, candidates=tuple(each for each in frontier.candidates if each.outcome.calibrated)
+    )
+    other = _best(_eligible(those, target), target, original)
+    kept = other.outcome
+    if target.limits_bias:
+        meets = target.shortfall(kept, original) == 0 and target.doubt(kept, original) <= target.doubt(
+            free, original
+        )
+        return other if meets and kept.departure <= (1 + _CHEAP) * free.departure else best
+    return other if original.bias - kept.bias >= (1 - _CHEAP / 2) * (original.bias - free.bias) else best
 
 
 def _is_matched(outcome: Outcome) -> bool:

@@ -32,7 +32,7 @@ def is_additive(model: Model, values: Matrix, *, seed: int = 0) -> bool:
     margins, columns = model.margins(rows), np.arange(values.shape[1])
     tolerance = _NEARLY_ADDITIVE * margins.std()
     for some in (slice(10), slice(None)):
-        varied = [individual_dependence(model, rows[:1], column, rows[some, column]) for column in columns]
+        varied = [individual_dependence(model, rows[:1], at, own) for at, own in enumerate(rows[some].T)]
         terms = np.hstack(varied) - margins[0]
         if np.abs(margins[0] + terms.sum(axis=1) - margins[some]).max() > tolerance:
             return False

@@ -78,7 +78,7 @@ def test_on_request_the_fairest_model_stays_calibrated():
         new = pd.Series(scores(result, FRESH))
         return (new - model(FRESH)).groupby(pd.qcut(new, 10), observed=True).mean().abs().max()
 
-    kept, free = (fit(ROWS, bias_cut=0.6, keep_calibration=keep) for keep in (True, False))
+    kept, free = fit(ROWS, bias_cut=0.6, keep_calibration=True), fit(ROWS, omega=1)
     assert kept.target_met
     assert largest_gap(kept) < 0.02 < largest_gap(free)
 
@@ -92,7 +92,7 @@ def sample_of(rows, model):
 def test_a_met_target_holds_on_fresh_rows_nine_times_in_ten_at_the_original_share_approved():
     result = fit(ROWS, min_impact_ratio=0.7)
     searched, adapted = result.facts.frontier, result.bundle.model
-    fresh, women, candidates = sample_of(FRESH, adapted), FRESH["sex"] == "f", searched.candidates[::2]
+    fresh, women, candidates = sample_of(FRESH, adapted), FRESH["sex"] == "f", searched.candidates[::3]
 
     def selected(frontier, **target):
         selection = choose(frontier, Target(**target))

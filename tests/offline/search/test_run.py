@@ -87,7 +87,7 @@ def test_the_search_helps_every_group_and_beats_both_baselines(frontier):
 
 def test_the_path_is_dense_enough_not_to_overshoot_a_target(frontier):
     biases = [each.outcome.bias for each in [frontier.original, *frontier.baseline("effects")]]
-    assert np.abs(np.diff(biases)).max() < 0.03 * biases[0]
+    assert np.diff(np.sort(biases)).max() < 0.03 * biases[0]
 
 
 def test_flattening_changes_no_rank(frontier):

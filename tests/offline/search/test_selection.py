@@ -72,6 +72,16 @@ def test_a_floor_on_impact_is_cleared_by_a_standard_error_where_it_can_be():
     assert (barely.index, barely.met) == (4, True)
 
 
+@pytest.mark.parametrize(("departure", "index"), [(0.11, 2), (0.12, 1)])
+def test_a_model_that_stays_calibrated_is_taken_if_it_costs_little_more(departure, index):
+    frontier = handmade_frontier(POINTS[0], (0.1, 1.1, 0.7, "effects"), (0.1, 1 + departure, 0.7, "effects"))
+    original, free, kept = frontier.candidates
+    free = replace(free, outcome=replace(free.outcome, departure=0.1, calibrated=False))
+    kept = replace(kept, outcome=replace(kept.outcome, departure=departure))
+    selection = choose(replace(frontier, candidates=(original, free, kept)), Target(bias_cut=0.5))
+    assert (selection.index, "stay calibrated" in selection.statement) == (index, index == 2)
+
+
 def test_a_target_out_of_reach_names_the_closest_candidate():
     selection = choose(FRONTIER, Target(bias_cut=0.9))
     assert (selection.index, selection.met) == (5, False)
