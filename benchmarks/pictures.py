@@ -23,24 +23,25 @@ _STYLE = {
     "lines.markersize": 5,
     "text.color": INK,
 }
-# Each method's line, its label, and the label's offset in points from the end of the line.
 _METHODS = {
-    "Flatten the scores": ({"color": GREY, "linestyle": "--"}, "Flatten the scores", (-8, 0)),
-    "Drop proxies and retrain": ({"color": PURPLE, "linestyle": "--"}, "Drop proxies and retrain", (8, 0)),
-    "OxonFair on probabilities": (
-        {"color": ORANGE, "linestyle": "-."},
-        "OxonFair on\nprobabilities",
-        (-1, 15),
+    "Flatten the scores": ({"color": GREY, "linestyle": "--"}, "Flatten the scores"),
+    "Drop proxies and retrain": ({"color": PURPLE, "linestyle": "--"}, "Drop proxies and retrain"),
+    "OxonFair on probabilities": ({"color": ORANGE, "linestyle": "-."}, "OxonFair on probabilities *"),
+    "evenscore": ({"color": GREEN, "linewidth": 3}, "evenscore"),
+    "Retrain with a fairness penalty": (
+        {"color": BLUE, "linestyle": "--"},
+        "Retrain with a fairness penalty *",
     ),
-    "fairlearn GridSearch": ({"color": BLUE}, "fairlearn GridSearch\n(retrains)", (-6, 2)),
-    "OxonFair on logits": ({"color": ORANGE}, "OxonFair on logits\n(infers the attribute)", (8, -8)),
-    "EquiPy (needs the attribute)": (
+    "fairlearn GridSearch": ({"color": BLUE}, "fairlearn GridSearch (retrains) *"),
+    "evenscore --amplify-proxies": ({"color": GREEN, "linestyle": "--"}, "evenscore --amplify-proxies *"),
+    "OxonFair on logits": ({"color": ORANGE}, "OxonFair on logits (infers sex) *"),
+    "Blind optimum": (
         {"color": INK, "linestyle": ":"},
-        "EquiPy\n(needs the attribute)",
-        (8, -6),
+        "The best possible without\nknowing each person's sex *",
     ),
-    "evenscore": ({"color": GREEN, "linewidth": 3}, "evenscore", (8, 7)),
 }
+"""Each method's line and label."""
+
 _HIGHEST_COST = 0.12
 
 
@@ -50,20 +51,11 @@ def draw_frontiers(cuts, costs, subtitle, path):
     plot = Figure((8.6, 4.7), layout="constrained")
     panel = plot.subplots()
     plot.get_layout_engine().set(w_pad=0.15, h_pad=0.15)
-    for name, (look, label, offset) in _METHODS.items():
+    for name, (look, label) in _METHODS.items():
         drawn = np.flatnonzero(costs[name] <= _HIGHEST_COST)
-        panel.plot(cuts[drawn], costs[name][drawn], marker="o", markevery=[-1], clip_on=False, **look)
-        font = {"fontsize": 13, "fontweight": "bold"} if name == "evenscore" else {"fontsize": 9}
-        panel.annotate(
-            label,
-            (cuts[drawn[-1]], costs[name][drawn[-1]]),
-            xytext=offset,
-            textcoords="offset points",
-            ha="left" if offset[0] > 0 else "right",
-            va="center",
-            color=look["color"],
-            **font,
-        )
+        panel.plot(cuts[drawn], costs[name][drawn], label=label, **look)
+    note = {"title": "* Has no guard on close proxies", "title_fontsize": 8, "alignment": "left"}
+    panel.legend(loc="upper left", bbox_to_anchor=(1.01, 1), handlelength=3, labelspacing=1, **note)
     panel.set(xlim=(0, cuts[-1]), ylim=(0, _HIGHEST_COST * 1.04))
     panel.set(xlabel="Share of the bias (W1) removed", ylabel="Increase in log loss (lower is better)")
     panel.xaxis.set_major_formatter(PercentFormatter(1, 0))

@@ -79,8 +79,8 @@ class ProxyGuard:
         before = self._effects({column: curves[:, : len(rows)] for column, curves in self._curves.items()})
         after = self._effects(finals)
         noise = (after - before).std(axis=1) / np.sqrt(len(rows))
-        shares = (np.abs(after.mean(axis=1)) + noise) / self.limits(before.mean(axis=1))
-        return shares
+        sizes: Vector = np.abs(after.mean(axis=1)) + noise
+        return sizes / self.limits(before.mean(axis=1))
 
     def _transformed(self, policy: Policy, rows: Matrix, column: int) -> Matrix:
         points = self._grids[column][0]
