@@ -81,7 +81,7 @@ class Draw:
         return sample.bias(sample.scores), sample.loss(sample.scores)
 
     def search(self, **settings):
-        settings = SearchSettings(method="paper", **settings)
+        settings = SearchSettings(method="paper", amplify_proxies=True, **settings)
         drivers = DRIVERS[self.name]
         return search(
             self.part("search"), self.part("selection"), drivers=drivers, settings=settings, seed=self.seed

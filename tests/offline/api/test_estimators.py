@@ -58,7 +58,7 @@ def test_a_clone_keeps_the_trained_model_and_fits_polars_to_the_same_scores(fair
 
 
 def test_a_missed_target_is_said(fair):
-    stubborn = clone(fair).set_params(freeze=FEATURES[:-1], bias_cut=0.9)
+    stubborn = clone(fair).set_params(freeze=FEATURES[:-1], bias_cut=1)
     with pytest.warns(EvenscoreWarning):
         stubborn.fit(HOLDOUT[FEATURES], outcomes(HOLDOUT), sensitive_features=HOLDOUT["sex"])
     assert not stubborn.result_.target_met
