@@ -10,13 +10,16 @@ import sys
 import tempfile
 import time
 from collections import deque
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 from harness import PROBLEMS, fastest, parser, show
 from kafka import KafkaConsumer
 from lightgbm import LGBMClassifier
@@ -29,7 +32,7 @@ from evenscore.monitoring.settings import configure
 from evenscore.monitoring.sources.group_index import Group
 from evenscore.monitoring.sources.kafka import follow_topics
 from evenscore.monitoring.state.figures import measure_window
-from evenscore.monitoring.state.tally import EVERYONE, Tally
+from evenscore.monitoring.state.tally import EVERYONE, BucketTally
 from evenscore.offline.inputs.synthetic import lending
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
@@ -92,12 +95,13 @@ def alert_rates(reference, group, size, excess, trials):
     group_index = {1: Group("group", "a", True), 2: Group("group", "b", False)}
     alerts = np.zeros(2)
     for _ in range(trials):
-        tallies = {("none", EVERYONE): Tally(weight=size)}
+        tallies = {("none", EVERYONE): BucketTally(weight=size)}
         for column, population, rows in ((1, reference, size - size // 10), (2, group, size // 10)):
-            scores = linear_histogram(settings.grid, RANDOM.choice(population, rows))
-            tallies["none", column] = Tally(weight=rows, squared_weight=rows, scores=scores)
+            scores = linear_histogram(settings.first.grid, RANDOM.choice(population, rows))
+            tallies["none", column] = BucketTally(weight=rows, squared_weight=rows, scores=scores)
         ((compared,),) = (
-            one.comparisons for one in measure_window(settings.windows[0], tallies, group_index, settings)
+            one.comparisons
+            for one in measure_window(settings.windows[0], tallies, lambda _: group_index, settings)
         )
         alerts += compared.over_limit, compared.bias.served.w1 > limit
     return f"{limit:.3f}", *(f"{share:.1%}" for share in alerts / trials)
@@ -128,7 +132,7 @@ def alerts(men, women, trials):
     show(("Scores", "Rows", "Excess", "Limit", "Monitor alerts", "Bare threshold alerts", "Target"), rows)
 
 
-def plain_consumer(topic):
+def plain_consumer(topic, _):
     """Read the topic, and return the function that answers a scrape."""
     window = deque()
     with closing(
@@ -144,8 +148,8 @@ def plain_consumer(topic):
     )
 
 
-def our_consumer(topic):
-    monitor = InProcess(watched_bundle().manifest, window=[f"{WINDOW_SECONDS}s"]).monitor
+def our_consumer(topic, manifest):
+    monitor = InProcess(manifest, window=[f"{WINDOW_SECONDS}s"]).monitor
     with closing(follow_topics({"scores": topic}, lookback=3600)) as polls:
         for poll in polls:
             monitor.take(poll)
@@ -177,29 +181,48 @@ def send_traffic(broker, plain, batched):
     broker.send(batched, [(None, batches(request)[0]) for request in requests])
 
 
+def cost_of(consume, topic, manifest):
+    """In a process of its own, give the CPU time to read and to scrape, and the resident megabytes gained."""
+    gc.freeze()
+    start, resident = time.process_time(), psutil.Process().memory_info().rss
+    scrape = consume(topic, manifest)
+    reading = time.process_time() - start
+    return np.array(
+        [reading, fastest(scrape, repeats=3), (psutil.Process().memory_info().rss - resident) / 1e6]
+    )
+
+
 def speed():
     with tempfile.TemporaryDirectory() as folder, running_broker(folder) as broker:
         plain, batched = broker.topic(), broker.topic()
         send_traffic(broker, plain, batched)
-        gc.freeze()
+        manifest = watched_bundle().manifest
         readers = (
             ("Plain consumer", plain_consumer, plain, ""),
             ("Monitor, plain events", our_consumer, plain, "1.5×"),
-            (f"Monitor, batches of {BATCH} with ids and 7 drivers", our_consumer, batched, "20×"),
+            (f"Monitor, batches of {BATCH} with ids and 7 drivers", our_consumer, batched, "25×, aim 60×"),
         )
-        costs = []
-        for _, consume, topic, _ in readers:
-            start = time.process_time()
-            scrape = consume(topic)
-            costs.append(np.array([time.process_time() - start, fastest(scrape, repeats=2)]))
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+            costs = [
+                pool.submit(cost_of, consume, topic, manifest).result() for _, consume, topic, _ in readers
+            ]
 
     # The same rows may fill a short window or a long one, which is scraped more often while they come.
     scrapes = {"Reading alone": 0, "10m window": 600 / SCRAPE_SECONDS, "1h window": 3600 / SCRAPE_SECONDS}
     rows = []
     for (name, _, _, target), cost in zip(readers, costs, strict=True):
-        ratios = (f"{costs[0] @ (1, count) / (cost @ (1, count)):.1f}×" for count in scrapes.values())
-        rows.append((name, f"{1e6 * cost[0] / EVENTS:.2f}", f"{1000 * cost[1]:.1f}", *ratios, target))
-    show(("Reader", "Reading, µs an event", "Scrape, ms", *scrapes, "Target"), rows)
+        ratios = (f"{costs[0] @ (1, count, 0) / (cost @ (1, count, 0)):.1f}×" for count in scrapes.values())
+        rows.append(
+            (
+                name,
+                f"{1e6 * cost[0] / EVENTS:.2f}",
+                f"{1000 * cost[1]:.1f}",
+                *ratios,
+                target,
+                f"{cost[2]:.0f}",
+            )
+        )
+    show(("Reader", "Reading, µs an event", "Scrape, ms", *scrapes, "Target", "Memory gained, MB"), rows)
 
 
 def memory():

@@ -16,6 +16,7 @@ from evenscore.core.data.names import TRUTH_WORDS, find_value, fold_name, fold_v
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import InputError, listing
+from evenscore.core.kafka.avro import SchemaRegistry
 from evenscore.core.metrics.histogram import even_histogram, linear_histogram
 
 FIELDS = ("id", "time", "score", "original_score", "decision", "group", "groups", "label", "bundle")
@@ -128,7 +129,7 @@ class MonitorSettings:
     min_group_size: int
     fields: Mapping[str, str]
     remember: int
-    schema_registry: str | None
+    schema_registry: SchemaRegistry | None
 
     @property
     def first(self) -> BundleSettings:
@@ -187,7 +188,7 @@ def configure(
         min_group_size=min_group_size,
         fields=_field_names(field or {}),
         remember=remember,
-        schema_registry=schema_registry,
+        schema_registry=SchemaRegistry(schema_registry) if schema_registry else None,
     )
 
 

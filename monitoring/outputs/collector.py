@@ -116,8 +116,8 @@ class MonitorCollector(Collector):
         for name in {figures.bundle for figures in snapshot.windows} & snapshot.modes.keys():
             yield {"bundle": name, "mode": snapshot.modes[name]}, {"bundle_info": 1}
             yield {"bundle": name}, {"bundle_last_event_timestamp_seconds": snapshot.newest_events[name]}
-            if monitor.settings.first.name != "none":
-                yield {"bundle": name}, {"bundle_known": name in monitor.settings.bundles}
+            if snapshot.settings.first.name != "none":
+                yield {"bundle": name}, {"bundle_known": name in snapshot.settings.bundles}
         for figures in snapshot.windows:
             labels = {"bundle": figures.bundle, "window": figures.window.name}
             yield from _window(labels, figures)

@@ -55,7 +55,8 @@ class StatusPage:
         """Add to the history, if it is time to."""
         if abs(now - self._sampled) >= self._sampling_seconds:
             self._sampled = now
-            self._history.append(_samples(self._monitor.snapshot(now), now))
+            taken, snapshot = self._monitor.recent_snapshot(now, within=self._sampling_seconds)
+            self._history.append(_samples(snapshot, taken))
 
     def html(self, now: float) -> str:
         snapshot = self._monitor.snapshot(now)
@@ -67,7 +68,7 @@ class StatusPage:
 
         return self._template.render(
             snapshot=snapshot,
-            settings=self._monitor.settings,
+            settings=snapshot.settings,
             newest=None
             if snapshot.newest_event is None
             else _spell(snapshot.newest_event, "%Y-%m-%d %H:%M:%S UTC"),

@@ -13,17 +13,18 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from evenscore.core.bundle.reference import BINS, MAX_DRIVERS
+from evenscore.core.bundle.reference import BINS
 from evenscore.core.data.names import fold_name
 from evenscore.core.errors import as_written
 from evenscore.core.events.score_events import CODE, NUMBER, GroupColumn, ScoreBatch
+from evenscore.core.kafka.avro import is_avro
 from evenscore.core.metrics.decisions import decide
 from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources import cloud_events
 from evenscore.monitoring.sources.group_index import MAX_NAME_LENGTH, GroupIndex, GroupValue, Shares
 from evenscore.monitoring.sources.plain import PlainEvent, PlainReader, epoch_seconds, numbers
 from evenscore.monitoring.sources.polls import Delivery, Stream
-from evenscore.monitoring.sources.rows import NOT_GIVEN, Records, blank_rows, keys_of, row_type
+from evenscore.monitoring.sources.rows import NOT_GIVEN, Records, blank_rows, keys_of
 
 _NOT_GIVEN = np.int8(NOT_GIVEN).tobytes()
 _UNREADABLE = (ValueError, RecursionError)  # msgspec's errors, and Unicode's, are ValueErrors.
@@ -33,13 +34,14 @@ _UNREADABLE = (ValueError, RecursionError)  # msgspec's errors, and Unicode's, a
 class Decoded:
     """Each bundle's rows, why any message could not be read, and the fields that were ignored.
 
-    ``modes`` says how each bundle that sent a batch is served. ``untimed`` counts the rows that gave no time.
+    ``modes`` says when each bundle's last batch arrived, by whether it was ``live`` or a ``challenger``'s.
+    ``untimed`` counts the rows that gave no time.
     """
 
     rows: list[tuple[str, Records]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)
-    modes: dict[str, str] = field(default_factory=dict)
+    modes: dict[tuple[str, str], float] = field(default_factory=dict)
     untimed: int = 0
 
 
@@ -48,21 +50,28 @@ class Decoder:
 
     def __init__(self, settings: MonitorSettings, group_index: GroupIndex) -> None:
         self.settings, self._group_index = settings, group_index
-        self.row_type = row_type(group_index.width, 0 if settings.first.name == "none" else MAX_DRIVERS)
         self.plain = PlainReader(settings.fields)
         self.unseen = {name for name, key in settings.fields.items() if name != key}
         self._batch = msgspec.json.Decoder(ScoreBatch)
 
+    def blank_rows(self, bundle: str, count: int) -> Records:
+        reference = self.settings.bundle(bundle).reference
+        return blank_rows(
+            count, groups=self._group_index.width, drivers=len(reference.drivers) if reference else 0
+        )
+
     def decode(self, delivery: Delivery) -> Decoded:
         decoded = Decoded()
-        batches: dict[str, list[tuple[ScoreBatch, float]]] = defaultdict(list)
+        batches: dict[tuple[str, str], list[tuple[ScoreBatch, float]]] = defaultdict(list)
         events: dict[str | int | None, list[tuple[PlainEvent, float]]] = defaultdict(list)
         all_headers = delivery.headers or repeat(())
         for message, arrival, headers in zip(delivery.messages, delivery.arrivals, all_headers, strict=False):
             try:
                 if b'"evenscore":' in message:
                     batch = self._batch.decode(message.removeprefix(codecs.BOM_UTF8))
-                    batches[batch.bundle[:MAX_NAME_LENGTH]].append((batch, arrival))
+                    for mode, part in (("live", batch), ("challenger", batch.challenger)):
+                        if part:
+                            batches[part.bundle[:MAX_NAME_LENGTH], mode].append((part, arrival))
                     continue
                 if not (headers and "ce_specversion" in dict(headers)):
                     event = self.plain.decode(message)
@@ -75,9 +84,9 @@ class Decoder:
             for event in self._unusual(message, dict(headers), fault, delivery.stream, decoded):
                 events[event.bundle].append((event, arrival))
 
-        for bundle, received in batches.items():
+        for (bundle, mode), received in batches.items():
             decoded.rows.append((bundle, self._batch_rows(bundle, received)))
-            decoded.modes[bundle] = "live"
+            decoded.modes[bundle, mode] = max(arrival for _, arrival in received)
         for name, plain in events.items():
             bundle = self.settings.first.name if name in (None, "") else str(name)
             decoded.rows.append((bundle, self._plain_rows(bundle, plain, decoded)))
@@ -98,11 +107,16 @@ class Decoder:
     def _documents(self, message: bytes, headers: Mapping[str, bytes], fault: str) -> list[dict[str, Any]]:
         if "ce_specversion" in headers:
             return cloud_events.from_kafka(headers, message, self.settings.fields)
-        document = None
-        with suppress(*_UNREADABLE):  # Python's own parser, because it takes the NaN that Python writes.
-            document = json.loads(message.decode("utf-8-sig"))
+        document, registry = None, self.settings.schema_registry
+        if not is_avro(message, list(headers.items())):
+            with suppress(*_UNREADABLE):  # Python's own parser, because it takes the NaN that Python writes.
+                document = json.loads(message.decode("utf-8-sig"))
+        elif registry:
+            document = registry.decode(message, list(headers.items()))
+        else:
+            raise ValueError("it is framed as Avro, which needs --schema-registry")
         if not isinstance(document, dict):
-            raise ValueError("it must be one JSON object, in UTF-8")
+            raise ValueError("it must be one JSON object in UTF-8, or one Avro record")
         if "evenscore" in document and "batch" in document:
             raise ValueError(f"it is a faulty batch: {fault}")
         if "specversion" in document:
@@ -110,21 +124,19 @@ class Decoder:
         return [document]
 
     def _batch_rows(self, bundle: str, received: Sequence[tuple[ScoreBatch, float]]) -> Records:
-        reference = self.settings.bundle(bundle).reference
-        drivers = [driver.name for driver in reference.drivers] if reference else []
         batches, arrivals = zip(*received, strict=True)
-        sizes = list(map(len, batches))
+        sizes, reference = list(map(len, batches)), self.settings.bundle(bundle).reference
 
         def unpacked(columns: Iterable[bytes | None], dtype: DTypeLike = np.int8) -> NDArray[Any]:
             filled = [column or _NOT_GIVEN * size for column, size in zip(columns, sizes, strict=True)]
-            return np.frombuffer(b"".join(filled), dtype)
+            return np.frombuffer(bytearray().join(filled), dtype)
 
-        rows = blank_rows(sum(sizes), self.row_type)
+        rows = self.blank_rows(bundle, sum(sizes))
         # Rows without ids get keys from the batch's, so that a batch that is sent twice counts once.
         rows["key"] = np.concatenate(
             [keys_of(one.ids) if one.ids else hash(one.batch) ^ np.arange(len(one)) for one in batches]
         )
-        rows["arrival"] = np.repeat(arrivals, sizes)
+        rows["arrival"] = np.repeat(np.array(arrivals, dtype=float), sizes)
         times, repeats = np.reshape([run for batch in batches for run in batch.times], (-1, 2)).T
         rows["time"] = np.repeat(times, repeats.astype(np.intp))
         rows["score"] = unpacked((batch.scores for batch in batches), NUMBER)
@@ -132,10 +144,11 @@ class Decoder:
         rows["flagged"] = unpacked(batch.flagged for batch in batches)
         rows["approved"] = approved = unpacked(batch.decisions for batch in batches)
         before = unpacked(batch.decisions_before for batch in batches)
-        rows["overridden"] = np.where(np.minimum(before, approved) < 0, NOT_GIVEN, before != approved)
-        if drivers:
-            bins = np.array([unpacked((one.drivers.get(name) for one in batches), "u1") for name in drivers])
-            rows["drivers"][:, : len(drivers)], rows["has_drivers"] = bins.T, bins.max(axis=0) < BINS
+        np.copyto(rows["overridden"], before != approved, where=np.minimum(before, approved) >= 0)
+        if reference and reference.drivers:
+            for bins, driver in zip(rows["drivers"], reference.drivers, strict=True):
+                bins[:] = unpacked((batch.drivers.get(driver.name) for batch in batches), np.uint8)
+            rows["has_drivers"] = rows["drivers"].max(axis=0) < BINS
         attributes = dict.fromkeys(name for batch in batches for name in batch.groups)
         self._group_index.fill(rows, {name: _group_values(batches, name) for name in attributes})
         return rows
@@ -145,19 +158,19 @@ class Decoder:
     ) -> Records:
         events, settings = [event for event, _ in received], self.settings.bundle(bundle)
         self.unseen -= {name for name in self.unseen if any(getattr(one, name) is not None for one in events)}
-        rows = blank_rows(len(events), self.row_type)
-        rows["key"] = keys_of(["" if event.id is None else str(event.id) for event in events])
-        rows["arrival"] = [arrival for _, arrival in received]
+        rows = self.blank_rows(bundle, len(events))
+        rows["key"][:] = keys_of(["" if event.id is None else str(event.id) for event in events])
+        rows["arrival"][:] = [arrival for _, arrival in received]
         decoded.untimed += [event.time for event in events].count(None)
-        rows["time"] = epoch_seconds([when if one.time is None else one.time for one, when in received])
-        rows["score"] = numbers([event.score for event in events])
-        rows["original_score"] = numbers([event.original_score for event in events])
-        rows["label"] = numbers([event.label for event in events])
+        rows["time"][:] = epoch_seconds([when if one.time is None else one.time for one, when in received])
+        rows["score"][:] = numbers([event.score for event in events])
+        rows["original_score"][:] = numbers([event.original_score for event in events])
+        rows["label"][:] = numbers([event.label for event in events])
 
         threshold = settings.threshold
         implied = NOT_GIVEN if threshold is None else decide(rows["score"], threshold, settings.favorable)
         stated = numbers([event.decision for event in events])
-        rows["approved"] = np.where(np.isnan(stated), implied, stated)
+        rows["approved"][:] = np.where(np.isnan(stated), implied, stated)
 
         self._fill_groups(rows, events, decoded)
         return rows
@@ -176,17 +189,17 @@ class Decoder:
         self._group_index.fill(rows, {default: (shares := Shares.of(firsts))})
         decoded.ignored["group"] += shares.impossible
         for name, values in by_name.items():
-            part = rows[list(values)]
-            self._group_index.fill(part, {name: (shares := Shares.of(list(values.values())))})
-            rows[list(values)] = part
+            shares = Shares.of(list(values.values())).at(np.array(list(values)))
+            self._group_index.fill(rows, {name: shares})
             decoded.ignored["groups"] += shares.impossible
 
 
 def _group_values(batches: Sequence[ScoreBatch], attribute: str) -> Shares:
-    values: list[GroupValue] = []
-    codes = []
-    for batch in batches:
-        column = batch.groups.get(attribute) or GroupColumn([None], bytes(len(batch) * CODE.itemsize))
-        codes.append(np.frombuffer(column.codes, CODE).astype(np.intp) + len(values))
-        values += column.values
-    return Shares(values, np.concatenate(codes))
+    columns = [
+        batch.groups.get(attribute) or GroupColumn([None], bytes(len(batch) * CODE.itemsize))
+        for batch in batches
+    ]
+    starts = np.cumsum([0, *(len(column.values) for column in columns[:-1])])
+    codes = np.repeat(starts, list(map(len, batches)))
+    codes += np.frombuffer(b"".join(column.codes for column in columns), CODE)
+    return Shares([value for column in columns for value in column.values], codes)

@@ -32,7 +32,7 @@ GroupValue: TypeAlias = str | int | float | bool | dict[str, float] | None
 class Shares:
     """One attribute of some rows, as positions in ``values``.
 
-    With probabilities, each code has a row and a weight. Otherwise there is one code for each row.
+    Without ``rows`` there is one code for each row. With probabilities, each code has a weight too.
     ``impossible`` counts the rows that are given no group, because their probabilities sum to over 1.
     """
 
@@ -58,6 +58,10 @@ class Shares:
             rows=np.repeat(np.arange(len(shares)), list(map(len, shares))),
             weights=np.array([weight for share in shares for weight in share.values()]),
         )
+
+    def at(self, rows: Indices) -> "Shares":
+        """Say which of a larger set of rows these are."""
+        return replace(self, rows=rows if self.rows is None else rows[self.rows])
 
 
 @dataclass(frozen=True)
@@ -158,17 +162,19 @@ class GroupIndex:
         membership = rows["membership"]
         for attribute, shares in attributes.items():
             known = np.array([self._column(attribute, value) for value in shares.values], np.intp)
-            columns = known[shares.codes]
-            given = np.flatnonzero(columns != _ABSENT)
-            which = given if shares.rows is None else shares.rows[given]
+            columns = known.take(shares.codes)
+            which: Indices | slice = slice(None) if shares.rows is None else shares.rows
             if shares.weights is None:
-                membership[which, columns[given]] = 1.0
+                for column in set(known.tolist()) - {_ABSENT}:
+                    membership[column, which] = np.maximum(membership[column, which], columns == column)
+                rows["grouped"][which] |= columns != _ABSENT
             else:  # Two spellings of a group, or two unknown groups, share a column.
-                self.has_probabilities = True
-                np.add.at(membership, (which, columns[given]), shares.weights[given])
-            rows["grouped"][which] = True
+                self.has_probabilities, given = True, columns != _ABSENT
+                which = np.arange(rows.count)[which][given]
+                np.add.at(membership, (columns[given], which), shares.weights[given])
+                rows["grouped"][which] = True
         for column, parts in self._intersections.items():
-            membership[:, column] = membership[:, parts].prod(axis=1)
+            membership[column] = membership[parts].prod(axis=0)
 
     def _find_column(self, attribute: str, given: GroupValue) -> int:
         value = "" if given is None else str(given).strip()

@@ -12,9 +12,10 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
+from kafka import ConsumerRebalanceListener, TopicPartition
 from kafka.errors import KafkaError
 
+from evenscore.core.kafka.consumer import open_consumer
 from evenscore.core.kafka.polling import poll_records
 from evenscore.core.kafka.settings import KafkaTopic
 from evenscore.monitoring.sources.polls import Delivery, Poll, Progress, Stream
@@ -73,7 +74,7 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     ) -> None:
         self._streams = {topic.topic: stream for stream, topic in topics.items()}
         self._grouped, self._lookback = settings["group_id"] is not None, lookback
-        self._consumer = KafkaConsumer(**settings)
+        self._consumer = open_consumer(**settings)
         self._reassigned = threading.Event()
         self._partitions: set[TopicPartition] = set()
         self._backlog: dict[TopicPartition, int] = {}

@@ -1,49 +1,56 @@
-"""Events as NumPy records, which is how they are joined, remembered and counted."""
+"""Events as columns, which is how they are joined, remembered and counted."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Records: TypeAlias = NDArray[np.void]
+from evenscore.core.arrays import Indices
 
 NO_ID = 0
 NOT_GIVEN = -1
 """What a yes-or-no field holds when the event did not say."""
 
 
-def row_type(groups: int, drivers: int) -> np.dtype[np.void]:
-    """Describe a scored row. A group or label event is a row with only those fields filled.
+class Records(dict[str, NDArray[Any]]):
+    """Scored rows, as an array for each field, whose last axis runs over the rows.
 
-    ``arrival`` is when the event reached the stream. ``membership`` is the row's weight in each group
-    of the group_index, and means nothing unless ``grouped`` is set. A missing number is NaN.
+    A group or label event is a row with only those fields filled. ``arrival`` is when the event reached the
+    stream. ``membership`` is the row's weight in each group of the index, and means nothing unless
+    ``grouped`` is set. ``drivers`` has its bin for each driver. A missing number is NaN.
     """
-    return np.dtype(
-        [
-            ("key", np.int64),
-            ("time", np.float64),
-            ("arrival", np.float64),
-            ("score", np.float64),
-            ("original_score", np.float64),
-            ("label", np.float64),
-            ("membership", np.float32, (groups,)),
-            ("drivers", np.uint8, (drivers,)),
-            ("has_drivers", np.bool_),
-            ("grouped", np.bool_),
-            ("approved", np.int8),
-            ("overridden", np.int8),
-            ("flagged", np.int8),
-        ],
-        align=True,
+
+    @property
+    def count(self) -> int:
+        return len(self["key"])
+
+    def take(self, which: Indices | slice) -> "Records":
+        """Choose rows. A field is gathered when it is first read, so these must not change meanwhile."""
+        return _Chosen(self, which)
+
+
+class _Chosen(Records):
+    def __init__(self, source: Records, which: Indices | slice) -> None:
+        self._source, self._which = source, which
+
+    def __missing__(self, field: str) -> NDArray[Any]:
+        column, which = self._source[field], self._which
+        self[field] = column[..., which] if isinstance(which, slice) else column.take(which, axis=-1)
+        return self[field]
+
+
+def blank_rows(count: int, *, groups: int, drivers: int) -> Records:
+    return Records(
+        key=np.zeros(count, np.int64),
+        **{
+            field: np.full(count, np.nan) for field in ("time", "arrival", "score", "original_score", "label")
+        },
+        membership=np.zeros((groups, count), np.float32),
+        drivers=np.zeros((drivers, count), np.uint8),
+        **{field: np.zeros(count, bool) for field in ("has_drivers", "grouped")},
+        **{field: np.full(count, NOT_GIVEN, np.int8) for field in ("approved", "overridden", "flagged")},
     )
-
-
-def blank_rows(count: int, dtype: np.dtype[np.void]) -> Records:
-    rows = np.zeros(count, dtype)
-    rows["original_score"] = rows["label"] = np.nan
-    rows["approved"] = rows["overridden"] = rows["flagged"] = NOT_GIVEN
-    return rows
 
 
 def keys_of(ids: Sequence[str]) -> NDArray[np.int64]:

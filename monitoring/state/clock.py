@@ -24,10 +24,13 @@ class Clock:
 
     def observe(self, times: Vector, arrivals: Vector, *, backlog: bool) -> None:
         """Note some rows. The clock stands still at the end of a saved stream, to keep it on show."""
+        if len(times) > QUORUM:  # Rows come roughly in order, so the last few rule out nearly all the others.
+            newest = np.flatnonzero(times >= times[-QUORUM:].min())
+            times, arrivals = times[newest], arrivals[newest]
         if backlog:
             arrivals = np.where(arrivals - times > SAVED_AFTER, math.inf, arrivals)
         times, arrivals = np.append(self._times, times), np.append(self._arrivals, arrivals)
-        newest = np.argpartition(times, -QUORUM)[-QUORUM:] if len(times) > QUORUM else slice(None)
+        newest = np.argsort(times)[-QUORUM:]
         self._times, self._arrivals = times[newest], arrivals[newest]
 
     def latest(self, window: float) -> float:

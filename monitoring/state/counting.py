@@ -28,8 +28,7 @@ _JOINED_FIELDS = {"groups": ["membership", "grouped"], "labels": ["label"]}
 class Counts:
     """All that the monitor has made of its streams. With ``keep_all``, each window is one lasting bucket.
 
-    ``modes`` says how each bundle was served when it last sent a batch. ``untimed`` counts the score events
-    that gave no time, and ``spans`` has the times of each bundle's first and last.
+    ``untimed`` counts the score events that gave no time. ``spans`` has each bundle's first and last time.
     """
 
     def __init__(self, settings: MonitorSettings, *, keep_all: bool = False) -> None:
@@ -40,16 +39,31 @@ class Counts:
         self.windows = [Buckets(window, 1) if keep_all else Buckets(window) for window in settings.windows]
         self.accepted: collections.Counter[Stream] = collections.Counter()
         self.omissions = Omissions(quiet=keep_all)
-        self.modes: dict[str, str] = {}
+        self._last_batches: dict[tuple[str, str], float] = {}
         self.untimed = 0
         self._keep_all = keep_all
         self._scored: dict[str, Recent] = {}
         self.spans: dict[str, tuple[float, float]] = {}
-        self._groups, self._labels = self._new_memory(), self._new_memory()
+        blank = self.decoder.blank_rows("", 0)
+        self._groups, self._labels = (
+            Recent(Records({field: blank[field] for field in ("key", "arrival", *joined)}), settings.remember)
+            for joined in _JOINED_FIELDS.values()
+        )
 
     @property
     def remembered(self) -> int:
         return sum(map(len, [self._groups, self._labels, *self._scored.values()]))
+
+    @property
+    def modes(self) -> dict[str, str]:
+        """Say how each bundle that sends batches is served. Mid roll-out it may be both, which is live."""
+        last, lately = self._last_batches, self.settings.windows[0].seconds
+        return {
+            name: "challenger"
+            if last.get((name, "challenger"), -math.inf) > last.get((name, "live"), -math.inf) + lately
+            else "live"
+            for name, _ in last
+        }
 
     def adopt(self, settings: MonitorSettings) -> bool:
         """Go on with other bundles' settings, or say False if what has been counted would not suit them."""
@@ -74,8 +88,11 @@ class Counts:
                 self._add_facts(delivery.stream, rows)
         if not self._keep_all:
             self._forget_old()
-        self.modes = {
-            name: mode for name, mode in (self.modes | decoded.modes).items() if name in self._scored
+        before, now = self._last_batches, decoded.modes
+        self._last_batches = {
+            key: max(arrival, before.get(key, arrival))
+            for key, arrival in (before | now).items()
+            if key[0] in self._scored
         }
 
     def _add_scores(self, bundle: str, rows: Records, *, backlog: bool) -> None:
@@ -90,12 +107,12 @@ class Counts:
         rows = self._sift("scores", "out_of_range", rows, settings.can_give(rows["score"]), span)
         rows = self._sift("scores", "future", rows, rows["time"] <= rows["arrival"] + CLOCK_SKEW)
         rows["time"] = np.minimum(rows["time"], rows["arrival"])
-        if len(rows) and not self._keep_all:
+        if rows.count and not self._keep_all:
             rows = self._sift("scores", "late", rows, self._advance_clock(rows, backlog=backlog))
-        if not len(rows):
+        if not rows.count:
             return
         if not self._make_room(bundle, rows["time"]):
-            self.omissions.reject("scores", "too_many_bundles", len(rows))
+            self.omissions.reject("scores", "too_many_bundles", rows.count)
             return
 
         scored = self._scored[bundle]
@@ -106,7 +123,7 @@ class Counts:
             if len(facts):
                 self._join(stream, bundle, rows, facts.rows, *facts.matches_near(rows, "arrival", longest))
         scored.add(rows)
-        self.accepted["scores"] += len(rows)
+        self.accepted["scores"] += rows.count
         self._count(bundle, rows, count_scores, count_groups, count_labels, count_outcomes)
 
     def _add_facts(self, stream: Stream, rows: Records) -> None:
@@ -120,26 +137,26 @@ class Counts:
             rows = self._sift(stream, "out_of_range", rows, _possible_labels(rows, yes_or_no), fault("label"))
         rows = self._sift(stream, "repeated", rows, facts.unseen(rows, "arrival", self.settings.longest))
         facts.add(rows)
-        self.accepted[stream] += len(rows)
+        self.accepted[stream] += rows.count
         for bundle, scored in self._scored.items():
             which, slots = scored.matches(rows)
             # An id's latest score is joined whenever it came, and its earlier ones only if they are recent.
             meant = rows["arrival"][which] - scored.rows["arrival"][slots] <= self.settings.longest
             meant[np.unique(which, return_index=True)[1]] = True
             joined = self._join(stream, bundle, scored.rows, rows, slots[meant], which[meant])
-            self._count(bundle, scored.rows[joined], counter, count_outcomes)
+            self._count(bundle, scored.rows.take(joined), counter, count_outcomes)
 
     def _join(
         self, stream: str, bundle: str, scores: Records, facts: Records, targets: Indices, sources: Indices
     ) -> Indices:
         """Copy facts to the scores that lack them, and return the positions of those scores."""
         targets, first = np.unique(targets, return_index=True)
-        given = facts[sources[first]]
-        wanted = ~_has(stream, scores[targets])
+        given = facts.take(sources[first])
+        wanted = ~_has(stream, scores.take(targets))
         if stream == "labels":
             wanted &= _possible_labels(given, self.settings.bundle(bundle).probabilities)
         for name in _JOINED_FIELDS[stream]:
-            scores[name][targets[wanted]] = given[name][wanted]
+            scores[name][..., targets[wanted]] = given[name][..., wanted]
         joined: Indices = targets[wanted]
         return joined
 
@@ -152,7 +169,7 @@ class Counts:
                     del self._scored[name], self.spans[name]
             if len(self._scored) == MAX_BUNDLES:
                 return False
-            self._scored[bundle] = self._new_memory()
+            self._scored[bundle] = Recent(self.decoder.blank_rows(bundle, 0), self.settings.remember)
         begun, ended = self.spans.get(bundle, (math.inf, -math.inf))
         self.spans[bundle] = min(begun, first), max(ended, last)
         return True
@@ -161,6 +178,8 @@ class Counts:
         """Show the rows to the clock, and say which were within the longest window when their turn came."""
         window, before = self.windows[-1], self.clock.latest(self.settings.longest)
         self.clock.observe(rows["time"], rows["arrival"], backlog=backlog)
+        if rows["time"].min() >= self.clock.latest(self.settings.longest) - self.settings.longest:
+            return np.ones(rows.count, dtype=bool)
         reached = np.maximum(np.maximum.accumulate(rows["time"]), before)
         reached = np.minimum(reached, self.clock.latest(self.settings.longest))
         timely: Mask = rows["time"] >= reached - self.settings.longest - window.width
@@ -189,14 +208,11 @@ class Counts:
         for name in self._scored.keys() - live:
             del self._scored[name], self.spans[name]
 
-    def _new_memory(self) -> Recent:
-        return Recent(self.decoder.row_type, self.settings.remember)
-
     def _sift(self, stream: Stream, reason: str, rows: Records, keep: Mask, detail: str = "") -> Records:
         if keep.all():
             return rows
         self.omissions.reject(stream, reason, int(np.count_nonzero(~keep)), detail)
-        return rows[keep]
+        return rows.take(np.flatnonzero(keep))
 
     def _blank(self, rows: Records, field: str, possible: Mask) -> None:
         """Take an impossible number out of a row, whose score still counts."""

@@ -32,10 +32,10 @@ def count_probabilities(
     groups: Mapping[int, Group], rows: Records, settings: BundleSettings
 ) -> Iterator[tuple[int, BucketTally]]:
     """Sum the products of each pair of regressors, and tally the remainders as if they were groups."""
-    width = rows["membership"].shape[1]
+    width = len(rows["membership"])
     for blocks in _blocks(groups, settings).values():
         for columns in blocks:
-            shares = rows["membership"][:, columns].astype(float)
+            shares = rows["membership"][columns].T.astype(float)
             if not ((shares > 0) & (shares < 1)).any():
                 continue
             totals = shares.sum(axis=1)

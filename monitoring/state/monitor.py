@@ -26,6 +26,7 @@ class Snapshot:
     ``modes`` says how each bundle that sends batches is served. ``doubts`` are about the options.
     """
 
+    settings: MonitorSettings
     progress: Progress
     accepted: Mapping[Stream, int]
     rejected: Mapping[tuple[Stream, str], int]
@@ -48,6 +49,7 @@ class Monitor:
         self._lock, self._measuring = threading.Lock(), threading.Lock()
         self._counts = Counts(settings)
         self._progress = Progress()
+        self._last: tuple[float, Snapshot] | None = None
         self._said: set[str] = set()
         self._threads = ThreadpoolController()
 
@@ -76,6 +78,7 @@ class Monitor:
             groups = {name: counts.group_index.groups_of(one) for name, one in settings.bundles.items()}
             windows: list[WindowFigures] = []
             snapshot = Snapshot(
+                settings=settings,
                 progress=progress,
                 accepted=dict(counts.accepted),
                 rejected=dict(counts.omissions.rejected),
@@ -96,7 +99,13 @@ class Monitor:
         with self._measuring, self._threads.limit(limits=1, user_api="blas"):
             for window, buckets in contents.items():
                 windows += measure_window(window, merge(buckets), lambda one: groups[one.name], settings)
+        self._last = wall_time, snapshot
         return snapshot
+
+    def recent_snapshot(self, wall_time: float, *, within: float) -> tuple[float, Snapshot]:
+        """Return a snapshot and its time. One that a scrape has just paid for will do."""
+        last = self._last
+        return last if last and 0 <= wall_time - last[0] < within else (wall_time, self.snapshot(wall_time))
 
     def _count(self, delivery: Delivery) -> None:
         """Count a delivery. One that fails is passed over, or it would fail again at every restart."""

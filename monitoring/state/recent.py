@@ -12,31 +12,33 @@ from evenscore.monitoring.sources.rows import NO_ID, Records
 class Recent:
     """A ring of rows, in which each new row pushes out the oldest, with an index of their ids.
 
-    Rows are numbered from 1 as they come. The index is a hash table of chains, each running from its
-    newest row back. A chain ends at the first row that has left the ring, so nothing is ever deleted.
+    It keeps the fields that ``like`` has. Rows are numbered from 1 as they come. The index is a hash table
+    of chains, each running from its newest row back. A chain ends at the first row that has left the ring,
+    so nothing is ever deleted.
     """
 
-    def __init__(self, dtype: np.dtype[np.void], capacity: int) -> None:
-        self.rows = np.zeros(capacity, dtype)
-        self._keys = np.zeros(capacity, np.int64)
+    def __init__(self, like: Records, capacity: int) -> None:
+        self.rows = Records(
+            {name: np.zeros((*one.shape[:-1], capacity), one.dtype) for name, one in like.items()}
+        )
         self._previous = np.zeros(capacity, np.int64)
         self._newest = np.zeros(2 ** capacity.bit_length(), np.int64)
-        self._added = 0
+        self._added, self._capacity = 0, capacity
 
     def __len__(self) -> int:
-        return min(self._added, len(self.rows))
+        return min(self._added, self._capacity)
 
     def matches(self, rows: Records) -> tuple[Indices, Indices]:
         """Pair rows with the remembered rows that have their ids, by position. The newest come first."""
-        keys = np.ascontiguousarray(rows["key"])
-        seeking, numbers = np.arange(len(rows)), self._newest[self._chains(keys)]
+        keys = rows["key"]
+        seeking, numbers = np.arange(len(keys)), self._newest.take(self._chains(keys))
         which, found = [seeking[:0]], [seeking[:0]]
         while len(kept := np.flatnonzero(numbers > self._added - len(self))):
-            seeking, slots = seeking[kept], numbers[kept] % len(self.rows)
-            same = np.flatnonzero(self._keys[slots] == keys[seeking])
+            seeking, slots = seeking.take(kept), self._slots(numbers.take(kept))
+            same = np.flatnonzero(self.rows["key"].take(slots) == keys.take(seeking))
             which.append(seeking[same])
             found.append(slots[same])
-            numbers = self._previous[slots]
+            numbers = self._previous.take(slots)
         return np.concatenate(which), np.concatenate(found)
 
     def matches_near(self, rows: Records, clock: str, seconds: float) -> tuple[Indices, Indices]:
@@ -47,14 +49,15 @@ class Recent:
 
     def unseen(self, rows: Records, clock: str, seconds: float) -> Mask:
         """Say which rows repeat neither a remembered row nor an earlier one among themselves, that close."""
-        unseen = np.ones(len(rows), dtype=bool)
+        unseen = np.ones(rows.count, dtype=bool)
         unseen[self.matches_near(rows, clock, seconds)[0]] = False
         keys = np.sort(rows["key"])
         twice = keys[1:][(keys[1:] == keys[:-1]) & (keys[1:] != NO_ID)]
         if len(twice):
             counted: dict[int, list[float]] = defaultdict(list)
             doubtful = np.flatnonzero(np.isin(rows["key"], twice) & unseen)
-            for row, (key, time) in zip(doubtful, rows[["key", clock]][doubtful].tolist(), strict=True):
+            pairs = zip(rows["key"][doubtful].tolist(), rows[clock][doubtful].tolist(), strict=True)
+            for row, (key, time) in zip(doubtful, pairs, strict=True):
                 times = counted[key]
                 place = bisect_left(times, time - seconds)
                 unseen[row] = place == len(times) or times[place] > time + seconds
@@ -64,21 +67,35 @@ class Recent:
 
     def add(self, rows: Records) -> None:
         """Remember rows. Those without an id are passed over."""
-        named = np.flatnonzero(rows["key"] != NO_ID)[-len(self.rows) :]
-        numbers = self._added + 1 + np.arange(len(named))
-        slots, keys = numbers % len(self.rows), rows["key"][named]
-        self.rows.put(slots, rows.take(named))
-        self._keys[slots] = keys
-        self._added += len(named)
+        if not (named := rows["key"] != NO_ID).all():
+            rows = rows.take(np.flatnonzero(named))
+        rows = rows.take(slice(-self._capacity, None))
+        while rows.count:
+            room = self._capacity - self._added % self._capacity
+            self._append(rows.take(slice(room)))
+            rows = rows.take(slice(room, None))
+
+    def _append(self, rows: Records) -> None:
+        """Add rows that fit before the ring's end."""
+        start = self._added % self._capacity
+        slots, chains = slice(start, start + rows.count), self._chains(rows["key"])
+        for field, column in self.rows.items():
+            column[..., slots] = rows[field]
+        self._previous[slots] = self._newest.take(chains)
+        numbers = self._added + 1 + np.arange(rows.count)
+        self._added += rows.count
 
         # Rows that share a chain join it in turns, oldest first.
-        chains = self._chains(keys)
         while len(numbers):
-            self._previous[numbers % len(self.rows)] = self._newest[chains]
-            self._newest[chains] = self._added
+            self._newest[chains] = numbers
             np.minimum.at(self._newest, chains, numbers)
-            waiting = self._newest[chains] != numbers
+            heads = self._newest.take(chains)
+            waiting = np.flatnonzero(heads != numbers)
             numbers, chains = numbers[waiting], chains[waiting]
+            self._previous[self._slots(numbers)] = heads[waiting]
+
+    def _slots(self, numbers: Indices) -> Indices:
+        return (numbers - 1) % self._capacity
 
     def _chains(self, keys: Indices) -> Indices:
         return keys & (len(self._newest) - 1)

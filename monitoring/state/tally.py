@@ -57,8 +57,18 @@ class BucketTally(Struct, frozen=True, kw_only=True):
 
 
 def total(tallies: list[BucketTally]) -> BucketTally:
-    sums: Iterator[Any] = map(sum, zip(*map(msgspec.structs.astuple, tallies), strict=True))
+    sums: Iterator[Any] = map(_sum, zip(*map(msgspec.structs.astuple, tallies), strict=True))
     return BucketTally(**dict(zip(BucketTally.__struct_fields__, sums, strict=True)))
+
+
+def _sum(values: tuple[Any, ...]) -> Any:
+    if not isinstance(values[0], np.ndarray):
+        return sum(values)
+    first, *others = [value for value in values if value is not _NOTHING] or [_NOTHING]
+    summed = first.copy() if others else first
+    for other in others:
+        summed += other
+    return summed
 
 
 Counter: TypeAlias = Callable[[Records, BundleSettings], Iterator[tuple[int, BucketTally]]]
@@ -66,31 +76,29 @@ Counter: TypeAlias = Callable[[Records, BundleSettings], Iterator[tuple[int, Buc
 
 
 def count_scores(rows: Records, settings: BundleSettings) -> Iterator[tuple[int, BucketTally]]:
-    weights, reference = np.ones(len(rows)), settings.reference
+    weights, reference = np.ones(rows.count), settings.reference
     score_bins = _NOTHING
     if reference:
         score_bins = weighted_counts(reference.score_bins(rows["score"]).astype(np.intp), weights, BINS)
     yield (
         EVERYONE,
-        BucketTally(
-            weight=len(rows), score_bins=score_bins, driver_bins=_driver_bins(rows, weights, settings)
-        ),
+        BucketTally(weight=rows.count, score_bins=score_bins, driver_bins=_driver_bins(rows, weights)),
     )
 
 
 def count_labels(rows: Records, _: BundleSettings) -> Iterator[tuple[int, BucketTally]]:
-    yield EVERYONE, BucketTally(labelled=np.isfinite(rows["label"]).sum())
+    yield EVERYONE, BucketTally(labelled=int(np.count_nonzero(np.isfinite(rows["label"]))))
 
 
 def count_groups(rows: Records, settings: BundleSettings) -> Iterator[tuple[int, BucketTally]]:
-    yield EVERYONE, BucketTally(grouped=rows["grouped"].sum())
+    yield EVERYONE, BucketTally(grouped=int(np.count_nonzero(rows["grouped"])))
     for column, members, weights in _by_group(rows):
         tally = BucketTally(
             weight=weights.sum(),
             squared_weight=float(weights @ weights),
             scores=_histogram(members["score"], weights, settings),
             original_scores=_histogram(members["original_score"], weights, settings),
-            driver_bins=_driver_bins(members, weights, settings),
+            driver_bins=_driver_bins(members, weights),
             decided=weights @ (members["approved"] != NOT_GIVEN),
             approved=weights @ (members["approved"] == 1),
             screened=weights @ (members["flagged"] != NOT_GIVEN),
@@ -104,7 +112,7 @@ def count_outcomes(rows: Records, settings: BundleSettings) -> Iterator[tuple[in
     if not (labelled := np.isfinite(rows["label"])).any():
         return
     band_edges = np.linspace(*settings.score_range, _CALIBRATION_BANDS + 1)[1:-1]
-    for column, members, weights in _by_group(rows[labelled]):
+    for column, members, weights in _by_group(rows.take(np.flatnonzero(labelled))):
         scores, labels = members["score"], members["label"]
         losses = row_losses(scores, labels, probabilities=settings.probabilities)
         positives, negatives = _NOTHING, _NOTHING
@@ -124,10 +132,10 @@ def count_outcomes(rows: Records, settings: BundleSettings) -> Iterator[tuple[in
 
 
 def _by_group(rows: Records) -> Iterator[tuple[int, Records, Vector]]:
-    membership = np.ascontiguousarray(rows["membership"])
-    for column in np.flatnonzero(np.ones(len(rows), np.float32) @ membership).tolist():
-        members = np.flatnonzero(membership[:, column] > 0)
-        yield column, rows.take(members), membership[members, column].astype(float)
+    belongs = rows["membership"] > 0
+    for column in np.flatnonzero(belongs.any(axis=1)).tolist():
+        members = np.flatnonzero(belongs[column])
+        yield column, rows.take(members), rows["membership"][column].take(members).astype(float)
 
 
 def _histogram(scores: Vector, weights: Vector, settings: BundleSettings) -> Vector:
@@ -136,9 +144,18 @@ def _histogram(scores: Vector, weights: Vector, settings: BundleSettings) -> Vec
     return settings.histogram(scores, weights) if len(scores) else _NOTHING
 
 
-def _driver_bins(rows: Records, weights: Vector, settings: BundleSettings) -> Matrix:
-    if not (settings.reference and rows["has_drivers"].any()):
+def _driver_bins(rows: Records, weights: Vector) -> Matrix:
+    """Count the drivers' bins two at a time, which halves the passes over the rows."""
+    if not (given := rows["has_drivers"]).any():
         return _NOTHING
-    drivers = rows["drivers"].T[: len(settings.reference.drivers)]
-    bins, weights = np.minimum(drivers, BINS - 1, order="C"), weights * rows["has_drivers"]
-    return np.array([weighted_counts(driver, weights, BINS) for driver in bins])
+    bins = rows["drivers"]
+    if not given.all():
+        bins, weights = bins[:, given], weights[given]
+    counts = np.empty((len(bins), BINS))
+    for first in range(0, len(bins), 2):
+        second = min(first + 1, len(bins) - 1)
+        pairs = weighted_counts(bins[first] * np.uint16(BINS) + bins[second], weights, BINS**2).reshape(
+            BINS, BINS
+        )
+        counts[first], counts[second] = pairs.sum(axis=1), pairs.sum(axis=0)
+    return counts

@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -51,10 +53,12 @@ def merge(parts: Iterable[Tallies]) -> Tallies:
     return {key: total(tallies) for key, tallies in gathered.items()}
 
 
-def same_buckets(times: Vector, windows: Sequence[Buckets]) -> Iterator[Indices]:
+def same_buckets(times: Vector, windows: Sequence[Buckets]) -> Iterator[Indices | slice]:
     """Split rows into sets that share their bucket in every window, and so are counted only once."""
     # Each window's bucket number rises with time, so their sum changes whenever any of them does.
-    cells = np.sum([np.floor(times / buckets.width) for buckets in windows], axis=0)
-    order = np.argsort(cells, kind="stable")
-    if len(order):
-        yield from np.split(order, np.flatnonzero(np.diff(cells[order])) + 1)
+    cells = reduce(np.add, (np.floor(times / buckets.width) for buckets in windows))
+    order = None if (cells[1:] >= cells[:-1]).all() else np.argsort(cells, kind="stable")
+    cells = cells if order is None else cells[order]
+    cuts = [0, *(np.flatnonzero(cells[1:] != cells[:-1]) + 1).tolist(), len(cells)]
+    for start, end in pairwise(cuts) if len(cells) else ():
+        yield slice(start, end) if order is None else order[start:end]

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 import evenscore
@@ -60,3 +62,20 @@ def test_the_monitor_follows_its_path_and_keeps_the_earlier_bundle(bundles, tmp_
     assert (metrics.counted(), metrics("monitor_reload_failed")) == (1000, 0)
     drifts = [metrics("driver_drift_psi", bundle=name, driver="income") for name in (old, new)]
     assert drifts[0] == drifts[1] > 0
+
+
+def test_a_challenger_is_counted_apart_until_it_is_promoted_and_again_after_a_roll_back(bundles):
+    monitor, start = InProcess(*(one.manifest for one in bundles), window=["1m", "1h"]), time.time() - 600
+    champion, challenger = (one.manifest.id for one in bundles)
+
+    def modes_after(second, bundle, **mode):
+        request = scored(LIVE, at=start + second)
+        metrics = monitor.send(batches(request, bundle=bundle, **mode), arrival=start + second).scrape()
+        return {one.labels["bundle"]: one.labels["mode"] for one in metrics.all("bundle_info")}
+
+    modes_after(0, bundles[0])
+    assert modes_after(0, bundles[1], challenger=True) == {champion: "live", challenger: "challenger"}
+    assert [one.value for one in monitor.scrape().all("window_rows", window="1h")] == [500, 500]
+    assert modes_after(10, bundles[1])[challenger] == "live"
+    assert modes_after(20, bundles[1], challenger=True)[challenger] == "live"  # One replica lags behind.
+    assert modes_after(100, bundles[1], challenger=True)[challenger] == "challenger"

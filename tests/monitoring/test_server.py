@@ -30,8 +30,9 @@ def connect(server):
 def test_reading_starts_again_after_a_failure_and_counts_each_row_once(server, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(files._Tail, "read", lambda *_: 1 / 0)
-        failing = Watching(None, server.url).once(lambda metrics: metrics("monitor_restarts_total"))
-    assert failing("monitor_connected") == 0
+        Watching(None, server.url).once(
+            lambda metrics: metrics("monitor_restarts_total") and metrics("monitor_connected") == 0
+        )
     assert Watching(None, server.url).after(100).rejected() == {}
 
 

@@ -171,7 +171,7 @@ def _ways(path, value, above):
             if not way.endswith(_OPAQUE):
                 # A property that a later release adds need not suit these results.
                 yield from _ways(way, _read(value, name), (*above, kind))
-    elif isinstance(value, list | tuple | Mapping):
+    if isinstance(value, list | tuple | Mapping):  # One of ours may be a list too.
         for item in list(value.values() if isinstance(value, Mapping) else value)[:20]:
             yield from _ways(f"{path}[]", item, above)
 

@@ -7,27 +7,31 @@ from dataclasses import dataclass, replace
 from functools import cache
 from subprocess import Popen
 
-import httpx
 import msgspec
 import numpy as np
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
+from scipy.special import expit
 from scipy.stats import wasserstein_distance
 
 from evenscore.core.bundle.reference import measure_reference
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.tables import as_table
-from evenscore.core.events.score_events import Scored, make_batches
+from evenscore.core.events.score_events import Scored, pack, route
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.settings import configure
 from evenscore.monitoring.sources.polls import Delivery, Poll, Progress
 from evenscore.monitoring.state.monitor import Monitor
 from evenscore.offline.igd import IgdOptions, fit_igd
 from evenscore.offline.inputs.synthetic import lending
+from evenscore.service.protocols.binding import Binder
 from support.lending import handmade_bundle
 from support.processes import EVENSCORE, eventually, free_port, running
+from support.prometheus import CLIENT
 
 PLAIN_FLAGS = ("--reference", "a", "--favorable", "high")
+POISON = 123_456_789
+"""An income that the upstream refuses."""
 
 
 class Metrics:
@@ -78,13 +82,29 @@ class InProcess:
         )
 
 
+class Upstream:
+    """The uncorrected model behind HTTP. ``fault`` is None, ``refuses``, ``huge`` or ``changed``."""
+
+    def __init__(self, bundle):
+        self._model, self._binder, self.fault = bundle.model, Binder(bundle.model.features), None
+
+    def answer(self, request, _):
+        rows = request["rows"]
+        if self.fault == "refuses" or any(row["income"] == POISON for row in rows):
+            return 400, {"error": "refused"}
+        if self.fault == "huge":
+            return 200, {"scores": [10**400] * len(rows)}
+        margins = self._model.margins(self._binder.records(rows).values)
+        return 200, {"scores": expit(margins + 0.5 * (self.fault == "changed")).tolist()}
+
+
 @dataclass
 class Watching:
     process: Popen
     url: str
 
     def scrape(self):
-        return Metrics(httpx.get(f"{self.url}/metrics", timeout=30).text)
+        return Metrics(CLIENT.get(f"{self.url}/metrics").text)
 
     def once(self, condition):
         """Return the first scrape that meets a condition."""
@@ -182,6 +202,13 @@ def scored(frame, *, ids=None, at=None):
         ids and list(map(str, ids)),
         {"sex": frame["sex"].to_list()},
     )
+
+
+def make_batches(manifest, requests, *, partitions=1, challenger=False):
+    """Pack requests into messages as the service does, each with its partition."""
+    return [
+        one for batch in pack(manifest, requests, challenger=challenger) for one in route(batch, partitions)
+    ]
 
 
 def batches(*requests, bundle=None, **options):

@@ -12,6 +12,9 @@ import httpx
 from support import needs
 from support.processes import eventually, free_port, running
 
+CLIENT = httpx.Client(timeout=120, limits=httpx.Limits(max_keepalive_connections=0))
+"""For polling. A new client for each call would spend most of its time loading certificates."""
+
 
 @dataclass
 class Prometheus:
@@ -19,7 +22,7 @@ class Prometheus:
 
     def query(self, expression):
         """Return each series of an instant query, as its labels and its value."""
-        response = httpx.post(f"{self.url}/api/v1/query", data={"query": expression}, timeout=30)
+        response = CLIENT.post(f"{self.url}/api/v1/query", data={"query": expression})
         assert response.status_code == 200, response.text
         return [(series["metric"], float(series["value"][1])) for series in response.json()["data"]["result"]]
 
@@ -30,10 +33,10 @@ class Prometheus:
 
 
 @contextmanager
-def prometheus(folder, jobs, *, rules=None, alertmanager=None):
-    """Scrape each job's URLs every second."""
+def prometheus(folder, jobs, *, rules=None, alertmanager=None, seconds=1):
+    """Scrape each job's URLs, and evaluate the rules, every so many seconds."""
     settings = {
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "global": {"scrape_interval": f"{seconds}s", "evaluation_interval": f"{seconds}s"},
         "rule_files": [str(rules)] if rules else [],
         "alerting": {"alertmanagers": [_targets([alertmanager])] if alertmanager else []},
         "scrape_configs": [{"job_name": job, **_targets(urls)} for job, urls in jobs.items()],
@@ -84,5 +87,5 @@ def _server(program, settings_file, settings, *flags):
     address = f"127.0.0.1:{free_port()}"
     flags = f"--config.file={settings_file}", f"--web.listen-address={address}", "--log.level=warn", *flags
     with running([program, *flags]):
-        eventually(lambda: httpx.get(f"http://{address}/-/ready").is_success)
+        eventually(lambda: CLIENT.get(f"http://{address}/-/ready").is_success)
         yield f"http://{address}"

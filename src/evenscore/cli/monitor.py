@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from evenscore.cli.help import Command
 from evenscore.cli.lifetime import end_with_input, run_until_signalled
 from evenscore.cli.options import server_option
 
@@ -42,7 +43,7 @@ class _Text(click.types.StringParamType):
     envvar_list_splitter = ","
 
 
-@click.command()
+@click.command(cls=Command, usual=("--events", "--group-events", "--label-events", "--window", "--replay"))
 @click.argument("bundle", nargs=-1, type=click.Path(path_type=Path), envvar="EVENSCORE_BUNDLE")
 @server_option("--events", metavar="URL", required=True, help="Scores: kafka://host:port/topic or file:PATH.")
 @server_option("--group-events", metavar="URL", help="Groups, to join to the scores by id.")

@@ -84,10 +84,11 @@ def test_the_logger_can_post_to_the_monitor_which_keeps_no_features(tmp_path):
     options = {"events": f"file:{path}", "group_events": write_lines(tmp_path / "groups.jsonl", GROUPS)}
     options |= {"reference": "a", "favorable": "high", "window": "1h", "port": 0}
     events = logged({"instances": [["private"]]}, "request"), logged({"outputs": [TENSOR]}), logged({})
+    from_go = {"ce-time": f"{datetime.now(UTC):%FT%T.%f}123Z", "ce-metadata": "{}"}
 
     with evenscore.monitor(**options, receive=True) as server:
         posted = [
-            httpx.post(f"{server.url}/events", headers=one.headers, content=one.body).status_code
+            httpx.post(f"{server.url}/events", headers=one.headers | from_go, content=one.body).status_code
             for one in map(http.to_binary_event, events)
         ]
     assert posted == [200, 200, 400]
