@@ -3,6 +3,9 @@ FROM python:3.12-slim
 # LightGBM needs OpenMP.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 COPY . /source
-RUN pip install --no-cache-dir /source && useradd --create-home evenscore
+ARG EXTRAS=avro,cloudevents,tracing
+RUN pip install --no-cache-dir "/source[$EXTRAS]" && useradd --create-home evenscore
+# A new volume takes this folder's owner.
+RUN install -d -o evenscore /data
 USER evenscore
 ENTRYPOINT ["evenscore"]

@@ -1,6 +1,8 @@
 # The whole stack on one machine, to try it out. Every port is on loopback, and nothing asks for a password.
 #
 #     BUNDLE=/path/to/bundle docker compose -f deploy/compose.yaml up --build
+#
+# Send requests to port 3000, or to the topic `requests` on port 9094. The decision log is in the volume `data`.
 name: evenscore
 
 x-evenscore: &evenscore
@@ -9,7 +11,8 @@ x-evenscore: &evenscore
     EVENSCORE_BUNDLE: /bundle
     EVENSCORE_HOST: 0.0.0.0
     EVENSCORE_EVENTS: kafka://kafka:9092/scores
-  volumes: ["${BUNDLE:?Set BUNDLE to the absolute path of a bundle}:/bundle:ro"]
+    EVENSCORE_JSON_LOGS: "true"
+  volumes: ["${BUNDLE:?Set BUNDLE to the absolute path of a bundle}:/bundle:ro", "data:/data"]
   depends_on:
     topics: { condition: service_completed_successfully }
   restart: unless-stopped
@@ -17,8 +20,12 @@ x-evenscore: &evenscore
 services:
   service:
     <<: *evenscore
-    command: serve
+    command: serve --log /data/decisions --spool /data/spool
     ports: ["127.0.0.1:3000:3000"]
+
+  stream:
+    <<: *evenscore
+    command: stream --from kafka://kafka:9092/requests --to kafka://kafka:9092/results --log /data/decisions --port 3000
 
   monitor:
     <<: *evenscore
@@ -47,7 +54,7 @@ services:
     entrypoint: [sh, -ec]
     command:
       - |
-        for topic in scores groups labels; do
+        for topic in requests requests.dead-letter results scores groups labels; do
           /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092 --create --if-not-exists --topic $$topic --partitions 6
         done
 
@@ -71,7 +78,7 @@ services:
     ports: ["127.0.0.1:9093:9093"]
 
   grafana:
-    image: grafana/grafana:11.1.0
+    image: grafana/grafana:11.6.0
     depends_on:
       provision: { condition: service_completed_successfully }
     environment:
@@ -84,4 +91,5 @@ services:
     ports: ["127.0.0.1:3001:3000"]
 
 volumes:
+  data:
   provisioned:

@@ -22,6 +22,10 @@ spec:
     spec:
       terminationGracePeriodSeconds: 30
       enableServiceLinks: false # Or a Service named evenscore would set EVENSCORE_PORT.
+      securityContext: {fsGroup: 1034} # The user in a Bento's image.
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: credit-data}
       containers:
         - name: model
           image: credit-model:1
@@ -39,9 +43,14 @@ spec:
             - {name: BENTOML_DO_NOT_TRACK, value: "true"}
             - {name: EVENSCORE_UPSTREAM, value: "http://127.0.0.1:8080/v2/models/credit/infer"}
             - {name: EVENSCORE_EVENTS, value: "kafka://kafka:9092/credit-scores"}
+            - {name: EVENSCORE_SPOOL, value: /data/spool}
+            - {name: EVENSCORE_LOG, value: /data/decisions}
+            - {name: EVENSCORE_JSON_LOGS, value: "true"}
             - name: EVENSCORE_TOKEN
               valueFrom:
                 secretKeyRef: {name: credit-evenscore, key: token}
+          volumeMounts:
+            - {name: data, mountPath: /data}
           startupProbe:
             httpGet: {path: /livez, port: http}
             periodSeconds: 2
@@ -72,3 +81,14 @@ spec:
   selector: {app: credit}
   ports:
     - {name: http, port: 8080, targetPort: http}
+---
+# The decision log and the spool. Replicas share them, and each sends the events that a dead one left.
+# The spool needs a file system with working locks.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: credit-data
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: {storage: 50Gi}

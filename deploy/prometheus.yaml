@@ -8,5 +8,7 @@ alerting:
 scrape_configs:
   - job_name: evenscore-service
     static_configs: [{ targets: ["service:3000"] }]
+  - job_name: evenscore-stream
+    static_configs: [{ targets: ["stream:3000"] }]
   - job_name: evenscore-monitor
     static_configs: [{ targets: ["monitor:9464"] }]

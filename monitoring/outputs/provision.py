@@ -7,7 +7,6 @@ from pathlib import Path
 
 from evenscore.core.atomic import replacing
 from evenscore.core.errors import InputError, listing
-from evenscore.monitoring.outputs.dashboards import dashboards
 
 
 def provision(folder: str | Path, *, runbook_url: str | None = None, force: bool = False) -> list[Path]:
@@ -37,8 +36,8 @@ def provision(folder: str | Path, *, runbook_url: str | None = None, force: bool
     if runbook_url:
         rules = re.sub(r"docs/runbook\.md(#\w+)", lambda link: json.dumps(runbook_url + link[1]), rules)
     contents = {folder / "rules.yaml": rules.encode()} | {
-        folder / "dashboards" / f"{name}.json": f"{json.dumps(model, indent=2)}\n".encode()
-        for name, model in dashboards().items()
+        folder / "dashboards" / name: files(__package__).joinpath(name).read_bytes()
+        for name in ("fairness.json", "service.json")
     }
     edited = [
         str(path) for path, content in contents.items() if path.exists() and path.read_bytes() != content

@@ -1,9 +1,11 @@
 import re
+import runpy
 import subprocess
 from pathlib import Path
 
 import yaml
 
+from evenscore.cli import main
 from evenscore.monitoring.outputs.collector import METRICS
 from support import needs
 
@@ -32,6 +34,27 @@ def test_every_alert_has_a_case_and_a_runbook_entry():
 def test_every_metric_is_documented():
     manual = (needs.ROOT / "docs" / "reference" / "monitoring.md").read_text()
     assert [name for name in METRICS if f"`{name}`" not in manual] == []
+
+
+def test_the_dashboards_are_those_that_the_sdk_builds():
+    built = runpy.run_path(str(DEPLOY / "grafana" / "build_dashboards.py"))["dashboards"]()
+    stale = [name for name, text in built.items() if RULES.with_name(name).read_text() != text]
+    assert stale == [], "run: python deploy/grafana/build_dashboards.py"
+
+
+def test_the_deployments_use_only_options_and_variables_that_exist():
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"].values()
+    commands = [(one["command"].split(), one.get("environment", ())) for one in compose if "build" in one]
+    for deployment in yaml.safe_load_all((DEPLOY / "kubernetes-kafka.yaml").read_text()):
+        (container,) = deployment["spec"]["template"]["spec"]["containers"]
+        commands.append((container["args"], [variable["name"] for variable in container["env"]]))
+
+    assert len(commands) == 6
+    for (name, *arguments), variables in commands:
+        parameters = main.get_command(None, name).params
+        flags = {argument.partition("=")[0] for argument in arguments if argument.startswith("--")}
+        assert flags <= {flag for parameter in parameters for flag in parameter.opts}
+        assert set(variables) <= {parameter.envvar for parameter in parameters}
 
 
 def test_the_compose_stack_s_settings_are_valid_and_its_mounts_exist():
