@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from kafka.partitioner import murmur2
 
 from evenscore.core.events.routing import partition_of
-from evenscore.core.events.score_events import BATCH_ROWS, ScoreBatch, make_batches
+from evenscore.core.events.score_events import BATCH_ROWS, ScoreBatch
 from evenscore.offline.inputs.synthetic import lending
 from support.events import packed, unpacked
-from support.monitoring import batches, scored, watched_bundle
+from support.monitoring import batches, make_batches, scored, watched_bundle
 
 
 @settings(deadline=None, derandomize=True)

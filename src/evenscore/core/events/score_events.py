@@ -110,14 +110,6 @@ class Scored:
         return Scored(self.time, self.rows.take(which), Scores(**columns), ids, groups)  # type: ignore[arg-type]
 
 
-def make_batches(
-    manifest: Manifest, requests: Sequence[Scored], *, partitions: int = 1, challenger: bool = False
-) -> Iterator[tuple[int | None, ScoreBatch]]:
-    """Pack requests into messages, each with its partition, or with None if any partition will do."""
-    for batch in pack(manifest, requests, challenger=challenger):
-        yield from route(batch, partitions)
-
-
 def pack(manifest: Manifest, requests: Sequence[Scored], *, challenger: bool = False) -> list[ScoreBatch]:
     """Pack requests into a few large batches, for ``route`` to cut into messages."""
     if not requests:
