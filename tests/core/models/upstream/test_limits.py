@@ -71,6 +71,17 @@ def test_a_server_that_takes_only_integers_is_never_sent_a_fraction():
         assert adapt(url, FRAME).margins(np.array([[2.5, 6.8]])) == [9.5]
 
 
+@pytest.mark.filterwarnings("ignore:The upstream takes no missing")
+@pytest.mark.parametrize(("read", "expected"), [(int, 7), (lambda cell: np.floor(np.float32(cell)), 6)])
+def test_a_signature_that_drops_fractions_is_told_from_a_trees_steps(read, expected):
+    def answer(request, _):
+        return 200, [float(read(months or 0)) for (months,) in request["dataframe_split"]["data"]]
+
+    with json_server(answer) as url:
+        model = adapt(f"{url}/invocations", FRAME[["months"]].astype(float))
+        assert model.margins(np.array([[6.8]])) == [expected]
+
+
 def test_declared_inputs_are_sent_in_their_own_types_and_no_others():
     seen = []
     with open_inference({"inputs": declared(months="INT32", rate="FP32")}, seen) as url:

@@ -17,7 +17,6 @@ from evenscore.core.errors import (
     as_written,
     listing,
 )
-from evenscore.core.models.frames import is_integer_type
 from evenscore.core.models.inputs import header_for, offered_columns
 from evenscore.core.models.readings import readings, text_feature
 from evenscore.core.models.trials import Features, Trials, are_same
@@ -105,17 +104,20 @@ def _largest_batch(send: Send, features: Features, trials: Trials, most: int) ->
 
 
 def _with_truncated(features: Features, trials: Trials, scores: Vector) -> Features:
-    """Mark the integer columns whose fractions the server drops, as MLflow does for a signature's."""
+    """Mark the columns whose fractions the server drops, as MLflow does for a signature's integers."""
     rows = trials.sample.encode(features)
 
-    def moves(column: int, step: float) -> bool:
+    def moves(column: int, cells: Vector) -> bool:
         values = rows.values.copy()
-        values[:, column] += np.copysign(step, values[:, column])
+        values[:, column] = cells
         return not are_same(trials.attempt(features, Rows(values, rows.unseen)), scores)
 
     def is_truncated(column: int, feature: Feature) -> bool:
-        is_amount = feature.categories is None and is_integer_type(feature.takes.dtype)
-        return is_amount and not feature.takes.whole and not moves(column, 0.99) and moves(column, 1)
+        cells = rows.values[:, column]
+        if feature.categories is not None or feature.takes.whole or (cells % 1 > 0).any():
+            return False
+        following = cells + np.copysign(1, cells)  # Trees take the float just short of it for that number.
+        return not moves(column, np.nextafter(following, cells)) and moves(column, following)
 
     return tuple(
         item.typed(whole=True) if is_truncated(at, item) else item for at, item in enumerate(features)
