@@ -81,7 +81,8 @@ def test_the_root_bentofile_builds_a_bento_that_serves_without_evenscore(
 def test_the_root_bentofile_asks_only_for_libraries_that_the_project_depends_on():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     packages = yaml.safe_load((ROOT / "bentofile.yaml").read_text())["python"]["packages"]
-    assert set(packages) <= {re.split(r"[^\w-]", requirement)[0] for requirement in project}
+    asked, declared = ({re.split(r"[^\w-]", each)[0] for each in names} for names in (packages, project))
+    assert asked <= declared
 
 
 @pytest.mark.parametrize("name", ["evenscore", "My Bento", "a:b"])
