@@ -131,10 +131,15 @@ def audit(
     own_references = keywords.get("reference") not in ((), None)
     if isinstance(bundle, str | Path):
         bundle = Bundle.load(bundle, allow_pickle=allow_pickle)
+    original_threshold = None
     if bundle:
         data = data if is_spark_frame(data) else as_table(data)
         keywords = with_groups_of(bundle, keywords, data.columns)
         threshold = bundle.manifest.threshold if threshold is None and approval_rate is None else threshold
+        if threshold == bundle.manifest.threshold:
+            from evenscore.offline.validation.run import fitted_original_threshold  # It brings the search.
+
+            original_threshold = fitted_original_threshold(bundle)
     if against_highest:
         keywords = for_selection_rates(keywords, own_references=own_references)
     favorable = direction(favorable, bundle, decisions=decision is not None)
@@ -142,6 +147,7 @@ def audit(
     request = BiasRequest(
         favorable=favorable,
         threshold=threshold,
+        original_threshold=original_threshold,
         approval_rate=approval_rate,
         level=confidence,
         against_highest=against_highest,

@@ -37,10 +37,14 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BiasRequest:
-    """With ``highest_as_reference``, groups are compared with the one that has the highest selection rate."""
+    """With ``highest_as_reference``, groups are compared with the one that has the highest selection rate.
+
+    ``original_threshold`` is the one at which a bundle's own model decided, where that is known.
+    """
 
     favorable: Favorable
     threshold: float | None = None
+    original_threshold: float | None = None
     approval_rate: float | None = None
     level: float = 0.95
     against_highest: bool = False
@@ -60,11 +64,8 @@ class BiasRequest:
 
     def measure(self, count: Callable[[float | None], Tally]) -> Measured:
         """``count`` tallies the scores so that none is split across the cut-off that it is given."""
-        counted, threshold, rates = count(self.threshold), self.threshold, None
-        if self.approval_rate is not None:
-            threshold = threshold_for(
-                self.approval_rate, counted.overall.support, counted.overall.everyone, self.favorable
-            )
+        counted, rates = count(self.threshold), None
+        threshold = self._cut_off(counted, self.threshold)
         if self.against_highest:
             basis, cut_off = _selection_rule(counted, threshold)
             exact = counted if cut_off == self.threshold else count(cut_off)
@@ -88,15 +89,23 @@ class BiasRequest:
             doubts += warn_if_undated(counted.rows - sum(each.rows for each in counted.periods.values()))
         return Measured(bias, rates, periods, counted.attributes, doubts)
 
-    def measure_original(self, counted: Tally, served: Measured) -> BiasReport:
-        """Measure the scores of a bundle's own model, on the same terms as those that it serves."""
+    def measure_original(self, count: Callable[[float | None], Tally], served: Measured) -> BiasReport:
+        """Measure a bundle's own model, at the served approval rate and at a threshold on its own scale."""
+        threshold = served.bias.threshold if self.original_threshold is None else self.original_threshold
+        counted = count(threshold)
         return measure_tally(
             counted.against(served.attributes),
             self.favorable,
-            threshold=served.bias.threshold,
+            threshold=self._cut_off(counted, threshold),
             approval_rate=served.bias.approval_rate,
             level=self.level,
         )
+
+    def _cut_off(self, counted: Tally, threshold: float | None) -> float | None:
+        if self.approval_rate is None:
+            return threshold
+        scores = counted.overall
+        return threshold_for(self.approval_rate, scores.support, scores.everyone, self.favorable)
 
 
 def _selection_rule(counted: Tally, threshold: float | None) -> tuple[Basis, float]:

@@ -28,6 +28,7 @@ from evenscore.offline.spark.failures import plain_errors
 from evenscore.offline.spark.frames import collect, column, header, values_of
 from evenscore.offline.spark.scoring import score_frame
 from evenscore.offline.spark.tallies import Census, tally_scores, with_days
+from evenscore.offline.validation.run import fitted_original_threshold
 
 _ADAPTING_ROWS = 1_000
 _SELECTED = "evenscore_selected"
@@ -46,7 +47,9 @@ def audit_frame(
 ) -> AuditFacts:
     """Measure the bias of a column, a model or a bundle."""
     asked = request or BiasRequest(
-        favorable=columns.favorable, threshold=bundle.manifest.threshold if bundle else None
+        favorable=columns.favorable,
+        threshold=bundle.manifest.threshold if bundle else None,
+        original_threshold=fitted_original_threshold(bundle) if bundle else None,
     )
 
     def measure(scored: DataFrame, name: str) -> Measured:
@@ -81,10 +84,8 @@ def audit_frame(
         try:
             measured, original = measure(scored, "score"), None
             if bundle:
-                counted = tally_scores(
-                    scored, "original_score", replace(census, periods={}), measured.bias.threshold
-                )
-                original = asked.measure_original(counted, measured)
+                count = partial(tally_scores, scored, "original_score", replace(census, periods={}))
+                original = asked.measure_original(count, measured)
         finally:
             scored.unpersist()
     origin = {"bundle": bundle.manifest.id} if bundle else {}

@@ -109,6 +109,16 @@ class _Report(Struct):
     before: _Measured | None = None
 
 
+def _read_report(bundle: Bundle) -> _Report:
+    return msgspec.json.decode(bundle.evidence.get(REPORT_FILE, b"{}"), type=_Report)
+
+
+def fitted_original_threshold(bundle: Bundle) -> float | None:
+    """Return the threshold at which the fit had the model decide before its correction, if it is recorded."""
+    before = _read_report(bundle).before
+    return before.threshold if before else None
+
+
 def validate_bundle(
     bundle: Bundle,
     rows: Rows,
@@ -122,13 +132,11 @@ def validate_bundle(
 ) -> Validation:
     """Run a fit's checks on any bundle. ``before`` and ``after`` measure its model's scores and its own."""
     search = msgspec.json.decode(bundle.evidence.get(SEARCH_FILE, b"{}"), type=_Search)
-    report = msgspec.json.decode(bundle.evidence.get(REPORT_FILE, b"{}"), type=_Report)
+    report = _read_report(bundle)
     model, manifest = bundle.model, bundle.manifest
     scorer = Scorer(model, manifest.policy, after.favorable, after.threshold, manifest.detector)
-    original_threshold, target = before.threshold, None
+    target = None
     if report.before and report.selection:
-        if after.threshold == manifest.threshold:
-            original_threshold = report.before.threshold
         segments = {segment.name for each in report.before.comparisons for segment in each.segments}
         if segments == {segment.name for each in after.measured for segment in each.segments}:
             target = report.selection.target
@@ -136,7 +144,7 @@ def validate_bundle(
     stored = search.frontier.constraints or Constraints()
     given = {each.feature: each.way for each in stored.directions if each.source == "given"}
     sample = Sample(model, rows, groups, after.favorable, labels)
-    scored = ScoredRows(sample, scorer, scorer.mitigated(rows), original_threshold, after.approval_rate)
+    scored = ScoredRows(sample, scorer, scorer.mitigated(rows), before.threshold, after.approval_rate)
     return validate(
         replace(scored, level=after.level, seed=seed),
         find_constraints(model, rows.values, groups, given=given, seed=seed),

@@ -63,7 +63,7 @@ class AuditedRows:
         groups, original = self.groups.against(measured.attributes), None
         if subject.original_scores is not None:
             unchanged = tally(subject.original_scores, groups, labels=labels, segments=segments)
-            original = request.measure_original(unchanged, measured)
+            original = request.measure_original(lambda _: unchanged, measured)
         values = subject.rows.values
         read = values if subject.scorer else np.column_stack([subject.scores, values])
         chosen = request.threshold if request.approval_rate is None else measured.bias.threshold

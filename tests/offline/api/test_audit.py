@@ -132,6 +132,24 @@ def test_a_bundle_gets_the_checks_of_a_fit_and_its_cost_in_money(bundle_path):
         audit(rows, score="income", amount="loan_amount", **BY_SEX)
 
 
+def test_at_an_approval_rate_each_of_a_bundles_models_has_its_own_threshold(bundle_path):
+    found = audit(lending(1500, seed=3), bundle=bundle_path, approval_rate=0.7)
+    check = found.checks_frame().set_index("check").loc["Share approved"]
+    assert [check["original"], check["corrected"]] == pytest.approx([0.7, 0.7], abs=0.002)
+
+
+def test_a_bundles_model_is_measured_at_the_threshold_that_it_had_before_the_correction(bundle_path):
+    rows, bundle = lending(1500, seed=3), Bundle.load(bundle_path)
+    report = json.dumps({"before": {"threshold": 0.3, "comparisons": []}}).encode()
+    found = audit(rows, bundle=Bundle(bundle.manifest, bundle.model, {"report.json": report}))
+    approved = score(bundle, rows)["original_score"] <= 0.3
+    women, men = (approved.filter(rows["sex"] == sex).mean() for sex in ("female", "male"))
+    assert found.original.worst.threshold_impact_ratio == pytest.approx(women / men)
+    assert found.checks_frame().set_index("check").original["Share approved"] == pytest.approx(
+        approved.mean()
+    )
+
+
 def test_a_probe_finds_pairs_on_either_side_of_the_threshold_for_the_approval_rate(people, classifier):
     result = audit(people, model=classifier, probe=True, probe_budget=1000, approval_rate=0.3, **BY_SEX)
     pair = result.probe[0].pairs[0]
