@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from evenscore.core.arrays import Vector
+from evenscore.core.errors import listing
 from evenscore.core.metrics.calibration import calibration_change, reliability
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.metrics.impact import impact_ratio
@@ -109,7 +110,10 @@ def check_target(
     target: Target | None,
     searched: Collection[str],
 ) -> Check:
-    """Hold the figures to the target as declared, with no allowance for noise, in the ``searched`` groups."""
+    """Hold the figures to the target as declared, with no allowance for noise, in the ``searched`` groups.
+
+    It does not pass unless every one of them can be measured.
+    """
     name = TARGET
     old, new = ([each for each in report.measured if _name(each) in searched] for report in (before, after))
     if target is None or not new:
@@ -120,7 +124,11 @@ def check_target(
     detail = " ".join(part.detail for part in shown)
     if any(each.from_probabilities for each in new):
         detail += " The target applies to the weighted estimate."
-    return replace(shown[0], name=name, detail=detail, parts=tuple(parts) if len(parts) > 1 else ())
+    check = replace(shown[0], name=name, detail=detail, parts=tuple(parts) if len(parts) > 1 else ())
+    if unmeasured := [each for each in searched if each not in map(_name, new)]:
+        detail += f" The target also covers {listing(unmeasured, most=4)}, which these rows cannot measure."
+        return replace(check, passed=None if check.passed else False, detail=detail)
+    return check
 
 
 def _limits(

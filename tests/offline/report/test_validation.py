@@ -64,6 +64,15 @@ def test_a_target_that_the_held_out_rows_miss_is_said_plainly(halved, capsys, sh
     assert "Failed check: target. 'sex: female' has W1" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("limit", "result"), [(1.0, "not tested"), (1e-6, "fail")])
+def test_a_target_does_not_pass_on_rows_that_lack_one_of_its_groups(halved, limit, result):
+    facts, scored = halved.facts, type("Rows", (), {"level": 0.95})
+    searched = (*facts.frontier.comparisons, "race: black")
+    check = check_target(scored, facts.before, facts.after, Target(max_bias=limit), searched)
+    assert check.result == result
+    assert "also covers 'race: black'" in check.detail
+
+
 def test_each_declared_limit_is_checked(fit_loans):
     fitted = fit_loans(min_impact_ratio=0.9, max_loss_increase=0.2, igd="off")
     ratio, loss = check_named(fitted.facts.validation, "Target").parts
