@@ -13,6 +13,7 @@ from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.tables import Table, as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.models.model_files import is_mlflow_folder
 from evenscore.core.models.registry import adapt_model
 from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
 from evenscore.offline.bias.measures import check_settings, measure
@@ -204,7 +205,7 @@ def _is_bundle(source: object, table: Table) -> bool:
         raise InputError(
             f"{source!r} is both a column and a file. Write './{source}' for the file, or rename it."
         )
-    return Path(source).is_dir()
+    return Path(source).is_dir() and not is_mlflow_folder(Path(source))
 
 
 def _column(source: object, table: Table, others: Collection[str]) -> str | None:

@@ -153,3 +153,12 @@ def test_the_command_takes_a_bundle_a_model_and_a_column_and_writes_a_report(tmp
         CliRunner().invoke(command_line, f"{command} --candidate a=income --candidate a=income").exit_code
         == 2
     )
+
+
+def test_an_mlflow_folder_is_a_model_and_not_a_bundle(tmp_path):
+    bundle, loans = handmade_bundle(), evenscore.lending(500, seed=3)
+    bundle.model.save(tmp_path)
+    (tmp_path / "MLmodel").write_text("flavors:\n  lightgbm:\n    data: model.txt\n")
+    found = compare(loans, {"now": tmp_path, "fair": bundle}, **COLUMNS | {"label": "default"})
+    own = evenscore.score(bundle, loans)["original_score"]
+    assert found.candidates[0].auc.value == pytest.approx(roc_auc_score(loans["default"], own))

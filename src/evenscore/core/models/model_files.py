@@ -114,10 +114,14 @@ class _Pyfunc:
         return self.model.predict(rows)
 
 
+def is_mlflow_folder(path: Path) -> bool:
+    return (path / "MLmodel").is_file()
+
+
 def _open_mlflow(folder: Path, file_starts: Mapping[str, bytes], *, allow_pickle: bool) -> Any:
     import yaml
 
-    if not (folder / "MLmodel").is_file():
+    if not is_mlflow_folder(folder):
         raise InputError(
             f"{folder} is a folder without an MLmodel file, so it is no MLflow model. Give the model's file."
         )
