@@ -8,12 +8,11 @@ import polars as pl
 from evenscore.core.arrays import Matrix
 from evenscore.core.data.group_spec import (
     MAX_GROUPS,
-    PROBABLE_ATTRIBUTE,
     GroupSpec,
     find_attributes,
     read_groups,
 )
-from evenscore.core.data.groups import Attribute, Groups
+from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute, Groups
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 

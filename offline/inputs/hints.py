@@ -10,7 +10,7 @@ import polars as pl
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Attribute
-from evenscore.core.data.names import fold_name, fold_value
+from evenscore.core.data.names import fold_name, fold_value, is_named_like_protected
 from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, listing
@@ -19,7 +19,6 @@ from evenscore.core.metrics.performance import score_auc
 _SAMPLE_ROWS = 20_000
 _FEWEST_ROWS = 100
 _GIVEAWAY = 0.9  # The share of a column's variance that one feature must explain to give it away.
-_PROTECTED_NAME = re.compile(r"(^|_)(sex|gender|race|ethnicity|religion|disability|national_origin)($|_)")
 _UNKNOWN_GROUP = re.compile(r"unknown|declin|prefer not|(\bun|not )(disclos|specif|provid|stated|report)")
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[_ ])(id|uuid|key|index|no|number|ssn)$)|[a-z]I[dD]$")
 
@@ -105,7 +104,7 @@ def _protected(features: Sequence[Feature], group_columns: Collection[str]) -> I
                 f"The protected column {feature.name!r} is one of the model's features, so every request "
                 "must carry it. Train the model without it, unless you may use it when scoring."
             )
-        elif _PROTECTED_NAME.search(fold_name(feature.name)):
+        elif is_named_like_protected(feature.name):
             yield (
                 f"The feature {feature.name!r} is named like a protected attribute. If you may not use it "
                 "when scoring, leave it out with --drop, or train the model without it."

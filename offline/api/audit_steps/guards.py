@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import ANY_GROUP, PROBABLE_ATTRIBUTE
-from evenscore.core.data.groups import Attribute
+from evenscore.core.data.group_spec import ANY_GROUP
+from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute
 from evenscore.core.data.names import find_name
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.errors import InputError

@@ -10,11 +10,13 @@ from evenscore.core.data.schema import Feature, Rows, Schema
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.explain.codes import ReasonCodes
+from evenscore.core.explain.explainer import Explainer
 from evenscore.core.explain.reasons import Reason, ReasonFinder, protected_features
 from evenscore.core.models.adapters.remote import RemoteModel
 from evenscore.core.models.upstream.endpoint import Endpoint
 from evenscore.core.policy.effects import CategoryEffect
 from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
 from evenscore.core.policy.transforms import GlobalTransform
 from evenscore.offline.inputs.synthetic import lending
 from support.igd import Formula, flagging_bundle
@@ -156,6 +158,13 @@ def test_codes_that_could_mislead_are_refused(tmp_path, lines, message):
 def test_indicators_and_probabilities_of_a_group_are_protected_too():
     attributes = [Attribute("sex", ("f", "m"), "m"), Attribute("group", ("p_black", "p_white"), "p_white")]
     assert protected_features(["Sex_F", "f", "p_black", "income"], attributes) == ["Sex_F", "p_black"]
+
+
+def test_a_reason_that_is_named_like_a_protected_attribute_is_warned_of_though_no_fit_declared_it():
+    features = (Feature("Applicant Race"), Feature("grace_days"))
+    scorer = Scorer(Formula(features, lambda x: x.sum(axis=1), "identity"), Policy(), "low")
+    found = ReasonFinder(Explainer(scorer, np.zeros((1, 2)))).find(Rows(np.ones((1, 2))))
+    assert found.protected == {"Applicant Race": 1}
 
 
 def test_a_protected_reason_is_warned_of_even_behind_a_code(tmp_path):

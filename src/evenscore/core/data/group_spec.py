@@ -12,14 +12,13 @@ import polars as pl
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.bands import band_names, checked_bands
-from evenscore.core.data.groups import MIN_GROUP_SIZE, Attribute, Groups
+from evenscore.core.data.groups import MIN_GROUP_SIZE, PROBABLE_ATTRIBUTE, Attribute, Groups
 from evenscore.core.data.names import column_name, find_name, fold_name, fold_value, meaning
 from evenscore.core.data.tables import Table
 from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 
 MAX_GROUPS = 100
-PROBABLE_ATTRIBUTE = "group"
 ANY_GROUP = "(any)"
 """The reference of an attribute for which the user need not name one. Its first group stands in."""
 _MOST_SPELLINGS = 10_000

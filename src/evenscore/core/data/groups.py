@@ -13,6 +13,8 @@ from evenscore.core.data.names import meaning
 from evenscore.core.data.weights import effective_size
 
 MIN_GROUP_SIZE = 30
+PROBABLE_ATTRIBUTE = "group"
+"""The name of the attribute whose groups are known only by their probabilities."""
 
 
 class Attribute(Struct, frozen=True, dict=True, omit_defaults=True):

@@ -17,6 +17,8 @@ PANDAS_MISSING = frozenset(
 
 TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
+_PROTECTED_NAME = re.compile(r"(^|_)(sex|gender|race|ethnicity|religion|disability|national_origin)($|_)")
+
 
 def tidy(text: str) -> str:
     """Remove the spaces around a text, and join accents to their letters."""
@@ -31,6 +33,11 @@ def fold_value(text: str) -> str:
 def fold_name(name: str) -> str:
     """Reduce a header likewise. LightGBM stores ``loan amount`` as ``loan_amount``, so these are alike."""
     return fold_value(name).replace(" ", "_")
+
+
+def is_named_like_protected(name: str) -> bool:
+    """Say whether a header, such as ``applicant_race``, seems to be that of a protected attribute."""
+    return bool(_PROTECTED_NAME.search(fold_name(name)))
 
 
 def column_name(name: object, *, role: str) -> str | None:

@@ -9,18 +9,16 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Matrix
-from evenscore.core.data.groups import Attribute
-from evenscore.core.data.names import fold_name
+from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute
+from evenscore.core.data.names import fold_name, is_named_like_protected
 from evenscore.core.data.schema import Feature, Rows, favorable_sign
 from evenscore.core.errors import InputError
 from evenscore.core.explain.codes import ReasonCodes
 from evenscore.core.explain.explainer import Explainer
-from evenscore.core.policy.scorer import Scorer
 
 DEFAULT_REASONS = 4
 NO_REASON = -1
 _ROUNDING = 1e-12
-_PROBABLE = "group"  # As in `group_spec`, which would make a server import Polars.
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
@@ -49,8 +47,11 @@ class ReasonFinder:
         self.names = list(dict.fromkeys(own))
         self.wordings = [codes.wordings.get(name) if codes else None for name in self.names]
         self.members = [np.flatnonzero(np.array(own) == name) for name in self.names]
+        declared = protected_features(names, attributes)
         self.protected = {
-            name: self.names.index(own[names.index(name)]) for name in protected_features(names, attributes)
+            name: self.names.index(code)
+            for name, code in zip(names, own, strict=True)
+            if name in declared or is_named_like_protected(name)
         }
 
     def find(self, rows: Rows, count: int = DEFAULT_REASONS) -> "Reasons":
@@ -118,7 +119,7 @@ def protected_features(names: Sequence[str], attributes: Sequence[Attribute]) ->
         for spelling in (each.name, *(f"{each.name} {value}" for value in each.values))
     }
     # The values of an attribute that is known by probabilities are the names of their columns.
-    probable = [value for each in attributes if each.name == _PROBABLE for value in each.values]
+    probable = [value for each in attributes if each.name == PROBABLE_ATTRIBUTE for value in each.values]
     spellings.update(map(fold_name, probable))
     return [name for name in names if fold_name(name) in spellings]
 
@@ -129,11 +130,6 @@ def protected_warnings(counts: Mapping[str, int]) -> list[str]:
         "takes it as a feature. Review this before any notice is sent."
         for name, count in counts.items()
     ]
-
-
-def reasons(scorer: Scorer, background: Matrix, rows: Rows, count: int = 4) -> list[list[Reason]]:
-    """List each row's reasons against a few background rows."""
-    return ReasonFinder(Explainer(scorer, background)).find(rows, count).by_row()
 
 
 def decode_value(feature: Feature, value: float, unseen: Sequence[str]) -> float | str | None:
