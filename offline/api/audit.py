@@ -150,6 +150,7 @@ def audit(
         original_threshold=original_threshold,
         approval_rate=approval_rate,
         level=confidence,
+        recorded=decision is not None,
         against_highest=against_highest,
         highest_as_reference=against_highest and not own_references,
         min_share=min_share,

@@ -16,7 +16,7 @@ from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.tables import Table, as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.metrics import impact, wasserstein
-from evenscore.core.metrics.decisions import approval_rates, decide
+from evenscore.core.metrics.decisions import approval_rates, share_approved
 from evenscore.offline.api.keywords import documented
 from evenscore.offline.bias.request import BiasRequest
 from evenscore.offline.bias.results import BiasReport
@@ -144,9 +144,7 @@ def impact_ratio(
     def rate(mass: Vector) -> float:
         if approval_rate is not None:
             return float(approval_rates(mass, found.everyone, approval_rate, favorable))
-        return float(
-            mass @ decide(found.support, 0.5 if threshold is None else threshold, favorable) / mass.sum()
-        )
+        return share_approved(found.support, mass, 0.5 if threshold is None else threshold, favorable)
 
     rates = [(rate(group), rate(first)) for first, group in pairs]
     ratios = (impact.impact_ratio(*(sorted(pair) if reference is None else pair)) for pair in rates)

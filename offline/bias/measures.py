@@ -10,7 +10,7 @@ from evenscore.core.data.groups import Comparison, Groups, large_enough
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError
-from evenscore.core.metrics.decisions import check_weight, decide
+from evenscore.core.metrics.decisions import check_weight, decide, share_approved
 from evenscore.core.metrics.figures import measure_figures
 from evenscore.core.metrics.impact import equal_rates_p_value, impact_error, impact_ratio
 from evenscore.core.metrics.performance import auc, row_losses
@@ -59,17 +59,23 @@ def measure_tally(
     threshold: float | None = None,
     approval_rate: float | None = None,
     level: float = 0.95,
+    as_decided: bool = False,
 ) -> BiasReport:
-    """Measure as ``measure`` does, from distributions that may be merged histograms."""
+    """Measure as ``measure`` does, from distributions that may be merged histograms.
+
+    With ``as_decided``, the scores are decisions, whose approval rate stands even if it is all or none.
+    """
     check_settings(threshold=threshold, approval_rate=approval_rate, level=level)
     support, everyone = counted.overall.support, counted.overall.everyone
     check_weight(everyone)
     if threshold is None and approval_rate is None and _are_probabilities(support):
         threshold = 0.5
     if approval_rate is None:
-        approved = np.zeros(0) if threshold is None else everyone[decide(support, threshold, favorable)]
-        some = 0 < np.count_nonzero(approved) < np.count_nonzero(everyone)
-        approval_rate = float(approved.sum() / everyone.sum()) if some else 0.5
+        approval_rate = 0.5
+        if threshold is not None and (
+            as_decided or np.unique(decide(support[everyone > 0], threshold, favorable)).size > 1
+        ):
+            approval_rate = share_approved(support, everyone, threshold, favorable)
 
     area, loss, loss_name = _performance(support, counted.outcomes)
     shortfalls = [_shortfall(counted, comparison) for comparison in counted.comparisons]

@@ -12,7 +12,7 @@ from evenscore.core.arrays import Mask
 from evenscore.core.data.names import MISSING_WORDS, fold_value
 from evenscore.core.data.schema import Favorable
 from evenscore.core.errors import InputError, listing
-from evenscore.core.metrics.decisions import decide
+from evenscore.core.metrics.decisions import share_approved
 from evenscore.offline.bias.measures import measure_tally
 from evenscore.offline.bias.results import BiasReport, Curves, GroupBias, InsufficientData
 from evenscore.offline.bias.tally import Tally
@@ -98,20 +98,27 @@ def measure_periods(
     threshold: float | None = None,
     approval_rate: float | None = None,
     level: float = 0.95,
+    as_decided: bool = False,
 ) -> tuple[PeriodBias, ...]:
     """Measure each period that has a scored row, in the order given.
 
     Give all periods the ``approval_rate`` of the whole, so that their impact ratios can be compared.
+    Recorded decisions are measured ``as_decided``, each period at its own rate.
     """
 
     def measured(period: str, counted: Tally) -> PeriodBias:
         bias = measure_tally(
-            counted, favorable, threshold=threshold, approval_rate=approval_rate, level=level
+            counted,
+            favorable,
+            threshold=threshold,
+            approval_rate=approval_rate,
+            level=level,
+            as_decided=as_decided,
         )
         support, everyone = counted.overall.support, counted.overall.everyone
         approved = None
         if bias.threshold is not None:
-            approved = float(everyone @ decide(support, bias.threshold, favorable) / everyone.sum())
+            approved = share_approved(support, everyone, bias.threshold, favorable)
         comparisons = tuple(map(_without_curves, bias.comparisons))
         return PeriodBias(period, approved, msgspec.structs.replace(bias, comparisons=comparisons))
 

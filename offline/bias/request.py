@@ -40,6 +40,7 @@ class BiasRequest:
     """With ``highest_as_reference``, groups are compared with the one that has the highest selection rate.
 
     ``original_threshold`` is the one at which a bundle's own model decided, where that is known.
+    ``recorded`` says that the scores stand for recorded decisions.
     """
 
     favorable: Favorable
@@ -47,6 +48,7 @@ class BiasRequest:
     original_threshold: float | None = None
     approval_rate: float | None = None
     level: float = 0.95
+    recorded: bool = False
     against_highest: bool = False
     highest_as_reference: bool = False
     min_share: float = MIN_SHARE
@@ -75,14 +77,21 @@ class BiasRequest:
             if self.highest_as_reference:
                 counted = counted.against(_with_highest(counted.attributes, rates))
         bias = measure_tally(
-            counted, self.favorable, threshold=threshold, approval_rate=self.approval_rate, level=self.level
+            counted,
+            self.favorable,
+            threshold=threshold,
+            approval_rate=self.approval_rate,
+            level=self.level,
+            as_decided=self.recorded,
         )
+        as_decided = _are_decisions(counted)
         periods = measure_periods(
             counted.periods,
             self.favorable,
             threshold=bias.threshold,
-            approval_rate=None if _are_decisions(counted) else bias.approval_rate,
+            approval_rate=None if as_decided else bias.approval_rate,
             level=self.level,
+            as_decided=as_decided,
         )
         doubts = warn_if_unknown_is_a_group(counted.attributes) if rates else ()
         if counted.periods:

@@ -53,7 +53,11 @@ def audit_headline(audit: AuditFacts) -> str:
     if max(size.positive, size.negative) < _ONE_SIDED * size.w1:
         return f"The scores of {group} and {reference} differ, in both directions."
     ahead, behind = (reference, group) if size.net > 0 else (group, reference)
-    return f"The scores favour {ahead} over {behind}."
+    return f"The {_audited(audit)} favour {ahead} over {behind}."
+
+
+def _audited(audit: AuditFacts) -> str:
+    return "decisions" if audit.of_decisions else "scores"
 
 
 def audit_findings(audit: AuditFacts) -> Iterator[Finding]:
@@ -71,11 +75,11 @@ def audit_findings(audit: AuditFacts) -> Iterator[Finding]:
 def _against_references(audit: AuditFacts) -> Iterator[Finding]:
     bias = audit.bias
     if lead := leading_comparison(bias):
-        yield size_of_bias(lead, bias)
-        yield approval_rates(lead, bias)
+        yield size_of_bias(lead, bias, decisions=audit.of_decisions)
+        yield approval_rates(lead, bias, decisions=audit.of_decisions)
         yield from two_estimates(bias)
         if others := [each for each in ranked(bias) if each.significant and each is not lead]:
-            yield Finding(f"The scores also differ beyond noise for {_names(others)}.")
+            yield Finding(f"The {_audited(audit)} also differ beyond noise for {_names(others)}.")
         yield from outside_four_fifths([each for each in bias.measured if each is not lead])
         if audit.original and audit.original.worst and bias.worst:
             amount = score_format(bias)
@@ -90,14 +94,16 @@ def _against_references(audit: AuditFacts) -> Iterator[Finding]:
     yield from gaps_in_data(bias)
 
 
-def size_of_bias(lead: GroupBias, bias: BiasReport) -> Finding:
+def size_of_bias(lead: GroupBias, bias: BiasReport, *, decisions: bool = False) -> Finding:
     amount, linear = score_format(bias), lead.linear
     within = " within segments" if lead.segments else ""
     size = f"between {' and '.join(map(amount, sorted([lead.w1, linear.w1])))}" if linear else amount(lead.w1)
+    group, reference = quoted(group_name(lead)), quoted(lead.reference)
     sentence = (
-        f"The scores of {quoted(group_name(lead))} would have to move by {size} on average "
-        f"to match those of {quoted(lead.reference)}{within}. That is the bias, W1"
-    )
+        f"The selection rates of {group} and {reference} differ by {size}"
+        if decisions
+        else f"The scores of {group} would have to move by {size} on average to match those of {reference}"
+    ) + f"{within}. That is the bias, W1"
     interval = f"({100 * bias.level:g}% interval {amount(lead.low)} to {amount(lead.high)})"
     if linear:
         sentence += (
@@ -132,12 +138,16 @@ def two_estimates(bias: BiasReport) -> Iterator[Finding]:
         )
 
 
-def approval_rates(lead: GroupBias, bias: BiasReport) -> Finding:
+def approval_rates(lead: GroupBias, bias: BiasReport, *, decisions: bool = False) -> Finding:
     decimals = 0 if 0.01 <= bias.approval_rate <= 0.99 else 1
     linear = lead.linear or lead
+    opening = (
+        "The decisions selected"
+        if decisions
+        else f"Approving the best {percent(bias.approval_rate, decimals)} of scores approves"
+    )
     sentence = (
-        f"Approving the best {percent(bias.approval_rate, decimals)} of scores approves "
-        f"{_shares(lead.group_approval, linear.group_approval)} of {quoted(lead.group)} and "
+        f"{opening} {_shares(lead.group_approval, linear.group_approval)} of {quoted(lead.group)} and "
         f"{_shares(lead.reference_approval, linear.reference_approval)} of {quoted(lead.reference)}"
     )
     if lead.impact_ratio is None:

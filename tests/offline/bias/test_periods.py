@@ -38,6 +38,28 @@ def test_only_a_change_beyond_noise_is_a_caution(rows, changed):
     assert "2025-12" in report.to_html()
 
 
+def test_recorded_decisions_are_worded_as_such_and_a_period_that_selects_nobody_has_no_ratio():
+    hired = [0] * 100 + [1] * 100 + ([1] * 40 + [0] * 10) + ([1] * 10 + [0] * 40)
+    rows = {"hired": hired, "sex": (["m"] * 50 + ["f"] * 50) * 3, "when": np.repeat(["a", "b", "c"], 100)}
+    found = audit(rows, decision="hired", group="sex", reference="m", period="when")
+    frame = found.periods_frame()
+    assert frame["impact_ratio"].tolist() == pytest.approx([np.nan, 1, 0.25], nan_ok=True)
+    assert frame["group_approval"].tolist() == pytest.approx([0, 1, 0.2])
+    words = [found.report.headline, *(each.text for each in found.report.findings)]
+    assert words[0] == "The decisions favour “m” over “f”."
+    assert words[2] == "The decisions selected 40.0% of “f” and 60.0% of “m”: an impact ratio of 0.67."
+    assert "score" not in " ".join(words)
+    assert words[0] in found.report.to_html()
+
+
+def test_decisions_that_select_nobody_have_no_impact_ratio():
+    rows = {"hired": [0] * 100, "sex": ["m", "f"] * 50}
+    with pytest.warns(EvenscoreWarning, match="no group can differ"):
+        found = audit(rows, decision="hired", group="sex", reference="m")
+    assert (found.bias.approval_rate, found.bias.worst.impact_ratio) == (0, None)
+    assert "selected 0.0% of “f” and 0.0% of “m”." in found.report.to_html()
+
+
 def test_a_period_with_too_few_rows_has_no_figure_and_undated_rows_are_counted():
     rows = ROWS.with_columns(when=pl.Series(["early"] * 10 + [None] * 70 + ["late"] * 4300))
     with pytest.warns(EvenscoreWarning, match="overall figures: 70"):

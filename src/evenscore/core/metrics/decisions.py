@@ -13,6 +13,11 @@ def decide(scores: Vector, threshold: float, favorable: Favorable) -> Mask:
     return scores > threshold if favorable == "high" else scores <= threshold
 
 
+def share_approved(scores: Vector, weights: Vector, threshold: float, favorable: Favorable) -> float:
+    """Return the share of the weight whose scores get the favourable decision."""
+    return float(weights[decide(scores, threshold, favorable)].sum() / weights.sum())
+
+
 def favorable_label(favorable: Favorable) -> float:
     """Return the yes-or-no outcome, 1 or 0, that is good for the person."""
     return float(favorable_sign(favorable) > 0)
