@@ -23,7 +23,7 @@ from evenscore.offline.provenance import data_hash, versions
 from evenscore.offline.report.comparison_report import ComparisonReport
 from evenscore.offline.results.comparison import ComparisonFacts
 from evenscore.offline.results.frames import summary_html
-from evenscore.offline.validation.alternatives import Trial, measure_alternatives
+from evenscore.offline.validation.alternatives import CommonRows, measure_alternatives
 
 _MOST_CANDIDATES = 50
 
@@ -172,10 +172,10 @@ def compare(
         )
         own = first.scores if first.scorer else scores[name]
         approval_rate = measure(own[kept], groups, side, threshold=threshold).approval_rate
-    trial = Trial(
+    common = CommonRows(
         groups, labels, [each.take(kept) for each in segments], favorable, approval_rate, confidence
     )
-    measured = measure_alternatives({name: own[kept] for name, own in scores.items()}, trial)
+    measured = measure_alternatives({name: own[kept] for name, own in scores.items()}, common)
     doubts = [
         f"{each.name!r} ranks outcomes the wrong way round (AUC {each.auc.value:.2f}). "
         "Check --positive, and put a minus sign before a column whose other end is the favourable one."

@@ -14,7 +14,7 @@ from evenscore.offline.api.fit_steps.exploration import aim_at, explore
 from evenscore.offline.api.fit_steps.guards import check_request
 from evenscore.offline.api.fit_steps.preparation import prepare
 from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
-from evenscore.offline.explanations import Method as Explainer
+from evenscore.offline.explanations import Method
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.search import DecisionRule, SearchSettings
@@ -59,7 +59,7 @@ def fit(
     drivers: int = USUAL_DRIVERS,
     top: int | None = None,
     driver_thresholds: tuple[float, float] | None = None,
-    explainer: Explainer = "pdp",
+    explainer: Method = "pdp",
     explain_budget: int | None = None,
     search: str = "default",
     transform: TransformKind = "asymmetric",

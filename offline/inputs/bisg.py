@@ -15,7 +15,7 @@ _ZIP_DIGITS = 5
 
 
 @dataclass(frozen=True)
-class Lookup:
+class RaceTable:
     """A row of ``values`` for each of the distinct ``keys``, with a column for each race."""
 
     keys: pl.Series
@@ -37,8 +37,8 @@ class CensusTables:
     """How many people of each race have each surname, in proportion, and live in each area."""
 
     races: tuple[str, ...]
-    surnames: Lookup
-    areas: Lookup
+    surnames: RaceTable
+    areas: RaceTable
 
     def probabilities(self, surnames: pl.Series, areas: pl.Series) -> tuple[Matrix, pl.Series]:
         """Return each person's probability of each race, and which of ``MATCHES`` it rests on.

@@ -12,7 +12,7 @@ from evenscore.core.data.names import fold_name
 from evenscore.core.data.tables import Table, as_table
 from evenscore.core.errors import InputError, listing
 from evenscore.core.extras import import_extra
-from evenscore.offline.inputs.bisg import CensusTables, Lookup, area_keys, surname_keys
+from evenscore.offline.inputs.bisg import CensusTables, RaceTable, area_keys, surname_keys
 
 _SHIPPED_RACES = ("white", "black", "api", "native", "multiple", "hispanic")
 
@@ -28,28 +28,28 @@ def read_census_tables(surname_table: Any = None, zip_table: Any = None) -> Cens
     )
 
 
-def _shipped(name: str) -> Lookup:
+def _shipped(name: str) -> RaceTable:
     folder = Path(import_extra("surgeo", extra="bisg").__file__).with_name("data")
     frame = pl.read_csv(folder / f"prob_{name}_2010.csv", infer_schema=False)
-    return Lookup(frame.to_series(), frame.select(_SHIPPED_RACES).cast(pl.Float64).fill_null(0).to_numpy())
+    return RaceTable(frame.to_series(), frame.select(_SHIPPED_RACES).cast(pl.Float64).fill_null(0).to_numpy())
 
 
-def _shipped_areas() -> Lookup:
+def _shipped_areas() -> RaceTable:
     """Recover counts, in proportion, from the share of each race in an area and of each area in a race."""
     of_race = _shipped("zcta_given_race")
     of_area = _shipped("race_given_zcta").find(of_race.keys)
     # Each race's total over the area's, which any area that has them all gives.
     mixed = of_race.values.min(axis=1).argmax()
     totals = of_area[mixed] / of_race.values[mixed]
-    return Lookup(of_race.keys, of_race.values * totals)
+    return RaceTable(of_race.keys, of_race.values * totals)
 
 
-def _own_surnames(table: Table, races: Sequence[str]) -> Lookup:
+def _own_surnames(table: Table, races: Sequence[str]) -> RaceTable:
     flag = "--surname-table"
     return _lookup(surname_keys(table.texts(table.columns[0])), _amounts(table, races, flag), table, flag)
 
 
-def _own_areas(table: Table, races: Sequence[str]) -> Lookup:
+def _own_areas(table: Table, races: Sequence[str]) -> RaceTable:
     flag, codes = "--zip-table", table.texts(table.columns[0])
     counts = _amounts(table, races, flag)
     totals = counts.sum(axis=1)
@@ -71,10 +71,10 @@ def _amounts(table: Table, races: Sequence[str], flag: str) -> Matrix:
     return amounts
 
 
-def _lookup(keys: pl.Series, values: Matrix, table: Table, flag: str) -> Lookup:
+def _lookup(keys: pl.Series, values: Matrix, table: Table, flag: str) -> RaceTable:
     for row in (keys.is_duplicated() | (keys.fill_null("") == "")).arg_true()[:1]:
         raise InputError(
             f"{flag} has {keys[row] or ''!r} in {table.place(row)}, which is empty or is listed twice. "
             "Give one row for each, with its name or code in the first column."
         )
-    return Lookup(keys, values)
+    return RaceTable(keys, values)

@@ -7,8 +7,7 @@ from msgspec import Struct
 from evenscore.core.data.names import find_name, fold_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
-from evenscore.offline.explanations import Explanation, explain
-from evenscore.offline.explanations import Method as Explainer
+from evenscore.offline.explanations import Explanation, Method, explain
 from evenscore.offline.explanations.drivers import Driver, select_drivers
 from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.settings import USUAL_DRIVERS
@@ -26,7 +25,7 @@ class DriverChoice(Struct, frozen=True, kw_only=True):
     most: int
     top: int | None
     thresholds: tuple[float, float] | None
-    explainer: Explainer
+    explainer: Method
     budget: int | None
 
     def rank(self, sample: Sample, *, seed: int) -> tuple[tuple[Explanation, ...], tuple[Driver, ...]]:

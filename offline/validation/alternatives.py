@@ -35,7 +35,7 @@ class Paired(Struct, frozen=True):
     difference: Estimate | None
 
 
-class GroupFigures(Struct, frozen=True, kw_only=True):
+class PairedGroup(Struct, frozen=True, kw_only=True):
     """How one candidate treats one group, against its reference group."""
 
     name: str
@@ -59,12 +59,12 @@ class Alternative(Struct, frozen=True, kw_only=True):
     bad_rate: Paired | None
     dominated_by: tuple[str, ...]
     clearly_dominated_by: tuple[str, ...]
-    groups: tuple[GroupFigures, ...]
+    groups: tuple[PairedGroup, ...]
     bias: BiasReport
 
 
 @dataclass(frozen=True)
-class Trial:
+class CommonRows:
     """The rows that every candidate is measured on. Each approves its best ``approval_rate``."""
 
     groups: Groups
@@ -92,10 +92,10 @@ class _Measured:
         return [rank, _parity(ratio) * -1, error] if rank and ratio and error else []
 
 
-def measure_alternatives(candidates: Mapping[str, Vector], trial: Trial) -> tuple[Alternative, ...]:
+def measure_alternatives(candidates: Mapping[str, Vector], common: CommonRows) -> tuple[Alternative, ...]:
     """Measure each candidate's scores, none of which may be missing."""
-    measured = {name: _measure(scores, trial) for name, scores in candidates.items()}
-    first, z = next(iter(measured.values())), deviations(trial.level, 3 * (len(candidates) - 1))
+    measured = {name: _measure(scores, common) for name, scores in candidates.items()}
+    first, z = next(iter(measured.values())), deviations(common.level, 3 * (len(candidates) - 1))
 
     def describe(name: str, own: _Measured) -> Alternative:
         def paired(figure: str, group: str = "") -> Paired:
@@ -103,8 +103,8 @@ def measure_alternatives(candidates: Mapping[str, Vector], trial: Trial) -> tupl
             comparable = own is not first and (
                 figure != "w1" or (own.on_common_scale and first.on_common_scale)
             )
-            difference = (statistic - base).estimate(trial.level) if base and comparable else None
-            level = statistic.estimate(trial.level)
+            difference = (statistic - base).estimate(common.level) if base and comparable else None
+            level = statistic.estimate(common.level)
             return Paired(level.value, max(level.low, 0.0), level.high, difference)
 
         def if_known(figure: str, group: str = "") -> Paired | None:
@@ -118,7 +118,7 @@ def measure_alternatives(candidates: Mapping[str, Vector], trial: Trial) -> tupl
             dominated_by=tuple(other for other, lead in leads.items() if lead),
             clearly_dominated_by=tuple(other for other, lead in leads.items() if lead > z),
             groups=tuple(
-                GroupFigures(
+                PairedGroup(
                     name=group,
                     w1=Paired(each.w1, each.low, each.high, paired("w1", group).difference),
                     rank_w1=paired("rank_w1", group),
@@ -142,28 +142,30 @@ def _lead(costs: Sequence[Statistic], others: Sequence[Statistic]) -> float:
     )
 
 
-def _measure(scores: Vector, trial: Trial) -> _Measured:
-    groups, weights = trial.groups, trial.groups.sample_weights
+def _measure(scores: Vector, common: CommonRows) -> _Measured:
+    groups, weights = common.groups, common.groups.sample_weights
     bias = measure(
         scores,
         groups,
-        trial.favorable,
-        labels=trial.labels,
-        segments=trial.segments,
-        approval_rate=trial.approval_rate,
-        level=trial.level,
+        common.favorable,
+        labels=common.labels,
+        segments=common.segments,
+        approval_rate=common.approval_rate,
+        level=common.level,
     )
-    approvals = Ranking(scores, weights, trial.favorable).at_rate(trial.approval_rate)
-    names = {comparison_name(each.attribute, each.group) for each in bias.measured}
+    approvals = Ranking(scores, weights, common.favorable).at_rate(common.approval_rate)
+    names = {comparison_name(each.attribute, each.group): each for each in bias.measured}
     figures: dict[tuple[str, str], Statistic] = {}
     for comparison in groups.comparisons:
         if (name := comparison_name(comparison.attribute, comparison.group)) in names:
-            figures["w1", name], figures["rank_w1", name] = _distances(scores, trial, comparison)
+            found, (of_scores, of_ranks) = names[name], _distance_influences(scores, common, comparison)
+            figures["w1", name] = Statistic(found.w1, of_scores)
+            figures["rank_w1", name] = Statistic(found.rank_w1, of_ranks)
             reference, group = (
                 approvals.total(own) / Statistic.sum_of(own) for own in groups.weights(comparison)
             )
-            if reference.value > 0:
-                figures["impact_ratio", name] = group / reference
+            if found.impact_ratio is not None and reference.value > 0:
+                figures["impact_ratio", name] = Statistic(found.impact_ratio, (group / reference).influence)
     for figure, unfairness in (
         ("rank_w1", lambda each: each.value),
         ("impact_ratio", lambda each: -_parity(each).value),
@@ -172,11 +174,13 @@ def _measure(scores: Vector, trial: Trial) -> _Measured:
         if own and len(own) == len(names):
             figures[figure, ""] = max(own, key=unfairness)
 
-    outcomes = bad_outcomes(trial.labels, trial.favorable)
-    if trial.labels is not None:
-        labels, known = np.nan_to_num(trial.labels), weights * ~np.isnan(trial.labels)
+    outcomes = bad_outcomes(common.labels, common.favorable)
+    if common.labels is not None:
+        labels, known = np.nan_to_num(common.labels), weights * ~np.isnan(common.labels)
         if bias.auc is not None:
-            figures["auc", ""] = _auc(scores, known * (1 - labels), known * labels)
+            figures["auc", ""] = Statistic(
+                bias.auc, _auc_influences(scores, known * (1 - labels), known * labels)
+            )
         if bias.loss is not None:
             figures["loss", ""] = _mean(row_losses(scores, labels, probabilities=bool(outcomes)), known)
         if outcomes and approvals.chances @ known > 0:
@@ -190,13 +194,16 @@ def _parity(ratio: Statistic) -> Statistic:
     return ratio if ratio.value <= 1 else Statistic(1 / ratio.value, -ratio.influence / ratio.value**2)
 
 
-def _distances(scores: Vector, trial: Trial, comparison: Comparison) -> tuple[Statistic, Statistic]:
-    """Give W1 and W1 of the ranks. Each is a difference of means, once the sign of the gap is known."""
+def _distance_influences(scores: Vector, common: CommonRows, comparison: Comparison) -> tuple[Vector, Vector]:
+    """Give each row's influence on W1 and on W1 of the ranks.
+
+    Each is a difference of means, once the sign of the gap is known.
+    """
     support, places = np.unique(scores, return_inverse=True)
-    w1 = rank_w1 = Statistic(0.0, np.zeros(len(scores)))
-    for segment in trial.segments or [Segment.everyone(len(scores))]:
+    w1, rank_w1 = np.zeros(len(scores)), np.zeros(len(scores))
+    for segment in common.segments or [Segment.everyone(len(scores))]:
         everyone, reference, group = (
-            own * segment.mask for own in (trial.groups.sample_weights, *trial.groups.weights(comparison))
+            own * segment.mask for own in (common.groups.sample_weights, *common.groups.weights(comparison))
         )
         gaps = excess_mass(
             *(weighted_counts(places, own, len(support)) for own in (reference, group))
@@ -204,20 +211,20 @@ def _distances(scores: Vector, trial: Trial, comparison: Comparison) -> tuple[St
         own = []
         for positions in support, mid_ranks(weighted_counts(places, everyone, len(support))):
             area = np.append(0, (np.sign(gaps) * np.diff(positions)).cumsum())[places]
-            own.append(_mean(area, reference) - _mean(area, group))
+            own.append((_mean(area, reference) - _mean(area, group)).influence)
         # Every row also moves the ranks of the others.
         ranks = _mean(np.convolve(np.pad(np.abs(gaps), 1), [0.5, 0.5], "valid")[places], everyone)
         w1 += own[0] * segment.weight
-        rank_w1 += Statistic(own[1].value, own[1].influence + ranks.influence) * segment.weight
+        rank_w1 += (own[1] + ranks.influence) * segment.weight
     return w1, rank_w1
 
 
-def _auc(scores: Vector, negatives: Vector, positives: Vector) -> Statistic:
-    """Give AUC with DeLong's influences."""
+def _auc_influences(scores: Vector, negatives: Vector, positives: Vector) -> Vector:
+    """Give each row's influence on AUC, as DeLong does."""
     support, places = np.unique(scores, return_inverse=True)
     beaten = _mean(mid_ranks(weighted_counts(places, negatives, len(support)))[places], positives)
     beating = _mean(mid_ranks(weighted_counts(places, positives, len(support)))[places], negatives)
-    return Statistic(beaten.value, beaten.influence - beating.influence)
+    return (beaten - beating).influence
 
 
 def _mean(values: Vector, weights: Vector) -> Statistic:

@@ -8,8 +8,6 @@ from msgspec.structs import replace
 from evenscore.core.arrays import Vector
 from evenscore.core.errors import listing
 from evenscore.core.metrics.calibration import calibration_change, reliability
-from evenscore.core.metrics.decisions import decide
-from evenscore.core.metrics.impact import impact_ratio
 from evenscore.offline.bias.results import BiasReport, GroupBias
 from evenscore.offline.search.frontier import comparison_name
 from evenscore.offline.search.selection import Target
@@ -143,7 +141,7 @@ def _limits(
         lowest = min(new, key=lambda each: each.threshold_impact_ratio or 0)
         ratio, error = lowest.threshold_impact_ratio or 0.0, lowest.threshold_impact_error or 0.0
         check = replace(bias, name="Impact ratio", measure="lowest impact ratio, at the threshold")
-        check = replace(check, original=_original_ratio(scored, lowest), corrected=ratio)
+        check = replace(check, original=old[new.index(lowest)].threshold_impact_ratio, corrected=ratio)
         found, near = (
             f"{_name(lowest)!r} has an impact ratio of {ratio:.3f}",
             ratio + deviations(scored.level) * error,
@@ -175,14 +173,6 @@ def _judged(check: Check, met: bool, found: str, wanted: str, *, within_noise: b
     return replace(
         check, passed=bool(met), detail=detail if met else f"{detail} {_WITHIN_NOISE[bool(within_noise)]}"
     )
-
-
-def _original_ratio(scored: ScoredRows, bias: GroupBias) -> float | None:
-    if scored.original_threshold is None:
-        return None
-    approved = decide(scored.sample.scores, scored.original_threshold, scored.sample.favorable)
-    pair = (scored.groups[comparison_name(bias.attribute, value)] for value in (bias.group, bias.reference))
-    return impact_ratio(*(np.average(approved, weights=weights) for weights in pair))
 
 
 def _name(bias: GroupBias) -> str:

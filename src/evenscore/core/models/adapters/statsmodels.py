@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Regression:
+class StatsmodelsFunction:
     """Fitted results as a function. ``constant`` is where a matrix model has its column of ones."""
 
     results: Any
@@ -48,12 +48,12 @@ class StatsmodelsModel(FunctionModel):
         return FunctionModel.adapt(function, table, positive=positive, not_features=not_features)
 
 
-def _regression(results: Any, table: "Table", not_features: Collection[str]) -> Regression:
+def _regression(results: Any, table: "Table", not_features: Collection[str]) -> StatsmodelsFunction:
     model = results.model
     if isinstance(formula := getattr(model, "formula", None), str):
         terms = formula.partition("~")[2]
         used = [name for name in table.columns if re.search(rf"(?<!\w){re.escape(name)}(?![\w(])", terms)]
-        return Regression(results, used, by_formula=True)
+        return StatsmodelsFunction(results, used, by_formula=True)
     if any(getattr(model, name, None) is not None for name in ("offset", "exposure")):
         raise InputError("The model has an offset or an exposure. Pass a function that calls it with them.")
     names = list(model.data.xnames)
@@ -61,4 +61,4 @@ def _regression(results: Any, table: "Table", not_features: Collection[str]) -> 
     names = [name for at, name in enumerate(names) if at != constant]
     is_unnamed = all(re.fullmatch(r"x\d+", str(name)) for name in names) and not all(map(table.has, names))
     names = feature_names(None if is_unnamed else names, len(names), table, not_features)
-    return Regression(results, names, by_formula=False, constant=constant)
+    return StatsmodelsFunction(results, names, by_formula=False, constant=constant)

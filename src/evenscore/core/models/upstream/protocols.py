@@ -14,7 +14,7 @@ from evenscore.core.models.frames import decode_column
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 
 ProtocolName: TypeAlias = Literal["oip", "mlflow", "json"]
-Columns: TypeAlias = dict[str, list[Any]]
+JsonColumns: TypeAlias = dict[str, list[Any]]
 
 _SCORE_NAMES = ("scores", "probabilities", "predict_proba", "predictions", "score", "probability")
 _NAN = Raw(b"NaN")  # This is not JSON, but it is how Triton takes a missing number.
@@ -35,7 +35,7 @@ def protocol_of(url: str) -> ProtocolName:
     return "mlflow" if path.endswith("/invocations") else "json"
 
 
-def json_columns(features: Sequence[Feature], values: Matrix, unseen: Sequence[str]) -> Columns:
+def json_columns(features: Sequence[Feature], values: Matrix, unseen: Sequence[str]) -> JsonColumns:
     """Decode rows for JSON. Unless a column holds floats, whole numbers go as integers."""
 
     def cells(feature: Feature, column: Vector) -> list[Any]:
@@ -55,17 +55,17 @@ def json_columns(features: Sequence[Feature], values: Matrix, unseen: Sequence[s
     return {feature.name: cells(feature, column) for feature, column in zip(features, values.T, strict=True)}
 
 
-def mlflow_request(columns: Columns) -> dict[str, Any]:
+def mlflow_request(columns: JsonColumns) -> dict[str, Any]:
     return {"dataframe_split": {"columns": list(columns), "data": list(zip(*columns.values(), strict=True))}}
 
 
-def json_request(columns: Columns, field: str) -> dict[str, Any]:
+def json_request(columns: JsonColumns, field: str) -> dict[str, Any]:
     return {field: [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]}
 
 
 def oip_request(
     features: Sequence[Feature],
-    columns: Columns,
+    columns: JsonColumns,
     declared: Sequence[Tensor],
     output: str | None,
     *,
