@@ -183,9 +183,9 @@ class Bundle:
         )
         if not model.remote:
             check_stored_model(model, manifest)
-        names = [
-            name for name in read_checksums(folder).sha256 if Path(name).stem not in ("manifest", "model")
-        ]
+        # A server in the model's place cannot write the model's file again, so that is kept for ``save``.
+        rewritten = ("manifest",) if model.remote else ("manifest", "model")
+        names = [name for name in read_checksums(folder).sha256 if Path(name).stem not in rewritten]
         return cls(manifest, model, {name: (folder / name).read_bytes() for name in names})
 
     def save(self, folder: str | Path) -> None:
