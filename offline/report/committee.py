@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from evenscore.core.data.groups import comparison_name
 from evenscore.offline.bias.results import BiasReport, GroupBias
 from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import leading_comparison, paired
@@ -61,7 +62,7 @@ def signed(value: float, decimals: int) -> str:
 
 
 def _pair(lead: GroupBias, books: Sequence[GroupCost], suffix: str = "") -> list[GroupCost]:
-    names = (f"{lead.attribute}: {value}{suffix}" for value in (lead.group, lead.reference))
+    names = (comparison_name(lead.attribute, value) + suffix for value in (lead.group, lead.reference))
     return [book for name in names for book in books if book.name == name]
 
 

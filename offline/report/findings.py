@@ -56,8 +56,12 @@ def audit_headline(audit: AuditFacts) -> str:
     return f"The {_audited(audit)} favour {ahead} over {behind}."
 
 
+def _of_decisions(audit: AuditFacts) -> bool:
+    return "decision" in audit.provenance
+
+
 def _audited(audit: AuditFacts) -> str:
-    return "decisions" if audit.of_decisions else "scores"
+    return "decisions" if _of_decisions(audit) else "scores"
 
 
 def audit_findings(audit: AuditFacts) -> Iterator[Finding]:
@@ -75,8 +79,8 @@ def audit_findings(audit: AuditFacts) -> Iterator[Finding]:
 def _against_references(audit: AuditFacts) -> Iterator[Finding]:
     bias = audit.bias
     if lead := leading_comparison(bias):
-        yield size_of_bias(lead, bias, decisions=audit.of_decisions)
-        yield approval_rates(lead, bias, decisions=audit.of_decisions)
+        yield size_of_bias(lead, bias, decisions=_of_decisions(audit))
+        yield approval_rates(lead, bias, decisions=_of_decisions(audit))
         yield from two_estimates(bias)
         if others := [each for each in ranked(bias) if each.significant and each is not lead]:
             yield Finding(f"The {_audited(audit)} also differ beyond noise for {_names(others)}.")

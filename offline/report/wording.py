@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from evenscore.core.data.groups import comparison_name
 from evenscore.offline.bias.results import BiasReport
 
 NO_FIGURE = "–"
@@ -31,7 +32,7 @@ class Compared(Protocol):
 
 
 def group_name(compared: Compared) -> str:
-    return f"{compared.attribute}: {compared.group}"
+    return comparison_name(compared.attribute, compared.group)
 
 
 def quoted(text: str) -> str:

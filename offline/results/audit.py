@@ -52,11 +52,6 @@ class AuditFacts(Struct, frozen=True, kw_only=True):
         """Whether reference groups were named. An audit ``against_highest`` needs none."""
         return ANY_GROUP not in self.declared.groups.references
 
-    @property
-    def of_decisions(self) -> bool:
-        """Whether recorded decisions were audited, in place of scores."""
-        return "decision" in self.provenance
-
     def __repr__(self) -> str:
         return f"<Audit: {self.bias.brief()}>"
 

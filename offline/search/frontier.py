@@ -146,10 +146,6 @@ def _loss_at(bias: float, curve: Sequence[tuple[float, float]]) -> float | None:
     return float(np.interp(bias, biases, losses)) if bias >= biases[0] else None
 
 
-def comparison_name(attribute: str, group: str) -> str:
-    return f"{attribute}: {group}"
-
-
 def compress_effects(parts: Sequence[Effect], multipliers: Sequence[float]) -> tuple[Effect, ...]:
     """Return ``Σ (multiplier − 1) · part`` as one effect for each driver that it changes."""
     effects = []

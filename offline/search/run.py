@@ -8,6 +8,7 @@ import msgspec
 from threadpoolctl import threadpool_limits
 
 from evenscore.core.arrays import Matrix
+from evenscore.core.data.groups import comparison_name
 from evenscore.core.explain.dependence import draw_background
 from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.offline.progress import Progress, silent, tracked
@@ -15,7 +16,7 @@ from evenscore.offline.search.baselines import flattenings, neutralizations
 from evenscore.offline.search.calibrate import fit_calibrator
 from evenscore.offline.search.compression import compress
 from evenscore.offline.search.constraints import Constraints, find_constraints
-from evenscore.offline.search.frontier import Candidate, Frontier, Outcome, comparison_name
+from evenscore.offline.search.frontier import Candidate, Frontier, Outcome
 from evenscore.offline.search.guarding import guarded
 from evenscore.offline.search.margins import Margins
 from evenscore.offline.search.methods import search_method

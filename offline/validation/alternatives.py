@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Vector
-from evenscore.core.data.groups import Comparison, Groups
+from evenscore.core.data.groups import Comparison, Groups, comparison_name
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
 from evenscore.core.metrics.histogram import weighted_counts
@@ -15,7 +15,6 @@ from evenscore.core.metrics.performance import row_losses
 from evenscore.core.metrics.wasserstein import excess_mass, mid_ranks
 from evenscore.offline.bias.measures import measure
 from evenscore.offline.bias.results import BiasReport
-from evenscore.offline.search.frontier import comparison_name
 from evenscore.offline.validation.approvals import Ranking, bad_outcomes
 from evenscore.offline.validation.estimates import Statistic, deviations
 from evenscore.offline.validation.results import Estimate

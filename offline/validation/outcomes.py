@@ -6,10 +6,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from evenscore.core.arrays import Vector
+from evenscore.core.data.groups import comparison_name
 from evenscore.core.errors import listing
 from evenscore.core.metrics.calibration import calibration_change, reliability
 from evenscore.offline.bias.results import BiasReport, GroupBias
-from evenscore.offline.search.frontier import comparison_name
 from evenscore.offline.search.selection import Target
 from evenscore.offline.validation.estimates import deviations
 from evenscore.offline.validation.results import (

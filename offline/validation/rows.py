@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.data.groups import Groups
+from evenscore.core.data.groups import Groups, comparison_name
 from evenscore.core.data.schema import Rows
 from evenscore.core.explain.dependence import BATCH_VALUES, draw_background
 from evenscore.core.policy.scorer import Scorer
-from evenscore.offline.search.frontier import comparison_name
 from evenscore.offline.search.sample import Sample
 
 

@@ -8,14 +8,13 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.groups import Groups
+from evenscore.core.data.groups import Groups, comparison_name
 from evenscore.core.data.schema import Rows
 from evenscore.core.igd.detector import Detector
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.bias.results import BiasReport
 from evenscore.offline.search.constraints import Constraints, find_constraints
-from evenscore.offline.search.frontier import comparison_name
 from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.selection import Target
 from evenscore.offline.validation import outcomes, shapes

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from evenscore.core.data.groups import comparison_name
 from evenscore.core.errors import listing
 from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.results.fit import mostly_bunches
-from evenscore.offline.search.frontier import Frontier, Outcome, comparison_name
+from evenscore.offline.search.frontier import Frontier, Outcome
 from evenscore.offline.search.selection import Selection
 
 _CLEARLY_CHEAPER = 0.8

@@ -159,6 +159,11 @@ class Groups:
         return complete
 
 
+def comparison_name(attribute: str, group: str) -> str:
+    """Name a group as reports and stored searches do."""
+    return f"{attribute}: {group}"
+
+
 def comparisons_of(attributes: Sequence[Attribute]) -> tuple[Comparison, ...]:
     columns = [(attribute, value) for attribute in attributes for value in attribute.values]
     return tuple(
