@@ -117,6 +117,8 @@ def compare(
     check_settings(threshold=None, approval_rate=approval_rate, level=confidence)
     if not isinstance(candidates, Mapping) or not 2 <= len(candidates) <= _MOST_CANDIDATES:
         raise InputError(f"Give from 2 to {_MOST_CANDIDATES} candidates, each with a name.")
+    if len(set(map(str, candidates))) < len(candidates):
+        raise InputError(f"The candidates are named {listing(candidates)}. Give each a name of its own.")
 
     progress("Reading the data", 0)
     table = as_table(data)
@@ -147,6 +149,11 @@ def compare(
         except InputError as error:
             error.add_note(f"This is about the candidate {name!r}.")
             raise
+        if opposite and columns.label and columns.positive is None:
+            raise InputError(
+                f"The candidate {name!r} runs the other way, so it does not predict {columns.label!r} and "
+                "has no error to compare. Give --positive for a yes-or-no outcome, or leave out --label."
+            )
         scores[name] = _turned(subjects[name].scores) if opposite else subjects[name].scores
 
     links = [subject.link for subject in subjects.values()]

@@ -65,6 +65,8 @@ def _amounts(table: Table, races: Sequence[str], flag: str) -> Matrix:
             f"{flag} has the columns {listing(table.columns)}. After the first, both tables need the same "
             f"races, two or more. The other has {listing(races)}."
         )
+    if not len(table):
+        raise InputError(f"{flag} has no rows. Give a row for each surname or area.")
     amounts: Matrix = np.nan_to_num(np.column_stack([table.numbers(race, role=flag) for race in races]))
     for row in np.flatnonzero((amounts < 0).any(axis=1))[:1].tolist():
         raise InputError(f"{flag} has a number below 0 in {table.place(row)}. Correct it, or leave it empty.")

@@ -108,6 +108,12 @@ def _headline(facts: ComparisonFacts) -> str:
         return "Insufficient data: no group has enough rows for the candidates to be compared."
     if not (first.auc or first.loss):
         return "Without outcomes, the candidates can be compared on fairness alone."
+    unjudged = [quoted(each.name) for each in facts.candidates if each.impact_ratio is None]
+    if unjudged and not facts.dominated:
+        return (
+            f"Dominance cannot be judged for {series(unjudged, most=3)}: nobody in a reference group is "
+            "approved, so there is no impact ratio."
+        )
     if not facts.dominated:
         return f"None of the {count} candidates is dominated: each gives up something for what it gains."
     names = series([quoted(name) for name in facts.dominated], most=3)

@@ -162,3 +162,20 @@ def test_an_mlflow_folder_is_a_model_and_not_a_bundle(tmp_path):
     found = compare(loans, {"now": tmp_path, "fair": bundle}, **COLUMNS | {"label": "default"})
     own = evenscore.score(bundle, loans)["original_score"]
     assert found.candidates[0].auc.value == pytest.approx(roc_auc_score(loans["default"], own))
+
+
+def test_a_candidate_with_no_impact_ratio_is_not_called_undominated(data):
+    rows = data.with_columns(skewed=pl.col("current") / 2 + (pl.col("sex") == "male") / 2)
+    found = compare(rows, {"now": "current", "skewed": "skewed"}, approval_rate=0.1, **COLUMNS)
+    assert found.report.headline.startswith("Dominance cannot be judged for “skewed”")
+
+
+def test_names_that_are_alike_as_text_are_refused(data):
+    with pytest.raises(InputError, match="a name of its own"):
+        compare(data, {1: "current", "1": "fairer"}, **COLUMNS)
+
+
+def test_a_turned_column_is_given_no_squared_error():
+    options = COLUMNS | {"label": "loan_amount", "positive": None}
+    with pytest.raises(InputError, match="'b' runs the other way"):
+        compare(evenscore.lending(200), {"a": "income", "b": "-income"}, **options)

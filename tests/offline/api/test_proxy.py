@@ -92,3 +92,9 @@ def test_a_text_files_numbers_come_back_as_numbers_and_its_codes_as_text(tmp_pat
     )
     found = proxy(path, surname="last", zip="home", surname_table=NAMES, zip_table=AREAS)
     assert found.row(0)[:5] == ("Obrien", "02134", 1234.5, "yes", 40)
+
+
+def test_a_table_with_no_rows_is_refused():
+    names, areas = {"name": ["LEE"], "a": [0.5], "b": [0.5]}, {"zip": [], "a": [], "b": []}
+    with pytest.raises(InputError, match="`zip_table` has no rows"):
+        proxy({"l": ["Lee"], "z": ["10001"]}, surname="l", zip="z", surname_table=names, zip_table=areas)
