@@ -39,7 +39,7 @@ class _DirectService(bentoml.Service[Any]):
 
     def to_asgi(self, is_main: bool = True) -> Any:
         deployment = _deployment()
-        framework: ASGIApp = super().to_asgi(is_main)  # type: ignore[assignment]
+        framework: ASGIApp = super().to_asgi(is_main)
         api = Api(deployment, framework)
         if bentoml.server_context.service_type == "entry_service":
             # BentoML's worker starts uvicorn next, and has no option for the class of its connections.

@@ -72,7 +72,7 @@ def logistic_regression(design: Matrix, labels: Mask, weights: Vector) -> Vector
     def curvature(point: Vector) -> Matrix:
         chances = expit(design @ point)
         scaled = design * np.sqrt(weights * chances * (1 - chances))[:, None]
-        return scaled.T @ scaled + np.diag(ridge)
+        return np.asarray(scaled.T @ scaled + np.diag(ridge))
 
     options = {"initial_trust_radius": 100, "gtol": 1e-5 * weights.sum()}
     best: Vector = minimize(

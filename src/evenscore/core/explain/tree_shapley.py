@@ -137,13 +137,13 @@ class TreeShapley:
 
     def __call__(self, values: Matrix) -> Matrix:
         paths, shares = self._paths, np.zeros(values.shape)
-        trees = paths.roots, paths.nodes, paths.columns
-        background = self._firsts, self._patterns, self._amounts, _SHARE
+        roots, nodes, columns = paths.roots, paths.nodes, paths.columns
+        leaves = self._firsts, self._patterns, self._amounts, _SHARE, self._places, self._memory
         for block in blocks(len(values), min(_ROWS_AT_ONCE, _OUTCOMES_AT_ONCE // len(paths.nodes))):
             turns = np.ascontiguousarray(paths.kernel.outcomes(values[block])(slice(None)))
             failing = np.zeros((np.diff(paths.roots).max(), turns.shape[1]), np.uint32)
             with self._lock:
-                _share_out(*trees, turns, failing, *background, self._places, self._memory, shares[block])
+                _share_out(roots, nodes, columns, turns, failing, *leaves, shares[block])
         return shares
 
 
