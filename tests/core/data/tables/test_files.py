@@ -147,6 +147,40 @@ def test_a_note_among_or_below_the_rows_is_passed_over_aloud(tmp_path, note, pad
     assert table.place(2) == "row 4 (line 5)"
 
 
+NAMED = "name,income,owner,age\n" + "".join(f"p{row},{row}000,{'YN'[row % 2]},40\n" for row in range(30))
+
+
+@pytest.mark.parametrize(
+    "note", ["(30 rows)", "(30 rows affected)", "30 rows selected.", "30 record(s)", "N=30", "EOF"]
+)
+def test_a_sql_clients_last_line_is_passed_over_among_names_too(tmp_path, note):
+    with pytest.warns(EvenscoreWarning, match="is a note and not a person"):
+        assert len(read(tmp_path, f"{NAMED}{note},,,\n")) == 30
+
+
+@pytest.mark.parametrize(
+    "footer",
+    ["Count,30,,", "N,30,,", "Grand Count,30,30,30", "Total records:,30,,", ",,Rows,30", "TRAILER,32,,"],
+)
+@pytest.mark.parametrize("rows", [NAMED, NAMED.replace("\np", "\n")], ids=["names", "numbers"])
+def test_a_count_of_the_rows_is_refused(tmp_path, monkeypatch, rows, footer):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 200)
+    with pytest.raises(InputError, match="ends with totals, in row 31"):
+        read(tmp_path, f"{rows}{footer}\n")
+
+
+@pytest.mark.parametrize("footer", ["Max,29000,,40", "StdDev,8803,,0", "N,28,,30"])
+def test_a_statistic_under_a_column_of_numbers_is_refused(tmp_path, footer):
+    with pytest.raises(InputError, match="ends with totals, in row 31"):
+        read(tmp_path, NAMED.replace("\np", "\n") + footer)
+
+
+@pytest.mark.parametrize("last", ["Max,30,,", "N,52000,,", "Trailer,31,Y,30", "Count Basie,30,,", ",,N,30"])
+def test_a_last_person_who_looks_like_a_footer_is_kept(tmp_path, last):
+    assert len(read(tmp_path, NAMED + last)) == 31
+    assert len(read(tmp_path, "owner,children\nY,2\nN,1\n")) == 2
+
+
 def test_a_person_of_whom_little_is_known_is_no_note(tmp_path):
     assert len(read(tmp_path, "job,income,age\ncare,1,2\nself employed,,\npilot,,\n")) == 3
     assert len(read(tmp_path, "income,job,age\n1,care,2\nNA,,\nunknown,,\n7,,\n", missing=["unknown"])) == 4

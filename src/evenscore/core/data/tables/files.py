@@ -119,7 +119,7 @@ class TableFile:
         if not (self.path.is_file() or self.path.is_dir()):
             cause = "is a pipe or a device" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {cause}. Give the path of a file.")
-        last, codes = None, None
+        last, codes, rows = None, None, 0
         try:
             kind = self._kind()
             for chunk in filter(len, self._parts(kind)):
@@ -136,6 +136,7 @@ class TableFile:
                     missing=codes,
                 )
                 if len(chunk := without_notes(chunk) if kind in _GRIDS else chunk):
+                    rows += len(chunk)
                     yield (last := chunk)
         except InputError:
             raise
@@ -153,7 +154,7 @@ class TableFile:
             remedy = "Check --skip-rows" if self.skip_rows else "Export it again"
             raise InputError(f"{self.path} is empty: it has no rows of data. {remedy}.")
         if kind in _GRIDS:
-            refuse_totals(last)
+            refuse_totals(last, rows)
 
     def _kind(self) -> str:
         if self.path.is_dir():
