@@ -78,6 +78,8 @@ def measure_tally(
             approval_rate = share_approved(support, everyone, threshold, favorable)
 
     area, loss, loss_name = _performance(support, counted.outcomes)
+    if as_decided:  # A decision is no forecast of the label.
+        loss = loss_name = None
     shortfalls = [_shortfall(counted, comparison) for comparison in counted.comparisons]
     tests = shortfalls.count(None)
     return BiasReport(

@@ -52,6 +52,14 @@ def test_recorded_decisions_are_worded_as_such_and_a_period_that_selects_nobody_
     assert words[0] in found.report.to_html()
 
 
+def test_recorded_decisions_have_no_loss_against_a_label():
+    rows = {"hired": [1, 1, 0, 0] * 50, "good": [1, 1, 1, 0] * 50, "sex": ["m"] * 100 + ["f"] * 100}
+    found = audit(rows, decision="hired", label="good", positive=1, group="sex", reference="m")
+    assert (found.bias.loss, found.bias.loss_name) == (None, None)
+    assert found.bias.auc == pytest.approx((2 / 3 + 1) / 2)
+    assert "log loss" not in found.report.to_html().lower()
+
+
 def test_decisions_that_select_nobody_have_no_impact_ratio():
     rows = {"hired": [0] * 100, "sex": ["m", "f"] * 50}
     with pytest.warns(EvenscoreWarning, match="no group can differ"):
