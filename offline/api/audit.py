@@ -26,6 +26,7 @@ from evenscore.offline.bias.selection_rates import MIN_SHARE
 from evenscore.offline.explanations import Explanation, Method
 from evenscore.offline.explanations.drivers import select_drivers
 from evenscore.offline.inputs.decisions import RecordedDecisions
+from evenscore.offline.inputs.hints import warn_of_no_checks
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.spark import is_spark_frame
@@ -77,8 +78,8 @@ def audit(
     model : fitted model, path, Endpoint or callable, optional
         A model to score the rows with. Its bias is also traced to its features.
     bundle : Bundle or path, optional
-        A bundle, whose scores are measured beside its model's own, and given the checks of a fit. It brings
-        its direction, threshold and groups.
+        A bundle, whose scores are measured beside its model's own, and, except on Spark, given the checks of
+        a fit. It brings its direction, threshold and groups.
     decision : str, optional
         A column of recorded decisions, in place of scores.
     selected : value or list, optional
@@ -172,7 +173,8 @@ def audit(
             drop=drop,
             allow_pickle=allow_pickle,
         )
-        return Audit.of(found)
+        unchecked = warn_of_no_checks() if bundle else ()
+        return Audit.of(msgspec.structs.replace(found, warnings=found.warnings + unchecked))
 
     progress("Reading the data", 0)
     table = as_table(data)

@@ -89,6 +89,15 @@ def warn_if_undated(rows: int) -> tuple[str, ...]:
     )
 
 
+def warn_of_no_checks() -> tuple[str, ...]:
+    return _warned(
+        [
+            "On Spark, a bundle's bias is measured and its correction is not checked. For the checks of "
+            "directions, proxies, calibration and the target, audit a sample without Spark."
+        ]
+    )
+
+
 def _warned(hints: Iterable[str]) -> tuple[str, ...]:
     hints = tuple(hints)
     for hint in hints:

@@ -14,7 +14,7 @@ from scipy.stats import wasserstein_distance
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import GroupSpec
-from evenscore.core.errors import InputError
+from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.metrics.figures import FIGURES, Figure
 from evenscore.offline.api.audit import audit
 from evenscore.offline.api.fit import fit
@@ -191,6 +191,13 @@ def test_a_sample_keeps_small_strata_whole_and_weighs_what_the_frame_does(frame,
     assert len(sample) == pytest.approx(4000, rel=0.1)
     assert {0, 1} <= set(sample.numbers("id"))
     assert np.average(sample.numbers("default"), weights=weights) == pytest.approx(people["default"].mean())
+
+
+def test_an_audit_of_a_bundle_says_that_it_runs_no_checks(spark, people, bundle_path):
+    with pytest.warns(EvenscoreWarning, match="correction is not checked"):
+        found = audit(spark.createDataFrame(people[:500].to_arrow()).coalesce(1), bundle=bundle_path)
+    assert found.validation is None
+    assert any("correction is not checked" in each.text for each in found.report.findings if each.caution)
 
 
 def test_a_fit_on_a_sample_is_checked_on_all_rows(frame, people, bundle_path, monkeypatch):
