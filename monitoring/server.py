@@ -11,9 +11,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 
+from evenscore.core.telemetry.http import listen
 from evenscore.core.telemetry.logs import describe_failure
 from evenscore.monitoring.outputs.collector import MonitorCollector
-from evenscore.monitoring.outputs.http import listen
 from evenscore.monitoring.outputs.status import StatusPage
 from evenscore.monitoring.sources.bundles import WatchedBundles
 from evenscore.monitoring.sources.inbox import MAX_BODY_BYTES, Inbox

@@ -1,1 +1,1 @@
-"""Process logs and traces. Neither holds a feature value or a group."""
+"""A process's logs, traces and probes. No log or trace holds a feature value or a group."""
