@@ -1,8 +1,9 @@
 """Score events as the decision log's records."""
 
 import codecs
+import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 
@@ -20,6 +21,7 @@ REMEMBERED = 200_000
 
 _LAST_TIME = 253_402_300_800  # The year 10000.
 _UNNAMED_BUNDLE = "none"
+_DECISIONS: dict[bool | None, int] = {False: 0, True: 1}
 
 
 class Converter:
@@ -29,6 +31,7 @@ class Converter:
         self.seen, self._groups = dict.fromkeys(seen), groups
         self.unreadable = 0
         self.first_fault = ""
+        self.ignored: Counter[str] = Counter()
         self._batches, self._plain = (
             msgspec.json.Decoder(ScoreBatch),
             PlainReader({name: name for name in FIELDS}),
@@ -44,7 +47,7 @@ class Converter:
                     if len(batch) and self._is_new(batch.batch):  # A challenger's has no rows.
                         records.append(self._of_batch(batch))
                     continue
-                event = _timed(self._plain.decode(message), arrival)
+                event = _timed(self._plain_event(message), arrival)
                 if event.id is None or self._is_new(f"{event.id} {event.time} {event.bundle} {event.score}"):
                     events[str(event.bundle or _UNNAMED_BUNDLE)].append(event)
             except (ValueError, RecursionError) as error:
@@ -53,6 +56,16 @@ class Converter:
         if len(self.seen) > 2 * REMEMBERED:
             self.seen = dict.fromkeys(list(self.seen)[-REMEMBERED:])
         return [*records, *(self._of_events(bundle, own) for bundle, own in events.items())]
+
+    def _plain_event(self, message: bytes) -> PlainEvent:
+        try:
+            event: PlainEvent = self._plain.decode(message)
+        except ValueError:
+            if not isinstance(document := json.loads(message.decode("utf-8-sig")), dict):
+                raise
+            event, ignored = self._plain.salvage(document, "scores")
+            self.ignored.update(ignored)
+        return event
 
     def _is_new(self, name: str) -> bool:
         key = int.from_bytes(blake2b(name.encode(), digest_size=8).digest())
@@ -93,7 +106,7 @@ class Converter:
             times=numbers("time"),
             score=numbers("score"),
             original_score=numbers("original_score"),
-            decision=bytes(NO_BIN if event.decision is None else event.decision for event in events),
+            decision=bytes(_DECISIONS.get(event.decision, NO_BIN) for event in events),
             ids=[None if event.id is None else str(event.id) for event in events],
             groups={name: [own.get(name) for own in given] for name in set().union(*given)},
         )

@@ -16,6 +16,7 @@ from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
 from evenscore.monitoring.archive.ledger import Ledger
 from evenscore.monitoring.archive.records import REMEMBERED, Converter
 from evenscore.monitoring.archive.sources import read_file, read_topic
+from evenscore.monitoring.sources.plain import EXPECTED
 
 _RETRY_SECONDS = 5
 _UNREADABLE_AT_ONCE = 10_000
@@ -131,3 +132,10 @@ class _Copy:
                 stacklevel=4,
             )
             converter.unreadable, converter.first_fault = 0, ""
+        for field, count in converter.ignored.items():
+            warnings.warn(
+                f"{count:,} of the scores are kept without their {field!r}, which must be {EXPECTED[field]}.",
+                EvenscoreWarning,
+                stacklevel=4,
+            )
+        converter.ignored.clear()

@@ -5,11 +5,13 @@ import warnings
 from collections.abc import Generator
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError
 from evenscore.core.kafka.settings import KafkaTopic
+from evenscore.monitoring.sources.files import is_whole_object
 
 _TIMEOUT_MS = 30_000
 _PAUSE_SECONDS = 0.2
@@ -112,9 +114,10 @@ def read_file(path: Path, stored: dict[str, int]) -> Generator[Lot, None, None]:
     while True:
         lines = []
         with suppress(FileNotFoundError), path.open("rb") as file:
-            name = blake2b(file.readline(), digest_size=8).hexdigest()
+            name = blake2b(file.readline().removesuffix(b"\n") + b"\n", digest_size=8).hexdigest()
             file.seek(positions.get(name, 0))
-            if lines := [line for line in file.readlines(_BYTES_AT_ONCE) if line.endswith(b"\n")]:
+            lines = file.readlines(_BYTES_AT_ONCE)
+            if lines := list(takewhile(lambda line: line.endswith(b"\n") or is_whole_object(line), lines)):
                 positions = positions | {name: positions.get(name, 0) + sum(map(len, lines))}
         yield Lot([(line, time.time()) for line in lines if not line.isspace()], positions, not lines)
         time.sleep(0 if lines else _PAUSE_SECONDS)

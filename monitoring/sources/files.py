@@ -61,7 +61,7 @@ class _Tail:
         *lines, self._unfinished = (self._unfinished + block).split(b"\n")
         # The last line of a file may lack its newline. It is whole if it parses.
         ended = self._finished and not self.backlog
-        if ended or len(self._unfinished) > MAX_LINE_BYTES or _is_object(self._unfinished):
+        if ended or len(self._unfinished) > MAX_LINE_BYTES or is_whole_object(self._unfinished):
             lines.append(self._unfinished)
             self._unfinished = b""
         messages = [line for line in lines if line and not line.isspace()]
@@ -83,7 +83,7 @@ class _Tail:
         return not os.path.samestat(status, os.fstat(file.fileno())) or status.st_size < file.tell()
 
 
-def _is_object(text: bytes) -> bool:
+def is_whole_object(text: bytes) -> bool:
     try:
         msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -57,6 +57,25 @@ def test_plain_events_are_kept_and_what_is_no_event_is_counted(tmp_path):
     assert (tmp_path / "decision_date=2025-05-02").is_dir()
 
 
+def test_a_faulty_field_costs_that_field_as_in_the_monitor(tmp_path):
+    lines = [
+        b'{"id": 1, "time": 9, "score": 0.5, "original_score": NaN}',
+        b'{"id": 2, "time": 9, "score": 0.5, "decision": "maybe"}',
+    ]
+    with pytest.warns(evenscore.EvenscoreWarning, match="1 of the scores .* without their 'decision'"):
+        evenscore.archive(append(tmp_path / "events", *lines), tmp_path)
+    kept = read_log(tmp_path).select("id", "original_score", "decision")
+    assert kept.rows() == [("1", None, None), ("2", None, None)]
+
+
+def test_a_last_line_without_its_newline_is_archived_once_it_is_whole(tmp_path):
+    line, path, added = b'{"time": 9, "score": 0.5}', tmp_path / "events", []
+    for content in (line, line + b"\n" + line[:9], line + b"\n" + line):
+        path.write_bytes(content)
+        added.append(evenscore.archive(f"file:{path}", tmp_path / "log"))
+    assert added == [1, 0, 1]
+
+
 @pytest.mark.parametrize("step", ["commit", "_hand_over"])
 def test_a_crash_before_or_after_the_position_is_saved_neither_loses_nor_repeats(tmp_path, monkeypatch, step):
     source, real = append(tmp_path / "events", *events(PEOPLE)), getattr(Ledger, step)
