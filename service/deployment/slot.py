@@ -12,6 +12,7 @@ from pathlib import Path
 from evenscore.core.atomic import replacing
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE, Manifest, read_checksums, read_manifest
+from evenscore.core.data.names import find_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, UpstreamError, listing
 from evenscore.core.telemetry.logs import describe_failure
@@ -195,6 +196,11 @@ def breaking_change(old: Manifest, new: Manifest) -> str | None:
         return f"takes a {new.schema.favorable} score as favourable, which is the opposite of today"
     if new.threshold is None and old.threshold is not None:
         return "has no threshold, so answers would lose their decisions"
+    sent, taken = ([one.name for one in each.attributes if not one.parts] for each in (old, new))
+    if lost := [name for name in sent if find_name(name, taken) is None]:
+        return f"lacks the attribute {listing(lost)}, whose groups callers may send today"
+    if len(sent) <= 1 < len(taken):
+        return "has several attributes, so groups that are sent without an attribute's name would be refused"
     return None
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Schema
 from evenscore.core.errors import InputError
 from evenscore.core.policy.policy import Policy
@@ -126,6 +127,17 @@ def test_a_feature_may_go_but_not_come_or_move_and_the_threshold_must_stay(bundl
     assert "needs 'income'" in breaking_change(fewer, whole)
     assert "another order" in breaking_change(whole, turned)
     assert "no threshold" in breaking_change(whole, variant(bundle, threshold=None).manifest)
+
+
+def test_the_groups_that_callers_send_today_must_keep_their_meaning(bundle):
+    def having(*names):
+        return variant(bundle, attributes=tuple(Attribute(name, ("a", "b"), "a") for name in names)).manifest
+
+    assert breaking_change(having("sex"), having("Sex")) is None
+    assert breaking_change(having(), having("sex")) is None
+    assert breaking_change(having("sex", "race"), having("race", "age", "sex")) is None
+    assert "lacks the attribute 'sex'" in breaking_change(having("sex"), having("race"))
+    assert "several attributes" in breaking_change(having("sex"), having("sex", "race"))
 
 
 def test_a_replaced_bundle_is_freed(serving, rows):
