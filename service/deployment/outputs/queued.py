@@ -66,7 +66,7 @@ class QueuedOutput:
     def put(self, batch: ScoredBatch) -> None:
         size = _size(batch)
         with self._lock:
-            if size <= self._room and not self._closing:
+            if (size <= self._room or not self._pending) and not self._closing:
                 self._room -= size
                 self._taken += 1
                 self._pending.append(batch)
@@ -140,4 +140,5 @@ def _size(batch: ScoredBatch) -> int:
     """Estimate the bytes that a waiting batch holds: its arrays, its texts and the objects around them."""
     scored = batch.scored
     texts = [scored.ids or (), *(scored.groups or {}).values()]
-    return 1200 + scored.rows.values.nbytes + len(batch) * (20 + 100 * sum(map(bool, texts)))
+    rows = scored.rows.values.nbytes + sum(len(text) + 60 for text in scored.rows.unseen)
+    return 1200 + rows + len(batch) * (20 + 100 * sum(map(bool, texts)))
