@@ -10,7 +10,7 @@ import numpy as np
 
 from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError
-from evenscore.core.events.score_events import Scored
+from evenscore.core.events.score_events import Scored, join_columns, join_groups
 from evenscore.core.policy.scorer import Scores
 from evenscore.core.telemetry.logs import describe_failure
 
@@ -83,12 +83,8 @@ class Challenger:
         loaded, features = self.slot.loaded, served.manifest.schema.features
         if loaded.manifest.id == served.manifest.id:  # It was reloaded while the rows waited.
             return
-        count = sum(len(request.rows) for request in requests)
-        ids = _joined(requests, [request.ids for request in requests])
-        names = dict.fromkeys(name for request in requests for name in request.groups or ())
-        groups = {
-            name: _joined(requests, [(one.groups or {}).get(name) for one in requests]) for name in names
-        }
+        sizes = [len(request.rows) for request in requests]
+        ids, groups = join_columns([request.ids for request in requests], sizes), join_groups(requests, sizes)
         try:
             rows = join_rows([request.rows for request in requests], features)
             rows = recoded(rows, features, loaded.manifest.schema.features)
@@ -98,14 +94,14 @@ class Challenger:
                 _log.warning("The challenger cannot score. %s", describe_failure(error))
             self._failing = True
             self._up.set(0)
-            self._failed.inc(count)
+            self._failed.inc(sum(sizes))
             return
         self._failing = False
         self._up.set(1)
         self._compare([served.served(request.scores) for request in requests], scores)
         scored = Scored(requests[0].time, rows, scores, ids if any(ids) else None, groups or None)
         self._outputs.put(ScoredBatch(loaded.bundle, scored, "challenger"))
-        self._scored.inc(count)
+        self._scored.inc(sum(sizes))
 
     def _compare(self, answers: Sequence[Scores], scores: Scores) -> None:
         self._difference.inc(
@@ -116,11 +112,6 @@ class Challenger:
             served = np.concatenate(decisions)
             self._gained.inc(int((scores.decision & ~served).sum()))
             self._lost.inc(int((served & ~scores.decision).sum()))
-
-
-def _joined(requests: Sequence[Scored], columns: Sequence[Sequence[str | None] | None]) -> list[str | None]:
-    pairs = zip(requests, columns, strict=True)
-    return [cell for request, column in pairs for cell in column or [None] * len(request.rows)]
 
 
 def recoded(rows: Rows, source: Sequence[Feature], target: Sequence[Feature]) -> Rows:

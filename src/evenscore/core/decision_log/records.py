@@ -1,7 +1,6 @@
 """Decisions packed as they are cheapest to append, and unpacked into a table."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from msgspec import Struct
 from evenscore.core.arrays import Mask, Matrix
 from evenscore.core.data.schema import Feature
 from evenscore.core.decision_log.layout import Layout, bin_column
-from evenscore.core.events.score_events import NUMBER, Scored
+from evenscore.core.events.score_events import NUMBER, Scored, join_columns
 
 NO_BIN = 255
 _ABSENT = b"\xff"
@@ -176,6 +175,4 @@ def _merge_unseen(
 
 def _joined(columns: Sequence[Sequence[str | None] | None], sizes: Sequence[int]) -> list[str | None]:
     """Join optional columns, with None for what was not given. If none was, the list is empty."""
-    if not any(columns):
-        return []
-    return list(chain.from_iterable(each or [None] * size for each, size in zip(columns, sizes, strict=True)))
+    return join_columns(columns, sizes) if any(columns) else []

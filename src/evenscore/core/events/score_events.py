@@ -115,11 +115,8 @@ def pack(manifest: Manifest, requests: Sequence[Scored], *, challenger: bool = F
     if not requests:
         return []
     sizes = [len(request.rows) for request in requests]
-    ids = _joined([request.ids for request in requests], sizes)
-    groups = {
-        name: _joined([(request.groups or {}).get(name) for request in requests], sizes)
-        for name in dict.fromkeys(name for request in requests for name in request.groups or ())
-    }
+    ids = join_columns([request.ids for request in requests], sizes)
+    groups = join_groups(requests, sizes)
     values = np.concatenate([request.rows.values for request in requests])
     drivers = {
         driver.name: driver.bins(values[:, driver.column])
@@ -220,12 +217,20 @@ def _with_and_without_ids(ids: list[Any]) -> Iterator[tuple[bool, Indices | slic
             yield named, rows[start : start + _PACKED_ROWS]
 
 
-def _joined(columns: Sequence[Sequence[str | None] | None], sizes: Sequence[int]) -> list[Any]:
+def join_columns(columns: Sequence[Sequence[str | None] | None], sizes: Sequence[int]) -> list[Any]:
     """Join one optional column of each request, with None for what was not given."""
     joined: list[str | None] = []
     for column, size in zip(columns, sizes, strict=True):
         joined += column or [None] * size
     return joined
+
+
+def join_groups(requests: Sequence[Scored], sizes: Sequence[int]) -> dict[str, list[Any]]:
+    """Join the groups of every attribute that any of the requests gave."""
+    return {
+        name: join_columns([(request.groups or {}).get(name) for request in requests], sizes)
+        for name in dict.fromkeys(name for request in requests for name in request.groups or ())
+    }
 
 
 def _take(column: list[Any], which: Indices | slice) -> list[Any]:
