@@ -3,8 +3,14 @@
 from pathlib import Path
 
 from ..settings import ServiceSettings
-from .output import Output, OutputMetrics
+from .output import Output, OutputMetrics, ScoredBatch
 from .queued import QueuedOutput
+
+
+class _DecisionQueue(QueuedOutput):
+    def put(self, batch: ScoredBatch) -> None:
+        if batch.mode != "challenger":  # A challenger decides nothing, and must not crowd out what does.
+            super().put(batch)
 
 
 def open_log(settings: ServiceSettings, metrics: OutputMetrics, lossless: bool) -> Output | None:
@@ -13,4 +19,4 @@ def open_log(settings: ServiceSettings, metrics: OutputMetrics, lossless: bool) 
     from .log_writer import LogWriter  # It loads Arrow, which a service without a log does not need.
 
     writer = LogWriter(Path(settings.log).expanduser(), metrics, groups=settings.log_groups)
-    return QueuedOutput(writer, metrics, lossless=lossless)
+    return _DecisionQueue(writer, metrics, lossless=lossless)

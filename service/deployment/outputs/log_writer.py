@@ -65,10 +65,7 @@ class LogWriter:
     def write(self, batches: Sequence[ScoredBatch]) -> None:
         runs: dict[tuple[str, str], list[ScoredBatch]] = {}
         for batch in batches:
-            if batch.mode != "challenger":  # A challenger decides nothing.
-                runs.setdefault((batch.bundle.manifest.id, batch.mode), []).append(batch)
-        if not runs:
-            return
+            runs.setdefault((batch.bundle.manifest.id, batch.mode), []).append(batch)
         try:
             records = list(map(self._pack, runs.values()))
             with self._lock:
@@ -116,9 +113,14 @@ class LogWriter:
         return self._layouts.setdefault(layout.bundle, layout)
 
     def _end_journal(self) -> None:
-        if self._journal:
-            self._journal.close()
-            self._journal = None
+        journal, self._journal = self._journal, None
+        if journal is None:
+            return
+        try:
+            journal.close()
+        except OSError as error:  # A network disk reports its faults this late. The file is closed anyway.
+            _log.error("The end of %s may be lost: %s.", journal.path, error.strerror)
+            self._errors.inc()
 
     def _keep_house(self) -> None:
         period, then, due = _FIRST_SEAL_SECONDS, time.time(), 0.0

@@ -17,6 +17,7 @@ from evenscore.core.decision_log.records import Record, unpack
 
 _CELLS_AT_ONCE = 600_000
 _BYTES_AT_ONCE = 256 * 2**20  # Of journals, into one file.
+_SPENT = ".spent"
 _log = logging.getLogger(__name__)
 
 
@@ -78,6 +79,8 @@ def seal(log: Path) -> None:
     """
     journals = log / JOURNALS
     with locked(journals / "lock", wait=True, create=True):
+        for spent in journals.glob(f"*{SUFFIX}s{_SPENT}"):
+            shutil.rmtree(spent)
         for workspace in sorted(journals.glob(f"*{SUFFIX}s")):
             _finish(log, workspace)
         for _ in range(len(list(journals.glob(f"*{SUFFIX}")))):
@@ -103,7 +106,8 @@ def _finish(log: Path, workspace: Path) -> None:
         for layout, record in _salvaged(path, log / JOURNALS / f"{path.name}.damaged"):
             files.add(layout, record)
     files.publish()
-    shutil.rmtree(workspace)
+    # Renamed first, since a later try would take what is left of its journals for other files' rows.
+    shutil.rmtree(workspace.rename(f"{workspace}{_SPENT}"))
 
 
 def _salvaged(path: Path, copy: Path) -> Iterator[tuple[Layout, Record]]:

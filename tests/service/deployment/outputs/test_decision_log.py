@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -24,12 +25,15 @@ from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Schema
 from evenscore.core.data.tables import as_table
 from evenscore.core.decision_log import sealing
+from evenscore.core.decision_log.journal import Journal
 from evenscore.core.models.registry import adapt_model
 from evenscore.offline.inputs.synthetic import lending
+from evenscore.service.deployment.outputs.table import Outputs
+from evenscore.service.deployment.settings import ServiceSettings
 from support.decisions import MARCH, decided, read_log, with_ids, write_log, writer
 from support.igd import flagging_bundle
 from support.lending import applications
-from support.processes import eventually
+from support.processes import eventually, free_port
 from support.serving import metric, served, variant
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has not seen")
@@ -117,11 +121,21 @@ def test_a_feature_keeps_a_name_that_the_log_also_uses(bundle, tmp_path):
 
 
 def test_shadow_mode_logs_the_callers_decision_and_a_challenger_nothing(bundle, tmp_path):
-    logged = read_log(
-        write_log(tmp_path, *(decided(bundle, PEOPLE, mode=mode) for mode in ("shadow", "challenger")))
-    )
+    outputs = Outputs(ServiceSettings(log=str(tmp_path)), CollectorRegistry())
+    for mode in ("shadow", "challenger"):
+        outputs.put(decided(bundle, PEOPLE, mode=mode))
+    outputs.close(60)
+    logged = read_log(tmp_path)
     assert logged["mode"].to_list() == ["shadow"] * 60
     assert logged["decision"].to_list() == (logged["original_score"] <= 0.1).to_list()
+
+
+def test_the_logs_copy_of_a_bundle_has_its_model_though_a_server_stood_in_for_it(bundle, tmp_path):
+    bundle.save(tmp_path / "bundle")
+    standing_in = Bundle.load(tmp_path / "bundle", upstream=f"http://127.0.0.1:{free_port()}/score")
+    log = write_log(tmp_path / "log", replace(decided(bundle, PEOPLE), bundle=standing_in))
+    again = evenscore.score(log / "_bundles" / bundle.manifest.id, log)
+    assert again["score"].equals(read_log(log)["score"])
 
 
 def test_the_journals_of_many_writers_become_one_file(bundle, tmp_path):
@@ -148,6 +162,53 @@ def test_a_seal_that_is_cut_short_is_finished_without_repeats(bundle, tmp_path, 
     sealing.seal(tmp_path)
     assert len(read_log(tmp_path)) == 60
     assert not list(tmp_path.rglob("*.journal"))
+
+
+def test_a_kill_while_sealed_journals_are_deleted_repeats_no_row(bundle, tmp_path, monkeypatch):
+    for day, people in enumerate([PEOPLE[:30], PEOPLE[30:]]):
+        opened = writer(tmp_path)
+        opened._stopped.set()
+        opened.write([decided(bundle, people, MARCH + 86_400 * day)])
+        opened._end_journal()
+
+    def delete_one(folder):
+        min(folder.glob("*.journal")).unlink()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", delete_one)
+        with pytest.raises(KeyboardInterrupt):
+            sealing.seal(tmp_path)
+    sealing.seal(tmp_path)
+    assert read_log(tmp_path)["id"].to_list() == PEOPLE["id"].to_list()
+    assert not list(tmp_path.rglob("*.journal"))
+
+
+def test_a_journal_that_fails_as_it_closes_repeats_no_row(bundle, tmp_path, monkeypatch):
+    close = Journal.close
+
+    def fail(journal):
+        close(journal)
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr(Journal, "close", fail)
+    monkeypatch.setattr("evenscore.service.deployment.outputs.log_writer.JOURNAL_BYTES", 1)
+    registry = CollectorRegistry()
+    opened = writer(tmp_path, registry=registry)
+    for part in (PEOPLE[:30], PEOPLE[30:]):
+        opened.write([decided(bundle, part)])
+    opened.close()
+    assert read_log(tmp_path)["id"].equals(PEOPLE["id"])
+    assert registry.get_sample_value("evenscore_log_errors_total") == 2
+
+
+def test_a_challengers_rows_are_not_counted_as_lost_decisions(bundle, tmp_path):
+    registry = CollectorRegistry()
+    outputs = Outputs(ServiceSettings(log=str(tmp_path)), registry)
+    outputs.close(30)
+    for mode in ("live", "challenger"):
+        outputs.put(decided(bundle, PEOPLE, mode=mode))
+    assert registry.get_sample_value("evenscore_log_dropped_total", {"reason": "shutdown"}) == 60
 
 
 @pytest.mark.parametrize(("tail", "damaged"), [(b"\x40\0\0\0half", 0), (b"\4\0\0\0junk", 1)])
