@@ -123,6 +123,8 @@ class Stream:
             raise InputError("--from, --to, --dead-letter and --events must be different topics.")
         if batch_size < 1:
             raise InputError("--batch-size must be 1 or more.")
+        if spool_mb < 1:
+            raise InputError("--spool-mb must be 1 or more.")
         if isinstance(bundle, Bundle) and (watch or upstream):
             raise InputError("--watch and --upstream need the bundle's folder, and not a loaded bundle.")
         self._source.client_settings()
