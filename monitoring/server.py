@@ -17,7 +17,7 @@ from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.outputs.status import StatusPage
 from evenscore.monitoring.sources.bundles import WatchedBundles
 from evenscore.monitoring.sources.inbox import MAX_BODY_BYTES, Inbox
-from evenscore.monitoring.sources.polls import Poll, Progress
+from evenscore.monitoring.sources.polls import Poll, ReadingState
 from evenscore.monitoring.sources.streams import Sources
 from evenscore.monitoring.state.monitor import Monitor
 
@@ -108,7 +108,7 @@ class MonitorServer:
                 self._monitor.restarts += 1
                 cause = error if isinstance(error, OSError) else describe_failure(error)
                 _log.error("Reading failed, and starts again: %s", cause)
-                self._monitor.take(Poll(Progress(), start_over=True))
+                self._monitor.take(Poll(ReadingState(), start_over=True))
                 pause = _FIRST_PAUSE if time.monotonic() - began > _LONGEST_PAUSE else pause
                 self._stopping.wait(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
@@ -123,7 +123,7 @@ class MonitorServer:
                 # After the poll, so that a bundle is known before the first of its rows is counted.
                 changed, monitor.reload_failed = bundles.refresh(), bundles.failed
                 if changed and not monitor.adopt(bundles.settings):
-                    monitor.take(Poll(Progress(connected=True), start_over=True))
+                    monitor.take(Poll(ReadingState(connected=True), start_over=True))
                     return
                 monitor.take(poll)
                 self._page.sample(time.time())

@@ -14,7 +14,7 @@ from msgspec import Struct
 from evenscore.core.atomic import replacing
 from evenscore.core.decision_log.journal import Journal
 from evenscore.core.decision_log.layout import JOURNALS, LOG_FORMAT, Layout
-from evenscore.core.decision_log.records import Record
+from evenscore.core.decision_log.records import DecisionRecord
 from evenscore.core.decision_log.sealing import seal
 from evenscore.core.errors import InputError
 
@@ -48,7 +48,7 @@ class Ledger:
     def waiting_bytes(self) -> int:
         return self._journal.size if self._journal else 0
 
-    def add(self, records: Sequence[tuple[Layout, Record]]) -> None:
+    def add(self, records: Sequence[tuple[Layout, DecisionRecord]]) -> None:
         if records:
             self._journal = self._journal or Journal(self._folder)
             self._journal.append(records)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from evenscore.core.decision_log.layout import Layout
-from evenscore.core.decision_log.records import NO_BIN, Record
+from evenscore.core.decision_log.records import NO_BIN, DecisionRecord
 from evenscore.core.events.score_events import CODE, NUMBER, ScoreBatch
 from evenscore.monitoring.settings import FIELDS
 from evenscore.monitoring.sources.plain import PlainEvent, PlainReader, epoch_seconds
@@ -37,7 +37,7 @@ class Converter:
             PlainReader({name: name for name in FIELDS}),
         )
 
-    def convert(self, messages: Sequence[tuple[bytes, float]]) -> list[tuple[Layout, Record]]:
+    def convert(self, messages: Sequence[tuple[bytes, float]]) -> list[tuple[Layout, DecisionRecord]]:
         """Take messages, each with the time that it arrived."""
         records, events = [], defaultdict(list)
         for message, arrival in messages:
@@ -74,14 +74,14 @@ class Converter:
         self.seen[key] = None
         return True
 
-    def _of_batch(self, batch: ScoreBatch) -> tuple[Layout, Record]:
+    def _of_batch(self, batch: ScoreBatch) -> tuple[Layout, DecisionRecord]:
         times, repeats = zip(*batch.times, strict=True)
         _check(times, np.frombuffer(batch.scores, NUMBER))
         groups = {
             name: [column.values[code] for code in np.frombuffer(column.codes, CODE).tolist()]
             for name, column in (batch.groups if self._groups else {}).items()
         }
-        record = Record(
+        record = DecisionRecord(
             bundle=batch.bundle,
             times=np.array(times, NUMBER).repeat(repeats).tobytes(),
             score=batch.scores,
@@ -96,12 +96,12 @@ class Converter:
         )
         return _layout(record), record
 
-    def _of_events(self, bundle: str, events: Sequence[PlainEvent]) -> tuple[Layout, Record]:
+    def _of_events(self, bundle: str, events: Sequence[PlainEvent]) -> tuple[Layout, DecisionRecord]:
         def numbers(name: str) -> bytes:
             return np.array([getattr(event, name) for event in events], NUMBER).tobytes()
 
         given = [dict(_groups(event)) if self._groups else {} for event in events]
-        record = Record(
+        record = DecisionRecord(
             bundle=bundle,
             times=numbers("time"),
             score=numbers("score"),
@@ -113,7 +113,7 @@ class Converter:
         return _layout(record), record
 
 
-def _layout(record: Record) -> Layout:
+def _layout(record: DecisionRecord) -> Layout:
     return Layout(
         bundle=record.bundle,
         groups=tuple(sorted(record.groups)),

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from evenscore.core.metrics.figures import FIGURES
 from evenscore.core.metrics.histogram import linear_histogram
-from evenscore.monitoring.sources.polls import Stream
+from evenscore.monitoring.sources.polls import StreamName
 from evenscore.monitoring.state.bias import ComparisonFigures
 from evenscore.monitoring.state.figures import GroupFigures, WindowFigures
 from evenscore.monitoring.state.monitor import Monitor, Snapshot
@@ -91,7 +91,7 @@ class MonitorCollector(Collector):
     """``fleet`` adds the histograms that the recording rules merge across replicas."""
 
     monitor: Monitor
-    streams: Sequence[Stream] = ("scores",)
+    streams: Sequence[StreamName] = ("scores",)
     fleet: bool = False
 
     def collect(self) -> Iterator[Metric]:
@@ -131,7 +131,7 @@ class MonitorCollector(Collector):
                 yield from _histograms(labels, figures)
 
 
-def _health(snapshot: Snapshot, streams: Sequence[Stream]) -> Values:
+def _health(snapshot: Snapshot, streams: Sequence[StreamName]) -> Values:
     yield {}, {"monitor_connected": snapshot.progress.connected, "monitor_ready": snapshot.progress.ready}
     yield {}, {"monitor_lag_messages": snapshot.progress.lag, "monitor_remembered_ids": snapshot.remembered}
     yield {}, {"monitor_last_event_timestamp_seconds": snapshot.newest_event}

@@ -23,7 +23,7 @@ from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources import cloud_events
 from evenscore.monitoring.sources.group_index import MAX_NAME_LENGTH, GroupIndex, GroupValue, Shares
 from evenscore.monitoring.sources.plain import PlainEvent, PlainReader, epoch_seconds, numbers
-from evenscore.monitoring.sources.polls import Delivery, Stream
+from evenscore.monitoring.sources.polls import Delivery, StreamName
 from evenscore.monitoring.sources.rows import NOT_GIVEN, Records, blank_rows, keys_of
 
 _NOT_GIVEN = np.int8(NOT_GIVEN).tobytes()
@@ -93,7 +93,7 @@ class Decoder:
         return decoded
 
     def _unusual(
-        self, message: bytes, headers: Mapping[str, bytes], fault: str, stream: Stream, decoded: Decoded
+        self, message: bytes, headers: Mapping[str, bytes], fault: str, stream: StreamName, decoded: Decoded
     ) -> list[PlainEvent]:
         """Read a message that is no batch and no sound plain event in JSON."""
         try:

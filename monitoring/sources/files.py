@@ -9,14 +9,14 @@ from typing import BinaryIO
 
 import msgspec
 
-from evenscore.monitoring.sources.polls import Delivery, Poll, Progress, Stream
+from evenscore.monitoring.sources.polls import Delivery, Poll, ReadingState, StreamName
 
 BLOCK_BYTES = 1 << 20
 MAX_LINE_BYTES = 16 << 20
 _PAUSE = 0.05
 
 
-def follow_files(paths: Mapping[Stream, Path], *, finished: bool = False) -> Generator[Poll, None, None]:
+def follow_files(paths: Mapping[StreamName, Path], *, finished: bool = False) -> Generator[Poll, None, None]:
     """Read each file from its start, and then for ever. A file need not exist yet.
 
     If the files are ``finished``, half a line at the end is delivered and not waited on.
@@ -28,7 +28,7 @@ def follow_files(paths: Mapping[Stream, Path], *, finished: bool = False) -> Gen
             # Catch up in step, or a join's two halves might not be in memory together.
             most = max(BLOCK_BYTES, *(tail.backlog for tail in tails))
             deliveries = [delivery for tail in tails if (delivery := tail.read(BLOCK_BYTES / most))]
-            progress = Progress(all(tail.file for tail in tails), not any(tail.backlog for tail in tails))
+            progress = ReadingState(all(tail.file for tail in tails), not any(tail.backlog for tail in tails))
             yield Poll(progress, deliveries)
             if not deliveries:
                 time.sleep(_PAUSE)
@@ -38,7 +38,7 @@ def follow_files(paths: Mapping[Stream, Path], *, finished: bool = False) -> Gen
 
 
 class _Tail:
-    def __init__(self, stream: Stream, path: Path, opened: float, finished: bool) -> None:
+    def __init__(self, stream: StreamName, path: Path, opened: float, finished: bool) -> None:
         self._stream, self._path, self._opened, self._finished = stream, path, opened, finished
         self.file: BinaryIO | None = None
         self.backlog = path.stat().st_size if path.exists() else 0

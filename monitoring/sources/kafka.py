@@ -18,7 +18,7 @@ from kafka.errors import KafkaError
 from evenscore.core.kafka.consumer import open_consumer
 from evenscore.core.kafka.polling import poll_records
 from evenscore.core.kafka.settings import KafkaTopic
-from evenscore.monitoring.sources.polls import Delivery, Poll, Progress, Stream
+from evenscore.monitoring.sources.polls import Delivery, Poll, ReadingState, StreamName
 
 FETCH_BYTES = 4 << 20
 """The most to take from a partition at once. Counting is cheaper for each row in large lots."""
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 def follow_topics(
-    topics: Mapping[Stream, KafkaTopic], *, lookback: float, consumer_group: str | None = None
+    topics: Mapping[StreamName, KafkaTopic], *, lookback: float, consumer_group: str | None = None
 ) -> Generator[Poll, None, None]:
     """Read from ``lookback`` seconds ago, and then for ever, through any failure of the broker."""
     settings = {
@@ -62,7 +62,7 @@ def follow_topics(
                 _log.warning("Cannot read %s, and will keep trying: %s", topics["scores"], error)
         # A replica that is cut off has lost its partitions to the others, who now count those rows.
         alone = consumer_group is None
-        yield Poll(Progress(connected=False, ready=ready and alone), start_over=not alone)
+        yield Poll(ReadingState(connected=False, ready=ready and alone), start_over=not alone)
         time.sleep(_CHECK_SECONDS)
 
 
@@ -70,7 +70,7 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     """One connection's worth of reading."""
 
     def __init__(
-        self, topics: Mapping[Stream, KafkaTopic], settings: dict[str, Any], lookback: float
+        self, topics: Mapping[StreamName, KafkaTopic], settings: dict[str, Any], lookback: float
     ) -> None:
         self._streams = {topic.topic: stream for stream, topic in topics.items()}
         self._grouped, self._lookback = settings["group_id"] is not None, lookback
@@ -101,7 +101,7 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                     self._rewind()
                     started, fetched = True, {}
                 self._keep_pace(fetched)
-                progress = Progress(not self._waiting_for, started and not self._backlog, self._lag)
+                progress = ReadingState(not self._waiting_for, started and not self._backlog, self._lag)
                 yield Poll(progress, self._deliveries(fetched), start_over)
         finally:
             with suppress(KafkaError):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from evenscore.core.arrays import Vector
 from evenscore.monitoring.settings import FIELDS
 from evenscore.monitoring.sources.group_index import MAX_NAME_LENGTH
-from evenscore.monitoring.sources.polls import Stream
+from evenscore.monitoring.sources.polls import StreamName
 from evenscore.monitoring.sources.rows import NOT_GIVEN
 
 EXPECTED = {
@@ -65,7 +65,7 @@ class PlainReader:
         self.decode = whole.decode
         self._decoders = {name: msgspec.json.Decoder(kinds[name], strict=False) for name in fields}
 
-    def salvage(self, document: Mapping[str, Any], stream: Stream) -> tuple[PlainEvent, list[str]]:
+    def salvage(self, document: Mapping[str, Any], stream: StreamName) -> tuple[PlainEvent, list[str]]:
         """Return an event and the fields that had to be ignored. NaN is a missing value, as in pandas."""
         values: dict[str, Any] = {}
         ignored = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-Stream: TypeAlias = Literal["scores", "groups", "labels"]
+StreamName: TypeAlias = Literal["scores", "groups", "labels"]
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Delivery:
     ``headers`` has each Kafka message's, or is empty.
     """
 
-    stream: Stream
+    stream: StreamName
     messages: Sequence[bytes]
     arrivals: Sequence[float]
     backlog: bool = False
@@ -22,7 +22,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Progress:
+class ReadingState:
     """``ready`` means that all that was waiting at the start has been read. ``lag`` is in messages."""
 
     connected: bool = False
@@ -34,6 +34,6 @@ class Progress:
 class Poll:
     """``start_over`` means that all that was read before is void, and will come again if it is ours."""
 
-    progress: Progress
+    progress: ReadingState
     deliveries: Sequence[Delivery] = ()
     start_over: bool = False

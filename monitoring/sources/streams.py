@@ -8,15 +8,15 @@ from pathlib import Path
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
 from evenscore.monitoring.sources.files import follow_files
-from evenscore.monitoring.sources.polls import Poll, Stream
+from evenscore.monitoring.sources.polls import Poll, StreamName
 
 
 @dataclass(frozen=True)
 class Sources:
     """Files or topics, and never both."""
 
-    files: Mapping[Stream, Path]
-    topics: Mapping[Stream, KafkaTopic]
+    files: Mapping[StreamName, Path]
+    topics: Mapping[StreamName, KafkaTopic]
     consumer_group: str | None = None
 
     @classmethod
@@ -28,7 +28,7 @@ class Sources:
         label_events: str | None = None,
         consumer_group: str | None = None,
     ) -> "Sources":
-        places: dict[Stream, KafkaTopic | Path] = {"scores": parse_events_url(events)}
+        places: dict[StreamName, KafkaTopic | Path] = {"scores": parse_events_url(events)}
         if group_events:
             places["groups"] = parse_events_url(group_events, "--group-events")
         if label_events:
@@ -56,7 +56,7 @@ class Sources:
         return cls(files, topics, consumer_group)
 
     @property
-    def streams(self) -> list[Stream]:
+    def streams(self) -> list[StreamName]:
         return [*self.files, *self.topics]
 
     def follow(self, *, lookback: float) -> Generator[Poll, None, None]:

@@ -11,7 +11,7 @@ from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.decoding import Decoder
 from evenscore.monitoring.sources.group_index import GroupIndex
-from evenscore.monitoring.sources.polls import Delivery, Stream
+from evenscore.monitoring.sources.polls import Delivery, StreamName
 from evenscore.monitoring.sources.rows import NO_ID, Records
 from evenscore.monitoring.state.clock import Clock
 from evenscore.monitoring.state.linear import count_probabilities
@@ -37,7 +37,7 @@ class Counts:
         self.decoder = Decoder(settings, self.group_index)
         self.clock = Clock()
         self.windows = [Buckets(window, 1) if keep_all else Buckets(window) for window in settings.windows]
-        self.accepted: collections.Counter[Stream] = collections.Counter()
+        self.accepted: collections.Counter[StreamName] = collections.Counter()
         self.omissions = Omissions(quiet=keep_all)
         self._last_batches: dict[tuple[str, str], float] = {}
         self.untimed = 0
@@ -126,7 +126,7 @@ class Counts:
         self.accepted["scores"] += rows.count
         self._count(bundle, rows, count_scores, count_groups, count_labels, count_outcomes)
 
-    def _add_facts(self, stream: Stream, rows: Records) -> None:
+    def _add_facts(self, stream: StreamName, rows: Records) -> None:
         """Give groups or labels to the scores that wait for them, and keep them for scores yet to come."""
         facts, counter = (self._groups, count_groups) if stream == "groups" else (self._labels, count_labels)
         fault = self.decoder.plain.fault
@@ -208,7 +208,7 @@ class Counts:
         for name in self._scored.keys() - live:
             del self._scored[name], self.spans[name]
 
-    def _sift(self, stream: Stream, reason: str, rows: Records, keep: Mask, detail: str = "") -> Records:
+    def _sift(self, stream: StreamName, reason: str, rows: Records, keep: Mask, detail: str = "") -> Records:
         if keep.all():
             return rows
         self.omissions.reject(stream, reason, int(np.count_nonzero(~keep)), detail)

@@ -26,7 +26,7 @@ class GroupFigures:
 
 
 @dataclass(frozen=True)
-class Drift:
+class DriverDrift:
     driver: str
     psi: float
     missing_rate: float
@@ -49,7 +49,7 @@ class WindowFigures:
     unknown_rows: float
     attribute_rows: Mapping[str, float]
     score_psi: float | None
-    drifts: tuple[Drift, ...]
+    drifts: tuple[DriverDrift, ...]
     groups: Mapping[int, GroupFigures]
     comparisons: tuple[ComparisonFigures, ...]
 
@@ -115,11 +115,11 @@ def _measure_group(group: Group, tally: BucketTally, least: int) -> GroupFigures
     )
 
 
-def _drifts(everyone: BucketTally, reference: Reference, least: int) -> tuple[Drift, ...]:
+def _drifts(everyone: BucketTally, reference: Reference, least: int) -> tuple[DriverDrift, ...]:
     if not everyone.driver_bins.any():
         return ()
     return tuple(
-        Drift(driver.name, psi(counts, driver.shares), counts[MISSING] / rows, counts[UNSEEN] / rows)
+        DriverDrift(driver.name, psi(counts, driver.shares), counts[MISSING] / rows, counts[UNSEEN] / rows)
         for driver, counts in zip(reference.drivers, everyone.driver_bins, strict=True)
         if (rows := counts.sum()) >= least
     )

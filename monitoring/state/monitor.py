@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from threadpoolctl import ThreadpoolController
 
 from evenscore.monitoring.settings import MonitorSettings
-from evenscore.monitoring.sources.polls import Delivery, Poll, Progress, Stream
+from evenscore.monitoring.sources.polls import Delivery, Poll, ReadingState, StreamName
 from evenscore.monitoring.state.counting import Counts
 from evenscore.monitoring.state.doubts import doubts, references_are_clear
 from evenscore.monitoring.state.figures import WindowFigures, measure_window
@@ -27,9 +27,9 @@ class Snapshot:
     """
 
     settings: MonitorSettings
-    progress: Progress
-    accepted: Mapping[Stream, int]
-    rejected: Mapping[tuple[Stream, str], int]
+    progress: ReadingState
+    accepted: Mapping[StreamName, int]
+    rejected: Mapping[tuple[StreamName, str], int]
     ignored: Mapping[str, int]
     remembered: int
     newest_event: float | None
@@ -48,7 +48,7 @@ class Monitor:
         self.reload_failed, self.restarts = False, 0
         self._lock, self._measuring = threading.Lock(), threading.Lock()
         self._counts = Counts(settings)
-        self._progress = Progress()
+        self._progress = ReadingState()
         self._last: tuple[float, Snapshot] | None = None
         self._said: set[str] = set()
         self._threads = ThreadpoolController()

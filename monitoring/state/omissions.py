@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 
-from evenscore.monitoring.sources.polls import Stream
+from evenscore.monitoring.sources.polls import StreamName
 
 MAX_BUNDLES = 8
 
@@ -25,11 +25,11 @@ class Omissions:
 
     def __init__(self, *, quiet: bool) -> None:
         self._quiet = quiet
-        self.rejected: Counter[tuple[Stream, str]] = Counter()
+        self.rejected: Counter[tuple[StreamName, str]] = Counter()
         self.ignored: Counter[str] = Counter()
-        self.causes: dict[tuple[Stream, str] | str, str] = {}
+        self.causes: dict[tuple[StreamName, str] | str, str] = {}
 
-    def reject(self, stream: Stream, reason: str, count: int, detail: str = "") -> None:
+    def reject(self, stream: StreamName, reason: str, count: int, detail: str = "") -> None:
         self.rejected[stream, reason] += count
         cause = detail.rstrip(".") or REASONS[reason]
         self._explain((stream, reason), cause, f"An event among the {stream} is left out as {reason}")
@@ -39,7 +39,7 @@ class Omissions:
             self.ignored[field] += count
             self._explain(field, cause, f"A score counts without its {field}")
 
-    def _explain(self, kind: tuple[Stream, str] | str, cause: str, what: str) -> None:
+    def _explain(self, kind: tuple[StreamName, str] | str, cause: str, what: str) -> None:
         if kind not in self.causes:
             self.causes[kind] = cause
             if not self._quiet:

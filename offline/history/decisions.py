@@ -19,7 +19,7 @@ from evenscore.core.errors import InputError
 from evenscore.offline.bias.periods import PeriodLength, period_names
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.groups import GroupReader
-from evenscore.offline.history.spill import ROWS_AT_ONCE, Records, Spill, keys_of
+from evenscore.offline.history.spill import ROWS_AT_ONCE, Spill, SpilledRows, keys_of
 
 MAX_PERIODS = 400
 UNDECIDED = -1
@@ -127,7 +127,7 @@ class Decisions(Spill):
             *(bin_column(name) for name in layout.drivers if name in drivers),
         ]
 
-    def _records(self, period: str, layout: Layout, table: Table) -> Records:
+    def _records(self, period: str, layout: Layout, table: Table) -> SpilledRows:
         own = {name: table.frame[layout.names[name]] for name in _OWN}
         records = np.empty(len(table), self.dtype)
         ids = own["id"].str.strip_chars().replace("", None)

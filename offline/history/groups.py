@@ -42,7 +42,7 @@ def spec_of(attributes: Sequence[Attribute], has: Callable[[str], bool], least: 
     )
 
 
-class GroupColumn:
+class AttributeReader:
     """One attribute as numbers: each row's probabilities, or a code for its text. NaN is unknown."""
 
     def __init__(self, spec: GroupSpec, place: int) -> None:
@@ -94,7 +94,7 @@ class GroupReader:
 
     def __init__(self, spec: GroupSpec | None, min_group_size: int) -> None:
         self._spec, self._least = spec, min_group_size
-        self.columns = [GroupColumn(spec, at) for at in range(len(spec.attribute_names))] if spec else []
+        self.columns = [AttributeReader(spec, at) for at in range(len(spec.attribute_names))] if spec else []
 
     def attributes(self) -> tuple[Attribute, ...]:
         if self._spec is None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from evenscore.core.arrays import Matrix
 
-Records: TypeAlias = NDArray[np.void]
+SpilledRows: TypeAlias = NDArray[np.void]
 Keys: TypeAlias = NDArray[np.uint64]
 
 ROWS_AT_ONCE = 250_000
@@ -36,14 +36,14 @@ class Spill:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it is open until `close`.
         self._starts: list[NDArray[np.int64]] = []
 
-    def add(self, records: Records) -> None:
+    def add(self, records: SpilledRows) -> None:
         ranges = (records["key"] >> np.uint64(64 - _RANGE_BITS)).astype(np.uint16)
         self._file.write(records.take(ranges.argsort(kind="stable")).data)
         self._file.flush()
         self._starts.append(self.rows + np.append(0, np.bincount(ranges, minlength=2**_RANGE_BITS).cumsum()))
         self.rows += len(records)
 
-    def read(self, part: tuple[int, int]) -> Records:
+    def read(self, part: tuple[int, int]) -> SpilledRows:
         """Give the records in one of the ``parts``. Those of one key are in the order that they came."""
         spans = [(starts[list(part)] * self.dtype.itemsize).tolist() for starts in self._starts]
         pieces = (os.pread(self._file.fileno(), end - start, start) for start, end in spans)

@@ -13,7 +13,7 @@ from evenscore.offline.bias.tally import Tally, tally
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.decisions import Cell, Decisions
 from evenscore.offline.history.groups import GroupReader
-from evenscore.offline.history.spill import Lookup, Records, parts
+from evenscore.offline.history.spill import Lookup, SpilledRows, parts
 
 ALL, GROUPED, LABELLED, FIRST_GROUP = range(4)
 """The columns of ``CellTally.by_decision``. The groups follow in order."""
@@ -74,7 +74,9 @@ def tally_cells(
     return {cell: tallies[cell] for cell in sorted(cells, key=lambda cell: cell.period)}
 
 
-def _tally(records: Records, groups: Groups, labels: Vector, bundle: KnownBundle, grid: Vector) -> CellTally:
+def _tally(
+    records: SpilledRows, groups: Groups, labels: Vector, bundle: KnownBundle, grid: Vector
+) -> CellTally:
     scores, labelled = np.ascontiguousarray(records["score"]), ~np.isnan(labels)
     grouped = groups.complete & bool(groups.attributes) & np.ones(len(scores), bool)
     counted = np.column_stack([np.ones(len(scores)), grouped, labelled, groups.membership])

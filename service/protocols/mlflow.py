@@ -17,7 +17,7 @@ from ..deployment.batch import Batch
 from ..deployment.loaded import LoadedBundle
 from .json_body import parse_json, read_fields
 from .reader import BatchReader
-from .row_types import Groups, Ids, Scalar, bind_typed, example_row, row_type, rows_type
+from .row_types import Ids, Scalar, SentGroups, bind_typed, example_row, row_type, rows_type
 from .wire_format import BundleAnswer, WireFormat, WireRequest, WireTypes
 
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
@@ -34,7 +34,7 @@ class SplitFrame(Struct, forbid_unknown_fields=True):
 
 class InvocationParameters(Struct, forbid_unknown_fields=True):
     ids: Ids | None = None
-    groups: Groups | None = None
+    groups: SentGroups | None = None
 
 
 class Predictions(BundleAnswer):

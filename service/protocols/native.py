@@ -19,7 +19,7 @@ from ..deployment.loaded import MAX_EXPLAINED_ROWS, LoadedBundle
 from .json_body import parse_json, read_fields
 from .reader import BatchReader
 from .row_scanner import RowScanner
-from .row_types import Groups, Ids, bind_typed, example_row, row_type, rows_type
+from .row_types import Ids, SentGroups, bind_typed, example_row, row_type, rows_type
 from .wire_format import BundleAnswer, WireFormat, WireRequest, WireTypes
 
 _FIELDS = frozenset({"rows", "ids", "groups", "reasons"})
@@ -50,7 +50,7 @@ class _Remainder(Struct, forbid_unknown_fields=True):
 
     rows: int
     ids: Ids | None = None
-    groups: Groups | None = None
+    groups: SentGroups | None = None
 
 
 _decode_remainder = msgspec.json.Decoder(_Remainder).decode
@@ -161,5 +161,10 @@ def _reason_count(fields: dict[str, Any]) -> int:
 
 def _request_type(name: str, features: Sequence[Feature], max_rows: int, *more: Any) -> Any:
     rows = rows_type(row_type(tuple(features)), max_rows)
-    fields: list[Any] = [("rows", rows), ("ids", Ids | None, None), ("groups", Groups | None, None), *more]
+    fields: list[Any] = [
+        ("rows", rows),
+        ("ids", Ids | None, None),
+        ("groups", SentGroups | None, None),
+        *more,
+    ]
     return msgspec.defstruct(name, fields, forbid_unknown_fields=True)

@@ -21,7 +21,7 @@ _Group: TypeAlias = _Text | int | float | bool | None
 Ids: TypeAlias = Annotated[
     list[_Text | int | float], Meta(description="One for each row, by which the monitor and the log know it.")
 ]
-Groups: TypeAlias = Annotated[
+SentGroups: TypeAlias = Annotated[
     list[_Group | dict[str, _Group]],
     Meta(description="Each row's protected group, or {attribute: group}. It never changes a score."),
 ]

@@ -10,13 +10,13 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from evenscore.core.errors import as_written
 from evenscore.core.telemetry.http import listen
 
-Probe = Callable[[], str | BaseException | None]
+HealthCheck = Callable[[], str | BaseException | None]
 """Says what is wrong, if anything is."""
 
 
 @contextmanager
 def serving_probes(
-    host: str, port: int, *, live: Probe, ready: Probe, metrics: Callable[[], bytes]
+    host: str, port: int, *, live: HealthCheck, ready: HealthCheck, metrics: Callable[[], bytes]
 ) -> Iterator[None]:
     probes = {"/livez": live, "/readyz": ready}
 

@@ -20,7 +20,7 @@ from evenscore.core.data.tables import as_table
 from evenscore.core.events.score_events import Scored, pack, route
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.settings import configure
-from evenscore.monitoring.sources.polls import Delivery, Poll, Progress
+from evenscore.monitoring.sources.polls import Delivery, Poll, ReadingState
 from evenscore.monitoring.state.monitor import Monitor
 from evenscore.offline.igd import IgdOptions, fit_igd
 from evenscore.offline.inputs.synthetic import lending
@@ -73,7 +73,7 @@ class InProcess:
     def send(self, events, stream="scores", *, arrival=None, backlog=False, headers=()):
         messages = [encoded(event) for event in events]
         delivery = Delivery(stream, messages, [arrival or time.time()] * len(messages), backlog, headers)
-        self.monitor.take(Poll(Progress(connected=True, ready=True), [delivery]))
+        self.monitor.take(Poll(ReadingState(connected=True, ready=True), [delivery]))
         return self
 
     def scrape(self, *, fleet=False):

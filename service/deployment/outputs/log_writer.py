@@ -15,7 +15,7 @@ from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.names import fold_name
 from evenscore.core.decision_log.journal import Journal
 from evenscore.core.decision_log.layout import BUNDLES, JOURNAL_BYTES, JOURNALS, SEAL_SECONDS, Layout
-from evenscore.core.decision_log.records import Record, pack
+from evenscore.core.decision_log.records import DecisionRecord, pack
 from evenscore.core.decision_log.sealing import seal
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import Scored
@@ -87,7 +87,7 @@ class LogWriter:
         self._thread.join()
         self._seal()
 
-    def _pack(self, run: list[ScoredBatch]) -> tuple[Layout, Record]:
+    def _pack(self, run: list[ScoredBatch]) -> tuple[Layout, DecisionRecord]:
         bundle, mode = run[0].bundle, run[0].mode
         layout = self._layouts.get(bundle.manifest.id) or self._introduce(bundle)
         record = pack(layout, [batch.scored for batch in run], mode)

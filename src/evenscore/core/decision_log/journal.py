@@ -15,11 +15,11 @@ from typing import Any, BinaryIO
 import msgspec
 
 from evenscore.core.decision_log.layout import JOURNALS, LOG_FORMAT, Layout
-from evenscore.core.decision_log.records import Record
+from evenscore.core.decision_log.records import DecisionRecord
 
 SUFFIX = f".v{LOG_FORMAT}.journal"
 _LENGTH_BYTES = 4
-_DECODER: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(Layout | Record)
+_DECODER: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(Layout | DecisionRecord)
 
 
 def new_name() -> str:
@@ -56,9 +56,9 @@ class Journal:
         self.size = 0
         self._layouts: dict[str, Layout] = {}
 
-    def append(self, records: Sequence[tuple[Layout, Record]]) -> None:
+    def append(self, records: Sequence[tuple[Layout, DecisionRecord]]) -> None:
         """Add all the records or, after an ``OSError``, none."""
-        layouts, frames = dict(self._layouts), list[Layout | Record]()
+        layouts, frames = dict(self._layouts), list[Layout | DecisionRecord]()
         for layout, record in records:
             frames += [record] if layouts.get(layout.bundle) == layout else [layout, record]
             layouts[layout.bundle] = layout
@@ -85,7 +85,7 @@ class Journal:
         self._file.close()
 
 
-def read_journal(path: Path) -> Iterator[tuple[Layout, Record]]:
+def read_journal(path: Path) -> Iterator[tuple[Layout, DecisionRecord]]:
     """Read up to a frame that was cut short. Any other damage raises ``msgspec.DecodeError`` there."""
     layouts: dict[str, Layout] = {}
     with path.open("rb") as file:

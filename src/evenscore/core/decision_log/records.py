@@ -17,7 +17,7 @@ _ABSENT = b"\xff"
 _BLOCK_ROWS = 1024
 
 
-class Record(Struct, kw_only=True, tag="record", gc=False):
+class DecisionRecord(Struct, kw_only=True, tag="record", gc=False):
     """Some of one bundle's decisions, in columns.
 
     ``times`` (epoch seconds), the scores and the rows of ``values`` are each a ``NUMBER``. The other
@@ -43,7 +43,7 @@ class Record(Struct, kw_only=True, tag="record", gc=False):
         return len(self.times) // NUMBER.itemsize
 
 
-def pack(layout: Layout, requests: Sequence[Scored], mode: str) -> Record:
+def pack(layout: Layout, requests: Sequence[Scored], mode: str) -> DecisionRecord:
     """Pack requests that one bundle scored. Nothing that the layout leaves out is kept."""
     sizes = [len(each.rows.values) for each in requests]
     values = np.concatenate([each.rows.values for each in requests], dtype=NUMBER)
@@ -55,7 +55,7 @@ def pack(layout: Layout, requests: Sequence[Scored], mode: str) -> Record:
         for name, kind in _RESULTS.items()
         if getattr(requests[0].scores, name) is not None
     }
-    return Record(
+    return DecisionRecord(
         bundle=layout.bundle,
         mode=mode,
         times=np.array([each.time for each in requests], NUMBER).repeat(sizes).tobytes(),
@@ -75,20 +75,20 @@ _RESULTS: dict[str, Any] = {"score": NUMBER, "original_score": NUMBER} | dict.fr
 )
 
 
-def unpack(layout: Layout, records: Sequence[Record]) -> pa.Table:
+def unpack(layout: Layout, records: Sequence[DecisionRecord]) -> pa.Table:
     """Make a table of one bundle's records. A missing value is null, and a category is its text."""
     sizes = list(map(len, records))
 
     def numbers(name: str) -> Any:
         return np.frombuffer(bytearray().join(getattr(record, name) for record in records), NUMBER)
 
-    def small(column: Callable[[Record], bytes | None], kind: type) -> pa.Array:
+    def small(column: Callable[[DecisionRecord], bytes | None], kind: type) -> pa.Array:
         if not any(map(column, records)):
             return pa.nulls(sum(sizes), pa.from_numpy_dtype(kind))
         cells = np.frombuffer(b"".join(column(each) or _ABSENT * len(each) for each in records), np.uint8)
         return pa.array(cells.astype(kind), mask=_if_any(cells == NO_BIN))
 
-    def texts(column: Callable[[Record], Sequence[str | None] | None]) -> pa.Array:
+    def texts(column: Callable[[DecisionRecord], Sequence[str | None] | None]) -> pa.Array:
         cells = _joined(list(map(column, records)), sizes)
         return pa.array(cells, pa.string()) if cells else pa.nulls(sum(sizes), pa.string())
 
@@ -126,7 +126,7 @@ def unpack(layout: Layout, records: Sequence[Record]) -> pa.Table:
     return pa.table(columns)
 
 
-def _by_feature(records: Sequence[Record], width: int) -> Matrix:
+def _by_feature(records: Sequence[DecisionRecord], width: int) -> Matrix:
     """Copy the records' rows into columns, a block that fits the cache at a time."""
     columns, done = np.empty((width, sum(map(len, records)))), 0
     for record in records:

@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 from evenscore.core.decision_log.journal import SUFFIX, locked, new_name, read_journal
 from evenscore.core.decision_log.layout import JOURNALS, METADATA_KEY, Layout, day_folder
-from evenscore.core.decision_log.records import Record, unpack
+from evenscore.core.decision_log.records import DecisionRecord, unpack
 
 _CELLS_AT_ONCE = 600_000
 _BYTES_AT_ONCE = 256 * 2**20  # Of journals, into one file.
@@ -26,10 +26,10 @@ class DayFiles:
 
     def __init__(self, log: Path, workspace: Path) -> None:
         self._log, self._workspace = log, workspace
-        self._waiting: dict[Layout, tuple[list[Record], int]] = {}
+        self._waiting: dict[Layout, tuple[list[DecisionRecord], int]] = {}
         self._writers: dict[tuple[str, Layout], pyarrow.parquet.ParquetWriter] = {}
 
-    def add(self, layout: Layout, record: Record) -> None:
+    def add(self, layout: Layout, record: DecisionRecord) -> None:
         records, rows = self._waiting.get(layout, ([], 0))
         records.append(record)
         self._waiting[layout] = records, rows + len(record)
@@ -110,7 +110,7 @@ def _finish(log: Path, workspace: Path) -> None:
     shutil.rmtree(workspace.rename(f"{workspace}{_SPENT}"))
 
 
-def _salvaged(path: Path, copy: Path) -> Iterator[tuple[Layout, Record]]:
+def _salvaged(path: Path, copy: Path) -> Iterator[tuple[Layout, DecisionRecord]]:
     try:
         yield from read_journal(path)
     except (msgspec.DecodeError, UnicodeError, KeyError):
