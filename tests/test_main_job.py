@@ -48,7 +48,7 @@ def test_adult_from_fit_to_prometheus(broker, tmp_path):
 def test_each_kind_of_model_gives_the_same_scores_over_http_from_a_fresh_process(kind, tmp_path):
     model, people, bundle = kind(tmp_path), lending(3000, seed=3), tmp_path / "bundle"
     people.write_parquet(data := tmp_path / "people.parquet")
-    options = "--label default --positive 1 --favorable low --group sex --reference male --bias-cut 0.3"
+    options = "--label default --positive 1 --favorable low --group sex --reference male"
     cli("fit", data, "--model", model.path, *options.split(), "--out", bundle)
     cli("score", bundle, data, "--out", tmp_path / "scores.parquet", *model.flags)
     expected = pl.read_parquet(tmp_path / "scores.parquet")[:200]
