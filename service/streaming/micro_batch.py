@@ -31,6 +31,10 @@ class BundleReplacedError(Exception):
     """A reload came while the model was waited for. The messages start again with the new bundle."""
 
 
+class _ModelRefusedError(InputError):
+    """A model in this process refused rows that were well formed. It may be refusing every row."""
+
+
 @dataclass(frozen=True)
 class _Part:
     requests: Sequence[Request]
@@ -91,8 +95,9 @@ class MicroBatch:
         for attempt in range(1, MOST_ATTEMPTS + 1):
             if (error := self._attempt(requests)) is None:
                 return
-            refused = isinstance(error, RowsRefusedError)
-            if isinstance(error, InputError) or (refused and len(requests) > 1):
+            refused = isinstance(error, RowsRefusedError | _ModelRefusedError)
+            is_malformed = isinstance(error, InputError) and not refused
+            if is_malformed or (refused and len(requests) > 1):
                 break
             # Twice, since an outage may have ended just between the refusal and the check.
             if self._await_model() and refused and (refusals := refusals + 1) == 2:
@@ -111,7 +116,11 @@ class MicroBatch:
         self._progress.pause(0)
         try:
             batch = self._binder.batch(requests)
-            self._keep(requests, batch, self.loaded.score(batch))
+            try:
+                scores = self.loaded.score(batch)
+            except InputError as error:
+                return _ModelRefusedError(*error.args)
+            self._keep(requests, batch, scores)
         except Exception as error:
             return error
         return None

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.errors import UpstreamError
+from evenscore.core.errors import InputError, UpstreamError
 from evenscore.core.kafka.records import Record
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.service.deployment.loaded import LoadedBundle
@@ -55,6 +55,7 @@ def raising(error):
         (RowsRefusedError("400"), True, "upstream"),
         (UpstreamError("500"), True, "upstream"),
         (ZeroDivisionError(POISON), False, "error"),
+        (InputError("The model refuses these rows."), False, "invalid"),
     ],
 )
 def test_rows_that_the_model_cannot_score_are_found(error, remote, reason, bundle_path, expected, caplog):
@@ -68,7 +69,13 @@ def test_rows_that_the_model_cannot_score_are_found(error, remote, reason, bundl
 
 @pytest.mark.parametrize("count", [1, 50])
 @pytest.mark.parametrize(
-    ("error", "remote"), [(RowsRefusedError("400"), True), (UpstreamError("503"), True), (KeyError(), False)]
+    ("error", "remote"),
+    [
+        (RowsRefusedError("400"), True),
+        (UpstreamError("503"), True),
+        (KeyError(), False),
+        (InputError("The model refuses these rows."), False),
+    ],
 )
 def test_a_model_that_refuses_its_canaries_too_is_an_outage(error, remote, count, bundle_path, expected):
     rig = Rig(bundle_path, remote=remote)
