@@ -203,6 +203,36 @@ def test_an_onnx_matrix_model_finds_its_text_classes():
     assert scores_of(adapt(converted, FRESH[columns], positive="bad")) == pytest.approx(expected, abs=1e-6)
 
 
+def onnx_layer(input_type, weights):
+    needs.module("onnx")
+    from onnx import TensorProto, helper, numpy_helper
+
+    weights = np.array(weights, np.float32)
+    graph = helper.make_graph(
+        [
+            helper.make_node("Cast", ["x"], ["floats"], to=TensorProto.FLOAT),
+            helper.make_node("MatMul", ["floats", "weights"], ["y"]),
+        ],
+        "layer",
+        [helper.make_tensor_value_info("x", getattr(TensorProto, input_type), [None, len(weights)])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, weights.shape[1]])],
+        [numpy_helper.from_array(weights, "weights")],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+
+
+def test_an_onnx_model_that_answers_two_logits_is_warned_of():
+    with pytest.warns(EvenscoreWarning, match="softmax"):
+        adapt(onnx_layer("FLOAT", [[1, 2], [3, -1]]), FRESH[NUMBERS[1:3]])
+
+
+def test_a_missing_value_is_not_true_to_an_onnx_model():
+    model = adapt(onnx_layer("BOOL", [[2], [3]]), {"owner": [0, 1, 1], "insured": [1, 0, 1]})
+    assert model.margins(np.array([[1.0, 0.0], [1.0, 1.0]])).tolist() == [2, 5]
+    with pytest.raises(InputError, match="has a missing value"):
+        model.margins(np.array([[1.0, np.nan]]))
+
+
 def test_multiclass_and_ranking_models_are_refused():
     needs.module("xgboost")
     needs.module("catboost")

@@ -1,5 +1,6 @@
 """ONNX models, with one matrix for an input or an input for each column."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature, InputType
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import InputError
+from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.extras import import_extra
 from evenscore.core.models.frames import decode_column
 from evenscore.core.models.inputs import feature_names
@@ -71,6 +72,7 @@ class OnnxModel(Model):
         model.link = link_of(model.margins(rows.values, rows.unseen))
         if model.link == "logit":
             model.scored_class = positive_class(positive, _classes(outputs))
+        _warn_if_unrelated(*model._run(rows.values, rows.unseen, [model._output]))
         return model
 
     @classmethod
@@ -136,7 +138,20 @@ def _as_tensor(column: Any, tensor: Any) -> Any:
     if np.issubdtype(_TYPES[tensor.type], np.integer):
         with np.errstate(invalid="raise"):  # An integer cannot be missing.
             column = column.round().astype(np.int64)
+    elif tensor.type == "tensor(bool)" and (column != column).any():  # NumPy would make it true.
+        raise ValueError("A truth value cannot be missing.")
     return column.astype(_TYPES[tensor.type]).reshape((len(column), -1)[: len(tensor.shape)])
+
+
+def _warn_if_unrelated(answer: Any) -> None:
+    """Warn of two columns that do not mirror each other, so that neither alone is the model's score."""
+    if isinstance(answer, np.ndarray) and answer.shape[1:] == (2,) and np.ptp(answer.sum(axis=1)) > 1e-3:
+        warnings.warn(
+            "The ONNX model answers two numbers for each row that are not two classes' probabilities, and "
+            "only one is used. If they are logits, export the model with a softmax at its end.",
+            EvenscoreWarning,
+            stacklevel=2,
+        )
 
 
 def _classes(outputs: list[Any]) -> Sequence[object]:
