@@ -99,15 +99,21 @@ def test_a_background_loop_that_keeps_failing_fails_liveness(bundle):
 def test_a_refused_request_is_freed_without_the_garbage_collector(client, rows, path):
     many = [*rows * 200, rows[0] | {"income": "much"}]
     body = json.dumps({"rows": many, "dataframe_records": many, "note": " " * 2**20})
+
+    def held():
+        traces = (
+            tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/service/*/*.py")]).traces
+        )
+        return sum(trace.size for trace in traces if "tests" not in trace.traceback[0].filename)
+
     gc.disable()
     tracemalloc.start()
     try:
         assert client.post(path, content=body).status_code == 400
-        held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/service/*/*.py")])
+        eventually(lambda: held() < 200_000)  # Its thread may end a moment after the answer.
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert sum(trace.size for trace in held.traces if "tests" not in trace.traceback[0].filename) < 200_000
 
 
 def test_reasons_come_with_the_users_codes(bundle, rows, tmp_path):
