@@ -1,7 +1,7 @@
 """Scoring a table with a bundle."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.explain.codes import ReasonCodes
 from evenscore.core.explain.reasons import DEFAULT_REASONS, ReasonFinder
 from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
-from evenscore.core.policy.scorer import Scorer
+from evenscore.core.policy.scorer import Scores
 from evenscore.offline.scoring.cautions import Cautions
 
 _BLOCK_ROWS = 8192
@@ -70,13 +70,11 @@ class Scoring:
                 )
 
     def score(self, table: Table) -> tuple[pl.DataFrame, Cautions]:
-        features = self.bundle.manifest.schema.features
-        rows = table.encode(features)
+        encoded = table.encoder(self.bundle.manifest.schema.features)
         groups = {name: table.texts(name).to_list() for name in self._attributes if table.has(name)}
-        results = _score_in_blocks(self.bundle.scorer, rows, groups)
-        cautions = Cautions.among(rows, features)
+        results, cautions = _score_in_blocks(self.bundle, encoded, len(table), groups)
         if self._reason_count:
-            found = self._finder.find(rows, self._reason_count)
+            found = self._finder.find(encoded(slice(None)), self._reason_count)
             cautions.protected.update(found.protected)
             for name, (rank, texts) in self._reason_columns.items():  # No reason is the last text.
                 results[name] = pl.Series([*texts, None], dtype=pl.String).gather(found.ranked[:, rank])
@@ -110,18 +108,23 @@ class Scoring:
         return columns
 
 
-def _score_in_blocks(scorer: Scorer, rows: Rows, groups: Mapping[str, list[str | None]]) -> dict[str, Any]:
+def _score_in_blocks(
+    bundle: Bundle, encoded: Callable[[slice], Rows], count: int, groups: Mapping[str, list[str | None]]
+) -> tuple[dict[str, Any], Cautions]:
     """Give the fields of ``Scores``. With the kernel, a block stays in the cache through every step."""
-    kernel = getattr(scorer.model, "kernel", None)
-    if kernel is None or not kernel.scans or len(rows) <= _BLOCK_ROWS:
-        return dict(vars(scorer.score(rows, groups)))
-    parts: dict[int, dict[str, Any]] = {}
+    scorer, kernel = bundle.scorer, getattr(bundle.scorer.model, "kernel", None)
+    parts: dict[int, tuple[Scores, Cautions]] = {}
 
     def score(block: slice) -> None:
-        own = {name: column[block] for name, column in groups.items()}
-        parts[block.start] = vars(scorer.score(rows.take(block), own))
+        rows, own = encoded(block), {name: column[block] for name, column in groups.items()}
+        parts[block.start] = scorer.score(rows, own), Cautions.among(rows, bundle.manifest.schema.features)
 
-    threads = useful_threads(rows=len(rows), trees=len(kernel.ensemble.trees))
-    for_each_block(score, blocks(len(rows), _BLOCK_ROWS), threads=threads)
-    given = [name for name, column in parts[0].items() if column is not None]
-    return {name: np.concatenate([parts[start][name] for start in sorted(parts)]) for name in given}
+    if kernel is None or not kernel.scans or count <= _BLOCK_ROWS:
+        score(slice(0, count))
+    else:
+        threads = useful_threads(rows=count, trees=len(kernel.ensemble.trees))
+        for_each_block(score, blocks(count, _BLOCK_ROWS), threads=threads)
+    scores, cautions = zip(*(parts[start] for start in sorted(parts)), strict=True)
+    given = [name for name, column in vars(scores[0]).items() if column is not None]
+    results = {name: np.concatenate([getattr(part, name) for part in scores]) for name in given}
+    return results, sum(cautions, Cautions())

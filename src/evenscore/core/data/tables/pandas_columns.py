@@ -61,7 +61,8 @@ def _categories(name: str, column: Any) -> pl.Series:
     codes = column.array.codes
     if len(codes) and codes.min() < 0:  # The code of a missing value, −1, finds the last entry.
         categories = categories.extend_constant(None, 1)
-    return categories.gather(codes)
+    gathered: pl.Series = categories[codes]  # `gather` would start a query.
+    return gathered
 
 
 def _as_text(name: str, column: Any) -> pl.Series:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -206,6 +206,13 @@ class Table:
                 for place, column in enumerate(columns, first):
                     values[block, place] = column[block]
         return Rows(values, tuple(unseen))
+
+    def encoder(self, features: Sequence[Feature]) -> Callable[[slice], Rows]:
+        """Prepare to give any range of ``encode``'s rows, without ever making the matrix of them all."""
+        unseen: dict[str, int] = {}
+        columns = [self._encode(*pair, unseen) for pair in zip(features, self._bind(features), strict=True)]
+        texts = tuple(unseen)
+        return lambda block: Rows(np.stack([one[block] for one in columns], axis=1, dtype=np.float64), texts)
 
     def own_rows(self) -> Any:
         """Return these rows of the pandas frame that the user gave, under the table's headers, or None."""
