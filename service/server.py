@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -20,9 +19,8 @@ from evenscore.core.kafka.settings import parse_events_url
 from .deployment.locations import BundleLocation, parse_locations
 from .deployment.metrics import SHARED_FOLDER
 from .deployment.settings import ServiceSettings
+from .http.attached_monitor import attached_monitor
 from .http.runner import HANGUP, one_worker, several_workers
-
-_MONITOR_STOP_SECONDS = 1.5
 
 _log = logging.getLogger(__name__)
 
@@ -104,7 +102,7 @@ def serve(
             events = settings.events or f"file:{_scratch_folder(stack) / 'scores.jsonl'}"
             settings = settings.changed(events=events)
             paths = [location.path for location in ids]
-            stack.enter_context(_monitoring(paths, events, host, monitor_port))
+            stack.enter_context(attached_monitor(paths, events, host, monitor_port))
         stack.enter_context(_exported(settings.to_environment()))
         if settings.workers == 1:
             run = one_worker(settings, _bentoml_schema)
@@ -165,18 +163,3 @@ def _exported(variables: dict[str, str]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
-
-
-@contextmanager
-def _monitoring(bundles: list[Path], events: str, host: str, port: int) -> Iterator[None]:
-    options = ["--events", events, "--host", host, "--port", str(port), "--attached"]
-    paths = [str(path.absolute()) for path in bundles]
-    command = [sys.executable, "-P", "-m", "evenscore", "monitor", *paths, *options]
-    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_MONITOR_STOP_SECONDS)
-            process.kill()
