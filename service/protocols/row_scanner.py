@@ -60,7 +60,8 @@ class RowScanner:
             except msgspec.DecodeError:
                 return None
             values.put(found[3 : 3 + len(numbers)], numbers)
-        return values if count == capacity else values[:count].copy(), end
+        values.resize((count, self._width), refcheck=False)  # Gives back the rest, with no copy.
+        return values, end
 
 
 def _is_plain_text(feature: Feature) -> bool:
@@ -139,7 +140,15 @@ def _scan(
                 return np.int64(node), at + np.int64((kept & ones) * ones >> np.uint64(56))  # type: ignore[return-value]
             at += 8
 
+    def repeats(at: int, earlier: int, size: int) -> bool:
+        """Say whether the text is the same at two places, for one byte or more."""
+        while size > 8 and words[np.uint64(at)] == words[np.uint64(earlier)]:
+            at, earlier, size = at + 8, earlier + 8, size - 8
+        unlike = words[np.uint64(at)] ^ words[np.uint64(earlier)]
+        return size <= 8 and not unlike << np.uint64(64 - 8 * size)
+
     found[0], width, hard_size, hard_count = 0, values.shape[1], 0, 0
+    keys = np.empty((width, 3), np.intp)  # The last key in each place of a row: its start, size and column.
     at = after_spaces(at)
     if text[at] != ord(":"):
         return
@@ -153,14 +162,19 @@ def _scan(
         for column in range(width):
             values[row, column] = np.inf  # Marks a cell that has not been given.
         for cell in range(width):
-            at = after_spaces(at + 1)
-            if text[at] != ord('"'):
+            start = at + 1
+            if not (row and repeats(start, keys[cell, 0], keys[cell, 1])):  # Rows are mostly spelt alike.
+                at = after_spaces(start)
+                if text[at] != ord('"'):
+                    return
+                column, at = look_up(_NAMES, at + 1)
+                at = after_spaces(at)
+                if column < 0 or text[at] != ord(":"):
+                    return
+                keys[cell, 0], keys[cell, 1], keys[cell, 2] = start, after_spaces(at + 1) - start, column
+            column, at = keys[cell, 2], after_spaces(start + keys[cell, 1])
+            if values[row, column] != np.inf:
                 return
-            column, at = look_up(_NAMES, at + 1)
-            at = after_spaces(at)
-            if column < 0 or values[row, column] != np.inf or text[at] != ord(":"):
-                return
-            at = after_spaces(at + 1)
             if words[at] & np.uint64(0xFFFFFFFF) == 0x6C6C756E:  # null
                 value, at = np.nan, at + 4
             elif is_text[column]:

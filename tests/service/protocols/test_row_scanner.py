@@ -63,6 +63,15 @@ def test_a_category_of_any_length_and_spelling_is_found_in_any_order_of_keys(cod
     np.testing.assert_array_equal(scanned(body), [[1, code, np.nan, 3]])
 
 
+def test_each_row_may_order_and_space_its_keys_in_its_own_way():
+    draws, cells = random.Random(0), [("income", 1), ("job title", "a"), ("années d'activité", 2), ("i", 3)]
+    rows = [
+        json.dumps(dict(draws.sample(cells, 4)), separators=(",", draws.choice([":", ": ", " :   "])))
+        for _ in range(500)
+    ]
+    assert scanned(f'{{"rows":[{",".join(rows)}]}}'.encode(), 500).tolist() == [[1, 0, 2, 3]] * 500
+
+
 @pytest.mark.parametrize(
     "number", ["01", "1.", ".5", "-", "+1", "1e", "1e999", "1.2.3", "--1", "nul", '"1"', ""]
 )
@@ -80,6 +89,7 @@ def test_what_is_not_a_plain_json_number_is_declined(number):
         request(job='"say \\"x\\""'),
         request(job='"a", "i": 4'),
         request().replace(b'"income"', b'"i"'),
+        b'{"rows": [%s, %s]}' % (request()[10:-2], request()[10:-2].replace(b'"income"', b'"i"')),
         b'{"groups": [%s], "rows": 1}' % request(),
         b'{"ids": ["rows"], %s' % request()[1:],
         b'{"rows": [%s]}' % b",".join([request()[10:-2]] * 6),
