@@ -22,6 +22,8 @@ def start_deployment(settings: ServiceSettings, copies: Path | None = None) -> D
     # Workers share the cores. The model's library is yet to be loaded, and NumPy's BLAS is loaded already.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     threadpool_limits(1)
+    # Arrow's own allocator gives its pages back between the decision log's files, and must clear them anew.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if settings.trace:
         start_tracing("evenscore")
     deployment = Deployment(None, settings, copies=copies)

@@ -26,7 +26,7 @@ class ScoredBatch:
     mode: Mode = "live"
 
     def __len__(self) -> int:
-        return len(self.scored.rows)
+        return len(self.scored.rows.values)
 
 
 class Output(Protocol):

@@ -53,6 +53,7 @@ class QueuedOutput:
         self._lock = threading.Lock()
         self._work, self._progress = threading.Condition(self._lock), threading.Condition(self._lock)
         self._pending: deque[ScoredBatch] = deque()
+        self._sizes: deque[int] = deque()
         self._room = float("inf") if lossless else max_pending_bytes
         self._taken = self._settled = self._awaited = 0
         self._closing = self._abandoned = False
@@ -70,6 +71,7 @@ class QueuedOutput:
                 self._room -= size
                 self._taken += 1
                 self._pending.append(batch)
+                self._sizes.append(size)
                 return
         self._metrics.dropped("shutdown" if self._closing else "overflow", len(batch))
 
@@ -94,13 +96,12 @@ class QueuedOutput:
     def _run(self) -> None:
         while batches := self._oldest():
             self._write(batches)
-            size = sum(map(_size, batches))
             with self._lock:
                 if self._abandoned:
                     break
                 for _ in range(len(batches)):
                     self._pending.popleft()
-                self._room += size
+                    self._room += self._sizes.popleft()
                 self._settled += len(batches)
                 self._progress.notify_all()
             del batches  # An idle queue holds no rows, nor a bundle that was replaced.
@@ -139,6 +140,7 @@ class QueuedOutput:
 def _size(batch: ScoredBatch) -> int:
     """Estimate the bytes that a waiting batch holds: its arrays, its texts and the objects around them."""
     scored = batch.scored
-    texts = [scored.ids or (), *(scored.groups or {}).values()]
-    rows = scored.rows.values.nbytes + sum(len(text) + 60 for text in scored.rows.unseen)
-    return 1200 + rows + len(batch) * (20 + 100 * sum(map(bool, texts)))
+    values, unseen = scored.rows.values, scored.rows.unseen
+    texts = bool(scored.ids) + len(scored.groups or ())
+    size = 1200 + values.nbytes + len(values) * (20 + 100 * texts)
+    return size + sum(len(text) + 60 for text in unseen) if unseen else size

@@ -54,6 +54,7 @@ class Journal:
         _lock(self._file, wait=True)
         self.path = draft.rename(draft.with_suffix(SUFFIX))
         self.size = 0
+        self._buffer = bytearray()  # Kept, since growing a new one copies it several times.
         self._layouts: dict[str, Layout] = {}
 
     def append(self, records: Sequence[tuple[Layout, DecisionRecord]]) -> None:
@@ -62,19 +63,20 @@ class Journal:
         for layout, record in records:
             frames += [record] if layouts.get(layout.bundle) == layout else [layout, record]
             layouts[layout.bundle] = layout
-        content, encoder = bytearray(), msgspec.msgpack.Encoder()
+        content, end, encoder = self._buffer, 0, msgspec.msgpack.Encoder()
         for frame in frames:
-            start = len(content) + _LENGTH_BYTES
+            start = end + _LENGTH_BYTES
             encoder.encode_into(frame, content, start)
-            content[start - _LENGTH_BYTES : start] = (len(content) - start).to_bytes(_LENGTH_BYTES, "little")
+            end = len(content)
+            content[start - _LENGTH_BYTES : start] = (end - start).to_bytes(_LENGTH_BYTES, "little")
         try:
             written = 0
-            while written < len(content):
+            while written < end:
                 written += os.pwrite(self._file.fileno(), memoryview(content)[written:], self.size + written)
         except OSError:
             self._file.truncate(self.size)
             raise
-        self.size += len(content)
+        self.size += end
         self._layouts = layouts
 
     def sync(self) -> None:

@@ -33,7 +33,7 @@ class DecisionRecord(Struct, kw_only=True, tag="record", gc=False):
     decision_before: bytes = b""
     flagged: bytes = b""
     ids: Sequence[str | None] = ()
-    values: bytes = b""
+    values: memoryview = memoryview(b"")  # The bulk of a record, so it is not copied in or out.
     unseen: Sequence[str] = ()
     groups: dict[str, Sequence[str | None]] = {}
     drivers: dict[str, bytes] = {}
@@ -60,7 +60,7 @@ def pack(layout: Layout, requests: Sequence[Scored], mode: str) -> DecisionRecor
         mode=mode,
         times=np.array([each.time for each in requests], NUMBER).repeat(sizes).tobytes(),
         ids=_joined([each.ids for each in requests], sizes),
-        values=values.tobytes(),
+        values=values.reshape(-1).data,
         unseen=unseen,
         groups={
             name: _joined([(each.groups or {}).get(name) for each in requests], sizes)
