@@ -124,9 +124,9 @@ class Traffic:
 class Rig(ExitStack):
     """A sidecar, two streams and two monitors on Kafka, a service that writes to a file, and Prometheus."""
 
-    def __init__(self, folder, *, spool_mb):
+    def __init__(self, folder, *, spool_mb, remember):
         super().__init__()
-        self.folder, self.spool_mb = folder, spool_mb
+        self.folder, self.spool_mb, self.remember = folder, spool_mb, remember
         self.bad_messages, self.plain_ids, self.filed_ids = 0, set(), []
         self.link, self.scores_file = folder / "current", folder / "scores.jsonl"
 
@@ -150,7 +150,7 @@ class Rig(ExitStack):
         events, spool = ("--events", self.events), ("--spool", folder / "spool", "--spool-mb", self.spool_mb)
         topics = "--from", self.requests, "--to", self.results, "--dead-letter", self.dead_letters
         files = "--events", f"file:{self.scores_file}", "--log", folder / "decisions"
-        fleet = "--consumer-group", "monitors", "--window", "30m", "--remember", 100_000
+        fleet = "--consumer-group", "monitors", "--window", "30m", "--remember", self.remember
         self.service = program("service", "serve", self.link, "--watch", *remote, *events, *spool)
         self.file_service = program("file-service", "serve", folder / "first", *files)
         self.streams = [

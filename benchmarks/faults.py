@@ -301,7 +301,9 @@ def memory_under_load(rig, seconds):
 
 
 def main(options, folder):
-    with Rig(folder, spool_mb=1 if options.short else 8) as rig:
+    # Memory can be flat only once the monitors hold all the ids that they may, so the full run allows fewer.
+    limits = {"spool_mb": 1, "remember": 100_000} if options.short else {"spool_mb": 8, "remember": 15_000}
+    with Rig(folder, **limits) as rig:
         rig.start(options.seed)
         soon(lambda: all(one.metric("monitor_events_total") for one in rig.monitors))
         soon(lambda: all(one.metric("stream_messages_total") for one in rig.streams))
