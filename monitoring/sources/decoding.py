@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -45,6 +45,12 @@ class Decoded:
     untimed: int = 0
 
 
+class _Received(NamedTuple):
+    batch: ScoreBatch
+    keys: NDArray[np.int64]
+    arrival: float
+
+
 class Decoder:
     """``unseen`` has the fields that ``--field`` renames and no event has had yet."""
 
@@ -62,7 +68,7 @@ class Decoder:
 
     def decode(self, delivery: Delivery) -> Decoded:
         decoded = Decoded()
-        batches: dict[tuple[str, str], list[tuple[ScoreBatch, float]]] = defaultdict(list)
+        batches: dict[tuple[str, str], list[_Received]] = defaultdict(list)
         events: dict[str | int | None, list[tuple[PlainEvent, float]]] = defaultdict(list)
         all_headers = delivery.headers or repeat(())
         for message, arrival, headers in zip(delivery.messages, delivery.arrivals, all_headers, strict=False):
@@ -71,7 +77,7 @@ class Decoder:
                     batch = self._batch.decode(message.removeprefix(codecs.BOM_UTF8))
                     for mode, part in (("live", batch), ("challenger", batch.challenger)):
                         if part:
-                            batches[part.bundle[:MAX_NAME_LENGTH], mode].append((part, arrival))
+                            batches[part.bundle[:MAX_NAME_LENGTH], mode].append(_receive(part, arrival))
                     continue
                 if not (headers and "ce_specversion" in dict(headers)):
                     event = self.plain.decode(message)
@@ -86,7 +92,7 @@ class Decoder:
 
         for (bundle, mode), received in batches.items():
             decoded.rows.append((bundle, self._batch_rows(bundle, received)))
-            decoded.modes[bundle, mode] = max(arrival for _, arrival in received)
+            decoded.modes[bundle, mode] = max(one.arrival for one in received)
         for name, plain in events.items():
             bundle = self.settings.first.name if name in (None, "") else str(name)
             decoded.rows.append((bundle, self._plain_rows(bundle, plain, decoded)))
@@ -123,8 +129,8 @@ class Decoder:
             return cloud_events.from_kafka({}, message, self.settings.fields)
         return [document]
 
-    def _batch_rows(self, bundle: str, received: Sequence[tuple[ScoreBatch, float]]) -> Records:
-        batches, arrivals = zip(*received, strict=True)
+    def _batch_rows(self, bundle: str, received: Sequence[_Received]) -> Records:
+        batches, keys, arrivals = zip(*received, strict=True)
         sizes, reference = list(map(len, batches)), self.settings.bundle(bundle).reference
 
         def unpacked(columns: Iterable[bytes | None], dtype: DTypeLike = np.int8) -> NDArray[Any]:
@@ -132,10 +138,7 @@ class Decoder:
             return np.frombuffer(bytearray().join(filled), dtype)
 
         rows = self.blank_rows(bundle, sum(sizes))
-        # Rows without ids get keys from the batch's, so that a batch that is sent twice counts once.
-        rows["key"] = np.concatenate(
-            [keys_of(one.ids) if one.ids else hash(one.batch) ^ np.arange(len(one)) for one in batches]
-        )
+        np.concatenate(keys, out=rows["key"])
         rows["arrival"] = np.repeat(np.array(arrivals, dtype=float), sizes)
         times, repeats = np.reshape([run for batch in batches for run in batch.times], (-1, 2)).T
         rows["time"] = np.repeat(times, repeats.astype(np.intp))
@@ -192,6 +195,15 @@ class Decoder:
             shares = Shares.of(list(values.values())).at(np.array(list(values)))
             self._group_index.fill(rows, {name: shares})
             decoded.ignored["groups"] += shares.impossible
+
+
+def _receive(batch: ScoreBatch, arrival: float) -> _Received:
+    """Trade a batch's ids for keys. Freed at once, their memory serves the next batch while it is cached."""
+    if not batch.ids:  # Keys come from the batch's own id, so that a batch that is sent twice counts once.
+        return _Received(batch, hash(batch.batch) ^ np.arange(len(batch)), arrival)
+    keys = keys_of(batch.ids)
+    batch.ids.clear()
+    return _Received(batch, keys, arrival)
 
 
 def _group_values(batches: Sequence[ScoreBatch], attribute: str) -> Shares:

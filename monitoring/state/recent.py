@@ -1,5 +1,6 @@
 """The latest rows, by id, in a fixed amount of memory: for joins and for recognising repeats."""
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 
@@ -18,9 +19,7 @@ class Recent:
     """
 
     def __init__(self, like: Records, capacity: int) -> None:
-        self.rows = Records(
-            {name: np.zeros((*one.shape[:-1], capacity), one.dtype) for name, one in like.items()}
-        )
+        self.rows = _zeros_like(like, capacity)
         self._previous = np.zeros(capacity, np.int64)
         self._newest = np.zeros(2 ** capacity.bit_length(), np.int64)
         self._added, self._capacity = 0, capacity
@@ -78,24 +77,33 @@ class Recent:
     def _append(self, rows: Records) -> None:
         """Add rows that fit before the ring's end."""
         start = self._added % self._capacity
-        slots, chains = slice(start, start + rows.count), self._chains(rows["key"])
         for field, column in self.rows.items():
-            column[..., slots] = rows[field]
-        self._previous[slots] = self._newest.take(chains)
-        numbers = self._added + 1 + np.arange(rows.count)
-        self._added += rows.count
+            column[..., start : start + rows.count] = rows[field]
 
-        # Rows that share a chain join it in turns, oldest first.
-        while len(numbers):
-            self._newest[chains] = numbers
-            np.minimum.at(self._newest, chains, numbers)
-            heads = self._newest.take(chains)
-            waiting = np.flatnonzero(heads != numbers)
-            numbers, chains = numbers[waiting], chains[waiting]
-            self._previous[self._slots(numbers)] = heads[waiting]
+        # Order the rows by chain, oldest first. Sorting both in one number is far quicker than an argsort.
+        bits = rows.count.bit_length()
+        ordered = np.sort(self._chains(rows["key"]) << bits | np.arange(rows.count))
+        chains, places = ordered >> bits, ordered & (2**bits - 1)
+        numbers, previous = self._added + 1 + places, self._newest.take(chains)
+        followed = np.flatnonzero(chains[:-1] == chains[1:])
+        previous[followed + 1] = numbers[followed]
+        self._previous[start + places] = previous
+        self._newest.put(chains, numbers)  # In order, so each chain is left with its newest.
+        self._added += rows.count
 
     def _slots(self, numbers: Indices) -> Indices:
         return (numbers - 1) % self._capacity
 
     def _chains(self, keys: Indices) -> Indices:
         return keys & (len(self._newest) - 1)
+
+
+def _zeros_like(like: Records, count: int) -> Records:
+    """Lay all the fields in one block. NumPy asks for huge pages for that, which are cheaper to fill."""
+    rows, start = Records(), 0
+    sizes = {name: math.prod(one.shape[:-1]) * one.itemsize * count for name, one in like.items()}
+    block = np.zeros(sum(sizes.values()), np.uint8)
+    for name in sorted(like, key=lambda name: -like[name].itemsize):  # Widest first keeps each aligned.
+        rows[name] = np.ndarray((*like[name].shape[:-1], count), like[name].dtype, block, start)
+        start += sizes[name]
+    return rows

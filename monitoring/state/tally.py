@@ -76,14 +76,10 @@ Counter: TypeAlias = Callable[[Records, BundleSettings], Iterator[tuple[int, Buc
 
 
 def count_scores(rows: Records, settings: BundleSettings) -> Iterator[tuple[int, BucketTally]]:
-    weights, reference = np.ones(rows.count), settings.reference
     score_bins = _NOTHING
-    if reference:
-        score_bins = weighted_counts(reference.score_bins(rows["score"]).astype(np.intp), weights, BINS)
-    yield (
-        EVERYONE,
-        BucketTally(weight=rows.count, score_bins=score_bins, driver_bins=_driver_bins(rows, weights)),
-    )
+    if reference := settings.reference:
+        score_bins = weighted_counts(reference.score_bins(rows["score"]).astype(np.intp), None, BINS)
+    yield EVERYONE, BucketTally(weight=rows.count, score_bins=score_bins, driver_bins=_driver_bins(rows))
 
 
 def count_labels(rows: Records, _: BundleSettings) -> Iterator[tuple[int, BucketTally]]:
@@ -98,7 +94,7 @@ def count_groups(rows: Records, settings: BundleSettings) -> Iterator[tuple[int,
             squared_weight=float(weights @ weights),
             scores=_histogram(members["score"], weights, settings),
             original_scores=_histogram(members["original_score"], weights, settings),
-            driver_bins=_driver_bins(members, weights),
+            driver_bins=_driver_bins(members, None if (weights == 1).all() else weights),
             decided=weights @ (members["approved"] != NOT_GIVEN),
             approved=weights @ (members["approved"] == 1),
             screened=weights @ (members["flagged"] != NOT_GIVEN),
@@ -144,18 +140,16 @@ def _histogram(scores: Vector, weights: Vector, settings: BundleSettings) -> Vec
     return settings.histogram(scores, weights) if len(scores) else _NOTHING
 
 
-def _driver_bins(rows: Records, weights: Vector) -> Matrix:
+def _driver_bins(rows: Records, weights: Vector | None = None) -> Matrix:
     """Count the drivers' bins two at a time, which halves the passes over the rows."""
     if not (given := rows["has_drivers"]).any():
         return _NOTHING
     bins = rows["drivers"]
     if not given.all():
-        bins, weights = bins[:, given], weights[given]
+        bins, weights = bins[:, given], None if weights is None else weights[given]
+    half = (len(bins) + 1) // 2  # The middle one of an odd number is in both halves.
+    pairs = bins[:half] * np.uint16(BINS) + bins[-half:]
+    tables = np.reshape([weighted_counts(pair, weights, BINS**2) for pair in pairs], (half, BINS, BINS))
     counts = np.empty((len(bins), BINS))
-    for first in range(0, len(bins), 2):
-        second = min(first + 1, len(bins) - 1)
-        pairs = weighted_counts(bins[first] * np.uint16(BINS) + bins[second], weights, BINS**2).reshape(
-            BINS, BINS
-        )
-        counts[first], counts[second] = pairs.sum(axis=1), pairs.sum(axis=0)
+    counts[:half], counts[-half:] = tables.sum(axis=2), tables.sum(axis=1)
     return counts

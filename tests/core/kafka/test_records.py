@@ -71,3 +71,12 @@ def test_kafka_python_reads_what_we_write(contents, times):
     assert [(one.offset, one.timestamp, one.key, one.value, tuple(one.headers)) for one in batch] == [
         (place, 2**41, *content) for place, content in enumerate(contents)
     ]
+
+
+@pytest.mark.usefixtures("_both_ways")
+@pytest.mark.parametrize("size", [1, 100_000])
+@pytest.mark.parametrize("count", [15, 16, 500])
+def test_a_record_of_any_length_keeps_all_its_headers(size, count):
+    headers = tuple((str(number), b"") for number in range(count))
+    (record,) = read_records("t", 0, [DefaultRecordBatch(built([(b"key", bytes(size), headers)]))])
+    assert (record.key, record.value, record.headers) == (b"key", bytes(size), headers)

@@ -70,3 +70,13 @@ def test_effective_size_counts_equal_weights_and_discounts_unequal_ones():
     assert effective_size(30 * 7, 30 * 7**2) == 30
     assert effective_size(100 + 29, 100**2 + 29) < 2
     assert effective_size(0, 0) == 0
+
+
+@pytest.mark.parametrize("level", [0.5, 0.95, 0.99])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e50])
+def test_measuring_only_the_largest_draws_gives_the_bounds_of_measuring_all(monkeypatch, level, scale):
+    support, masses = scale * np.linspace(0, 1, 200), np.random.default_rng(0).random((2, 200)) ** 4
+    screened = w1_interval(support, *masses, 5000, 800, level=level)
+    monkeypatch.setattr("evenscore.core.metrics.uncertainty._SPARE_DRAWS", 10**6)
+    assert screened.low > 0
+    assert screened == pytest.approx(w1_interval(support, *masses, 5000, 800, level=level), rel=1e-3, abs=0)

@@ -1,10 +1,12 @@
 """A kafka-python consumer that reads whole batches at once, and that no record can stop."""
 
+from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaConsumer
 from kafka.consumer.fetcher import Fetcher, IsolationLevel
 from kafka.errors import CorruptRecordError
+from kafka.net.transport import KafkaTCPTransport
 
 from evenscore.core.kafka.records import Record, read_records
 
@@ -15,7 +17,29 @@ def open_consumer(*topics: str, **settings: Any) -> KafkaConsumer:
     """Make a consumer whose ``poll`` gives ``Record`` objects. It takes no deserializers."""
     consumer = KafkaConsumer(*topics, **settings)
     consumer._fetcher.PartitionRecords = _PartitionRecords
+    manager = consumer._client._manager
+    build_transport = manager._build_transport
+
+    async def build_quicker_transport(*arguments: Any, **options: Any) -> Any:
+        transport = await build_transport(*arguments, **options)
+        if type(transport) is KafkaTCPTransport:  # TLS gives a few kilobytes at a time in any case.
+            transport.__class__ = _Transport
+        return transport
+
+    manager._build_transport = build_quicker_transport
     return consumer
+
+
+class _Transport(KafkaTCPTransport):  # type: ignore[misc]
+    """Receives in large pieces. kafka-python asks for 4 kB at a time, and then joins them."""
+
+    def _sock_recv(self) -> Any:
+        pieces = []
+        with suppress(OSError):
+            while piece := self._sock.recv(_BYTES_AT_ONCE):
+                pieces.append(piece)
+        # With nothing to read, the library tells a socket that is idle from one that has closed.
+        return (b"".join(pieces), None) if pieces else super()._sock_recv()
 
 
 class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]

@@ -24,6 +24,8 @@ _AFTER_CHECKSUM = struct.Struct(">hiqqqhii")
 _UNCOUNTED_BYTES = 12  # A batch's length leaves out its offset, and itself.
 _PADDING = bytes(64)  # Zeros end any varint, so the reader need not check its place before each.
 _SHORTEST_RECORD = 7
+_USUAL_FIELDS = 32  # A key, a value and 15 headers. Records that average more are scanned twice.
+_LONG_RECORD = 2**14  # Records this long are too few to repay loading machine code.
 
 
 class Record(Struct, frozen=True, gc=False):
@@ -48,9 +50,13 @@ def read_records(topic: str, partition: int, batches: Sequence[Any]) -> list[Rec
     size, total = len(data) - len(_PADDING), sum(counts)
     if min(counts, default=0) < 0 or total * _SHORTEST_RECORD > size:
         raise CorruptRecordError(f"A batch in {topic}-{partition} has a wrong count of records")
-    numbers, spans = np.empty((3, total), np.int64), np.empty((size + 2 * total + 1, 2), np.int64)
-    found = np.full(1, -1, np.int64)
-    _scan(np.frombuffer(data, np.uint8), size, numbers, spans, found)
+    scan = _find_fields if size >= total * _LONG_RECORD else _scan
+    numbers, found = np.empty((3, total), np.int64), np.full(1, -1, np.int64)
+    for room in (_USUAL_FIELDS * total, 2 * total + size):
+        spans = np.empty((room, 2), np.int64)
+        scan(np.frombuffer(data, np.uint8), size, numbers, spans, found)
+        if found[0] <= room:
+            break
     if found[0] < 0:
         raise CorruptRecordError(f"A batch in {topic}-{partition} has a malformed record")
 
@@ -90,7 +96,7 @@ def _find_fields(
     """Find each record's time delta, offset delta and count of headers, and where each field lies.
 
     ``spans`` gets all the keys, then all the values, then each header's name and value. ``found`` gets their
-    count, unless a record is malformed.
+    count, even if they did not all fit, unless a record is malformed.
     """
 
     def varint(at: int) -> tuple[int, int]:
@@ -103,7 +109,8 @@ def _find_fields(
 
     def field(at: int, span: int) -> int:
         length, at = varint(at)
-        spans[span, 0], spans[span, 1] = at, at + length
+        if span < len(spans):
+            spans[span, 0], spans[span, 1] = at, at + length
         return min(at + max(length, 0), size + 1)
 
     total = numbers.shape[1]

@@ -35,6 +35,6 @@ def _sum_shares(lower: Indices, upper_share: Vector, weights: Vector | float, po
     return below + weighted_counts(lower + 1, weights * upper_share, points)
 
 
-def weighted_counts(cells: Indices, weights: Vector, count: int) -> Vector:
-    """Sum the weights in each of ``count`` cells. ``np.bincount`` gives integers for no rows."""
+def weighted_counts(cells: Indices, weights: Vector | None, count: int) -> Vector:
+    """Sum the weights, or count the rows, in each of ``count`` cells. ``np.bincount`` may give integers."""
     return np.bincount(cells, weights, count).astype(np.float64, copy=False)

@@ -10,11 +10,13 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenscore.core.arrays import Matrix, Vector
 
 _POINTS = 48
 _DRAWS = 4000
+_SPARE_DRAWS = 16
 _normal_quantile = NormalDist().inv_cdf
 _DOUBT = 3.0  # A gap counts as real only for its part beyond this many standard errors.
 
@@ -104,17 +106,30 @@ def _margins(
         for cdf, size in zip(cdfs.clip(0, 1), sizes, strict=True)
     )
     variances, directions = np.linalg.eigh(covariance)
-    errors = _normal_draws() @ (directions * np.sqrt(variances.clip(0))).T
-
     doubt = _DOUBT * np.sqrt(np.diag(covariance).clip(0))
-    sure_gap = gap - gap.clip(-doubt, doubt)
-    errors += sure_gap  # In place, since fresh arrays of this size cost more than the arithmetic.
-    added = np.abs(errors, out=errors) @ widths - np.abs(sure_gap) @ widths
+    added = _added_area(gap - gap.clip(-doubt, doubt), directions * np.sqrt(variances.clip(0)), widths, tail)
     # Sampling can take most from a gap that has one sign, whose area is a difference of means.
     error = float(np.sqrt(max(float(widths @ covariance @ widths), 0.0)))
     # Nor can the area grow faster than that with the noise, which bounds tails too thin to simulate.
     further = (deviations - _normal_quantile(1 - tail)) * error
-    return float(np.quantile(added, 1 - tail)) + further, deviations * error
+    return added + further, deviations * error
+
+
+def _added_area(gap: Vector, loadings: Matrix, widths: Vector, tail: float) -> float:
+    """Return what noise adds to the area of a gap, in all but a share ``tail`` of the draws."""
+    # Single precision is twice as quick, and enough to find the few draws that are worth measuring.
+    gaps = np.column_stack([loadings, gap]).astype(np.float32) @ _rough_draws()
+    rough = (widths / widths.max()).astype(np.float32) @ np.abs(gaps, out=gaps)
+    count = min(_SPARE_DRAWS * (int(tail * _DRAWS) // _SPARE_DRAWS + 2), _DRAWS)
+    draws = _normal_draws()[np.argpartition(rough, -count)[-count:]]
+    added = np.abs(draws @ loadings.T + gap) @ widths - np.abs(gap) @ widths
+    return float(np.quantile(np.append(np.full(_DRAWS - count, added.min()), added), 1 - tail))
+
+
+@cache
+def _rough_draws() -> NDArray[np.float32]:
+    """Give the draws as columns. Each ends in a 1, so that one product scales the noise and adds the gap."""
+    return np.ascontiguousarray(np.vstack([_normal_draws().T, np.ones(_DRAWS)]), np.float32)
 
 
 @cache
