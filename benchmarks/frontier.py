@@ -52,7 +52,7 @@ def measure_split(name, split, peers):
     """Return the original's test outcome, each method's path of test outcomes, and what --bias-cut gives."""
     frontier = search_as_fit_does(split.searching, split.selection, seed=split.seed)
     paths = {OURS: evaluate(frontier, frontier.efficient(), split.test)}
-    if name.startswith("Adult"):
+    if name.startswith(("Adult", "M1")):
         free = search_as_fit_does(split.searching, split.selection, seed=split.seed, amplify_proxies=True)
         paths[AMPLIFIED] = evaluate(free, free.efficient(), split.test)
     paths |= {
