@@ -291,13 +291,13 @@ def check_files(rig):
     assert sorted(written) == sorted(logged) == sorted(rig.filed_ids), "rows are lost or repeated"
 
 
-def memory_under_load(rig, seconds):
-    """Send as fast as two clients can. Read each program's memory twice, some seconds apart."""
-    rig.traffic.pause, readings = 0.002, []
-    for _ in range(2):
+def memory_under_load(rig, *, readings, seconds):
+    """Send as fast as two clients can. Read each program's memory several times, some seconds apart."""
+    rig.traffic.pause, found = 0.002, []
+    for _ in range(readings):
         time.sleep(seconds)
-        readings.append([one.megabytes for one in rig.programs])
-    return readings
+        found.append([one.megabytes for one in rig.programs])
+    return found
 
 
 def main(options, folder):
@@ -313,18 +313,19 @@ def main(options, folder):
             rows += run_round(rig, faults, options)
         show(("Fault", "Alerts", "Seconds to fire", "Seconds from repair until clear"), rows)
 
-        warm, last = memory_under_load(rig, 0.5 if options.short else 15)
+        plan = {"readings": 2, "seconds": 0.5} if options.short else {"readings": 6, "seconds": 15}
+        readings = memory_under_load(rig, **plan)
         assert rig.traffic.flowing, "a request got no answer"
         rig.traffic.close()
         check_rows(rig)
         check_files(rig)
-    memory = list(zip((one.name for one in rig.programs), before, warm, last, strict=True))
+    memory = list(zip((one.name for one in rig.programs), before, *readings, strict=True))
     show(
-        ("Program", "Before the faults, MB", "After them, under load", "Later"),
-        [(name, *(f"{value:.0f}" for value in values)) for name, *values in memory],
+        ("Program", "Before the faults, MB", f"After them, under load, every {plan['seconds']} s"),
+        [(name, f"{first:.0f}", ", ".join(f"{one:.0f}" for one in later)) for name, first, *later in memory],
     )
     most = MOST_HELD_MB * (2 if options.short else 1)  # In a fresh checkout, a program may load the compiler.
-    for name, first, warm, last in memory:
+    for name, first, *_, warm, last in memory:
         assert last - first < most, f"{name} holds {last - first:.0f} MB more than before the faults"
         assert options.short or last / warm - 1 < MOST_GROWTH, f"{name} grows under steady load"
 
