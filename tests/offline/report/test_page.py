@@ -98,8 +98,10 @@ def test_the_json_holds_the_pages_facts(halved):
     assert (facts["format"], facts["kind"], facts["bundle_id"]) == (1, "fit", halved.bundle.manifest.id)
     assert facts["headline"] == halved.report.headline
     assert facts["after"]["comparisons"][0]["w1"] == halved.facts.after.worst.w1
-    selected = facts["search"]["candidates"][facts["selection"]["index"]]
-    assert (selected["bias"], selected["efficient"]) == (halved.facts.chosen.outcome.bias, True)
+    candidates = facts["search"]["candidates"]
+    assert candidates[facts["selection"]["index"]]["bias"] == halved.facts.chosen.outcome.bias
+    efficient = sorted((each["bias"] for each in candidates if each["efficient"]), reverse=True)
+    assert efficient == [each.outcome.bias for each in halved.facts.frontier.efficient()]
 
 
 def test_the_same_seed_gives_the_same_bytes(halved, fit_loans):
