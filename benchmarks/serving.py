@@ -22,7 +22,7 @@ from support.serving import metric, served, started
 BASELINE = "Bare ASGI app"
 CASES = [(1, 16), (1, 1), (1000, 4)]  # Rows in a request, and connections.
 TARGETS = {1: "must 1×, aim 2×", 1000: "must 6×, aim 8×"}
-ROUNDS = 3
+ROUNDS = 7
 
 
 def peer(bundle, *arguments, **variables):
@@ -139,7 +139,7 @@ def log_cost(bundle, requests, folder, seconds):
                     wrk(s.url, requests[rows], folder, connections=connections, seconds=seconds)
                     for s in servers
                 ]
-                for _ in range(3 * ROUNDS)
+                for _ in range(2 * ROUNDS)
             ]
             check_all_kept(logging, "log")
             memory, costs = list(map(megabytes, servers)), []
@@ -150,10 +150,11 @@ def log_cost(bundle, requests, folder, seconds):
                 p99 = statistics.median(load.p99_seconds for load in loads)
                 loss = f"{1 - costs[0] / costs[-1]:.1%} (at most 15%)" if server is logging else ""
                 name = "With --log" if server is logging else "Without"
-                table.append(
-                    [f"{rows:,}", name, f"{costs[-1] * 1e6:,.0f}", loss, f"{p99 * 1000:.2f}", f"{size:.0f}"]
-                )
-    show(["Rows", "Decision log", "CPU µs a request", "Throughput lost", "p99 ms", "Memory, MB"], table)
+                rate = statistics.median(load.per_second for load in loads)
+                figures = f"{costs[-1] * 1e6:,.0f}", loss, f"{rate:,.0f}", f"{p99 * 1000:.2f}", f"{size:.0f}"
+                table.append([f"{rows:,}", name, *figures])
+    figures = "CPU µs a request", "Throughput lost", "Requests/s", "p99 ms", "Memory, MB"
+    show(["Rows", "Decision log", *figures], table)
 
 
 def refusals(bundle, requests, folder, seconds):

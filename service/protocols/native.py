@@ -6,7 +6,10 @@ from contextlib import suppress
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
+import numpy as np
+import orjson
 from msgspec import Meta, Struct
+from numpy.typing import NDArray
 
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Feature
@@ -108,7 +111,9 @@ class NativeFormat(WireFormat):
 
     def read(self, request: WireRequest) -> tuple[Batch, Callable[[Scores], bytes]]:
         batch = self.decoder.decode(request.body)
-        return batch, lambda scores: msgspec.json.encode(ScoreAnswer(**answer(scores), **self.remarks(batch)))
+        return batch, lambda scores: msgspec.json.encode(
+            ScoreAnswer(**answer(scores, _as_json), **self.remarks(batch))
+        )
 
     def read_explain(self, body: bytes) -> Callable[[], bytes]:
         """Read a request for reasons, and give what answers it. Nothing is decided or recorded."""
@@ -139,16 +144,24 @@ def request_fields(body: bytes) -> dict[str, Any]:
     return read_fields(parse_json(body), one_of=["rows"], example='{"rows": [{feature: value}]}')
 
 
-def answer(scores: Scores) -> dict[str, Any]:
+def answer(scores: Scores, listed: Callable[[NDArray[Any]], Any] = np.ndarray.tolist) -> dict[str, Any]:
     """List the results that the bundle gives. A decision is 1 when it is favourable."""
-    fields = {"scores": scores.score.tolist(), "original_scores": scores.original_score.tolist()}
+    fields = {
+        "scores": listed(np.asarray(scores.score, float)),
+        "original_scores": listed(np.asarray(scores.original_score, float)),
+    }
     if scores.decision is not None:
-        fields["decisions"] = scores.decision.view("u1").tolist()
+        fields["decisions"] = listed(scores.decision.view("u1"))
     if scores.decision_before is not None:
-        fields["decisions_before"] = scores.decision_before.view("u1").tolist()
+        fields["decisions_before"] = listed(scores.decision_before.view("u1"))
     if scores.flagged is not None:
-        fields["flagged"] = scores.flagged.tolist()
+        fields["flagged"] = listed(scores.flagged)
     return fields
+
+
+def _as_json(cells: NDArray[Any]) -> msgspec.Raw:
+    """Write an array with no Python object for any cell, which msgspec cannot do."""
+    return msgspec.Raw(orjson.dumps(np.ascontiguousarray(cells), option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def _reason_count(fields: dict[str, Any]) -> int:
