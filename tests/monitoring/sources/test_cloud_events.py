@@ -75,6 +75,11 @@ def test_a_response_without_scores_is_refused_with_its_cause(data, cause, caplog
     assert cause in caplog.text
 
 
+def test_two_numbers_that_are_not_two_probabilities_are_warned_of():
+    with pytest.warns(evenscore.EvenscoreWarning, match="softmax"):
+        send(InProcess(), logged({"predictions": [[0.9, 0.3], [0.1, 0.4]]})).scrape()
+
+
 def test_any_other_cloud_event_wraps_a_plain_one():
     assert send(InProcess(), logged({"score": 0.5, "group": "a"}, type="scored")).scrape()("group_rows") == 1
 

@@ -15,6 +15,7 @@ from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, l
 from evenscore.core.models.links import Link, to_margin
 
 _ROUNDING = 1e-5  # Summed in float32, a forest's probabilities stray past 0 and 1.
+_ROUNDED_SUMS = 0.025  # Two probabilities, each given to two decimals, add up to 0.99 or 1.01.
 
 
 def positive_class(positive: object, classes: Sequence[object] = (0, 1)) -> int:
@@ -62,6 +63,18 @@ def one_score_each(answer: ArrayLike, rows: int, scored_class: int) -> Vector:
     if scores.shape[1] == 2:
         return scores[:, scored_class]
     return scores[:, 0] if scored_class else 1 - scores[:, 0]
+
+
+def warn_if_unrelated(answer: ArrayLike) -> None:
+    """Warn of two columns that do not mirror each other, so that neither alone is the model's score."""
+    columns = np.asarray(answer, dtype=np.float64)
+    if columns.size == 2 * len(columns) and np.ptp(columns.reshape(-1, 2).sum(axis=1)) > _ROUNDED_SUMS:
+        warnings.warn(
+            "The model answers two numbers for each row that are not two classes' probabilities, and "
+            "only one is used. If they are logits, add a softmax at the model's end.",
+            EvenscoreWarning,
+            stacklevel=2,
+        )
 
 
 def link_of(scores: Vector) -> Link:

@@ -15,7 +15,14 @@ from evenscore.core.models.frames import decode_frame, in_batches_of_one_type
 from evenscore.core.models.inputs import offered_columns
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
-from evenscore.core.models.outputs import checked_margins, link_of, one_score_each, positive_class, refusals
+from evenscore.core.models.outputs import (
+    checked_margins,
+    link_of,
+    one_score_each,
+    positive_class,
+    refusals,
+    warn_if_unrelated,
+)
 from evenscore.core.models.storage import load_stored, serialize
 
 if TYPE_CHECKING:
@@ -56,6 +63,8 @@ class FunctionModel(Model):
         features, scores = trials.settle([readings(table, name) for name in names])
         trials.verify(features, scores, own_predict)
         link = link_of(scores)
+        other_class = Trials(table, partial(_scores, function, scored_class=0)).scores(features)
+        warn_if_unrelated(np.column_stack([other_class, scores]))
         return cls(
             function, without_plain_types(features), link, positive_class(positive) if link == "logit" else 1
         )

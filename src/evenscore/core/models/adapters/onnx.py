@@ -1,6 +1,5 @@
 """ONNX models, with one matrix for an input or an input for each column."""
 
-import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature, InputType
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
 from evenscore.core.models.frames import decode_column
 from evenscore.core.models.inputs import feature_names
@@ -23,6 +22,7 @@ from evenscore.core.models.outputs import (
     positive_class,
     refusals,
     returns_labels,
+    warn_if_unrelated,
 )
 from evenscore.core.models.readings import text_feature
 from evenscore.core.models.trials import trial_table
@@ -72,7 +72,7 @@ class OnnxModel(Model):
         model.link = link_of(model.margins(rows.values, rows.unseen))
         if model.link == "logit":
             model.scored_class = positive_class(positive, _classes(outputs))
-        _warn_if_unrelated(*model._run(rows.values, rows.unseen, [model._output]))
+        warn_if_unrelated(model._answer(rows.values, rows.unseen))
         return model
 
     @classmethod
@@ -82,9 +82,7 @@ class OnnxModel(Model):
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         if not len(values):
             return np.empty(0)
-        (answer,) = self._run(values, unseen, [self._output])
-        if isinstance(answer, list):
-            answer = [list(probabilities.values()) for probabilities in answer]
+        answer = self._answer(values, unseen)
         return checked_margins(one_score_each(answer, len(values), self.scored_class), self.link)
 
     def save(self, folder: Path) -> StoredModel:
@@ -107,6 +105,10 @@ class OnnxModel(Model):
         raise InputError(
             "The ONNX model must take one numeric matrix of a fixed width, or one input for each column."
         )
+
+    def _answer(self, values: Matrix, unseen: Sequence[str]) -> Any:
+        (answer,) = self._run(values, unseen, [self._output])
+        return [list(by_class.values()) for by_class in answer] if isinstance(answer, list) else answer
 
     def _run(self, values: Matrix, unseen: Sequence[str], outputs: list[str] | None) -> list[Any]:
         columns: list[Any] = [values]
@@ -141,17 +143,6 @@ def _as_tensor(column: Any, tensor: Any) -> Any:
     elif tensor.type == "tensor(bool)" and (column != column).any():  # NumPy would make it true.
         raise ValueError("A truth value cannot be missing.")
     return column.astype(_TYPES[tensor.type]).reshape((len(column), -1)[: len(tensor.shape)])
-
-
-def _warn_if_unrelated(answer: Any) -> None:
-    """Warn of two columns that do not mirror each other, so that neither alone is the model's score."""
-    if isinstance(answer, np.ndarray) and answer.shape[1:] == (2,) and np.ptp(answer.sum(axis=1)) > 1e-3:
-        warnings.warn(
-            "The ONNX model answers two numbers for each row that are not two classes' probabilities, and "
-            "only one is used. If they are logits, export the model with a softmax at its end.",
-            EvenscoreWarning,
-            stacklevel=2,
-        )
 
 
 def _classes(outputs: list[Any]) -> Sequence[object]:

@@ -15,7 +15,14 @@ from evenscore.core.errors import InputError, UpstreamError, as_written
 from evenscore.core.models.frames import in_batches_of_one_type
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
-from evenscore.core.models.outputs import checked_margins, link_of, one_score_each, positive_class, suspects
+from evenscore.core.models.outputs import (
+    checked_margins,
+    link_of,
+    one_score_each,
+    positive_class,
+    suspects,
+    warn_if_unrelated,
+)
 from evenscore.core.models.upstream import protocols
 from evenscore.core.models.upstream.client import UnreachableError, UpstreamClient
 from evenscore.core.models.upstream.endpoint import Endpoint, RowsRefusedError
@@ -39,6 +46,7 @@ class RemoteModel(Model):
         self.protocol = endpoint.protocol or protocols.protocol_of(endpoint.url)
         self._calls = itertools.count(1)
         self._client = UpstreamClient(endpoint)
+        self._most_varied_trial: Any = ()
 
     @classmethod
     def adapt(
@@ -64,6 +72,7 @@ class RemoteModel(Model):
             raise InputError(" ".join([as_written(error), *getattr(error, "__notes__", ())])) from error
         model.endpoint = msgspec.structs.replace(endpoint, batch_rows=batch_rows)
         model.link = link_of(scores)
+        warn_if_unrelated(model._most_varied_trial)
         return model
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
@@ -120,7 +129,7 @@ class RemoteModel(Model):
         find_scores = protocols.oip_scores if self.protocol == "oip" else protocols.json_scores
         try:
             answer = find_scores(msgspec.json.decode(body), self.endpoint.output)
-            return one_score_each(answer, rows, int(self.endpoint.scored_class != 0))
+            scores = one_score_each(answer, rows, int(self.endpoint.scored_class != 0))
         except InputError as error:
             raise _unusable(error) from error
         except (KeyError, OverflowError, RecursionError, TypeError, ValueError, msgspec.DecodeError) as error:
@@ -128,6 +137,11 @@ class RemoteModel(Model):
                 f"The upstream's answer is not JSON in the {self.protocol!r} protocol. "
                 "Check the URL, or give --upstream-protocol."
             ) from error
+        if not self.features:  # Only while `adapt` tries the server.
+            self._most_varied_trial = max(
+                self._most_varied_trial, answer, key=lambda one: len(np.unique(one))
+            )
+        return scores
 
     @cached_property
     def _declared_inputs(self) -> tuple[protocols.Tensor, ...]:
