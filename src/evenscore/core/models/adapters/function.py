@@ -63,7 +63,8 @@ class FunctionModel(Model):
         features, scores = trials.settle([readings(table, name) for name in names])
         trials.verify(features, scores, own_predict)
         link = link_of(scores)
-        other_class = Trials(table, partial(_scores, function, scored_class=0)).scores(features)
+        rows = trials.sample.encode(features)
+        other_class = _scores(function, features, rows.values, rows.unseen, scored_class=0)
         warn_if_unrelated(np.column_stack([other_class, scores]))
         return cls(
             function, without_plain_types(features), link, positive_class(positive) if link == "logit" else 1
