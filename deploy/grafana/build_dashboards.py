@@ -208,8 +208,8 @@ SERVICE = (
         "Latency",
         "Median and 99th percentile of the time to answer.",
         {
-            f"{{{{route}}}} p{percent}": f"histogram_quantile({percent / 100}, sum by (route, le) "
-            f"(rate(evenscore_request_duration_seconds_bucket{_JOB}[$__rate_interval])))"
+            f"{{{{route}}}} p{percent}": f"histogram_quantile({percent / 100}, "
+            f"{_rate('request_duration_seconds_bucket', 'route, le')})"
             for percent in (50, 99)
         },
         "s",
