@@ -21,7 +21,7 @@ from evenscore.core.metrics.uncertainty import w1_interval
 from evenscore.core.metrics.wasserstein import bias_on_support, score_bias
 from evenscore.core.models.registry import adapt_model
 from evenscore.offline.api.audit import Audit, audit
-from evenscore.offline.explanations import explain
+from evenscore.offline.measure.explanations import explain
 
 ADULT = PROBLEMS["Adult, sex"]
 BACKGROUND_ROWS = 200

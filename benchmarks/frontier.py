@@ -10,8 +10,8 @@ from harness import IMAGES, parser, show
 from peers import OPTIMUM, PEERS, peer_paths
 from pictures import draw_frontiers
 
-from evenscore.offline.explanations import explain
-from evenscore.offline.explanations.drivers import select_drivers
+from evenscore.offline.measure.explanations import explain
+from evenscore.offline.measure.explanations.drivers import select_drivers
 from evenscore.offline.search import SearchSettings, evaluate, search
 from evenscore.offline.search.selection import Target, choose
 from evenscore.offline.search.settings import USUAL_DRIVERS

@@ -20,17 +20,17 @@ from evenscore.offline.api.audit_steps.guards import (
 from evenscore.offline.api.audit_steps.result import Audit
 from evenscore.offline.api.audit_steps.rows import AuditedRows
 from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
-from evenscore.offline.bias.periods import PeriodLength
-from evenscore.offline.bias.request import BiasRequest
-from evenscore.offline.bias.selection_rates import MIN_SHARE
-from evenscore.offline.explanations import Explanation, Method
-from evenscore.offline.explanations.drivers import select_drivers
+from evenscore.offline.checks.terms import LoanTerms
 from evenscore.offline.inputs.decisions import RecordedDecisions
 from evenscore.offline.inputs.hints import warn_of_no_checks
 from evenscore.offline.inputs.subject import Subject
+from evenscore.offline.measure.explanations import Explanation, Method
+from evenscore.offline.measure.explanations.drivers import select_drivers
+from evenscore.offline.measure.periods import PeriodLength
+from evenscore.offline.measure.request import BiasRequest
+from evenscore.offline.measure.selection_rates import MIN_SHARE
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.spark import is_spark_frame
-from evenscore.offline.validation.terms import LoanTerms
 
 __all__ = ["Audit", "audit"]
 
@@ -138,7 +138,7 @@ def audit(
         keywords = with_groups_of(bundle, keywords, data.columns)
         threshold = bundle.manifest.threshold if threshold is None and approval_rate is None else threshold
         if threshold == bundle.manifest.threshold:
-            from evenscore.offline.validation.run import fitted_original_threshold  # It brings the search.
+            from evenscore.offline.checks.run import fitted_original_threshold  # It brings the search.
 
             original_threshold = fitted_original_threshold(bundle)
     if against_highest:

@@ -14,8 +14,9 @@ from evenscore.offline.api.fit_steps.exploration import aim_at, explore
 from evenscore.offline.api.fit_steps.guards import check_request
 from evenscore.offline.api.fit_steps.preparation import prepare
 from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
-from evenscore.offline.explanations import Method
+from evenscore.offline.checks.terms import LoanTerms
 from evenscore.offline.igd import IgdOptions
+from evenscore.offline.measure.explanations import Method
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.search import DecisionRule, SearchSettings
 from evenscore.offline.search.directions import Way, read_directions
@@ -30,7 +31,6 @@ from evenscore.offline.search.settings import (
     TransformKind,
 )
 from evenscore.offline.spark import is_spark_frame
-from evenscore.offline.validation.terms import LoanTerms
 
 __all__ = ["Fit", "fit"]
 

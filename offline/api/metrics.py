@@ -18,9 +18,9 @@ from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.metrics import impact, wasserstein
 from evenscore.core.metrics.decisions import approval_rates, share_approved
 from evenscore.offline.api.keywords import documented
-from evenscore.offline.bias.request import BiasRequest
-from evenscore.offline.bias.results import BiasReport
-from evenscore.offline.bias.tally import Distributions, tally
+from evenscore.offline.measure.request import BiasRequest
+from evenscore.offline.measure.results import BiasReport
+from evenscore.offline.measure.tally import Distributions, tally
 
 _GROUP, _WEIGHT = "sensitive_features", "sample_weight"
 _documented = documented("""

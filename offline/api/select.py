@@ -14,13 +14,13 @@ from evenscore.offline.api.fit_steps.conclusion import Fit, conclude
 from evenscore.offline.api.fit_steps.evidence import SEARCH_FILE, SPLIT_FILE
 from evenscore.offline.api.fit_steps.exploration import aim_at
 from evenscore.offline.api.fit_steps.guards import check_request
+from evenscore.offline.checks.terms import LoanTerms
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.results.fit import SavedSearch
 from evenscore.offline.search import Sample
 from evenscore.offline.search.selection import Target
-from evenscore.offline.validation.terms import LoanTerms
 
 
 def select(

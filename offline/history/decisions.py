@@ -16,10 +16,10 @@ from evenscore.core.decision_log.layout import Layout, bin_column
 from evenscore.core.decision_log.reading import LogFile, day_of, log_paths
 from evenscore.core.decision_log.records import NO_BIN
 from evenscore.core.errors import InputError
-from evenscore.offline.bias.periods import PeriodLength, period_names
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.groups import GroupReader
 from evenscore.offline.history.spill import ROWS_AT_ONCE, Spill, SpilledRows, keys_of
+from evenscore.offline.measure.periods import PeriodLength, period_names
 
 MAX_PERIODS = 400
 UNDECIDED = -1

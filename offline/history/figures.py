@@ -8,8 +8,8 @@ import numpy as np
 
 from evenscore.core.metrics.calibration import reliability
 from evenscore.core.metrics.impact import impact_error, impact_ratio
-from evenscore.offline.bias.periods import measure_periods
-from evenscore.offline.bias.results import BiasReport, GroupBias
+from evenscore.offline.checks.estimates import deviations
+from evenscore.offline.checks.results import Estimate
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.decisions import Cell
 from evenscore.offline.history.intervals import around, auc_error, psi_estimate, share
@@ -30,8 +30,8 @@ from evenscore.offline.history.tallies import (
     REFUSED,
     CellTally,
 )
-from evenscore.offline.validation.estimates import deviations
-from evenscore.offline.validation.results import Estimate
+from evenscore.offline.measure.periods import measure_periods
+from evenscore.offline.measure.results import BiasReport, GroupBias
 
 _YOUNG = 0.8  # Of the best coverage of an earlier period.
 _ONLY_APPROVED = 0.5  # The coverage of the refused, over that of the approved.

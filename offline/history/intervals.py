@@ -8,7 +8,7 @@ import numpy as np
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.metrics.drift import psi
 from evenscore.core.metrics.wasserstein import mid_ranks
-from evenscore.offline.validation.results import Estimate
+from evenscore.offline.checks.results import Estimate
 
 _LEAST_SHARE = 1e-3
 

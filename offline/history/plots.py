@@ -6,6 +6,7 @@ from itertools import cycle
 
 import numpy as np
 
+from evenscore.offline.checks.results import Estimate
 from evenscore.offline.history.findings import DRIFT_LIMIT
 from evenscore.offline.history.results import BundlePeriod, GroupPeriod
 from evenscore.offline.report.chart import (
@@ -28,7 +29,6 @@ from evenscore.offline.report.chart import (
     spans,
 )
 from evenscore.offline.report.wording import FOUR_FIFTHS, Compared, group_name
-from evenscore.offline.validation.results import Estimate
 
 _MOST_LABELS = 5
 _MOST_IN_LEGEND = 4

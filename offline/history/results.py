@@ -4,9 +4,9 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from evenscore.offline.bias.periods import PeriodLength
-from evenscore.offline.bias.results import BiasReport
-from evenscore.offline.validation.results import Estimate
+from evenscore.offline.checks.results import Estimate
+from evenscore.offline.measure.periods import PeriodLength
+from evenscore.offline.measure.results import BiasReport
 
 OutcomeStatus: TypeAlias = Literal["known", "approved only", "too young", "insufficient data", "not given"]
 

@@ -13,8 +13,6 @@ from evenscore.core.data.group_spec import GroupSpec
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.schema import Favorable
 from evenscore.core.errors import InputError, listing
-from evenscore.offline.bias.measures import measure_tally
-from evenscore.offline.bias.periods import PeriodLength, period_names
 from evenscore.offline.history.bundles import KnownBundle, find_bundles
 from evenscore.offline.history.decisions import Cell, Decisions, files_by_period
 from evenscore.offline.history.figures import measure_cell, without_outcomes, young_by_coverage
@@ -23,6 +21,8 @@ from evenscore.offline.history.late import LabelReader, LateRows
 from evenscore.offline.history.results import HistoryFacts, Join
 from evenscore.offline.history.spill import Lookup
 from evenscore.offline.history.tallies import CellTally, tally_cells
+from evenscore.offline.measure.measures import measure_tally
+from evenscore.offline.measure.periods import PeriodLength, period_names
 from evenscore.offline.progress import Progress
 from evenscore.offline.provenance import versions
 

@@ -9,11 +9,11 @@ import polars as pl
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.bundle.reference import BINS
 from evenscore.core.data.groups import Groups
-from evenscore.offline.bias.tally import Tally, tally
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.decisions import Cell, Decisions
 from evenscore.offline.history.groups import GroupReader
 from evenscore.offline.history.spill import Lookup, SpilledRows, parts
+from evenscore.offline.measure.tally import Tally, tally
 
 ALL, GROUPED, LABELLED, FIRST_GROUP = range(4)
 """The columns of ``CellTally.by_decision``. The groups follow in order."""

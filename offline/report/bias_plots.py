@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evenscore.core.arrays import Vector
-from evenscore.offline.bias.results import BiasReport, Curves, GroupBias
-from evenscore.offline.explanations import Explanation
+from evenscore.offline.measure.explanations import Explanation
+from evenscore.offline.measure.results import BiasReport, Curves, GroupBias
 from evenscore.offline.report.chart import (
     ACROSS,
     AFTER,

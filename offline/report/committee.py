@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evenscore.core.data.groups import comparison_name
-from evenscore.offline.bias.results import BiasReport, GroupBias
+from evenscore.offline.checks.results import LINEAR, BusinessCost, Estimate, GroupCost, Validation
+from evenscore.offline.measure.results import BiasReport, GroupBias
 from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import leading_comparison, paired
 from evenscore.offline.report.validation_plots import cost_chart
 from evenscore.offline.report.wording import counted, fixed, group_name, percent, quoted, series
-from evenscore.offline.validation.results import LINEAR, BusinessCost, Estimate, GroupCost, Validation
 
 
 @dataclass(frozen=True)

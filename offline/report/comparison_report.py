@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from evenscore.offline.checks.alternatives import Alternative, Paired
 from evenscore.offline.report.chart import (
     ACROSS,
     AFTER,
@@ -27,7 +28,6 @@ from evenscore.offline.report.findings import Finding, gaps_in_data
 from evenscore.offline.report.reports import Report
 from evenscore.offline.report.wording import counted, fixed, percent, quoted, series, significant
 from evenscore.offline.results.comparison import ComparisonFacts
-from evenscore.offline.validation.alternatives import Alternative, Paired
 
 if TYPE_CHECKING:
     from evenscore.offline.report.canvas import Plot

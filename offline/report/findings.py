@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
-from evenscore.offline.explanations import Explanation
+from evenscore.offline.measure.explanations import Explanation
+from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.report.period_findings import period_findings
 from evenscore.offline.report.selection_findings import selection_findings, selection_headline
 from evenscore.offline.report.wording import (

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from evenscore.offline.bias.results import BiasReport, GroupBias
+from evenscore.offline.checks.results import TARGET
 from evenscore.offline.igd import IgdSummary
+from evenscore.offline.measure.results import BiasReport, GroupBias
 from evenscore.offline.report.findings import (
     MOST_STATEMENTS,
     Finding,
@@ -26,7 +27,6 @@ from evenscore.offline.report.wording import (
     significant,
 )
 from evenscore.offline.results.fit import FitFacts, mostly_bunches
-from evenscore.offline.validation.results import TARGET
 
 
 def fit_headline(fit: FitFacts) -> str:

@@ -8,6 +8,8 @@ import msgspec
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.errors import InputError
 from evenscore.core.models.links import Link
+from evenscore.offline.checks.proxies import EFFECT_UNITS
+from evenscore.offline.checks.results import CalibrationChange
 from evenscore.offline.report import fit_plots
 from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.fit_findings import fit_findings, fit_headline, guard_cost
@@ -16,8 +18,6 @@ from evenscore.offline.report.reports import Report
 from evenscore.offline.report.validation_plots import calibration_chart
 from evenscore.offline.results.fit import FitFacts
 from evenscore.offline.results.points import POINTS_FILE, points_csv
-from evenscore.offline.validation.proxies import EFFECT_UNITS
-from evenscore.offline.validation.results import CalibrationChange
 
 if TYPE_CHECKING:  # It brings Matplotlib, which the page does without.
     from evenscore.offline.report.canvas import Plot

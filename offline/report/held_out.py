@@ -9,8 +9,8 @@ from evenscore.core.arrays import Mask, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import favorable_sign
 from evenscore.core.metrics.decisions import decide, threshold_for
-from evenscore.offline.bias.results import BiasReport
-from evenscore.offline.validation.rows import reported_columns
+from evenscore.offline.checks.rows import reported_columns
+from evenscore.offline.measure.results import BiasReport
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from typing import Any
 import jinja2
 import msgspec
 
-from evenscore.offline.bias.results import BiasReport, GroupBias
-from evenscore.offline.explanations import Explanation
+from evenscore.offline.checks.results import Check, PointsTable
+from evenscore.offline.measure.explanations import Explanation
+from evenscore.offline.measure.results import BiasReport, GroupBias
 from evenscore.offline.report import bias_plots, committee, wording
 from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import leading_comparison, paired, ranked
 from evenscore.offline.report.svg import to_svg
 from evenscore.offline.report.template_cache import template_cache
 from evenscore.offline.report.validation_plots import calibration_chart
-from evenscore.offline.validation.results import Check, PointsTable
 
 _DRAWN_COMPARISONS = 3
 _DRAWN_SEGMENTS = 2

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import NormalDist
 
 from evenscore.core.metrics.linear import LinearBias
-from evenscore.offline.bias.periods import PeriodBias
-from evenscore.offline.bias.results import GroupBias
+from evenscore.offline.measure.periods import PeriodBias
+from evenscore.offline.measure.results import GroupBias
 from evenscore.offline.report.wording import Compared, Finding, counted, group_name, quoted, score_format
 
 

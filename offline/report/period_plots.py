@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenscore.offline.bias.periods import PeriodBias
-from evenscore.offline.bias.results import GroupBias
+from evenscore.offline.measure.periods import PeriodBias
+from evenscore.offline.measure.results import GroupBias
 from evenscore.offline.report.chart import (
     ACROSS,
     FAINT,

@@ -13,8 +13,8 @@ from evenscore.core.atomic import replacing
 from evenscore.core.data.names import fold_value
 from evenscore.core.errors import InputError, listing
 from evenscore.core.metrics.figures import FIGURES
-from evenscore.offline.bias.results import BiasReport, Curves, GroupBias
-from evenscore.offline.explanations import Explanation
+from evenscore.offline.measure.explanations import Explanation
+from evenscore.offline.measure.results import BiasReport, Curves, GroupBias
 from evenscore.offline.report import bias_plots
 from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import (

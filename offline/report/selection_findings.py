@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evenscore.offline.bias.selection_rates import AttributeRates, CategoryRate, SelectionRates
+from evenscore.offline.measure.selection_rates import AttributeRates, CategoryRate, SelectionRates
 from evenscore.offline.report.wording import FOUR_FIFTHS, Finding, fixed, quoted, series
 
 

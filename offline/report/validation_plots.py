@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evenscore.offline.checks.results import CalibrationChange, Change, GroupCost
 from evenscore.offline.report.bias_plots import MOST_GROUPS
 from evenscore.offline.report.chart import (
     ACROSS,
@@ -24,7 +25,6 @@ from evenscore.offline.report.chart import (
     named_rows,
     spans,
 )
-from evenscore.offline.validation.results import CalibrationChange, Change, GroupCost
 
 _STAGES = {"Original": Fill("#C3CAD2"), "Corrected, approving as many": Fill("#4FAE92")}
 

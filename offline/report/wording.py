@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from evenscore.core.data.groups import comparison_name
-from evenscore.offline.bias.results import BiasReport
+from evenscore.offline.measure.results import BiasReport
 
 NO_FIGURE = "–"
 FOUR_FIFTHS = 0.8

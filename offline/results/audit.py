@@ -6,14 +6,14 @@ import msgspec
 from msgspec import Struct
 
 from evenscore.core.data.group_spec import ANY_GROUP
-from evenscore.offline.bias.periods import PeriodBias
-from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
-from evenscore.offline.bias.selection_rates import SelectionRates
-from evenscore.offline.explanations import Explanation
-from evenscore.offline.explanations.drivers import Driver
-from evenscore.offline.explanations.predictors import PredictorBias
+from evenscore.offline.checks.results import Validation
 from evenscore.offline.inputs.columns import Columns
-from evenscore.offline.validation.results import Validation
+from evenscore.offline.measure.explanations import Explanation
+from evenscore.offline.measure.explanations.drivers import Driver
+from evenscore.offline.measure.explanations.predictors import PredictorBias
+from evenscore.offline.measure.periods import PeriodBias
+from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
+from evenscore.offline.measure.selection_rates import SelectionRates
 
 if TYPE_CHECKING:  # It brings scikit-learn, which an audit of scores does without.
     from evenscore.offline.igd import Probe

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct
 
+from evenscore.offline.checks.alternatives import Alternative, Paired
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.results.frames import data_frame
-from evenscore.offline.validation.alternatives import Alternative, Paired
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,17 +4,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from evenscore.offline.bias.results import BiasReport
-from evenscore.offline.explanations import Explanation
-from evenscore.offline.explanations.drivers import Driver
+from evenscore.offline.checks.results import Validation
 from evenscore.offline.igd import IgdSummary
 from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.measure.explanations import Explanation
+from evenscore.offline.measure.explanations.drivers import Driver
+from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.search import DecisionRule, SearchSettings
 from evenscore.offline.search.changes import DriverChange
 from evenscore.offline.search.driver_choice import DriverChoice
 from evenscore.offline.search.frontier import Candidate, Frontier
 from evenscore.offline.search.selection import Selection
-from evenscore.offline.validation.results import Validation
 
 _BY_RANK = 1 / 3
 

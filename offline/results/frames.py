@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from evenscore.offline.bias.periods import PeriodBias
-from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
-from evenscore.offline.explanations import Explanation
+from evenscore.offline.measure.explanations import Explanation
+from evenscore.offline.measure.periods import PeriodBias
+from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
 
 if TYPE_CHECKING:
     import pandas as pd

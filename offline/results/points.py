@@ -4,7 +4,7 @@ import msgspec
 import polars as pl
 
 from evenscore.core.data.tables.spreadsheets import spreadsheet_safe
-from evenscore.offline.validation.results import PointsTable
+from evenscore.offline.checks.results import PointsTable
 
 POINTS_FILE = "points.csv"
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from evenscore.offline.checks.results import Estimate, GroupCost, Validation
 from evenscore.offline.results.frames import data_frame
-from evenscore.offline.validation.results import Estimate, GroupCost, Validation
 
 if TYPE_CHECKING:
     import pandas as pd

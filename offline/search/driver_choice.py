@@ -7,8 +7,8 @@ from msgspec import Struct
 from evenscore.core.data.names import find_name, fold_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
-from evenscore.offline.explanations import Explanation, Method, explain
-from evenscore.offline.explanations.drivers import Driver, select_drivers
+from evenscore.offline.measure.explanations import Explanation, Method, explain
+from evenscore.offline.measure.explanations.drivers import Driver, select_drivers
 from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.settings import USUAL_DRIVERS
 

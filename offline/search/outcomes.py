@@ -14,7 +14,7 @@ from evenscore.core.metrics.impact import impact_error, impact_ratio
 from evenscore.core.metrics.performance import auc
 from evenscore.core.metrics.wasserstein import mid_ranks
 from evenscore.core.models.links import Link
-from evenscore.offline.bias.measures import check_settings
+from evenscore.offline.measure.measures import check_settings
 from evenscore.offline.search.frontier import IMPACT_MARGIN, Outcome
 from evenscore.offline.search.sample import Sample
 

@@ -14,8 +14,8 @@ from evenscore.core.metrics.performance import row_losses
 from evenscore.core.metrics.wasserstein import bias_on_support
 from evenscore.core.models.links import Link, to_score
 from evenscore.core.models.model import Model
-from evenscore.offline.bias.measures import measure
-from evenscore.offline.bias.results import BiasReport
+from evenscore.offline.measure.measures import measure
+from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.provenance import data_hash
 from evenscore.offline.search.saturation import LEAST_DOUBT, certain_and_wrong, unsaturated
 

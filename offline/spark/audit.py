@@ -16,11 +16,12 @@ from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Schema
 from evenscore.core.errors import EvenscoreWarning
 from evenscore.core.models.registry import adapt_model
-from evenscore.offline.bias.request import BiasRequest, Measured
-from evenscore.offline.bias.results import BiasReport
+from evenscore.offline.checks.run import fitted_original_threshold
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.decisions import RecordedDecisions
 from evenscore.offline.inputs.hints import warn_if_backwards
+from evenscore.offline.measure.request import BiasRequest, Measured
+from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.provenance import versions
 from evenscore.offline.results.audit import AuditFacts
 from evenscore.offline.scoring.tables import Scoring
@@ -28,7 +29,6 @@ from evenscore.offline.spark.failures import plain_errors
 from evenscore.offline.spark.frames import collect, column, header, values_of
 from evenscore.offline.spark.scoring import score_frame
 from evenscore.offline.spark.tallies import Census, tally_scores, with_days
-from evenscore.offline.validation.run import fitted_original_threshold
 
 _ADAPTING_ROWS = 1_000
 _SELECTED = "evenscore_selected"

@@ -17,9 +17,9 @@ from evenscore.core.data.groups import Attribute
 from evenscore.core.data.segments import Segment, read_segments
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
-from evenscore.offline.bias.periods import TIME_OF_DAY, PeriodLength, find_periods, period_masks
-from evenscore.offline.bias.tally import Tally, tally
 from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.measure.periods import TIME_OF_DAY, PeriodLength, find_periods, period_masks
+from evenscore.offline.measure.tally import Tally, tally
 from evenscore.offline.spark.frames import column, header, parts, select, values_of
 
 _EVEN_POINTS = 4096

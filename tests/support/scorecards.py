@@ -11,9 +11,9 @@ from evenscore.core.data.tables import as_table
 from evenscore.core.models.model import StoredModel
 from evenscore.core.models.registry import adapt_model
 from evenscore.core.policy.policy import Policy
-from evenscore.offline.bias.measures import measure
-from evenscore.offline.validation.run import validate_bundle
-from evenscore.offline.validation.terms import LoanTerms
+from evenscore.offline.checks.run import validate_bundle
+from evenscore.offline.checks.terms import LoanTerms
+from evenscore.offline.measure.measures import measure
 
 FEATURES = ["income", "occupation", "years_employed", "debt_to_income"]
 OCCUPATIONS = {"care": 0, "retail": 5, "clerical": 10, "trades": 20, "management": 30, "engineering": 35}

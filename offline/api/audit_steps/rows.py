@@ -12,17 +12,17 @@ from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
 from evenscore.core.data.tables import Table
 from evenscore.core.models.model import Model
-from evenscore.offline.bias.periods import find_periods, period_masks
-from evenscore.offline.bias.request import BiasRequest
-from evenscore.offline.bias.tally import tally
-from evenscore.offline.explanations import Explanation, Method, explain
-from evenscore.offline.explanations.predictors import predictor_biases
+from evenscore.offline.checks.terms import LoanTerms
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
 from evenscore.offline.inputs.subject import Subject
+from evenscore.offline.measure.explanations import Explanation, Method, explain
+from evenscore.offline.measure.explanations.predictors import predictor_biases
+from evenscore.offline.measure.periods import find_periods, period_masks
+from evenscore.offline.measure.request import BiasRequest
+from evenscore.offline.measure.tally import tally
 from evenscore.offline.provenance import data_hash, versions
 from evenscore.offline.results.audit import AuditFacts
-from evenscore.offline.validation.terms import LoanTerms
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class AuditedRows:
 
     def validate(self, bundle: Bundle, facts: AuditFacts, terms: LoanTerms, *, seed: int) -> AuditFacts:
         """Add the checks that a fit runs, and the correction's cost to the business."""
-        from evenscore.offline.validation.run import validate_bundle  # It brings the search.
+        from evenscore.offline.checks.run import validate_bundle  # It brings the search.
 
         assert facts.original
         validation = validate_bundle(

@@ -15,6 +15,9 @@ from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.api.fit_steps.evidence import Evidence
 from evenscore.offline.api.fit_steps.notes import fit_notes
 from evenscore.offline.api.fit_steps.result import Fit as Fit
+from evenscore.offline.checks.rows import ScoredRows
+from evenscore.offline.checks.run import validate
+from evenscore.offline.checks.terms import LoanTerms
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.progress import Progress
@@ -26,9 +29,6 @@ from evenscore.offline.search import Sample
 from evenscore.offline.search.changes import driver_changes
 from evenscore.offline.search.constraints import find_constraints
 from evenscore.offline.search.selection import Selection, Target, choose
-from evenscore.offline.validation.rows import ScoredRows
-from evenscore.offline.validation.run import validate
-from evenscore.offline.validation.terms import LoanTerms
 
 _BACKGROUND_ROWS = 64
 _IGD_ROWS = 100_000

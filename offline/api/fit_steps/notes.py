@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from evenscore.core.data.groups import comparison_name
 from evenscore.core.errors import listing
-from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData
+from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.results.fit import mostly_bunches
 from evenscore.offline.search.frontier import Frontier, Outcome
 from evenscore.offline.search.selection import Selection

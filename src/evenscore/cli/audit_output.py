@@ -14,9 +14,9 @@ from rich.text import Text
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.linear import LinearBias
-from evenscore.offline.bias.periods import PeriodBias
-from evenscore.offline.bias.results import BiasReport, GroupBias, InsufficientData, SegmentBias
-from evenscore.offline.bias.selection_rates import SelectionRates
+from evenscore.offline.measure.periods import PeriodBias
+from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData, SegmentBias
+from evenscore.offline.measure.selection_rates import SelectionRates
 from evenscore.offline.report.findings import audit_findings, audit_headline, leading_comparison
 from evenscore.offline.report.period_findings import over_time
 from evenscore.offline.report.selection_findings import count_name, rate_name

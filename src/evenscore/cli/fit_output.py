@@ -16,7 +16,7 @@ from evenscore.core.bundle.bundle import check_destination
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.core.models.storage import PICKLE_FILE
 from evenscore.offline.api.fit import Fit
-from evenscore.offline.bias.results import GroupBias
+from evenscore.offline.measure.results import GroupBias
 from evenscore.offline.progress import Progress
 from evenscore.offline.report.committee import tier_moves
 from evenscore.offline.report.fit_findings import fit_cautions

@@ -5,8 +5,8 @@ from scipy.stats import wasserstein_distance
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.tables import as_table
 from evenscore.core.metrics.linear import linear_membership
-from evenscore.offline.bias.measures import measure, measure_tally
-from evenscore.offline.bias.tally import tally
+from evenscore.offline.measure.measures import measure, measure_tally
+from evenscore.offline.measure.tally import tally
 
 
 def people(rows, seed=0, shift=0.8):

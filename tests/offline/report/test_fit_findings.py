@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from evenscore.core.errors import EvenscoreWarning
+from evenscore.offline.checks.results import Check
 from evenscore.offline.report.fit_findings import fit_findings, fit_headline
 from evenscore.offline.search.selection import Target, choose
-from evenscore.offline.validation.results import Check
 
 
 @pytest.fixture

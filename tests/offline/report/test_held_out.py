@@ -3,7 +3,7 @@ import pytest
 
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.tables import as_table
-from evenscore.offline.bias.measures import measure
+from evenscore.offline.measure.measures import measure
 from evenscore.offline.report.held_out import HeldOut, group_changes
 
 

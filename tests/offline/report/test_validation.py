@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from evenscore.cli.fit_output import show_fit
 from evenscore.core.errors import InputError
 from evenscore.offline.api.fit_steps.notes import fit_notes
+from evenscore.offline.checks.outcomes import check_target
 from evenscore.offline.report.fit_findings import fit_headline, guard_cost
 from evenscore.offline.search.selection import Target
-from evenscore.offline.validation.outcomes import check_target
 from support.scorecards import check_named
 
 

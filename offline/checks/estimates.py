@@ -1,0 +1,65 @@
+"""Figures that know how each row sways them, so that any difference between two gets a paired interval.
+
+This is the delta method: a figure's error is close to the sum of its rows' influences.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from evenscore.core.arrays import Vector
+from evenscore.core.data.weights import effective_size
+from evenscore.offline.checks.results import Estimate
+
+
+def deviations(level: float, tests: int = 1) -> float:
+    """Return the standard errors on each side of intervals that hold together, by Bonferroni's rule."""
+    return NormalDist().inv_cdf(1 - (1 - level) / 2 / tests)
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A figure, and each row's influence on it. A share knows how many rows it is ``out_of``."""
+
+    value: float
+    influence: Vector
+    out_of: float | None = None
+
+    @classmethod
+    def sum_of(cls, terms: Vector) -> "Statistic":
+        """Make a total, as a step towards a ratio."""
+        return cls(float(terms.sum()), terms)
+
+    def __add__(self, other: "Statistic") -> "Statistic":
+        return Statistic(self.value + other.value, self.influence + other.influence)
+
+    def __sub__(self, other: "Statistic") -> "Statistic":
+        return Statistic(self.value - other.value, self.influence - other.influence)
+
+    def __mul__(self, factor: float) -> "Statistic":
+        return Statistic(self.value * factor, self.influence * factor)
+
+    def __truediv__(self, other: "Statistic") -> "Statistic":
+        ratio = self.value / other.value
+        return Statistic(ratio, (self.influence - ratio * other.influence) / other.value)
+
+    def share_of(self, whole: "Statistic") -> "Statistic":
+        share = self / whole
+        rows = effective_size(whole.value, whole.error**2)
+        return Statistic(min(max(share.value, 0.0), 1.0), share.influence, rows)
+
+    @property
+    def error(self) -> float:
+        return float(np.linalg.norm(self.influence))
+
+    def estimate(self, level: float) -> Estimate:
+        """Give Wilson's interval for a share, which stays honest for few rows, and otherwise the normal."""
+        z, value, error = deviations(level), self.value, self.error
+        if self.out_of is None:
+            return Estimate(value, value - z * error, value + z * error)
+        variance = value * (1 - value)
+        pull = z**2 * (error**2 / variance if variance > 1e-12 else 1 / self.out_of)
+        reach = (pull * variance + pull**2 / 4) ** 0.5
+        low, high = ((value + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+        return Estimate(value, max(low, 0.0), min(high, 1.0))

@@ -1,0 +1,151 @@
+"""Bias explanations from Shapley values in the marginal game (Miroshnikov et al., 2.3.2 and 2.3.3)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.errors import InputError
+from evenscore.core.explain.dependence import draw_background, systematic_sample
+from evenscore.core.explain.shapley import Coalitions, marginal_payoffs
+from evenscore.core.models.links import to_score
+from evenscore.core.models.model import Model
+from evenscore.offline.measure.explanations.contrast import Contrast
+
+_ROWS, _BACKGROUND, _COALITIONS = 2000, 20, 256
+_LEAST_ROWS, _LEAST_BACKGROUND = 30, 4  # The rows are for each group in each segment.
+_MOST_COALITIONS = 4096
+_FOLDS, _RESAMPLES = _LEAST_BACKGROUND, 12
+
+
+@dataclass(frozen=True)
+class MarginalGame:
+    """Each coalition's expected score, shape (coalitions, rows), on a sample of rows.
+
+    ``whole_bias`` is the model's positive and negative bias on all rows, shape (comparisons, 2). For standard
+    errors, ``fold_payoffs`` are the payoffs on parts of the background, and ``resamples`` weigh the sample's
+    rows at random, as a bootstrap does. Either is empty if no rows were left out.
+    """
+
+    coalitions: Coalitions
+    payoffs: Matrix
+    sample: Contrast
+    whole_bias: Matrix
+    fold_payoffs: Sequence[Matrix]
+    resamples: Sequence[Contrast]
+
+    @classmethod
+    def play(
+        cls, model: Model, values: Matrix, contrast: Contrast, *, budget: int | None, seed: int
+    ) -> "MarginalGame":
+        def score(rows: Matrix) -> Vector:
+            return to_score(model.margins(rows), model.link)
+
+        coalitions, row_count, background_size = _affordable(values, contrast, budget, seed)
+        scores = score(values)
+        rows, weights = _stratified(contrast, scores, row_count, seed)
+        background = draw_background(values, contrast.groups.sample_weights, background_size, seed)
+        folds = np.array_split(background, _FOLDS)
+        fold_payoffs = [marginal_payoffs(score, values[rows], fold, coalitions.members) for fold in folds]
+        jitters = np.random.default_rng(seed).exponential(size=(_RESAMPLES, len(rows)))
+        return cls(
+            coalitions,
+            np.average(fold_payoffs, axis=0, weights=[len(fold) for fold in folds]),
+            contrast.sample(rows, weights),
+            contrast.biases(scores[None])[0],
+            fold_payoffs if len(background) < len(values) else (),
+            [contrast.sample(rows, weights * jitter) for jitter in jitters]
+            if row_count < len(values)
+            else (),
+        )
+
+    def shapley_biases(self) -> tuple[Matrix, Matrix]:
+        """Measure the bias of each feature's Shapley values.
+
+        Return the two parts, shape (features, comparisons, 2), and a standard error for each pair.
+        """
+
+        def biases(payoffs: Matrix, sample: Contrast) -> Matrix:
+            return sample.biases(self.coalitions.shares(payoffs))
+
+        by_orders = [self.sample.biases(estimator @ self.payoffs) for estimator in self.coalitions.estimators]
+        return biases(self.payoffs, self.sample), self._errors(biases, by_orders)
+
+    def bias_shares(self) -> tuple[Matrix, Matrix]:
+        """Share the model's positive and negative bias among the features, as players of the bias game.
+
+        The result has the form of ``shapley_biases``.
+        """
+        shape = (-1, *self.whole_bias.shape)
+
+        def worths(payoffs: Matrix, sample: Contrast) -> Matrix:
+            biases = sample.biases(payoffs)
+            biases[-1] = self.whole_bias
+            return biases.reshape(len(biases), -1)
+
+        def shares(payoffs: Matrix, sample: Contrast) -> Matrix:
+            return self.coalitions.shares(worths(payoffs, sample)).reshape(shape)
+
+        played = worths(self.payoffs, self.sample)
+        by_orders = [(estimator @ played).reshape(shape) for estimator in self.coalitions.estimators]
+        return np.mean(by_orders, axis=0), self._errors(shares, by_orders)
+
+    def _errors(self, estimate: Callable[[Matrix, Contrast], Matrix], by_orders: Sequence[Matrix]) -> Matrix:
+        """Add up the variances from sampling coalitions, the background and the rows.
+
+        The error is that of the two parts' sum or of their difference, whichever is larger.
+        """
+        by_folds = [estimate(payoffs, self.sample) for payoffs in self.fold_payoffs]
+        by_rows = [estimate(self.payoffs, resample) for resample in self.resamples]
+        variances = np.zeros_like(by_orders[0])
+        for estimates, averaged in ((by_orders, len(by_orders)), (by_folds, len(by_folds)), (by_rows, 1)):
+            if len(estimates) > 1:
+                variances += np.var(np.array(estimates) @ [[1, 1], [1, -1]], axis=0, ddof=1) / averaged
+        errors: Matrix = np.sqrt(variances.max(axis=-1))
+        return errors
+
+
+def _affordable(
+    values: Matrix, contrast: Contrast, budget: int | None, seed: int
+) -> tuple[Coalitions, int, int]:
+    """Choose the coalitions, and the numbers of explained rows and of background rows."""
+    least_rows = min(len(values), _LEAST_ROWS * len(contrast.columns) * len(contrast.segments))
+    rows = max(least_rows, min(len(values), _ROWS))
+    if budget is None:
+        return Coalitions.within(_COALITIONS, values.shape[1], seed=seed), rows, _BACKGROUND
+
+    spare = budget - len(values)
+    most = min(spare // (rows * _BACKGROUND), _MOST_COALITIONS)
+    coalitions = Coalitions.within(most, values.shape[1], seed=seed)
+    each = spare // len(coalitions.members)
+    if each < least_rows * _LEAST_BACKGROUND:
+        needed = len(values) + len(coalitions.members) * least_rows * _LEAST_BACKGROUND
+        raise InputError(
+            f"--explain-budget is {budget:,}, and Shapley values need at least {needed:,} rows here. "
+            "Raise it, or use --explainer pdp."
+        )
+    # Rows and background grow or shrink together.
+    rows = int(
+        np.clip(np.sqrt(each * _ROWS / _BACKGROUND), least_rows, min(len(values), each // _LEAST_BACKGROUND))
+    )
+    return coalitions, rows, each // rows
+
+
+def _stratified(contrast: Contrast, scores: Vector, size: int, seed: int) -> tuple[Indices, Vector]:
+    """Draw about as many rows from each group in each segment, evenly across its scores.
+
+    Return the rows, and how many rows each stands for.
+    """
+    if size >= len(scores):
+        return np.arange(len(scores)), np.ones(len(scores))
+    chances, strata = np.zeros(len(scores)), np.zeros(len(scores))
+    random = np.random.default_rng(seed)
+    for segment in contrast.segments:
+        for column in contrast.columns:
+            weights = contrast.groups.membership[:, column] * segment.mask
+            chances += weights / weights.sum()
+            strata += (weights > 0) * random.random()  # Rows of the same groups get the same number.
+    order = np.lexsort((scores, strata))
+    rows, draws = np.unique(order[systematic_sample(chances[order], size, random)], return_counts=True)
+    return rows, draws / chances[rows]

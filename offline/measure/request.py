@@ -1,0 +1,136 @@
+"""What an audit is asked to measure, answered alike from rows in memory and from Spark's histograms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from evenscore.core.data.groups import Attribute
+from evenscore.core.data.schema import Favorable
+from evenscore.core.errors import InputError
+from evenscore.core.metrics.decisions import threshold_for
+from evenscore.offline.inputs.hints import warn_if_undated, warn_if_unknown_is_a_group
+from evenscore.offline.measure.measures import check_settings, measure_tally
+from evenscore.offline.measure.periods import PeriodBias, PeriodLength, measure_periods
+from evenscore.offline.measure.results import BiasReport
+from evenscore.offline.measure.selection_rates import (
+    MIN_SHARE,
+    Basis,
+    SelectionRates,
+    measure_selection,
+    median_score,
+)
+from evenscore.offline.measure.tally import Tally
+
+
+class Measured(NamedTuple):
+    """The answer to a request. ``attributes`` have the reference groups that were used."""
+
+    bias: BiasReport
+    selection_rates: SelectionRates | None
+    periods: tuple[PeriodBias, ...]
+    attributes: tuple[Attribute, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BiasRequest:
+    """With ``highest_as_reference``, groups are compared with the one that has the highest selection rate.
+
+    ``original_threshold`` is the one at which a bundle's own model decided, where that is known.
+    ``recorded`` says that the scores stand for recorded decisions.
+    """
+
+    favorable: Favorable
+    threshold: float | None = None
+    original_threshold: float | None = None
+    approval_rate: float | None = None
+    level: float = 0.95
+    recorded: bool = False
+    against_highest: bool = False
+    highest_as_reference: bool = False
+    min_share: float = MIN_SHARE
+    period: str | None = None
+    period_length: PeriodLength | None = None
+
+    def __post_init__(self) -> None:
+        check_settings(threshold=self.threshold, approval_rate=self.approval_rate, level=self.level)
+        if self.threshold is not None and self.approval_rate is not None:
+            raise InputError("--threshold and --approval-rate both set the cut-off. Give only one.")
+        if not 0 <= self.min_share < 1:
+            raise InputError(f"--min-share is {self.min_share:g}. Give a share from 0 to 1, such as 0.02.")
+        if self.period_length and not self.period:
+            raise InputError("--period-length needs --period, the column of dates.")
+
+    def measure(self, count: Callable[[float | None], Tally]) -> Measured:
+        """``count`` tallies the scores so that none is split across the cut-off that it is given."""
+        counted, rates = count(self.threshold), None
+        threshold = self._cut_off(counted, self.threshold)
+        if self.against_highest:
+            basis, cut_off = _selection_rule(counted, threshold)
+            exact = counted if cut_off == self.threshold else count(cut_off)
+            rates = measure_selection(
+                exact, self.favorable, basis, cut_off, min_share=self.min_share, level=self.level
+            )
+            if self.highest_as_reference:
+                counted = counted.against(_with_highest(counted.attributes, rates))
+        bias = measure_tally(
+            counted,
+            self.favorable,
+            threshold=threshold,
+            approval_rate=self.approval_rate,
+            level=self.level,
+            as_decided=self.recorded,
+        )
+        as_decided = _are_decisions(counted)
+        periods = measure_periods(
+            counted.periods,
+            self.favorable,
+            threshold=bias.threshold,
+            approval_rate=None if as_decided else bias.approval_rate,
+            level=self.level,
+            as_decided=as_decided,
+        )
+        doubts = warn_if_unknown_is_a_group(counted.attributes) if rates else ()
+        if counted.periods:
+            doubts += warn_if_undated(counted.rows - sum(each.rows for each in counted.periods.values()))
+        return Measured(bias, rates, periods, counted.attributes, doubts)
+
+    def measure_original(self, count: Callable[[float | None], Tally], served: Measured) -> BiasReport:
+        """Measure a bundle's own model, at the served approval rate and at a threshold on its own scale."""
+        threshold = served.bias.threshold if self.original_threshold is None else self.original_threshold
+        counted = count(threshold)
+        return measure_tally(
+            counted.against(served.attributes),
+            self.favorable,
+            threshold=self._cut_off(counted, threshold),
+            approval_rate=served.bias.approval_rate,
+            level=self.level,
+        )
+
+    def _cut_off(self, counted: Tally, threshold: float | None) -> float | None:
+        if self.approval_rate is None:
+            return threshold
+        scores = counted.overall
+        return threshold_for(self.approval_rate, scores.support, scores.everyone, self.favorable)
+
+
+def _selection_rule(counted: Tally, threshold: float | None) -> tuple[Basis, float]:
+    if threshold is not None:
+        return "threshold", threshold
+    if _are_decisions(counted):
+        return "decisions", 0.5
+    return "median", median_score(counted.overall)
+
+
+def _are_decisions(counted: Tally) -> bool:
+    return bool(np.isin(counted.overall.support[counted.overall.everyone > 0], (0, 1)).all())
+
+
+def _with_highest(attributes: tuple[Attribute, ...], rates: SelectionRates) -> tuple[Attribute, ...]:
+    return tuple(
+        msgspec.structs.replace(attribute, reference=own.highest or attribute.reference)
+        for attribute, own in zip(attributes, rates.attributes, strict=True)
+    )
