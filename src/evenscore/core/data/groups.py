@@ -66,6 +66,7 @@ class Groups:
 
     ``membership`` has shape (rows, groups), with a column for each value of each attribute in order, and
     already includes ``sample_weights``. ``from_probabilities`` names the attributes with uncertain groups.
+    ``people`` has a code, 0 or more, for each row's person. It is None when every row is another person.
     """
 
     attributes: tuple[Attribute, ...]
@@ -74,6 +75,7 @@ class Groups:
     sample_weights: Vector
     min_group_size: int = MIN_GROUP_SIZE
     from_probabilities: tuple[str, ...] = ()
+    people: Indices | None = None
 
     @classmethod
     def of(
@@ -83,12 +85,11 @@ class Groups:
         sample_weights: Vector,
         min_group_size: int = MIN_GROUP_SIZE,
         from_probabilities: tuple[str, ...] = (),
+        people: Indices | None = None,
     ) -> "Groups":
         """Compare every group with its attribute's reference group."""
-        comparisons = comparisons_of(attributes)
-        return cls(
-            tuple(attributes), comparisons, membership, sample_weights, min_group_size, from_probabilities
-        )
+        compared = tuple(attributes), comparisons_of(attributes)
+        return cls(*compared, membership, sample_weights, min_group_size, from_probabilities, people)
 
     def against(self, attributes: tuple[Attribute, ...]) -> "Groups":
         """Take the reference groups of ``attributes``, which have the same values."""
@@ -120,7 +121,12 @@ class Groups:
         return self.membership[:, comparison.reference_column], self.membership[:, comparison.group_column]
 
     def take(self, which: Indices | Mask) -> "Groups":
-        return replace(self, membership=self.membership[which], sample_weights=self.sample_weights[which])
+        return replace(
+            self,
+            membership=self.membership[which],
+            sample_weights=self.sample_weights[which],
+            people=None if self.people is None else self.people[which],
+        )
 
     @cached_property
     def members(self) -> Vector:
@@ -133,12 +139,13 @@ class Groups:
 
     @cached_property
     def squared_weights(self) -> Vector:
-        squares: Vector = np.einsum("rg,rg->g", self.membership, self.membership)
-        return squares
+        """For each group, sum the squares of its people's weights."""
+        totals = (by_person(weights, self.people) for weights in self.membership.T)
+        return np.array([each @ each for each in totals])
 
     @cached_property
     def effective_sizes(self) -> Vector:
-        """For each group, give the number of unweighted rows that would be as informative."""
+        """For each group, give the number of unweighted people who would be as informative."""
         return np.array(list(map(effective_size, self.membership.sum(axis=0), self.squared_weights)))
 
     @cached_property
@@ -157,6 +164,16 @@ class Groups:
         blocks = (self.membership[:, self.columns(attribute.name)] for attribute in self.attributes)
         complete: Mask = np.all([block.any(axis=1) for block in blocks], axis=0)
         return complete
+
+
+def by_person(terms: Vector, people: Indices | None) -> Vector:
+    """Add up each person's rows. People are independent of each other, and one person's rows are not."""
+    return terms if people is None else np.bincount(people, terms).astype(np.float64, copy=False)
+
+
+def standard_error(influence: Vector, people: Indices | None) -> float:
+    """Return a figure's standard error from each row's influence on it, counting people and not rows."""
+    return float(np.linalg.norm(by_person(influence, people)))
 
 
 def comparison_name(attribute: str, group: str) -> str:
