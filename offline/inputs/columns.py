@@ -25,12 +25,14 @@ class Columns(Struct, frozen=True, kw_only=True):
     criterion: Criterion
     segment: str | None
     segment_weights: dict[str, float] | None
+    exposure: str | None = None
 
     def not_features(self, table: Table, drop: Collection[str]) -> list[str]:
         """Return the headers that a model must not learn from."""
         roles = {
             "--label": [self.label] if self.label else [],
             "--group": self.groups.columns,
+            "--exposure": [self.exposure] if self.exposure else [],
             "--drop": drop,
         }
         headers = {role: [table.find(name, role=role) for name in names] for role, names in roles.items()}
@@ -50,6 +52,21 @@ class Columns(Struct, frozen=True, kw_only=True):
             segment_weights=self.segment_weights,
         )
         return labels, read_groups(table, self.groups), segments
+
+    def exposures(self, table: Table) -> Vector | None:
+        """Read how long each row was at risk. A label is the total for that time, and a score is a rate."""
+        if self.exposure is None:
+            return None
+        if self.positive is not None:
+            raise InputError("--exposure is for counts and amounts, and --positive for classes. Give one.")
+        exposures = table.numbers(self.exposure, role="--exposure")
+        for row in np.flatnonzero(~(exposures > 0))[:1].tolist():
+            found = "empty" if np.isnan(exposures[row]) else f"{exposures[row]:g}"
+            raise InputError(
+                f"--exposure {self.exposure!r} is {found} in {table.place(row)}. Each row needs a number "
+                "above 0: correct it, or remove the row."
+            )
+        return exposures
 
     def _labels(self, table: Table, link: Link | None) -> Vector | None:
         if self.label is None:

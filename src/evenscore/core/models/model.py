@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
-from evenscore.core.models.links import Link
+from evenscore.core.models.links import Link, Loss
 
 
 class StoredModel(Struct, frozen=True, omit_defaults=True):
@@ -30,6 +30,14 @@ class Model(Protocol):
     link: Link
     remote: bool = False
     """Whether each prediction is a call to a server, and so to be spent sparingly."""
+    classes: tuple[str, ...] = ()
+    """The names of a classifier's classes, if it has more than two."""
+    needs_offset: bool = False
+    """Whether it is known to have been trained with an offset, so that it predicts per unit of exposure."""
+
+    @property
+    def loss(self) -> Loss:
+        return Loss.usual(self.link)
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         """Predict in link space, for the two fields of a ``Rows``. Safe to call from several threads."""
