@@ -18,7 +18,6 @@ python:
     - joblib
     - kafka-python>=3.0.13,<3.1
     - lightgbm
-    - llvmlite
     - lz4
     - msgspec
     - numba

@@ -16,7 +16,6 @@ from sklearn import ensemble, tree
 from threadpoolctl import threadpool_limits
 
 import evenscore
-from evenscore.core.compiled import compile_on_first_use
 from evenscore.core.data.tables import as_table
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.core.models.links import to_score
@@ -167,8 +166,6 @@ def main():
     arguments.add_argument("--lleaves", metavar="PYTHON", help="an interpreter that has lleaves installed")
     options = arguments.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
-
-    compile_on_first_use()
 
     with threadpool_limits(1):
         show(

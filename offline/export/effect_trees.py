@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evenscore.core.arrays import Vector
-from evenscore.core.models.trees.lightgbm_text import CATEGORICAL, NAN_IS_MISSING, Fields, spelled
+from evenscore.core.models.trees.lightgbm import CATEGORICAL, NAN_IS_MISSING, Fields, spelled
 from evenscore.core.policy.effects import CategoryEffect, StepEffect
 
 

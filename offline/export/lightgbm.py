@@ -16,18 +16,18 @@ from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
-from evenscore.core.models.trees.ensemble import NEARLY_ZERO
-from evenscore.core.models.trees.lightgbm import missing_goes_left, split_edges
-from evenscore.core.models.trees.lightgbm_text import (
+from evenscore.core.models.trees.ensemble import NEARLY_ZERO, probe_rows
+from evenscore.core.models.trees.lightgbm import (
     DEFAULT_LEFT,
     NAN_IS_MISSING,
     ZERO_IS_MISSING,
     Fields,
     ModelText,
+    missing_goes_left,
     numbers,
     spelled,
+    split_edges,
 )
-from evenscore.core.models.trees.probes import probe_rows
 from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.core.policy.effects import CategoryEffect, StepEffect
 from evenscore.core.policy.floats import float_ranks, ranked_floats

@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.compiled import compile_on_first_use
 from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError, UpstreamError
 from evenscore.core.explain.codes import ReasonCodes
@@ -49,7 +48,6 @@ class LoadedBundle:
             self.results += [] if settings.shadow else ["decision_before", "flagged"]
         self._derived: dict[Callable[..., Any], Any] = {}
         self.canaries, self.quick, self._is_warm = None, False, False
-        compile_on_first_use()
         if getattr(bundle.model, "remote", False):
             self.canaries = Canaries(self._model_changed, seconds=settings.canary_seconds)
         else:

@@ -7,15 +7,16 @@ names and categories, and declines all else, so every refusal and warning comes 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Matrix
-from evenscore.core.compiled import Prepared, compiled
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
+from evenscore.core.jit import compiled
 
 from .binding import Binder
 
@@ -37,7 +38,7 @@ class RowScanner:
         texts = {_NAMES: [feature.name for feature in features]}
         texts |= {2 + column: list(feature.categories or ()) for column, feature in enumerate(features)}
         is_text = np.array([feature.categories is not None for feature in features])
-        self._scan = Prepared(_scan, _trie(texts), is_text)
+        self._scan = partial(_scan, _trie(texts), is_text)
 
     @staticmethod
     def suits(features: Sequence[Feature]) -> bool:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from kafka.errors import CorruptRecordError
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
-from evenscore.core import compiled
+from evenscore.core import jit
 from evenscore.core.kafka import records
 from evenscore.core.kafka.records import Message, Record, encode_contents, read_records, write_batch
 
@@ -30,7 +30,7 @@ def built(contents, codec=0):
 def _both_ways(request):
     scan = records._find_fields
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "_scan", scan if request.param == "interpreted" else compiled.compiled(scan))
+        patch.setattr(records, "_scan", scan if request.param == "interpreted" else jit.compiled(scan))
         yield
 
 

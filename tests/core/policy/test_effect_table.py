@@ -1,18 +1,12 @@
 import numpy as np
 import pytest
 
-from evenscore.core import compiled
-from evenscore.core.policy import effect_table
 from evenscore.core.policy.effect_table import EffectTable
 from evenscore.core.policy.effects import CategoryEffect, StepEffect
 
 
-@pytest.mark.parametrize("is_compiled", [True, False])
 @pytest.mark.parametrize("rows", [0, 1, 64, 333])
-def test_the_table_gives_the_bits_of_each_effect_in_turn(rows, is_compiled, monkeypatch):
-    monkeypatch.setattr(compiled, "_patience", 0.0)
-    if not is_compiled:
-        monkeypatch.setattr(effect_table._add, "resolve", lambda _: effect_table._add.run_equivalent)
+def test_the_table_gives_the_bits_of_each_effect_in_turn(rows):
     draws = np.random.default_rng(rows)
     effects = [CategoryEffect(1, tuple(draws.normal(size=5)), 0.3)]
     for count in range(12):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices
-from evenscore.core.compiled import compiled
+from evenscore.core.jit import compiled
 
 _SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 

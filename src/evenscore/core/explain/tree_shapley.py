@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
-from evenscore.core.compiled import compiled
+from evenscore.core.jit import compiled
 from evenscore.core.models.trees.blocks import blocks
 from evenscore.core.models.trees.ensemble import Nodes
 from evenscore.core.models.trees.kernel import Kernel

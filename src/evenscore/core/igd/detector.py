@@ -14,6 +14,7 @@ from evenscore.core.data.schema import Rows
 from evenscore.core.errors import EvenscoreWarning
 from evenscore.core.igd.classifier import LinearClassifier, StoredClassifier
 from evenscore.core.igd.counterfactuals import Counterfactual, Flip
+from evenscore.core.igd.kernel import prepare_classifier
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.scorer import RowGroups, Scorer, Scores
 
@@ -93,10 +94,6 @@ class Detector(Struct, frozen=True, dict=True):
 
     @cached_property
     def _classifiers(self) -> list[tuple[Rule, Callable[[Matrix, Vector], Indices]]]:
-        from evenscore.core.igd.kernel import (
-            prepare_classifier,  # Loads numba, which the monitor does without.
-        )
-
         return [(rule, prepare_classifier(rule.classifier)) for rule in self.rules if rule.classifier]
 
     def warn(self) -> None:

@@ -1,14 +1,15 @@
 """Running a detector's classifier on every request, at next to no cost."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.compiled import Prepared, compiled_when_worthwhile
 from evenscore.core.errors import InputError, listing
 from evenscore.core.igd.classifier import SCORE, LinearClassifier, StoredClassifier
+from evenscore.core.jit import compiled, doubles
 from evenscore.core.models.skops_format import foreign_code, from_skops
 
 PreparedClassifier: TypeAlias = Callable[[Matrix, Vector], Indices]
@@ -27,11 +28,11 @@ def prepare_classifier(classifier: LinearClassifier | StoredClassifier) -> Prepa
     weights, intercept = np.array(classifier.weights), classifier.intercept
     ramps = np.array([(ramp.column, ramp.low, ramp.high) for ramp in inputs.ramps]).reshape(-1, 3)
     indicators = np.array([(each.column, each.count) for each in inputs.indicators], np.intp).reshape(-1, 2)
-    add_terms = Prepared(_add_terms, ramps, indicators, weights, float(intercept))
+    add_terms = partial(_add_terms, ramps, indicators, weights, float(intercept))
 
     def fire(values: Matrix, scores: Vector) -> Indices:
         totals = np.empty(len(values))
-        add_terms(np.ascontiguousarray(values, float), np.ascontiguousarray(scores, float), totals)
+        add_terms(doubles(values), doubles(scores), totals)
         return (totals > 0).nonzero()[0]
 
     return fire
@@ -47,27 +48,7 @@ def load_classifier(content: bytes) -> Any:
     return from_skops(content)
 
 
-def _add_terms_with_numpy(
-    ramps: Matrix,
-    indicators: Indices,
-    weights: Vector,
-    intercept: float,
-    values: Matrix,
-    scores: Vector,
-    totals: Vector,
-) -> None:
-    totals[:] = intercept
-    for (column, low, high), weight in zip(ramps.tolist(), weights, strict=False):
-        cells = scores if column == SCORE else values[:, int(column)]
-        totals += weight / (high - low) * (np.fmin(np.fmax(cells, low), high) - low)
-    first = len(ramps)
-    for column, count in indicators.tolist():
-        known = (values[:, column] >= 0) & (values[:, column] < count)
-        totals[known] += weights[first + values[known, column].astype(np.intp)]
-        first += count
-
-
-@compiled_when_worthwhile(_add_terms_with_numpy)
+@compiled
 def _add_terms(
     ramps: Matrix,
     indicators: Indices,

@@ -16,7 +16,7 @@ from kafka.errors import CorruptRecordError
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from evenscore.core.compiled import compiled_when_worthwhile
+from evenscore.core.jit import compiled
 from evenscore.core.kafka.settings import Headers
 
 _BEFORE_CHECKSUM = struct.Struct(">qiibI")
@@ -131,7 +131,7 @@ def _find_fields(
         found[0] = span
 
 
-_scan = compiled_when_worthwhile(_find_fields)(_find_fields)
+_scan = compiled(_find_fields)
 
 
 class Message(Struct, frozen=True, gc=False):

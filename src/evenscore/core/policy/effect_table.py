@@ -1,11 +1,12 @@
 """Adding all of a tree model's effects in one pass. For one row, NumPy's calls cost more than the trees."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.compiled import Prepared, compiled_when_worthwhile
+from evenscore.core.jit import compiled, doubles
 from evenscore.core.policy.effects import CategoryEffect, StepEffect
 
 
@@ -19,14 +20,14 @@ class EffectTable:
             edges += (*step.edges, np.inf, np.nan)
             offsets += (*step.offsets, step.missing)
         self._last_column = max(effect.column for effect in effects)
-        self._add = Prepared(_add, np.array(spans, np.intp), np.array(edges), np.array(offsets, np.float64))
+        self._add = partial(_add, np.array(spans, np.intp), np.array(edges), np.array(offsets, np.float64))
         assert len(edges) == len(offsets)
 
     def added(self, margins: Vector, values: Matrix) -> Vector:
         totals = np.array(margins, np.float64)
         if totals.shape != values.shape[:-1] or values.shape[1] <= self._last_column:
             raise ValueError(f"Rows of the shape {values.shape} do not suit these effects and margins.")
-        self._add(np.ascontiguousarray(values, np.float64), totals)
+        self._add(doubles(values), totals)
         return totals
 
 
@@ -38,12 +39,7 @@ def _as_steps(effect: StepEffect | CategoryEffect) -> StepEffect:
     return StepEffect(effect.column, tuple(range(-1, len(effect.offsets))), offsets, effect.missing)
 
 
-def _add_with_numpy(spans: Indices, edges: Vector, offsets: Vector, values: Matrix, totals: Vector) -> None:
-    for column, first, count in spans.tolist():
-        totals += offsets[first + edges[first : first + count].searchsorted(values[:, column])]
-
-
-@compiled_when_worthwhile(_add_with_numpy)
+@compiled
 def _add(spans: Indices, edges: Vector, offsets: Vector, values: Matrix, totals: Vector) -> None:
     """Bisect a block of rows side by side, so that none waits for another's comparison."""
     places = np.empty(64, np.uint64)

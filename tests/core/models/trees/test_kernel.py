@@ -10,11 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenscore.core import compiled
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model
-from evenscore.core.models.trees import scan, walk
 from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
 from evenscore.core.models.trees.ensemble import float32_edges
 from support.boosters import adapted, awkward_rows, encoded, people, train, training_options
@@ -22,19 +20,8 @@ from support.boosters import adapted, awkward_rows, encoded, people, train, trai
 FRAME, TARGET = people()
 
 
-@pytest.fixture(scope="module", autouse=True, params=["machine code", "NumPy"])
-def engine(request):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiled, "_patience", 0.0)
-        if request.param == "NumPy":
-            for module, name in ((scan, "_fill"), (scan, "_scan"), (walk, "_walk")):
-                function = getattr(module, name)
-                patch.setattr(function, "resolve", lambda _, function=function: function.run_equivalent)
-        yield
-
-
 @pytest.fixture(scope="module")
-def model(engine):
+def model():
     return adapted(train(FRAME, TARGET, rounds=100), FRAME)
 
 

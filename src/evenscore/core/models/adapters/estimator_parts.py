@@ -170,7 +170,7 @@ def _own_categories(part: Any, table: Table) -> Mapping[str, Sequence[Any]]:
         and booster.pandas_categorical
     ):
         from evenscore.core.models.adapters.lightgbm_features import place_pandas_categories
-        from evenscore.core.models.trees.lightgbm_text import ModelText
+        from evenscore.core.models.trees.lightgbm import ModelText
 
         text = ModelText.parse(booster.model_to_string())
         headers = [header(name) for name in text.feature_names]

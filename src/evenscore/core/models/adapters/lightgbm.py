@@ -13,7 +13,6 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
 from evenscore.core.models.adapters.lightgbm_features import pandas_categories, read_features, storable_names
-from evenscore.core.models.adapters.lightgbm_library import Booster, load_booster
 from evenscore.core.models.links import Link, to_margin
 from evenscore.core.models.model import StoredModel
 from evenscore.core.models.monotone import declared_directions
@@ -25,8 +24,7 @@ from evenscore.core.models.outputs import (
     ranking,
 )
 from evenscore.core.models.trees.ensemble import Ensemble
-from evenscore.core.models.trees.lightgbm import from_lightgbm
-from evenscore.core.models.trees.lightgbm_text import ModelText
+from evenscore.core.models.trees.lightgbm import ModelText, from_lightgbm
 from evenscore.core.models.trees.model import TreeModel
 
 if TYPE_CHECKING:
@@ -146,10 +144,6 @@ class LightGBMModel(TreeModel):
         return lightgbm.Booster(model_str=str(self.text))
 
     @cached_property
-    def _predictor(self) -> Booster:
-        return load_booster(str(self.text))
-
-    @cached_property
     def codes(self) -> dict[int, Vector]:
         """For each categorical column, the number that the trees know each category by."""
         return {
@@ -184,7 +178,7 @@ class LightGBMModel(TreeModel):
     def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         if not len(values):
             return np.empty(0)
-        answer = self._predictor.predict(
+        answer = self.booster.predict(
             self.native_values(values),
             raw_score=self.divisor is not None,
             num_threads=1 if len(values) < _ROWS_FOR_THREADS else 0,
@@ -207,12 +201,14 @@ def _read_object(source: Any) -> ModelText:
 
 
 def _read_file(path: Path) -> ModelText:
+    import lightgbm
+
     try:
         content = path.read_text(encoding="utf-8-sig")
         if "\nend of parameters" not in content:
             raise ValueError("it is cut short")
-        return _read_object(load_booster(str(ModelText.parse(content))))
-    except ValueError as error:
+        return _read_object(lightgbm.Booster(model_str=str(ModelText.parse(content))))
+    except (ValueError, lightgbm.basic.LightGBMError) as error:
         raise InputError(
             f"{path} is not a whole LightGBM model: {str(error).strip()}. Write it again with save_model."
         ) from error

@@ -11,8 +11,7 @@ from evenscore.core.data.names import fold_value
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
 from evenscore.core.models.inputs import categorical_feature, feature_names, with_spelling_rule
-from evenscore.core.models.trees.lightgbm import category_sets
-from evenscore.core.models.trees.lightgbm_text import CATEGORICAL, ModelText, numbers
+from evenscore.core.models.trees.lightgbm import CATEGORICAL, ModelText, category_sets, numbers
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table

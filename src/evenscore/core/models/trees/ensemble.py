@@ -1,6 +1,6 @@
 """A sum of decision trees, in one form for every library."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evenscore.core.arrays import Indices, Mask, Vector
+from evenscore.core.arrays import Indices, Mask, Matrix, Vector
+from evenscore.core.data.schema import Feature
 from evenscore.core.models.links import Link
 
 Nodes: TypeAlias = NDArray[Any]
@@ -16,6 +17,7 @@ Nodes: TypeAlias = NDArray[Any]
 NO_SET = -1
 NEARLY_ZERO = float(np.float32(1e-35))
 """LightGBM reads any value of this size or less as zero."""
+_LARGEST = 1e38  # Libraries that work in float32 refuse more.
 
 _NODE = np.dtype(
     [
@@ -131,3 +133,26 @@ class Ensemble:
             left = codes <= threshold if members == NO_SET else np.isin(codes, self.category_sets[members])
             route[:] = ~np.where(missing, missing_left, left)
         return routes, np.array([numbers[rule] for rule in rules], np.intp)
+
+
+def probe_rows(
+    features: Sequence[Feature], edges: Callable[[int], Vector], *, count: int, missing: bool = True
+) -> Matrix:
+    """Draw rows on which two implementations of the same trees are likeliest to disagree.
+
+    They hold each column's edges and their neighbours, zero, every category, and missing values.
+    """
+    random = np.random.default_rng(0)
+    rows = np.empty((count, len(features)))
+    for column, feature in enumerate(features):
+        if feature.categories is None:
+            steps = np.append(edges(column), 0.0)
+            usual = np.concatenate([steps, np.nextafter(steps, np.inf)]).clip(-_LARGEST, _LARGEST)
+            rare = [0.0, usual.min() - 1, usual.max() + 1, *[np.nan] * missing]
+        else:
+            usual = np.arange(len(feature.categories)) if feature.categories else np.array([np.nan])
+            rare = [np.nan, -1.0] if missing else [0.0]
+        rows[:, column] = np.where(
+            random.random(count) < 0.1, random.choice(rare, count), random.choice(usual, count)
+        )
+    return rows

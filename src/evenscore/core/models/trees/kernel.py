@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.schema import Feature
+from evenscore.core.jit import doubles
 from evenscore.core.models.links import Link, to_margin, to_score
 from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
 from evenscore.core.models.trees.ensemble import NEARLY_ZERO, Ensemble
@@ -103,9 +104,7 @@ class Kernel:
             raise ValueError(f"Expected rows of {len(columns)} values, and got the shape {values.shape}.")
         if self.ensemble.zero_is_missing:
             values = np.where(self._zero_is_missing[columns] & (abs(values) <= NEARLY_ZERO), np.nan, values)
-        if values.dtype != np.float64 or not values.flags.carray:  # It would be compiled for anew.
-            values = values.astype(np.float64, "C")
-        return values
+        return doubles(values)
 
     def _starts(self, rows: int) -> NDArray[Any]:
         totals = np.empty(rows, self.ensemble.precision)

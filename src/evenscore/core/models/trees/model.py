@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.jit import jit_is_disabled
 from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model
-from evenscore.core.models.trees.ensemble import Ensemble
+from evenscore.core.models.trees.ensemble import Ensemble, probe_rows
 from evenscore.core.models.trees.kernel import FEW_ROWS, Kernel
-from evenscore.core.models.trees.probes import probe_rows
 
 _PROBES = 1000
 _LARGE_BACKGROUND = 500  # Below this, one batch of every changed row is quicker than a call for each value.
@@ -66,7 +66,8 @@ class TreeModel(Model):
         return self.kernel.ensemble.edges(column)
 
     def _kernel_for(self, values: Matrix) -> Kernel | None:
-        """Leave missing values to a library that refuses them, so that it still does."""
-        if self.kernel is None or (not self.kernel.ensemble.takes_missing and np.isnan(values).any()):
+        if self.kernel is None or jit_is_disabled():
             return None
+        if not self.kernel.ensemble.takes_missing and np.isnan(values).any():
+            return None  # The library refuses them, and should still do so.
         return self.kernel

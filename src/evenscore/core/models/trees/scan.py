@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
-from evenscore.core.compiled import compiled_when_worthwhile
 from evenscore.core.data.schema import Feature
-from evenscore.core.models.trees.blocks import blocks
+from evenscore.core.jit import compiled
 from evenscore.core.models.trees.ensemble import Ensemble, Nodes
 
 Lanes: TypeAlias = NDArray[np.uint8]
@@ -24,7 +23,6 @@ Lanes: TypeAlias = NDArray[np.uint8]
 MOST_LEAVES = 256
 _RANKS = 255
 _ROW_MULTIPLE = 64  # Lanes are padded to whole vectors.
-_TREES_AT_ONCE = 256
 
 _TEST = np.dtype(
     [("lane", np.uint32), ("mask", np.uint8), ("cut", np.uint8), ("place", np.uint8)], align=True
@@ -123,45 +121,7 @@ class Scan:
             level, trees = np.append(nodes["left"][level], nodes["right"][level]), np.tile(trees, 2)
 
 
-def _fill_with_numpy(
-    values: Matrix,
-    chosen: Indices,
-    columns: Nodes,
-    layout: Nodes,
-    edges: Vector,
-    outcomes: Lanes,
-    lanes: Lanes,
-) -> None:
-    for cells, column in zip(values.T, columns[chosen].tolist(), strict=True):
-        first_lane, count, first_edge, rank_bits, categorical = column
-        own = edges[first_edge : first_edge + 2**rank_bits - 1]
-        ranks = np.fmax(cells, -1).astype(np.intp) + 1 if categorical else own.searchsorted(cells)
-        for lane in range(first_lane, first_lane + count):
-            offset, missing = layout[lane].tolist()
-            lanes[lane, : len(cells)] = (
-                outcomes[offset + ranks]
-                if categorical
-                else np.where(np.isnan(cells), missing, np.clip(ranks - offset, 0, _RANKS))
-            )
-
-
-def _scan_with_numpy(
-    lanes: Lanes, tests: Nodes, first_tests: Indices, leaves: NDArray[Any], totals: NDArray[Any]
-) -> None:
-    """Apply the n-th split of many trees at once."""
-    sizes = np.diff(first_tests)
-    for trees in blocks(len(leaves), _TREES_AT_ONCE):
-        places = np.zeros((len(sizes[trees]), len(totals)), np.uint8)
-        for number in range(sizes[trees].max()):
-            test = tests.take(first_tests[:-1][trees] + number, mode="clip")[:, None]
-            right = np.where(number < sizes[trees], number + 1, 0).astype(np.uint8)[:, None]
-            passes = lanes[test["lane"][:, 0], : len(totals)] & test["mask"] > test["cut"]
-            np.maximum(places, ((places == test["place"]) & passes) * right, out=places)
-        for own, reached in zip(leaves[trees], places, strict=True):
-            totals += own.take(reached)
-
-
-@compiled_when_worthwhile(_fill_with_numpy)
+@compiled
 def _fill(
     values: Matrix,
     chosen: Indices,
@@ -203,7 +163,7 @@ def _fill(
                 target[row] = missing if np.isnan(cells[row]) else np.uint8(rank)
 
 
-@compiled_when_worthwhile(_scan_with_numpy)
+@compiled
 def _scan(
     lanes: Lanes, tests: Nodes, first_tests: Indices, leaves: NDArray[Any], totals: NDArray[Any]
 ) -> None:

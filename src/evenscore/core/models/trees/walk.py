@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Mask, Matrix, Vector
-from evenscore.core.compiled import Prepared, compiled_when_worthwhile
 from evenscore.core.data.schema import Feature
-from evenscore.core.models.trees.blocks import blocks
+from evenscore.core.jit import compiled
 from evenscore.core.models.trees.ensemble import Ensemble, Nodes
 
 # Sixteen bytes a node. The right child follows the left one, and a leaf is its own left child.
@@ -26,7 +25,6 @@ _STEP = np.dtype(
 _LARGEST = float(np.finfo(np.float64).max)
 _WALKERS = 256  # Few enough that their rows stay in the nearest cache.
 _STRIDE = 4  # Levels between looks at who has arrived.
-_PAIRS_AT_ONCE = 100_000
 
 
 class Walk:
@@ -53,32 +51,13 @@ class Walk:
         self._steps["threshold"], self._steps["left"] = np.inf, np.arange(len(order))
         self._steps[is_split[order]] = forks[np.cumsum(is_split)[order[is_split[order]]] - 1]
         self._leaves = nodes["value"][order]
-        self._walk = Prepared(_walk, self._steps, self._leaves, self._trees, self._routes)
 
     def add(self, values: Matrix, totals: NDArray[Any]) -> None:
         """Add every tree's leaf to each row's total. The rows must be C-contiguous doubles."""
-        self._walk(values.ravel(), totals)
+        _walk(self._steps, self._leaves, self._trees, self._routes, values.ravel(), totals)
 
 
-def _walk_with_numpy(
-    steps: Nodes, leaves: Vector, trees: int, routes: Mask, cells: Vector, totals: NDArray[Any]
-) -> None:
-    for block in blocks(len(totals), max(1, _PAIRS_AT_ONCE // trees)):
-        values = cells.reshape(len(totals), -1)[block].clip(max=_LARGEST)
-        reached, walking = np.arange(trees).repeat(len(values)), np.arange(trees * len(values))
-        while len(walking := walking[steps["left"][reached[walking]] != reached[walking]]):
-            step = steps[reached[walking]]
-            value, by_route = values[walking % len(values), step["column"]], step["categorical"]
-            right = np.where(np.isnan(value), step["missing_right"] > 0, value > step["threshold"])
-            routed = step["threshold"][by_route] + np.fmax(value[by_route], -1) + 1
-            right[by_route] = routes[routed.astype(np.intp)]
-            reached[walking] = step["left"] + right
-        # A cumulative sum is taken in order, which a plain one is not.
-        terms = np.vstack([totals[block], leaves[reached].reshape(trees, -1)], dtype=totals.dtype)
-        totals[block] = terms.cumsum(axis=0)[-1]
-
-
-@compiled_when_worthwhile(_walk_with_numpy)
+@compiled
 def _walk(
     steps: Nodes, leaves: Vector, trees: int, routes: Mask, cells: Vector, totals: NDArray[Any]
 ) -> None:
