@@ -19,4 +19,4 @@ def open_log(settings: ServiceSettings, metrics: OutputMetrics, lossless: bool) 
     from .log_writer import LogWriter  # It loads Arrow, which a service without a log does not need.
 
     writer = LogWriter(Path(settings.log).expanduser(), metrics, groups=settings.log_groups)
-    return _DecisionQueue(writer, metrics, lossless=lossless)
+    return _DecisionQueue(writer, metrics, lossless=lossless, required=True)

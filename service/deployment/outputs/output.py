@@ -32,6 +32,9 @@ class ScoredBatch:
 class Output(Protocol):
     """A place for decisions to go. It outlives reloads, and is called from several threads."""
 
+    full: bool
+    unwritten: int
+
     @property
     def alive(self) -> bool:
         """Say whether it can still make progress. An outage that it is waiting out does not count."""

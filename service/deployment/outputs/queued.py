@@ -47,7 +47,9 @@ class QueuedOutput:
         *,
         lossless: bool = False,
         max_pending_bytes: int = MAX_PENDING_BYTES,
+        required: bool = False,
     ) -> None:
+        self._required, self.unwritten = required, 0
         self._writer, self._metrics = writer, metrics
         self._outage = metrics.outage(f"Rows are waiting for --{metrics.name}")
         self._lock = threading.Lock()
@@ -64,10 +66,14 @@ class QueuedOutput:
     def alive(self) -> bool:
         return self._closing or self._thread.is_alive()
 
+    @property
+    def full(self) -> bool:
+        return self._required and self._room <= 0
+
     def put(self, batch: ScoredBatch) -> None:
         size = _size(batch)
         with self._lock:
-            if (size <= self._room or not self._pending) and not self._closing:
+            if (self._required or size <= self._room or not self._pending) and not self._closing:
                 self._room -= size
                 self._taken += 1
                 self._pending.append(batch)
@@ -92,6 +98,10 @@ class QueuedOutput:
             self._pending.clear()
         if lost:
             self._metrics.dropped("shutdown", lost)
+            _log.error(
+                "%d rows were still waiting for --%s at shutdown, and are lost.", lost, self._metrics.name
+            )
+            self.unwritten += lost * self._required
 
     def _run(self) -> None:
         while batches := self._oldest():

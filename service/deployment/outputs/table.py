@@ -43,6 +43,18 @@ class Outputs:
     def alive(self) -> bool:
         return all(output.alive for output in self._outputs)
 
+    @property
+    def fault(self) -> str | None:
+        """Say why no decision may be made now, if so. Ask before scoring, and for readiness."""
+        if any(output.full for output in self._outputs):
+            return "The decision log cannot keep up or cannot be written, so no decisions are made for now."
+        return None
+
+    @property
+    def unwritten(self) -> int:
+        """After ``close``, count the decisions that never reached the log. The process should then fail."""
+        return sum(output.unwritten for output in self._outputs)
+
     def put(self, batch: ScoredBatch) -> None:
         for output in self._outputs:
             output.put(batch)

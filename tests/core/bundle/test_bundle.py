@@ -8,7 +8,8 @@ import pytest
 
 import evenscore
 from evenscore import Bundle, InputError
-from evenscore.core.bundle.formats import BUNDLE_FORMAT
+from evenscore.core.bundle.manifest import BUNDLE_FORMAT
+from evenscore.core.bundle.reference import NumericBins, Reference
 from evenscore.offline.results.fit import SavedSearch
 from support.serving import in_process
 
@@ -24,12 +25,16 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize(
+    "number", sorted(int(path.stem[-1]) for path in FIXTURES.glob("bundle-format-*.csv"))
+)
 def test_a_bundle_of_every_format_gives_the_scores_that_it_always_gave(number):
     stored = pl.read_csv(FIXTURES / f"bundle-format-{number}.csv")
     scored = evenscore.score(FIXTURES / f"bundle-format-{number}", stored)
     assert scored["score"].to_list() == pytest.approx(stored["score"].to_list(), abs=1e-12)
     assert scored["decision", "flagged"].rows() == stored["decision", "flagged"].rows()
+    if "bundle" in stored:
+        assert Bundle.load(FIXTURES / f"bundle-format-{number}").manifest.id == stored["bundle"][0]
     saved = (FIXTURES / f"bundle-format-{number}" / "search.json").read_bytes()
     assert msgspec.json.decode(saved, type=SavedSearch).frontier.efficient()
 
@@ -42,7 +47,6 @@ def test_a_bundle_of_format_2_gives_the_reasons_that_it_always_gave():
 
 def test_a_bundle_of_format_2_keeps_its_missing_value_codes_for_files_and_requests():
     bundle = Bundle.load(FIXTURES / "bundle-format-2")
-    assert bundle.manifest.format == 2
     row = (
         pl.read_csv(FIXTURES / "bundle-format-2.csv").select(bundle.manifest.schema.names).row(0, named=True)
     )
@@ -100,18 +104,32 @@ def test_a_users_own_file_in_a_bundle_survives_a_new_fit(copy):
     assert (copy / "sign-off.txt").exists()
 
 
-def test_a_bundle_needs_format_2_only_for_what_format_1_cannot_say():
-    class Reweighted(msgspec.Struct, tag="linear"):
-        slope: float
-        intercept: float
-        weight: float
+@pytest.mark.parametrize(("number", "known_as"), [(1, "f637465f214d"), (2, "0c85aa0c3426")])
+def test_a_stored_bundle_keeps_its_id_and_cut_off_when_it_is_saved_again(number, known_as, tmp_path):
+    stored = Bundle.load(FIXTURES / f"bundle-format-{number}")
+    stored.save(tmp_path)
+    assert json.loads((tmp_path / "checksums.json").read_text())["format"] == BUNDLE_FORMAT
+    for manifest in (stored.manifest, Bundle.load(tmp_path).manifest):
+        assert manifest.id == known_as
+        assert manifest.original_threshold == manifest.threshold
+        assert manifest.tiers == manifest.original_tiers == ()
 
-    manifest = Bundle.load(FIXTURES / "bundle-format-1").manifest
-    assert manifest.format == 1
-    policy = msgspec.structs.replace(manifest.policy, calibrator=Reweighted(1, 0, 2))
-    assert msgspec.structs.replace(manifest, policy=policy).format == 2
-    model = msgspec.structs.replace(manifest.model, settings={"offset": 1})
-    assert msgspec.structs.replace(manifest, model=model).format == 2
+
+def test_the_id_changes_with_all_that_a_decision_the_log_or_the_monitor_depends_on(bundle_path):
+    manifest, replace = Bundle.load(bundle_path).manifest, msgspec.structs.replace
+    changes = {
+        "attributes": (replace(manifest.attributes[0], name="other"),),
+        "reference": Reference((0, 2), NumericBins(()), (), (), ()),
+        "model": replace(manifest.model, settings={"scored_class": "other"}),
+        "background": manifest.background[1:],
+        "threshold": 0.123,
+        "original_threshold": 0.123,
+        "tiers": (0.1,),
+        "original_tiers": (0.1,),
+    }
+    ids = {replace(manifest, **{name: value}).id for name, value in changes.items()}
+    assert len(ids - {manifest.id}) == len(changes)
+    assert replace(manifest, provenance={}, canaries=()).id == manifest.id
 
 
 def test_a_bundle_predicts_from_a_file_or_a_frame_as_an_estimator_does():

@@ -1,4 +1,3 @@
-import json
 import os
 from contextlib import nullcontext
 
@@ -54,6 +53,5 @@ def test_a_bundle_without_input_types_warns_if_integers_would_score_otherwise(tm
     bundle = uncorrected_bundle(own_function, frame.astype(float))
     bundle.model.features = features = (Feature("float"), Feature("codes"))
     changed(bundle, schema=msgspec.structs.replace(bundle.manifest.schema, features=features)).save(tmp_path)
-    assert json.loads((tmp_path / "checksums.json").read_text())["format"] == 1
     with pytest.warns(EvenscoreWarning, match="hands 'codes' to its model as floats"):
         Bundle.load(tmp_path, allow_pickle=True)

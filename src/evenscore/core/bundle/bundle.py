@@ -23,6 +23,7 @@ from evenscore.core.bundle.canaries import (
     with_canaries,
 )
 from evenscore.core.bundle.manifest import (
+    BUNDLE_FORMAT,
     CHECKSUMS_FILE,
     MANIFEST_FILE,
     Checksums,
@@ -206,7 +207,7 @@ class Bundle:
             for name, content in self.evidence.items():
                 (draft / name).write_bytes(content)
             checksums = Checksums(
-                manifest.format, {path.name: file_hash(path) for path in sorted(draft.iterdir())}
+                BUNDLE_FORMAT, {path.name: file_hash(path) for path in sorted(draft.iterdir())}
             )
             (draft / CHECKSUMS_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(checksums)))
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from evenscore.core.arrays import Matrix
-from evenscore.core.bundle.formats import BUNDLE_FORMAT, format_needed
 from evenscore.core.bundle.reference import Reference
 from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Schema
@@ -19,16 +18,25 @@ from evenscore.core.igd.detector import Detector
 from evenscore.core.models.model import StoredModel
 from evenscore.core.policy.policy import Policy
 
+BUNDLE_FORMAT = 3
+"""The format that is written. Every earlier one is read too."""
+
 MANIFEST_FILE = "manifest.json"
 CHECKSUMS_FILE = "checksums.json"
+
+_NOT_IN_ID = ("canaries", "transformed_canaries", "provenance")
 
 
 class Manifest(Struct, frozen=True, dict=True, kw_only=True):
     """The contents of ``manifest.json``.
 
+    ``threshold`` is the cut-off on the corrected score, and ``tiers`` are others. ``original_threshold``
+    and ``original_tiers`` are those in use on the original score, and are the same unless they are given.
+
     ``background`` is a small sample of encoded rows that reasons are measured against, and ``canaries``
     are the model's own scores for them. ``transformed_canaries`` are its scores for them after the
-    policy's transforms. ``provenance`` is JSON for people to read.
+    policy's transforms. ``provenance`` is JSON for people to read. ``stored_id`` is the id of a bundle that
+    was made in format 1 or 2.
     """
 
     schema: Schema
@@ -36,6 +44,9 @@ class Manifest(Struct, frozen=True, dict=True, kw_only=True):
     model_hash: str
     policy: Policy = Policy()
     threshold: float | None = None
+    original_threshold: float | None = None
+    tiers: tuple[float, ...] = ()
+    original_tiers: tuple[float, ...] = ()
     attributes: tuple[Attribute, ...] = ()
     detector: Detector | None = None
     reference: Reference | None = None
@@ -43,6 +54,13 @@ class Manifest(Struct, frozen=True, dict=True, kw_only=True):
     canaries: tuple[float, ...] = ()
     transformed_canaries: tuple[float, ...] = ()
     provenance: dict[str, Any] = {}
+    stored_id: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.original_threshold is None:
+            structs.force_setattr(self, "original_threshold", self.threshold)
+        if not self.original_tiers:
+            structs.force_setattr(self, "original_tiers", self.tiers)
 
     @cached_property
     def background_values(self) -> Matrix:
@@ -50,14 +68,18 @@ class Manifest(Struct, frozen=True, dict=True, kw_only=True):
 
     @cached_property
     def id(self) -> str:
-        """Name the bundle, in events and metrics, by all that decides its scores."""
-        decisive = (self.schema, self.model_hash, self.policy, self.threshold, self.detector)
-        return hashlib.sha256(msgspec.json.encode(decisive)).hexdigest()[:12]
+        """Name the bundle by all that a decision, the log or the monitor depends on.
 
-    @property
-    def format(self) -> int:
-        """The oldest format whose readers give this bundle's scores."""
-        return format_needed(self.model, self.schema, self.policy, self.detector, self.attributes)
+        Empty fields are left out, so that adding one to the format changes no bundle's id.
+        """
+        fields = structs.asdict(self).items()
+        return self.stored_id or _short_hash(
+            {
+                name: value
+                for name, value in sorted(fields)
+                if name not in _NOT_IN_ID and value not in (None, ())
+            }
+        )
 
 
 class Checksums(Struct, frozen=True):
@@ -96,11 +118,22 @@ def read_checksums(folder: Path) -> Checksums:
 
 def read_manifest(folder: Path) -> Manifest:
     """Check a bundle's files and read its manifest."""
-    read_checksums(folder)
+    number = read_checksums(folder).format
+    content = (folder / MANIFEST_FILE).read_bytes()
     try:
-        return msgspec.json.decode((folder / MANIFEST_FILE).read_bytes(), type=Manifest)
+        manifest = msgspec.json.decode(content, type=Manifest)
     except msgspec.DecodeError as error:
         raise _damaged(folder, f"{MANIFEST_FILE} cannot be read ({error})") from error
+    if number >= 3:
+        return manifest
+    # Formats 1 and 2 made the id from these fields alone, as they stand in the file.
+    stored = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
+    named_by = [stored.get(name) for name in ("schema", "model_hash", "policy", "threshold", "detector")]
+    return structs.replace(manifest, stored_id=_short_hash(named_by))
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:12]
 
 
 def _damaged(folder: Path, cause: str) -> InputError:
