@@ -16,6 +16,7 @@ from evenscore.core.metrics.wasserstein import excess_mass, mid_ranks
 from evenscore.offline.checks.approvals import Ranking, bad_outcomes
 from evenscore.offline.checks.estimates import Statistic, deviations
 from evenscore.offline.checks.results import Estimate
+from evenscore.offline.checks.unknown_outcomes import FilledLabels
 from evenscore.offline.measure.measures import measure
 from evenscore.offline.measure.results import BiasReport
 
@@ -173,8 +174,8 @@ def _measure(scores: Vector, common: CommonRows) -> _Measured:
         if own and len(own) == len(names):
             figures[figure, ""] = max(own, key=unfairness)
 
-    outcomes = bad_outcomes(common.labels, common.favorable)
     if common.labels is not None:
+        outcomes = bad_outcomes(FilledLabels(common.labels, np.zeros(len(scores), bool)), common.favorable)
         labels, known = np.nan_to_num(common.labels), weights * ~np.isnan(common.labels)
         if bias.auc is not None:
             figures["auc", ""] = Statistic(
@@ -182,8 +183,8 @@ def _measure(scores: Vector, common: CommonRows) -> _Measured:
             )
         if bias.loss is not None:
             figures["loss", ""] = _mean(row_losses(scores, labels, probabilities=bool(outcomes)), known)
-        if outcomes and approvals.chances @ known > 0:
-            figures["bad_rate", ""] = approvals.total(weights * outcomes[0]).share_of(approvals.total(known))
+        if outcomes and (bad_rate := approvals.bad_rate(weights, outcomes)):
+            figures["bad_rate", ""] = bad_rate
     probabilities = scores.min() >= 0 and scores.max() <= 1
     return _Measured(bias, figures, bool(probabilities or bias.loss is not None))
 

@@ -8,6 +8,7 @@ from evenscore.core.arrays import Vector
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.metrics.decisions import approval_chances, decide, favorable_label
 from evenscore.offline.checks.estimates import Statistic
+from evenscore.offline.checks.unknown_outcomes import FilledLabels, is_binary
 
 _LEAST_EXCESS = 0.005  # If those at the cut-off are no worse than the rest, the rows barely say where it is.
 
@@ -24,16 +25,26 @@ class Approvals:
     shift: Vector
     marginal: Vector
 
-    def total(self, weights: Vector) -> Statistic:
-        """Sum some weights over the approved rows."""
-        terms = self.chances * weights
-        return Statistic(float(terms.sum()), terms + self.moved(weights))
-
-    def total_beyond(self, other: "Approvals", weights: Vector) -> Statistic:
-        """Sum some weights over the rows that are approved here and not there."""
-        terms = np.maximum(self.chances - other.chances, 0) * weights
-        moved = self.moved(weights * (1 - other.chances)) - other.moved(weights * self.chances)
+    def total(self, weights: Vector, beyond: "Approvals | None" = None) -> Statistic:
+        """Sum some weights over the approved rows, or over those that are not also approved ``beyond``."""
+        terms = self.among(beyond) * weights
+        if beyond is None:
+            return Statistic(float(terms.sum()), terms + self.moved(weights))
+        moved = self.moved(weights * (1 - beyond.chances)) - beyond.moved(weights * self.chances)
         return Statistic(float(terms.sum()), terms + moved)
+
+    def bad_rate(
+        self, weights: Vector, bad: FilledLabels, beyond: "Approvals | None" = None
+    ) -> Statistic | None:
+        """Give the share of those rows' weight that goes bad, or None if none of them has an outcome."""
+        known = self.total(weights * bad.known, beyond)
+        if known.value <= 0:
+            return None
+        estimating = Statistic(0.0, bad.influence(self.among(beyond) * weights))
+        return (self.total(weights * bad.ones, beyond) + estimating).share_of(known)
+
+    def among(self, beyond: "Approvals | None") -> Vector:
+        return self.chances if beyond is None else np.maximum(self.chances - beyond.chances, 0)
 
     def moved(self, weights: Vector) -> Vector:
         moved: Vector = (self.marginal @ weights) * self.shift
@@ -62,13 +73,12 @@ class Ranking:
         chances = self._chances(rate)
         return Approvals(chances, total.influence - self.weights * chances, self._marginal(rate))
 
-    def as_safe_as(self, other: Approvals, bad: Vector, known: Vector) -> Approvals | None:
-        """Approve until the bad rate is ``other``'s, starting from as many. None if it is never as low.
-
-        ``known`` is the weight of the rows that have an outcome, and ``bad`` of those in which it is bad.
-        """
-        target = other.total(bad) / other.total(known)
-        excess = bad - target.value * known
+    def as_safe_as(self, other: Approvals, bad: FilledLabels) -> Approvals | None:
+        """Approve until the bad rate is ``other``'s, starting from as many. None if it is never as low."""
+        if (target := other.bad_rate(self.weights, bad)) is None:
+            return None
+        known = self.weights * bad.known
+        excess = self.weights * bad.ones - target.value * known
         places = np.unique(-favorable_sign(self.favorable) * self.scores, return_inverse=True)[1]
         rates, surplus = (np.append(0, np.bincount(places, each).cumsum()) for each in (self.weights, excess))
         rates /= rates[-1]
@@ -83,7 +93,7 @@ class Ranking:
         chances, marginal = self._chances(rate), self._marginal(rate)
         if chances @ known <= 1e-9 * known.max():
             return None
-        room = (chances @ known) * target.influence - chances * excess
+        room = (chances @ known) * target.influence - chances * excess - bad.influence(chances * self.weights)
         return Approvals(chances, room / max(float(marginal @ excess), _LEAST_EXCESS), marginal)
 
     def _chances(self, rate: float) -> Vector:
@@ -96,11 +106,8 @@ class Ranking:
         return marginal
 
 
-def bad_outcomes(labels: Vector | None, favorable: Favorable) -> tuple[Vector, Vector] | None:
-    """Mark with 1 the rows whose outcome is bad, and those that have one. None unless it is yes or no."""
-    if labels is None:
+def bad_outcomes(filled: FilledLabels | None, favorable: Favorable) -> FilledLabels | None:
+    """Make 1 the outcome that is bad for the person. None unless it is yes or no, and known well enough."""
+    if filled is None or filled.withheld or not is_binary(filled.values[~filled.estimated]):
         return None
-    known = ~np.isnan(labels)
-    if not known.any() or not np.isin(labels[known], (0, 1)).all():
-        return None
-    return (known & (labels != favorable_label(favorable))).astype(float), known.astype(float)
+    return filled.flipped() if favorable_label(favorable) else filled

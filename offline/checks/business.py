@@ -1,12 +1,15 @@
 """What a correction costs the business: approvals, bad rates, swaps, money and price tiers."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
-from evenscore.core.arrays import Vector
+from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.bands import band_names
+from evenscore.core.data.groups import Groups, comparison_name
+from evenscore.core.data.schema import Favorable
 from evenscore.core.metrics.linear import linear_membership
 from evenscore.offline.checks.approvals import Approvals, Ranking, bad_outcomes
 from evenscore.offline.checks.estimates import Statistic
@@ -15,50 +18,103 @@ from evenscore.offline.checks.results import (
     LINEAR,
     BusinessCost,
     Change,
+    Estimate,
     GroupCost,
     Scenario,
     Swap,
     TierMoves,
 )
-from evenscore.offline.checks.rows import ScoredRows
 from evenscore.offline.checks.terms import LoanTerms
+from evenscore.offline.checks.unknown_outcomes import FilledLabels, fill_labels
 
 
-def business_cost(scored: ScoredRows, terms: LoanTerms, linear: Collection[str] = ()) -> BusinessCost:
-    """Compare the two models' decisions, overall and by group. ``linear`` groups get both estimates."""
-    sample, threshold = scored.sample, scored.scorer.threshold
-    weights, outcomes = sample.groups.sample_weights, bad_outcomes(sample.labels, sample.favorable)
-    original, corrected = (
-        Ranking(each, weights, sample.favorable) for each in (sample.scores, scored.scores)
+def business_cost(
+    original: Vector,
+    corrected: Vector,
+    labels: Vector | None,
+    groups: Groups,
+    favorable: Favorable,
+    *,
+    original_threshold: float | None = None,
+    threshold: float | None = None,
+    approval_rate: float = 0.5,
+    terms: LoanTerms | None = None,
+    corrected_tiers: Sequence[float] | None = None,
+    level: float = 0.95,
+    linear: Collection[str] = (),
+) -> BusinessCost:
+    """Compare two scores' decisions, overall and by group. ``linear`` groups get both estimates.
+
+    With no thresholds, each score approves its best ``approval_rate``. The tiers of ``terms`` are the
+    original's, and the corrected ones by default hold the same shares. A label that is unknown is NaN.
+    """
+    weights, terms = groups.sample_weights, terms or LoanTerms()
+    filled = None if labels is None else fill_labels(labels, original, weights, [corrected])
+    bad = bad_outcomes(filled, favorable)
+    old, new = (Ranking(each, weights, favorable) for each in (original, corrected))
+    before = (
+        old.at_rate(approval_rate) if original_threshold is None else old.at_threshold(original_threshold)
     )
-    scenarios: dict[Scenario, Approvals | None] = {}
-    if threshold is None or scored.original_threshold is None:
-        before = original.at_rate(scored.approval_rate)
-    else:
-        before = original.at_threshold(scored.original_threshold)
-        scenarios["as served"] = corrected.at_threshold(threshold)
-    scenarios["equal approval"] = corrected.as_many_as(before)
-    if outcomes and before.chances @ (weights * outcomes[1]) > 0:
-        scenarios["equal bad rate"] = corrected.as_safe_as(before, *(weights * each for each in outcomes))
+    scenarios: dict[Scenario, Approvals | None] = {
+        "as served": None if threshold is None else new.at_threshold(threshold),
+        "equal approval": new.as_many_as(before),
+        "equal bad rate": new.as_safe_as(before, bad) if bad else None,
+    }
 
     amounts = None if terms.amounts is None else np.nan_to_num(terms.amounts)
-    groups = {ALL_ROWS: weights, **scored.groups}
-    unmixed = scored.by_name(linear_membership(sample.groups)) if linear else {}
-    both = groups | {name + LINEAR: own for name, own in unmixed.items() if name in linear}
-    books = [_Book(name, own, weights, outcomes, amounts, scored.level) for name, own in both.items()]
+    named = {ALL_ROWS: weights, **group_weights(groups)}
+    unmixed = group_weights(groups, linear_membership(groups)) if linear else {}
+    both = named | {name + LINEAR: own for name, own in unmixed.items() if name in linear}
+    books = [_Book(name, own, weights, bad, amounts, level) for name, own in both.items()]
+    if corrected_tiers is None:
+        corrected_tiers = matching_tiers(terms.tiers, original, corrected, weights)
+    tiers = tier_of(original, terms.tiers, favorable), tier_of(corrected, corrected_tiers, favorable)
     return BusinessCost(
-        level=scored.level,
+        level=level,
         scenarios={
-            name: tuple(book.cost(before, after) for book in books)
+            name: tuple(book.cost(before, after, name == "equal bad rate") for book in books)
             for name, after in scenarios.items()
             if after
         },
         amount=terms.amount,
         rows_without_amount=0 if terms.amounts is None else int(np.isnan(terms.amounts).sum()),
-        rows_without_outcome=int((outcomes[1] == 0).sum()) if outcomes else 0,
-        tiers=band_names(terms.tiers)[:: -1 if sample.favorable == "high" else 1] if terms.tiers else (),
-        tier_moves=tuple(_tier_moves(scored, terms.tiers, *group) for group in groups.items() if terms.tiers),
+        unknown_outcomes=filled.unknown if filled else None,
+        tiers=tier_names(terms.tiers, favorable),
+        corrected_tiers=tuple(corrected_tiers),
+        tier_moves=tuple(book.tier_moves(*tiers, len(terms.tiers) + 1) for book in books[: len(named)])
+        if terms.tiers
+        else (),
     )
+
+
+def group_weights(groups: Groups, membership: Matrix | None = None) -> dict[str, Vector]:
+    """Give the rows' weights in each group that is large enough to report, by the group's name."""
+    names = [comparison_name(each.name, value) for each in groups.attributes for value in each.values]
+    columns = {place for each in groups.sufficient for place in (each.reference_column, each.group_column)}
+    membership = groups.membership if membership is None else membership
+    return {names[column]: membership[:, column] for column in sorted(columns)}
+
+
+def matching_tiers(
+    tiers: Sequence[float], original: Vector, corrected: Vector, weights: Vector
+) -> tuple[float, ...]:
+    """Give the corrected scores that divide the rows into the same shares as ``tiers`` do the original."""
+    if not tiers:
+        return ()
+    support, places = np.unique(corrected, return_inverse=True)
+    below = np.append(0, np.bincount(places, weights).cumsum())
+    edges = np.append(support, np.nextafter(support[-1], np.inf))
+    return tuple(float(edges[np.abs(below - weights[original < cut].sum()).argmin()]) for cut in tiers)
+
+
+def tier_of(scores: Vector, tiers: Sequence[float], favorable: Favorable) -> Vector:
+    """Number each score's tier, from 0 for the best. A tier holds its lower edge."""
+    places = np.searchsorted(tiers, scores, side="right")
+    return np.asarray(len(tiers) - places if favorable == "high" else places)
+
+
+def tier_names(tiers: Sequence[float], favorable: Favorable) -> tuple[str, ...]:
+    return band_names(tiers)[:: -1 if favorable == "high" else 1] if tiers else ()
 
 
 @dataclass(frozen=True)
@@ -68,57 +124,79 @@ class _Book:
     name: str
     weights: Vector
     everyone: Vector
-    outcomes: tuple[Vector, Vector] | None
+    bad: FilledLabels | None
     amounts: Vector | None
     level: float
 
-    def cost(self, before: Approvals, after: Approvals) -> GroupCost:
-        whole, totals = Statistic.sum_of(self.weights), (before.total, after.total)
-        old, new = (self._bad_rate(total) for total in totals)
-        lost = self.amounts * self.outcomes[0] if self.outcomes and self.amounts is not None else None
-        counted = self.everyone > 0
+    def cost(self, before: Approvals, after: Approvals, set_by_outcomes: bool) -> GroupCost:
+        """A cut-off that is ``set_by_outcomes`` rests on their estimates, and so does all that follows."""
+        both, counted = (before, after), self.everyone > 0
+        cut_off = bool(set_by_outcomes and self.bad and self.bad.estimated.any())
+        by_cut_off, by_outcomes = (
+            (False, cut_off),
+            (self._estimated(before), cut_off or self._estimated(after)),
+        )
+        approved = self._change([self._share(each.total(self.weights)) for each in both], by_cut_off)
+        assert approved
         return GroupCost(
             name=self.name,
             rows=round((self.weights[counted] / self.everyone[counted]).sum()),
-            approved=self._change(*(total(self.weights).share_of(whole) for total in totals)),
-            bad_rate=self._change(old, new) if old and new else None,
-            amount_approved=self._money(before, after, self.amounts),
-            amount_lost=self._money(before, after, lost),
-            swapped_in=self._swap(lambda weights: after.total_beyond(before, weights)),
-            swapped_out=self._swap(lambda weights: before.total_beyond(after, weights)),
+            approved=approved,
+            bad_rate=self._change([self._bad_rate(each) for each in both], by_outcomes),
+            amount_approved=self._change([self._lent(each) for each in both], by_cut_off),
+            amount_lost=self._change([self._lost(each) for each in both], by_outcomes),
+            swapped_in=self._swap(after, before, cut_off),
+            swapped_out=self._swap(before, after, cut_off),
         )
 
-    def _bad_rate(self, total: Callable[[Vector], Statistic]) -> Statistic | None:
-        if self.outcomes is None:
-            return None
-        bad, known = (total(self.weights * each) for each in self.outcomes)
-        return bad.share_of(known) if known.value > 0 else None
+    def tier_moves(self, before: Vector, after: Vector, count: int) -> TierMoves:
+        moves = np.bincount((before * count + after).astype(int), self.weights, count**2)
+        shares = moves.reshape(count, count) / self.weights.sum()
+        better, worse = (
+            self._share(Statistic.sum_of(self.weights * moved)).estimate(self.level)
+            for moved in (after < before, after > before)
+        )
+        return TierMoves(
+            name=self.name, shares=tuple(map(tuple, shares.tolist())), better=better, worse=worse
+        )
 
-    def _money(self, before: Approvals, after: Approvals, amounts: Vector | None) -> Change | None:
-        """Give totals for a book of this size."""
-        if amounts is None:
+    def _share(self, part: Statistic) -> Statistic:
+        return part.share_of(Statistic.sum_of(self.weights))
+
+    def _bad_rate(self, approvals: Approvals, beyond: Approvals | None = None) -> Statistic | None:
+        return approvals.bad_rate(self.weights, self.bad, beyond) if self.bad else None
+
+    def _lent(self, approvals: Approvals) -> Statistic | None:
+        """Give the total for a book of this size."""
+        if self.amounts is None:
             return None
         size = Statistic.sum_of(self.everyone)
-        return self._change(
-            *(each.total(self.weights * amounts) / size * size.value for each in (before, after))
+        return approvals.total(self.weights * self.amounts) / size * size.value
+
+    def _lost(self, approvals: Approvals) -> Statistic | None:
+        """Loans whose outcome is left out go bad as often as the others."""
+        lent = self._lent(approvals)
+        if lent is None or self.bad is None or self.amounts is None:
+            return None
+        if (rate := approvals.bad_rate(self.weights * self.amounts, self.bad)) is None:
+            return None if lent.value else lent
+        return Statistic(lent.value * rate.value, lent.influence * rate.value + rate.influence * lent.value)
+
+    def _estimated(self, approvals: Approvals, beyond: Approvals | None = None) -> bool:
+        return bool(self.bad and (approvals.among(beyond) * self.weights)[self.bad.estimated].any())
+
+    def _swap(self, approvals: Approvals, beyond: Approvals, estimated: bool) -> Swap:
+        share, rate = self._share(approvals.total(self.weights, beyond)), self._bad_rate(approvals, beyond)
+        return Swap(
+            self._estimate(share, estimated),
+            self._estimate(rate, estimated or self._estimated(approvals, beyond)) if rate else None,
         )
 
-    def _swap(self, total: Callable[[Vector], Statistic]) -> Swap:
-        share, bad_rate = total(self.weights).share_of(Statistic.sum_of(self.weights)), self._bad_rate(total)
-        return Swap(share.estimate(self.level), bad_rate.estimate(self.level) if bad_rate else None)
+    def _change(self, figures: Sequence[Statistic | None], estimated: tuple[bool, bool]) -> Change | None:
+        before, after = figures
+        if before is None or after is None:
+            return None
+        return Change(*map(self._estimate, (before, after, after - before), (*estimated, any(estimated))))
 
-    def _change(self, before: Statistic, after: Statistic) -> Change:
-        return Change(*(each.estimate(self.level) for each in (before, after, after - before)))
-
-
-def _tier_moves(scored: ScoredRows, cuts: tuple[float, ...], name: str, weights: Vector) -> TierMoves:
-    count, whole = len(cuts) + 1, Statistic.sum_of(weights)
-    before, after = np.searchsorted(cuts, [scored.sample.scores, scored.scores], side="right")
-    if scored.sample.favorable == "high":
-        before, after = len(cuts) - before, len(cuts) - after
-    shares = np.bincount(before * count + after, weights, count**2).reshape(count, count) / whole.value
-    better, worse = (
-        Statistic.sum_of(weights * moved).share_of(whole).estimate(scored.level)
-        for moved in (after < before, after > before)
-    )
-    return TierMoves(name=name, shares=tuple(map(tuple, shares.tolist())), better=better, worse=worse)
+    def _estimate(self, figure: Statistic, estimated: bool) -> Estimate:
+        return replace(figure.estimate(self.level), estimated=estimated)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from evenscore.core.errors import listing
 from evenscore.core.metrics.calibration import Reliability
+from evenscore.offline.checks.unknown_outcomes import UnknownOutcomes
 
 ALL_ROWS = "All rows"
 LINEAR = " (linear estimate)"
@@ -62,11 +63,12 @@ class CalibrationChange(Struct, frozen=True, kw_only=True):
 
 
 class Estimate(Struct, frozen=True):
-    """A figure with the ends of its confidence interval."""
+    """A figure with the ends of its confidence interval. An ``estimated`` one rests on estimated outcomes."""
 
     value: float
     low: float
     high: float
+    estimated: bool = False
 
 
 class Change(Struct, frozen=True):
@@ -118,9 +120,14 @@ class BusinessCost(Struct, frozen=True, kw_only=True):
     scenarios: dict[Scenario, tuple[GroupCost, ...]]
     amount: str | None
     rows_without_amount: int
-    rows_without_outcome: int
+    unknown_outcomes: UnknownOutcomes | None
     tiers: tuple[str, ...]
+    corrected_tiers: tuple[float, ...]
     tier_moves: tuple[TierMoves, ...]
+
+    @property
+    def rows_without_outcome(self) -> int:
+        return self.unknown_outcomes.rows if self.unknown_outcomes else 0
 
 
 class PointsRow(Struct, frozen=True, kw_only=True):

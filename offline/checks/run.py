@@ -48,7 +48,21 @@ def validate(
         if each.linear
     }
     calibration = outcomes.measure_calibration(scored)
-    business = business_cost(scored, terms or LoanTerms(), linear)
+    sample = scored.sample
+    business = business_cost(
+        sample.scores,
+        scored.scores,
+        sample.labels,
+        sample.groups,
+        sample.favorable,
+        original_threshold=None if scored.scorer.threshold is None else scored.original_threshold,
+        threshold=None if scored.original_threshold is None else scored.scorer.threshold,
+        approval_rate=scored.approval_rate,
+        terms=terms,
+        corrected_tiers=terms.tiers if terms else (),
+        level=scored.level,
+        linear=linear,
+    )
     columns = [*(each.column for each in policy.transforms), *(each.column for each in policy.effects)]
     return Validation(
         checks=(

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -9,22 +7,27 @@ from evenscore.core.data.groups import Attribute, Groups
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
 from evenscore.offline.checks.business import business_cost
-from evenscore.offline.checks.rows import ScoredRows
 from evenscore.offline.checks.terms import LoanTerms
 
 
-def cost(original, corrected, bad, female, threshold, *, favorable="high", weights=None, terms=None):
+def cost(
+    original, corrected, bad, female, threshold, *, favorable="high", weights=None, terms=None, matched=False
+):
     weights = np.ones(len(bad)) if weights is None else np.array(weights, float)
     membership = np.column_stack([female, np.logical_not(female)]) * weights[:, None]
     groups = Groups.of([Attribute("sex", ("f", "m"), "m")], membership, weights, min_group_size=1)
     labels = np.array(bad, float) if favorable == "low" else 1 - np.array(bad, float)
-    sample = SimpleNamespace(
-        scores=np.array(original, float), labels=labels, groups=groups, favorable=favorable
+    return business_cost(
+        np.array(original, float),
+        np.array(corrected, float),
+        labels,
+        groups,
+        favorable,
+        original_threshold=threshold,
+        threshold=threshold,
+        terms=terms,
+        corrected_tiers=terms.tiers if terms and not matched else None,
     )
-    scored = ScoredRows(
-        sample, SimpleNamespace(threshold=threshold), np.array(corrected, float), threshold, 0.5
-    )
-    return business_cost(scored, terms or LoanTerms())
 
 
 # The original approves the first four. The corrected order is a, e, c, f, b, d, g, h, and it approves five.
@@ -79,6 +82,13 @@ def test_a_hand_worked_book(sign):
 def test_the_cut_off_moves_until_the_bad_rate_is_the_originals(bad, approved):
     book = cost(ORIGINAL, CORRECTED, bad, FEMALE, 50).scenarios["equal bad rate"][0]
     assert (book.approved.after.value, book.bad_rate.after.value) == pytest.approx((approved / 8, 1 / 4))
+
+
+def test_the_corrected_tiers_hold_the_same_shares():
+    found = cost(ORIGINAL, CORRECTED / 100, BAD, FEMALE, None, terms=LoanTerms(tiers=(42, 62)), matched=True)
+    moves = np.multiply(found.tier_moves[0].shares, 8)
+    assert found.corrected_tiers == (0.52, 0.7)
+    assert moves.sum(axis=0).tolist() == moves.sum(axis=1).tolist() == [2, 3, 3]
 
 
 def test_a_share_has_wilsons_interval():
