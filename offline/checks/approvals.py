@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenscore.core.arrays import Vector
+from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.metrics.decisions import approval_chances, decide, favorable_label
 from evenscore.offline.checks.estimates import Statistic
@@ -24,14 +24,15 @@ class Approvals:
     chances: Vector
     shift: Vector
     marginal: Vector
+    people: Indices | None
 
     def total(self, weights: Vector, beyond: "Approvals | None" = None) -> Statistic:
         """Sum some weights over the approved rows, or over those that are not also approved ``beyond``."""
         terms = self.among(beyond) * weights
         if beyond is None:
-            return Statistic(float(terms.sum()), terms + self.moved(weights))
+            return Statistic(float(terms.sum()), terms + self.moved(weights), people=self.people)
         moved = self.moved(weights * (1 - beyond.chances)) - beyond.moved(weights * self.chances)
-        return Statistic(float(terms.sum()), terms + moved)
+        return Statistic(float(terms.sum()), terms + moved, people=self.people)
 
     def bad_rate(
         self, weights: Vector, bad: FilledLabels, beyond: "Approvals | None" = None
@@ -58,20 +59,23 @@ class Ranking:
     scores: Vector
     weights: Vector
     favorable: Favorable
+    people: Indices | None = None
 
     def at_threshold(self, threshold: float) -> Approvals:
         fixed = np.zeros(len(self.scores))
-        return Approvals(decide(self.scores, threshold, self.favorable).astype(float), fixed, fixed)
+        return Approvals(
+            decide(self.scores, threshold, self.favorable).astype(float), fixed, fixed, self.people
+        )
 
     def at_rate(self, rate: float) -> Approvals:
         chances = self._chances(rate)
-        return Approvals(chances, self.weights * (rate - chances), self._marginal(rate))
+        return Approvals(chances, self.weights * (rate - chances), self._marginal(rate), self.people)
 
     def as_many_as(self, other: Approvals) -> Approvals:
         total = other.total(self.weights)
         rate = total.value / self.weights.sum()
         chances = self._chances(rate)
-        return Approvals(chances, total.influence - self.weights * chances, self._marginal(rate))
+        return Approvals(chances, total.influence - self.weights * chances, self._marginal(rate), self.people)
 
     def as_safe_as(self, other: Approvals, bad: FilledLabels) -> Approvals | None:
         """Approve until the bad rate is ``other``'s, starting from as many. None if it is never as low."""
@@ -94,7 +98,7 @@ class Ranking:
         if chances @ known <= 1e-9 * known.max():
             return None
         room = (chances @ known) * target.influence - chances * excess - bad.influence(chances * self.weights)
-        return Approvals(chances, room / max(float(marginal @ excess), _LEAST_EXCESS), marginal)
+        return Approvals(chances, room / max(float(marginal @ excess), _LEAST_EXCESS), marginal, self.people)
 
     def _chances(self, rate: float) -> Vector:
         return approval_chances(self.scores, self.weights, rate, self.favorable).round(9)

@@ -4,9 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.bands import band_names
 from evenscore.core.data.groups import Groups, comparison_name
 from evenscore.core.data.schema import Favorable
@@ -20,6 +19,7 @@ from evenscore.offline.checks.results import (
     Change,
     Estimate,
     GroupCost,
+    Imputed,
     Scenario,
     Swap,
     TierMoves,
@@ -51,7 +51,7 @@ def business_cost(
     weights, terms = groups.sample_weights, terms or LoanTerms()
     filled = None if labels is None else fill_labels(labels, original, weights, [corrected])
     bad = bad_outcomes(filled, favorable)
-    old, new = (Ranking(each, weights, favorable) for each in (original, corrected))
+    old, new = (Ranking(each, weights, favorable, groups.people) for each in (original, corrected))
     before = (
         old.at_rate(approval_rate) if original_threshold is None else old.at_threshold(original_threshold)
     )
@@ -65,7 +65,7 @@ def business_cost(
     named = {ALL_ROWS: weights, **group_weights(groups)}
     unmixed = group_weights(groups, linear_membership(groups)) if linear else {}
     both = named | {name + LINEAR: own for name, own in unmixed.items() if name in linear}
-    books = [_Book(name, own, weights, bad, amounts, level) for name, own in both.items()]
+    books = [_Book(name, own, weights, groups.people, bad, amounts, level) for name, own in both.items()]
     if corrected_tiers is None:
         corrected_tiers = matching_tiers(terms.tiers, original, corrected, weights)
     tiers = tier_of(original, terms.tiers, favorable), tier_of(corrected, corrected_tiers, favorable)
@@ -124,6 +124,7 @@ class _Book:
     name: str
     weights: Vector
     everyone: Vector
+    people: Indices | None
     bad: FilledLabels | None
     amounts: Vector | None
     level: float
@@ -161,7 +162,7 @@ class _Book:
         )
 
     def _share(self, part: Statistic) -> Statistic:
-        return part.share_of(Statistic.sum_of(self.weights))
+        return part.share_of(Statistic.sum_of(self.weights, self.people))
 
     def _bad_rate(self, approvals: Approvals, beyond: Approvals | None = None) -> Statistic | None:
         return approvals.bad_rate(self.weights, self.bad, beyond) if self.bad else None
@@ -170,7 +171,7 @@ class _Book:
         """Give the total for a book of this size."""
         if self.amounts is None:
             return None
-        size = Statistic.sum_of(self.everyone)
+        size = Statistic.sum_of(self.everyone, self.people)
         return approvals.total(self.weights * self.amounts) / size * size.value
 
     def _lost(self, approvals: Approvals) -> Statistic | None:
@@ -180,7 +181,7 @@ class _Book:
             return None
         if (rate := approvals.bad_rate(self.weights * self.amounts, self.bad)) is None:
             return None if lent.value else lent
-        return Statistic(lent.value * rate.value, lent.influence * rate.value + rate.influence * lent.value)
+        return lent * rate.value + Statistic(0.0, rate.influence * lent.value)
 
     def _estimated(self, approvals: Approvals, beyond: Approvals | None = None) -> bool:
         return bool(self.bad and (approvals.among(beyond) * self.weights)[self.bad.estimated].any())
@@ -199,4 +200,5 @@ class _Book:
         return Change(*map(self._estimate, (before, after, after - before), (*estimated, any(estimated))))
 
     def _estimate(self, figure: Statistic, estimated: bool) -> Estimate:
-        return replace(figure.estimate(self.level), estimated=estimated)
+        found = figure.estimate(self.level)
+        return Imputed(found.value, found.low, found.high) if estimated else found

@@ -63,12 +63,17 @@ class CalibrationChange(Struct, frozen=True, kw_only=True):
 
 
 class Estimate(Struct, frozen=True):
-    """A figure with the ends of its confidence interval. An ``estimated`` one rests on estimated outcomes."""
+    """A figure with the ends of its confidence interval."""
 
     value: float
     low: float
     high: float
-    estimated: bool = False
+
+
+class Imputed(Estimate, frozen=True):
+    """A figure that rests on estimated outcomes. Its interval allows for that, if the model is right."""
+
+    estimated: bool = True
 
 
 class Change(Struct, frozen=True):
