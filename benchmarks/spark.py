@@ -14,7 +14,7 @@ from scipy.stats import wasserstein_distance
 from evenscore.offline.api.audit import audit
 from evenscore.offline.api.fit import fit
 from evenscore.offline.inputs.synthetic import lending
-from evenscore.offline.scoring.tables import Scoring
+from evenscore.offline.scoring import Scoring
 from evenscore.offline.spark.scoring import write_scores
 from evenscore.offline.spark.session import start_session
 

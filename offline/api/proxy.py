@@ -7,9 +7,9 @@ import polars as pl
 
 from evenscore.core.data.names import column_name
 from evenscore.core.data.tables import Table, as_table
-from evenscore.core.data.tables.notation import CODE
+from evenscore.core.data.tables.cells import CODE
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.offline.inputs.census_tables import read_census_tables
+from evenscore.offline.inputs.bisg import read_census_tables
 
 MATCH_COLUMN = "proxy_match"
 

@@ -1,17 +1,18 @@
-"""Scoring rows with a bundle."""
+"""Scoring rows with a bundle: in memory, or from one file into another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.tables import TableFile, as_table
+from evenscore.core.data.tables import Table, TableFile, as_table
+from evenscore.core.data.tables.writing import write_frames
 from evenscore.core.decision_log.layout import is_log
-from evenscore.core.explain.codes import ReasonCodes
-from evenscore.offline.scoring.files import chunks_to_score, not_a_log, score_chunks
-from evenscore.offline.scoring.tables import Scoring
+from evenscore.core.errors import InputError
+from evenscore.core.explain.reasons import ReasonCodes
+from evenscore.offline.scoring import Cautions, Scoring
 from evenscore.offline.spark import is_spark_frame
 
 
@@ -74,3 +75,54 @@ def score(
         return score_frame(scoring, data)
     (scored,) = score_chunks(scoring, [as_table(data)])
     return scored
+
+
+def chunks_to_score(scoring: Scoring, data: TableFile, ids: Sequence[str]) -> Iterator[Table]:
+    """Read a file, a folder or a decision log. Only a log can be searched for ids."""
+    if is_log(data.path):
+        from evenscore.offline.history.rescoring import log_chunks
+
+        return log_chunks(data.path, scoring.bundle.manifest, ids)
+    if ids:
+        raise not_a_log()
+    return data.chunks()
+
+
+def not_a_log() -> InputError:
+    return InputError("--id looks up decisions in a decision log, and the data is not one. Leave it out.")
+
+
+def score_file(
+    scoring: Scoring,
+    data: TableFile,
+    out: Path,
+    *,
+    ids: Sequence[str] = (),
+    on_progress: Callable[[int], None] = lambda _: None,
+) -> int:
+    """Write a file in the format that its suffix names, whole or not at all, and return its count of rows."""
+    if out.resolve().is_relative_to(data.path.resolve()):
+        raise InputError(f"Writing {out} would change the data being scored. Choose another --out.")
+    count = 0
+
+    def counted() -> Iterator[pl.DataFrame]:
+        nonlocal count
+        for frame in score_chunks(scoring, chunks_to_score(scoring, data, ids)):
+            yield frame
+            count += len(frame)
+            on_progress(count)
+
+    write_frames(counted(), out)
+    return count
+
+
+def score_chunks(scoring: Scoring, chunks: Iterable[Table]) -> Iterator[pl.DataFrame]:
+    """Score one table after another, and warn of what was found in them all at the end."""
+    cautions = Cautions()
+    for position, chunk in enumerate(chunks):
+        if not position:
+            scoring.check(chunk)
+        frame, found = scoring.score(chunk)
+        cautions += found
+        yield frame
+    cautions.warn()

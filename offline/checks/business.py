@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.data.bands import band_names
+from evenscore.core.data.group_spec import band_names
 from evenscore.core.data.groups import Groups, comparison_name
 from evenscore.core.data.schema import Favorable
 from evenscore.core.metrics.linear import linear_membership

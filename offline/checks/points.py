@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.errors import UpstreamError
-from evenscore.core.explain.scored_model import ScoredModel
+from evenscore.core.explain.explainer import ScoredModel
 from evenscore.core.models.links import to_score
 from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.core.policy.effects import CurveEffect

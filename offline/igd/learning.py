@@ -13,7 +13,7 @@ from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
 from evenscore.core.igd.classifier import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
 from evenscore.core.igd.kernel import load_classifier, prepare_classifier
-from evenscore.core.models.skops_format import to_skops
+from evenscore.core.models.model_files import to_skops
 
 # These bound what a detector costs to fit and to run, however wide the model is.
 _MOST_FEATURES = 16

@@ -3,7 +3,7 @@
 import msgspec
 import polars as pl
 
-from evenscore.core.data.tables.spreadsheets import spreadsheet_safe
+from evenscore.core.data.tables.writing import spreadsheet_safe
 from evenscore.offline.checks.results import PointsTable
 
 POINTS_FILE = "points.csv"

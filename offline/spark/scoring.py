@@ -10,8 +10,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ByteType, DoubleType, StringType, StructField, StructType
 
 from evenscore.core.errors import InputError
-from evenscore.offline.scoring.cautions import Cautions
-from evenscore.offline.scoring.tables import Scoring
+from evenscore.offline.scoring import Cautions, Scoring
 from evenscore.offline.spark.frames import header, parts, select
 from evenscore.offline.spark.shipping import Shipment, unpack
 

@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.bundle.canaries import check_stored_model, with_canaries
 from evenscore.core.bundle.manifest import Manifest
-from evenscore.core.explain.baseline import BASELINE_FILE
+from evenscore.core.explain.explainer import BASELINE_FILE
 from evenscore.core.models.registry import restore_model
 
 

@@ -13,8 +13,7 @@ import numpy as np
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError, UpstreamError
-from evenscore.core.explain.codes import ReasonCodes
-from evenscore.core.explain.reasons import ReasonFinder, Reasons
+from evenscore.core.explain.reasons import ReasonCodes, ReasonFinder, Reasons
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scores

@@ -175,7 +175,7 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
         path : str or Path
             A file whose name ends in ``.csv``, ``.tsv``, ``.jsonl`` or ``.parquet``.
         """
-        from evenscore.offline.scoring.writers import write_frames
+        from evenscore.core.data.tables.writing import write_frames
 
         write_frames(iter([pl.DataFrame(self._rates().rows(), infer_schema_length=None)]), Path(path))
 

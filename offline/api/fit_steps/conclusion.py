@@ -9,8 +9,8 @@ from evenscore.core.bundle.bundle import Bundle, describe_model
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.bundle.reference import measure_reference
 from evenscore.core.data.schema import Schema
-from evenscore.core.explain.baseline import measure_baseline
 from evenscore.core.explain.dependence import draw_background
+from evenscore.core.explain.explainer import measure_baseline
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.api.fit_steps.evidence import Evidence
 from evenscore.offline.api.fit_steps.notes import fit_notes

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from evenscore.core.explain.baseline import BASELINE_FILE
+from evenscore.core.explain.explainer import BASELINE_FILE
 from evenscore.offline.checks.run import SEARCH_FILE as SEARCH_FILE
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.report.fit_report import FitReport

@@ -8,7 +8,7 @@ from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError, listing
-from evenscore.core.explain.scored_model import ScoredModel
+from evenscore.core.explain.explainer import ScoredModel
 from evenscore.core.models.model import Model
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer

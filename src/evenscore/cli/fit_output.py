@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from evenscore.cli.options import TARGET_NOT_MET
 from evenscore.core.bundle.bundle import check_destination
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE
-from evenscore.core.models.storage import PICKLE_FILE
+from evenscore.core.models.model_files import PICKLE_FILE
 from evenscore.offline.api.fit import Fit
 from evenscore.offline.measure.results import GroupBias
 from evenscore.offline.progress import Progress

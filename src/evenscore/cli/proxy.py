@@ -29,9 +29,9 @@ def proxy(data: Any, out: Path, **options: Any) -> None:
 
     Writes DATA with a probability for each race, for the --group-probabilities of audit and fit.
     """
+    from evenscore.core.data.tables.writing import write_frames
     from evenscore.offline.api.proxy import MATCH_COLUMN, proxy
     from evenscore.offline.inputs.bisg import MATCHES
-    from evenscore.offline.scoring.writers import write_frames
 
     if out.resolve() in [
         path.resolve() for path in (data.path, options["surname_table"], options["zip_table"]) if path

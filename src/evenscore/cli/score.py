@@ -62,9 +62,9 @@ def score(
     from rich.console import Console
 
     from evenscore.core.bundle.bundle import Bundle
-    from evenscore.core.explain.codes import ReasonCodes
-    from evenscore.offline.scoring.files import score_file
-    from evenscore.offline.scoring.tables import Scoring
+    from evenscore.core.explain.reasons import ReasonCodes
+    from evenscore.offline.api.score import score_file
+    from evenscore.offline.scoring import Scoring
     from evenscore.offline.spark import is_spark_frame
 
     codes = ReasonCodes.read(reason_codes) if reason_codes else None

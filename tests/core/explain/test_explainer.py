@@ -10,8 +10,7 @@ from xgboost import XGBRegressor
 from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.data.tables import as_table
 from evenscore.core.explain import tree_shapley
-from evenscore.core.explain.baseline import measure_baseline
-from evenscore.core.explain.explainer import Explainer
+from evenscore.core.explain.explainer import Explainer, measure_baseline
 from evenscore.core.explain.shapley import shapley_values
 from evenscore.core.models.registry import adapt_model
 from evenscore.core.policy.calibrators import LinearCalibrator

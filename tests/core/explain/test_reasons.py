@@ -9,9 +9,8 @@ from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Feature, Rows, Schema
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.explain.codes import ReasonCodes
 from evenscore.core.explain.explainer import Explainer
-from evenscore.core.explain.reasons import Reason, ReasonFinder, protected_features
+from evenscore.core.explain.reasons import Reason, ReasonCodes, ReasonFinder, protected_features
 from evenscore.core.models.adapters.remote import RemoteModel
 from evenscore.core.models.upstream.endpoint import Endpoint
 from evenscore.core.policy.effects import CategoryEffect

@@ -33,8 +33,7 @@ from evenscore.core.bundle.manifest import (
     read_manifest,
 )
 from evenscore.core.errors import InputError, UpstreamError, listing
-from evenscore.core.explain.baseline import BASELINE_FILE
-from evenscore.core.explain.explainer import Explainer
+from evenscore.core.explain.explainer import BASELINE_FILE, Explainer
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import are_labels, returns_labels

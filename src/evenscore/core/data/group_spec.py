@@ -5,13 +5,12 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.data.bands import band_names, checked_bands
 from evenscore.core.data.groups import MIN_GROUP_SIZE, PROBABLE_ATTRIBUTE, Attribute, Groups
 from evenscore.core.data.names import column_name, find_name, fold_name, fold_value, meaning
 from evenscore.core.data.tables import Table
@@ -267,3 +266,29 @@ def _sample_weights(table: Table, column: str | None) -> Vector:
             f"--weight {column!r} is {found} in {table.place(row)}. Each row needs 0 to {LARGEST_VALUE:g}."
         )
     return weights
+
+
+def checked_bands(bands: Mapping[str, Sequence[float] | float] | None) -> dict[str, tuple[float, ...]]:
+    """Take each column's edges as users give them."""
+    try:
+        found = {
+            str(name): tuple(np.array(edges, float, ndmin=1).tolist())
+            for name, edges in (bands or {}).items()
+        }
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError("--bands takes a column and its edges, such as {'age': [40, 62]}.") from error
+    for name, edges in found.items():
+        if not (edges and np.isfinite(edges).all() and (np.diff(edges) > 0).all()):
+            raise InputError(f"--bands for {name!r} is {list(edges)}. Give rising numbers, such as 40,62.")
+    return found
+
+
+def band_names(edges: Sequence[float]) -> tuple[str, ...]:
+    """Name the bands between some edges.
+
+    >>> band_names([40, 62])
+    ('under 40', '40 to under 62', '62 and over')
+    """
+    texts = [f"{edge:.15g}" for edge in edges]
+    inner = (f"{low} to under {high}" for low, high in pairwise(texts))
+    return (f"under {texts[0]}", *inner, f"{texts[-1]} and over")

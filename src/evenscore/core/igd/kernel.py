@@ -10,7 +10,7 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.errors import InputError, listing
 from evenscore.core.igd.classifier import SCORE, LinearClassifier, StoredClassifier
 from evenscore.core.jit import compiled, doubles
-from evenscore.core.models.skops_format import foreign_code, from_skops
+from evenscore.core.models.model_files import foreign_code, from_skops
 
 PreparedClassifier: TypeAlias = Callable[[Matrix, Vector], Indices]
 """From rows and their scores, to the positions at which a classifier fires."""

@@ -1,18 +1,22 @@
-"""Knowing a model's file by its content, whatever it is called, and opening MLflow's folders."""
+"""Opening a model's file by its content, and storing Python objects with skops or else as a pickle."""
 
 import gzip
+import io
+import json
 import re
 import sys
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from evenscore.core.errors import InputError
+import numpy as np
+
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.extras import import_extra
-from evenscore.core.models.storage import load_pickle, load_skops
 
 _START_BYTES = 2_048
 _PICKLE = rb"\x80[\x02-\x05]|c[\w.]+\n\w+\n|\x78[\x01\x5e\x9c\xda]|BZh|\xfd7zXZ|\x5d\0\0|\x04\x22\x4d\x18"
@@ -149,3 +153,148 @@ def _open_mlflow(folder: Path, file_starts: Mapping[str, bytes], *, allow_pickle
     schema = model.metadata.get_input_schema()
     has_columns = schema and schema.has_input_names() and not schema.is_tensor_spec()
     return _Pyfunc(model, schema.input_names() if has_columns else None)
+
+
+SKOPS_FILE = "model.skops"
+PICKLE_FILE = "model.pickle"
+
+
+def serialize(model: object, *, skops_first: bool) -> tuple[str, bytes]:
+    """Return the name and the contents of the file that a bundle keeps the object in."""
+    import cloudpickle
+
+    if skops_first:
+        with suppress(Exception):  # skops asks objects for their state, which may raise anything.
+            if not foreign_code(content := to_skops(model)):
+                return SKOPS_FILE, content
+    try:
+        content = cloudpickle.dumps(model)
+    except Exception as error:  # Pickling runs the object's own code, which may raise anything.
+        raise InputError(f"The model cannot be stored: {error}. Serve it, and give --upstream.") from error
+    warnings.warn(
+        "The model holds code of its own, so it is stored as a pickle. "
+        "Its bundle loads only with --allow-pickle.",
+        EvenscoreWarning,
+        stacklevel=2,
+    )
+    return PICKLE_FILE, content
+
+
+def load_skops(path: Path, *, allow_pickle: bool) -> Any:
+    content = path.read_bytes()
+    try:
+        code = foreign_code(content)
+    except (BadZipFile, KeyError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a skops file ({error}). Save the model with skops.io.dump."
+        ) from error
+    if code and not allow_pickle:
+        raise InputError(
+            f"Loading {path} would run code: {listing(code)}. If you trust it, give --allow-pickle."
+        )
+    try:
+        return from_skops(content)
+    except (ImportError, AttributeError) as error:
+        raise _unloadable(path, error) from error
+
+
+def load_pickle(path: Path, *, allow_pickle: bool) -> Any:
+    if not allow_pickle:
+        raise InputError(
+            f"{path} is a pickle, which runs code as it loads. If you trust it, give --allow-pickle. "
+            "Or save the model in its library's own format, or with skops."
+        )
+    import joblib
+
+    try:
+        return joblib.load(path)
+    except Exception as error:  # Unpickling runs the file's own code, which may raise anything.
+        raise _unloadable(path, error) from error
+
+
+def load_stored(folder: Path, *, allow_pickle: bool) -> tuple[Any, tuple[str, bytes]]:
+    """Load the object that a bundle keeps, and return it with its file as ``serialize`` gave it."""
+    name, load = (SKOPS_FILE, load_skops) if (folder / SKOPS_FILE).exists() else (PICKLE_FILE, load_pickle)
+    return load(folder / name, allow_pickle=allow_pickle), (name, (folder / name).read_bytes())
+
+
+def _unloadable(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path} cannot be loaded: {error!r}. Install the packages, in the versions, that it was saved with."
+    )
+
+
+# Parts of models that hold or check data, beyond those that skops trusts itself. skops names the function
+# inside a ``partial``, and each bound method, on its own, so these are no way to reach other code.
+_TRUSTED = {
+    "builtins.object",
+    "collections.OrderedDict",
+    "functools.partial",
+    "lightgbm.basic.Booster",
+    "lightgbm.sklearn.LGBMClassifier",
+    "lightgbm.sklearn.LGBMRegressor",
+    "numpy.dtype",
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.compose._column_transformer.make_column_selector",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    "sklearn.feature_selection._univariate_selection.f_classif",
+    "sklearn.feature_selection._univariate_selection.f_regression",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.tree._tree.Tree",
+    "sklearn.utils._bunch.Bunch",
+    "sklearn.utils.validation.check_array",
+    "xgboost.core.Booster",
+    "xgboost.sklearn.XGBClassifier",
+    "xgboost.sklearn.XGBRegressor",
+}
+
+
+def foreign_code(content: bytes) -> list[str]:
+    """Name the classes and functions in a file that are not known to be parts of a model."""
+    import skops.io
+
+    return sorted(set(skops.io.get_untrusted_types(data=content)) - _TRUSTED)
+
+
+def from_skops(content: bytes) -> Any:
+    """Build whatever a file names. Ask ``foreign_code`` first."""
+    import skops.io
+
+    return skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
+
+
+def to_skops(estimator: object) -> bytes:
+    """Write the same bytes for the same object: skops' addresses become counts, and its dates go."""
+    import skops.io
+
+    ids: dict[int, int] = {}
+    files: dict[str, str] = {}
+
+    def renumber(node: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(node.get("__id__"), int):
+            node["__id__"] = ids.setdefault(node["__id__"], len(ids) + 1)
+            if name := node.get("file"):
+                node["file"] = files.setdefault(name, f"{len(files)}.{name.rpartition('.')[2]}")
+        return node
+
+    content = io.BytesIO()
+    with ZipFile(io.BytesIO(skops.io.dumps(estimator))) as given, ZipFile(content, "w") as stable:
+        schema = json.loads(given.read("schema.json"), object_hook=renumber)
+        stable.writestr(ZipInfo("schema.json"), json.dumps(schema))
+        for name, new_name in files.items():
+            stable.writestr(ZipInfo(new_name), _without_padding(given.read(name)))
+    return content.getvalue()
+
+
+def _without_padding(file: bytes) -> bytes:
+    """Zero the bytes between the fields of an array of tree nodes, which hold whatever was in memory."""
+    if not file.startswith(np.lib.format.MAGIC_PREFIX):
+        return file
+    array = np.load(io.BytesIO(file))
+    if array.dtype.names is None:
+        return file
+    clean = np.zeros(array.shape, array.dtype)
+    for field in array.dtype.names:
+        clean[field] = array[field]
+    return file[: len(file) - array.nbytes] + clean.tobytes()

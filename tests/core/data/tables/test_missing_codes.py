@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from evenscore.core.data.tables import TableFile
-from evenscore.core.data.tables.missing_codes import blank
+from evenscore.core.data.tables.cells import blank
 from evenscore.core.errors import EvenscoreWarning, InputError
 
 FRAME = pl.DataFrame({"income": [-9.0, 2.5, 3.0], "age": [30, -9, 50], "job": ["care", "tech", "Unknown"]})

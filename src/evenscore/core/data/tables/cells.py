@@ -1,10 +1,78 @@
-"""One column's cells: as text, and what they look like."""
+"""One column's cells: how numbers are written, what stands for a missing value, and categories' codes."""
 
-from collections.abc import Callable, Hashable
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, cast
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from evenscore.core.data.tables.notation import AMOUNT, CODE, QUANTITY, Notation
+from evenscore.core.data.names import MISSING_WORDS, PANDAS_MISSING, TRUTH_WORDS, find_name, fold_value
+from evenscore.core.data.schema import Feature
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
+
+_WORDS = dict.fromkeys(MISSING_WORDS | {"none", "?", "."}, float("nan")) | TRUTH_WORDS
+_AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_DIGITS = r"[+-]?\d[\d.,\s'’]*"
+
+CODE = r"^(0\d+|\d{16,})$"
+"""Digits that a number would not keep: leading zeros, or more of them than a float holds."""
+
+AMOUNT = rf"^[(\-−]?\p{{Sc}}?\s?{_DIGITS}[%\p{{Sc}})]?$"
+"""A number with the signs of money or percent."""
+
+QUANTITY = rf"^{_DIGITS}\s\p{{L}}+\.?$"
+"""A number with a unit."""
+
+
+@dataclass(frozen=True)
+class Notation:
+    """A decimal mark, None when nothing settles it, and whether marks may also separate thousands."""
+
+    decimal: str | None = "."
+    thousands: bool = False
+
+    @classmethod
+    def shown_by(cls, cells: pl.Series, *, otherwise: "Notation") -> "Notation":
+        """Take the notation from cells that can be read in only one way, such as ``0,5`` or ``1,234.5``."""
+        cells = cells.str.strip_chars()
+        telling = cells.filter(~cells.str.contains(_AMBIGUOUS))
+        marks = [mark for mark in ".," if telling.str.contains(_pattern(mark, fraction="")).any()]
+        if len(marks) == 1:
+            return cls(marks[0], thousands=True)
+        return cls() if marks else otherwise
+
+    def parse(self, cells: pl.Series) -> pl.Series:
+        """Read text as numbers: NaN for a missing value, and null for what is not a number."""
+        if self.decimal == ".":
+            numbers = cells.fill_null("nan").cast(pl.Float64, strict=False)
+            if numbers.has_nulls():
+                numbers = cells.str.strip_chars().fill_null("nan").cast(pl.Float64, strict=False)
+            if not numbers.has_nulls():
+                return numbers
+        text = cells.fill_null("").str.normalize("NFKC").str.strip_chars().str.replace("−", "-")
+        words = text.str.to_lowercase().replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
+        return self._plain(text).cast(pl.Float64, strict=False).fill_null(words)
+
+    def _plain(self, text: pl.Series) -> pl.Series:
+        if self.decimal is None:
+            return text.set(text.str.contains(_AMBIGUOUS), None)
+        if self.thousands:
+            bare = text.str.replace_all(_thousands_marks(self.decimal), "")
+            text = bare.zip_with(text.str.contains(_pattern(self.decimal, fraction="?")), text)
+        return text.str.replace_many([",", "."], [".", ","]) if self.decimal == "," else text
+
+
+def _thousands_marks(decimal: str) -> str:
+    return "[. '’]" if decimal == "," else "[, '’]"
+
+
+def _pattern(decimal: str, *, fraction: str) -> str:
+    whole = rf"\d+|[1-9]\d{{0,2}}({_thousands_marks(decimal)}\d{{3}})+"
+    return rf"^[+-]?({whole})([{decimal}]\d+){fraction}([eE][+-]?\d+)?$"
+
 
 _MOST_BANDS = 20  # "36 months" is a category among this many values, and a number with its unit among more.
 
@@ -44,3 +112,121 @@ def mostly_numbers(texts: pl.Series, notation: Notation) -> bool:
     if not meant.all() and texts.n_unique() > _MOST_BANDS:
         meant |= texts.str.contains(QUANTITY)
     return 2 * meant.sum() > len(texts)
+
+
+_Codes: TypeAlias = str | float | Sequence[str | float]
+MissingCodes: TypeAlias = _Codes | Mapping[str, _Codes]
+"""Codes for every column, among which ``COLUMN=CODE`` is for one. Or a mapping from columns to codes."""
+
+
+def codes_by_column(missing: MissingCodes, headers: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Give each column that has codes its own."""
+    found: dict[str, list[str]] = {header: [] for header in headers}
+    if isinstance(missing, Mapping):
+        for name, codes in missing.items():
+            if (header := find_name(name, headers)) is None:
+                raise InputError(f"--missing names {name!r}, and the columns are {listing(headers)}.")
+            found[header] += _code_texts(codes)
+    else:
+        for code in _code_texts(missing):
+            name, _, own = code.partition("=")
+            if own and (header := find_name(name, headers)):
+                found[header].append(own)
+                continue
+            if own and name[:1].isalpha():
+                message = f"There is no column {name!r}, so --missing {code!r} is taken as one word."
+                warnings.warn(message, EvenscoreWarning, stacklevel=2)
+            for every in found.values():
+                every.append(code)
+    return {header: tuple(codes) for header, codes in found.items() if codes}
+
+
+def blank(column: pl.Series, codes: Sequence[str], notation: Notation | None = None) -> pl.Series:
+    """Empty the cells that hold one of the codes, whatever the column's type and however a code is spelt."""
+    if not codes or column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration, pl.Null):
+        return column
+    words = pl.Series(codes, dtype=pl.String)
+    if column.dtype.is_numeric():
+        precision = column.dtype if column.dtype.is_float() else pl.Float64
+        coded = column.cast(precision).is_in(
+            _written_numbers(words, notation).drop_nulls().cast(precision).implode()
+        )
+    else:
+        texts = column.cast(pl.String)
+        distinct = texts.drop_nulls().unique()
+        folded = set(map(fold_value, codes))
+        alike = pl.Series([fold_value(text) in folded for text in distinct], dtype=pl.Boolean)
+        equal = _written_numbers(distinct, notation).is_in(
+            _written_numbers(words, notation).drop_nulls().implode()
+        )
+        coded = texts.is_in(distinct.filter(alike | equal.fill_null(False)).implode())
+    return pl.select(pl.when(~coded).then(column)).to_series().alias(column.name)
+
+
+def _code_texts(codes: _Codes) -> list[str]:
+    several = codes if isinstance(codes, Iterable) and not isinstance(codes, str) else [codes]
+    return [str(code) for code in several]
+
+
+def _written_numbers(texts: pl.Series, notation: Notation | None) -> pl.Series:
+    """Read what is written with digits, in the file's notation or else with a decimal point."""
+    numbers = (notation or Notation()).parse(texts).fill_null(Notation().parse(texts))
+    return numbers.set(~texts.str.contains(r"\d"), None)
+
+
+_MANY_ROWS = 2_000
+
+
+def category_codes(
+    column: pl.Series, feature: Feature, unseen: dict[str, int], notation: Notation | None
+) -> NDArray[np.floating]:
+    """Give each cell its code, as ``Rows`` has them. Texts that are no category are added to ``unseen``."""
+    if len(column) < _MANY_ROWS or column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return _look_up(column, feature, unseen, notation)
+    codes = _exact_codes(column, feature.categories or ())
+    absent = np.isnan(codes)
+    if np.count_nonzero(absent) > column.null_count():
+        codes = codes.astype(np.float64)
+        codes[absent] = _look_up(column.filter(absent), feature, unseen, notation)
+    return codes
+
+
+def _exact_codes(column: pl.Series, categories: tuple[str, ...]) -> NDArray[np.floating]:
+    """Code the cells that are spelt just as a category is, and leave NaN in the others."""
+    known = pl.Series(categories, dtype=pl.String)
+    if column.dtype == pl.String:
+        column = column.cast(pl.Enum(known.unique(maintain_order=True)), strict=False)
+    cells, keys = column.to_physical(), known.cast(column.dtype, strict=False).to_physical()
+    null = 1 + max(cast(int, part.max() or 0) for part in (cells, keys))
+    lookup = np.full(null + 1, np.nan, np.float32)
+    lookup[keys.drop_nulls().to_numpy()] = keys.is_not_null().arg_true().to_numpy()
+    return lookup.take((cells.cast(pl.UInt32).fill_null(null) if cells.has_nulls() else cells).to_numpy())
+
+
+def _look_up(
+    column: pl.Series, feature: Feature, unseen: dict[str, int], notation: Notation | None
+) -> NDArray[np.floating]:
+    def code(text: str | None) -> float:
+        if text is None or (notation and text in PANDAS_MISSING and feature.code(text) is None):
+            return np.nan
+        return feature.encode(text, unseen)
+
+    if not (column.dtype.is_integer() or column.dtype == pl.Boolean):
+        column = as_text(column)
+    distinct = column.drop_nulls().unique(maintain_order=True)
+    texts = as_text(distinct)
+    if feature.category_type == "number":
+        texts = _plain_numbers(texts, notation)
+    codes = [float(code(text)) for text in texts]
+    if len(column) < _MANY_ROWS:  # A query costs more than this, to begin with.
+        known = dict(zip(distinct.to_list(), codes, strict=True))
+        return np.array([known.get(cell, np.nan) for cell in column.to_list()], np.float64)
+    return column.replace_strict(distinct, codes, default=None, return_dtype=pl.Float64).to_numpy()
+
+
+def _plain_numbers(texts: pl.Series, notation: Notation | None) -> pl.Series:
+    """Rewrite ``1,5`` and ``1.000`` as what they mean in their file."""
+    if notation and notation.thousands:
+        numbers = notation.parse(texts)
+        texts = as_text(numbers).zip_with(texts.str.contains("[.,]") & numbers.is_not_null(), texts)
+    return texts.str.replace(",", ".", literal=True)

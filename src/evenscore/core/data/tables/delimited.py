@@ -1,26 +1,27 @@
-"""CSV and TSV files."""
+"""CSV and TSV files, and opening any text file that may be compressed."""
 
+import codecs
 import csv
 import io
 import threading
 import weakref
+import zipfile
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from evenscore.core.data.tables.footers import warn_of_notes
-from evenscore.core.data.tables.grids import TOP_ROWS, Header, find_header
-from evenscore.core.data.tables.notation import Notation
-from evenscore.core.data.tables.streams import open_bytes, open_text
+from evenscore.core.data.tables.cells import Notation
+from evenscore.core.data.tables.grids import TOP_ROWS, Header, find_header, warn_of_notes
 from evenscore.core.data.tables.table import Table
-from evenscore.core.errors import InputError
+from evenscore.core.errors import InputError, listing
 
 _SEPARATORS = ",;\t|"
 _BLOCK_BYTES = 2 << 20
@@ -165,3 +166,36 @@ def _refuse_open_quote(table: Table, separator: str) -> None:
                 f"A quote that opens in {table.place(swallowed.arg_true()[0])} takes in the rows below it. "
                 "Close it, or remove it."
             )
+
+
+def inner_suffix(path: Path) -> str:
+    """Give the suffix of the file itself, without that of its compression."""
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            return Path(_only_member(archive)).suffix.lower()
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            return archive.open(_only_member(archive))
+    stream: IO[bytes] = pa.input_stream(path)
+    return stream
+
+
+def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
+    """Open a text file past any byte-order mark."""
+    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    return io.TextIOWrapper(open_bytes(path), encoding, newline="")
+
+
+def _only_member(archive: zipfile.ZipFile) -> str:
+    # macOS adds hidden files of its own to each zip that it makes.
+    files = [each for each in archive.infolist() if not (each.is_dir() or Path(each.filename).name[0] == ".")]
+    names = [each.filename for each in files]
+    if len(files) != 1:
+        raise InputError(f"{archive.filename} holds {listing(names) or 'no file'}. Unzip it, and give one.")
+    if files[0].flag_bits & 1:
+        raise InputError(f"{archive.filename} needs a password. Unzip it, and give {names[0]!r}.")
+    return names[0]

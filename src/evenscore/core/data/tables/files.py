@@ -1,27 +1,35 @@
-"""A file of rows, and the options that settle how to read it."""
+"""A file of rows with the options for reading it, and whatever else a Python caller passes as data."""
 
 import csv
 import struct
+import sys
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import fastexcel
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from evenscore.core.data.tables import typed_files
-from evenscore.core.data.tables.delimited import read_delimited
-from evenscore.core.data.tables.footers import refuse_totals, without_notes
-from evenscore.core.data.tables.json_records import read_json_records
-from evenscore.core.data.tables.missing_codes import MissingCodes, blank, codes_by_column
-from evenscore.core.data.tables.packing import gather
-from evenscore.core.data.tables.streams import inner_suffix
+from evenscore.core.data.names import PANDAS_MISSING
+from evenscore.core.data.tables.cells import CODE, MissingCodes, blank, codes_by_column
+from evenscore.core.data.tables.delimited import inner_suffix, read_delimited
+from evenscore.core.data.tables.formats import (
+    read_feather,
+    read_json_records,
+    read_parquet,
+    read_sas,
+    read_stata,
+)
+from evenscore.core.data.tables.grids import read_workbook, refuse_totals, without_notes
 from evenscore.core.data.tables.table import Table
-from evenscore.core.data.tables.workbooks import read_workbook
-from evenscore.core.errors import InputError
+from evenscore.core.errors import InputError, listing
 
 _DAMAGE = (
     *(pa.ArrowException, pl.exceptions.PolarsError, fastexcel.FastExcelError),
@@ -188,13 +196,113 @@ class TableFile:
             case "JSON":
                 return read_json_records(path, encoding=encoding, decimal=decimal)
             case "Parquet":
-                from evenscore.core.data.tables.parquet import read_parquet  # It imports pandas.
-
                 return read_parquet(path)
             case "Feather":
-                return typed_files.read_feather(path)
+                return read_feather(path)
             case "Stata":
-                return typed_files.read_stata(path)
+                return read_stata(path)
             case "SAS" | "SAS transport":
-                return typed_files.read_sas(path, transport=kind != "SAS")
+                return read_sas(path, transport=kind != "SAS")
         raise InputError(f"{path} is in the {kind} format, which is not read. Save it as CSV or Parquet.")
+
+
+_FEW_VALUES = 1_000
+
+
+def gather(read_chunks: Callable[[], Iterator[Table]], *, as_text: frozenset[str] = frozenset()) -> Table:
+    """Join a file's chunks, packing each as it arrives.
+
+    A column with few values is held as categories, which keeps its spelling, and one of varied numbers
+    as numbers. If such a column later turns out to hold text, the file is read again to keep that text.
+    """
+    chunks = read_chunks()
+    first = next(chunks)
+    repetitive = numeric = set[str]()
+    if first.notation:
+        few = min(_FEW_VALUES, len(first) // 2)
+        repetitive = {column.name for column in first.frame if column.n_unique() <= few}
+        varied = set(first.columns) - repetitive - as_text - set(first.categorical)
+        numeric = {name for name in varied if _numbers(first, name) is not None}
+    second = next(chunks, None)
+    if second is None:
+        return first
+
+    frames: list[pl.DataFrame] = []
+    rows = []
+    for chunk in chain([first, second], chunks):
+        numbers = {name: _numbers(chunk, name) for name in numeric}
+        if texts := {name for name, column in numbers.items() if column is None}:
+            frames.clear()
+            return gather(read_chunks, as_text=as_text | texts)
+        packed = chunk.frame.with_columns(column for column in numbers.values() if column is not None)
+        frames.append(packed.cast(dict.fromkeys(repetitive, pl.Categorical)))
+        rows.append(np.asarray(chunk.rows))
+    return replace(
+        first, frame=pl.concat(frames, how="vertical_relaxed", rechunk=False), rows=np.concatenate(rows)
+    )
+
+
+def _numbers(chunk: Table, name: str) -> pl.Series | None:
+    """Parse a column, unless that loses what a model may need: leading zeros, or a word such as ``?``."""
+    assert chunk.notation
+    cells = chunk.frame[name].str.strip_chars()
+    numbers = chunk.notation.parse(cells)
+    if numbers.has_nulls() or cells.filter(numbers == numbers.floor()).str.contains(CODE).any():
+        return None
+    if not cells.filter(numbers.is_nan()).drop_nulls().is_in(list(PANDAS_MISSING)).all():
+        return None
+    integers = cells.cast(pl.Int64, strict=False)
+    return integers if ((integers == numbers).fill_null(False) | numbers.is_nan()).all() else numbers
+
+
+def as_table(data: Any) -> Table:
+    """Take a path, a ``TableFile``, or pandas, Polars, Arrow or NumPy data, or a dict of columns."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | Path | TableFile):
+        file = data if isinstance(data, TableFile) else TableFile(Path(data))
+        table = file.read()
+        return table if table.notation else replace(table, path=file.path)
+    if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
+        return _from_pandas(data)
+    if isinstance(data, pl.LazyFrame):
+        return Table(data.collect())
+    if isinstance(data, pl.DataFrame):
+        return Table(data)
+    try:
+        arrow = sys.modules.get("pyarrow")
+        if isinstance(data, Mapping) or (arrow and isinstance(data, arrow.Table | arrow.RecordBatch)):
+            return Table(pl.DataFrame(data, strict=False))
+        if isinstance(data, list) and data and isinstance(data[0], Mapping):
+            return Table(pl.DataFrame(data, strict=False, infer_schema_length=None))
+        return _from_array(np.asarray(data, dtype=object if isinstance(data, list) else None))
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"The data cannot be made into a table: {error}") from error
+
+
+def _from_pandas(frame: Any) -> Table:
+    from evenscore.core.data.tables.pandas_columns import from_pandas
+
+    names = [str(name) for name in frame.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"The frame has more than one column called {listing(repeated)}. Rename them.")
+    columns = {name: column for name, (_, column) in zip(names, frame.items(), strict=True)}
+    return Table(
+        pl.DataFrame([from_pandas(name, column) for name, column in columns.items()]),
+        categorical=[name for name, column in columns.items() if column.dtype.name == "category"],
+        positional=list(frame.columns) == list(range(len(names))),
+        source=frame,
+    )
+
+
+def _from_array(array: Any) -> Table:
+    from evenscore.core.data.tables.pandas_columns import from_pandas
+
+    if array.ndim != 2:
+        raise InputError(
+            f"The data has the shape {array.shape}. Give a file's path, a pandas or Polars frame, "
+            "or an array with one row for each person."
+        )
+    return Table(
+        pl.DataFrame([from_pandas(f"x{at}", column) for at, column in enumerate(array.T)]), positional=True
+    )

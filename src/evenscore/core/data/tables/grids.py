@@ -1,18 +1,22 @@
-"""From a grid of text, as a CSV file or a worksheet holds it, to a table."""
+"""Grids of text, as worksheets and CSV files hold them: the header above, and the notes and totals below."""
 
-from collections import Counter
-from collections.abc import Sequence
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
+from pathlib import Path
 
+import fastexcel
 import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Indices
-from evenscore.core.data.names import fold_name
-from evenscore.core.data.tables.notation import Notation
+from evenscore.core.data.names import find_name, fold_name
+from evenscore.core.data.tables.cells import Notation
 from evenscore.core.data.tables.table import Table, check_width
-from evenscore.core.errors import InputError
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
 
 TOP_ROWS = 1_000
 """How many rows are looked at to find the header, the separator and the decimal mark."""
@@ -89,3 +93,127 @@ def _looks_like_data(first: _Row, below: Sequence[_Row]) -> bool:
     numbers = Notation().parse(pl.Series(first, dtype=pl.String)).is_not_null()
     alike = sum(number or cell in rest for number, (cell, *rest) in zip(numbers, columns, strict=True))
     return 2 * alike > len(first)
+
+
+def read_workbook(
+    path: Path, *, sheet: str | None, decimal: str | None, skip_rows: int | None, columns: Sequence[str]
+) -> Iterator[Table]:
+    book = fastexcel.read_excel(path)
+    cells = _cells(book, _choose_sheet(book, sheet, path), decimal or ".")
+    start = find_header(cells.head(TOP_ROWS).rows()) if skip_rows is None else skip_rows
+    if start < len(cells):
+        header = Header.of(cells.row(start), cells.slice(start + 1, TOP_ROWS).rows(), columns)
+        body = cells[start + header.rows :]
+        body.columns = header.names
+        notation = Notation(decimal, thousands=True) if decimal else Notation()
+        yield header.table(body, notation, np.arange(1, len(body) + 1), start + header.rows)
+
+
+def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | None, path: Path) -> str:
+    names = book.sheet_names
+    if wanted is not None:
+        if found := find_name(wanted, names):
+            return found
+        raise InputError(f"{path} has no sheet {wanted!r}. Choose --sheet from {listing(names)}.")
+    if len(names) > 1:
+        sheets = [book.load_sheet(name, n_rows=1) for name in names]
+        names = [sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.width > 1] or names[
+            :1
+        ]
+    if len(names) > 1:
+        raise InputError(f"{path} has tables on the sheets {listing(names)}. Choose one with --sheet.")
+    return names[0]
+
+
+def _cells(book: fastexcel.ExcelReader, name: str, decimal: str) -> pl.DataFrame:
+    """Read every cell as text. fastexcel would round numbers to nine decimals, so they are read apart."""
+    load = partial(book.load_sheet, name, header_row=None, skip_rows=0)
+    batch, errors = load(dtypes="string").to_arrow_with_errors()
+    numbers, truths = load(dtypes="float").to_polars(), load(dtypes="boolean").to_polars()
+    failed = defaultdict(list)
+    for error in errors.errors if errors else ():
+        if "Error(NA)" not in error.detail:
+            failed[error.offset_position[1]].append(error.offset_position[0])
+
+    columns = []
+    for position, (text, number, truth) in enumerate(zip(pl.DataFrame(batch), numbers, truths, strict=True)):
+        is_number = truth.is_not_null() & ~text.is_in(["true", "false"])  # Text cells have no truth value.
+        exact = number.cast(pl.String).str.strip_suffix(".0").str.replace(".", decimal, literal=True)
+        columns.append(exact.zip_with(is_number.fill_null(False), text).scatter(failed[position], "#ERROR"))
+    return pl.DataFrame(columns)
+
+
+_TOTALS = r"(?i)^\s*(grand |sub-? ?)?(totals?|sum|average|mean|median)"
+# A person or a category may be called any of these, so the word alone proves nothing.
+_COUNTS = (
+    r"(?i)^\s*(grand |total |number of |no\.? of )?"
+    r"(n|count|rows|records|obs|observations|(row|record)[ _]?count|t|trl|trailer)\s*[:=]?\s*$"
+)
+_STATISTICS = r"(?i)^\s*(grand )?(min(imum)?|max(imum)?|sd|std\.?|std?\.? ?dev\.?|variance)\s*:?\s*$"
+_FOOTER_ROWS = 5
+_TELLING_COUNT = 20  # In a shorter table, a person's own figure may well equal the number of rows.
+_SENTENCE = r":|\S+\s+\S+\s+\S+"
+_SIGN_OFF = r"(?i)^\W*(\d[\d,.]* (row|record|observation)(s|\(s\))?|(n|count|rows) ?= ?\d[\d,.]*|eof)\W*$"
+
+
+def without_notes(table: Table) -> Table:
+    """Pass over each row that holds nothing but a remark in its first cell, such as ``Source: our book``.
+
+    A remark is any text among numbers. Among other text it is a sentence, or a count such as ``(9 rows)``.
+    """
+    cells = table.frame
+    filled = cells.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
+    first = next((column for column in cells if column.null_count() < len(column)), None)
+    if first is None or cells.width < 2 or not (lone := (filled == 1) & first.is_not_null()).any():
+        return table
+    usual = first.filter(~lone).drop_nulls()
+    if _are_numbers(table, usual):
+        remark = first.str.contains(r"\p{L}") & _numbers(table, first).is_null()
+    else:
+        remark = first.str.contains(f"{_SENTENCE}|{_SIGN_OFF}") & ~first.is_in(usual.implode())
+    notes = (lone & remark).fill_null(False)
+    if not notes.any():
+        return table
+    position = notes.arg_true()[0]
+    warn_of_notes(first[position], table.place(position), int(notes.sum()))
+    return table.take(np.flatnonzero(~notes.to_numpy()))
+
+
+def warn_of_notes(first: str, place: str, count: int) -> None:
+    more = f", with {count - 1:,} more like it" if count > 1 else ""
+    message = f"{first[:80]!r} in {place} is a note and not a person, so it is passed over{more}."
+    warnings.warn(message, EvenscoreWarning, stacklevel=2)
+
+
+def refuse_totals(table: Table, rows: int) -> None:
+    """Refuse a row near the end that sums up or counts the others. ``table`` ends a file of ``rows`` rows."""
+    for position in range(max(len(table) - _FOOTER_ROWS, 0), len(table)):
+        column = next((column for column in table.frame if column[position]), None)
+        if column is not None and _sums_up(table, column, position, above=rows - len(table) + position):
+            raise InputError(f"The table ends with totals, in {table.place(position)}. Delete that row.")
+
+
+def _sums_up(table: Table, column: pl.Series, position: int, *, above: int) -> bool:
+    """Judge a row by its first filled cell, which is in ``column``."""
+    cell, labels = column.slice(position, 1), f"{_TOTALS}|{_COUNTS}|{_STATISTICS}"
+    if not cell.str.contains(labels).item() or (column == cell.item()).sum() > 1:
+        return False
+    if _are_numbers(table, column.filter(~column.str.contains(labels))):
+        return True
+    if cell.str.contains(_COUNTS).item():
+        row = pl.Series(table.frame.row(position), dtype=pl.String)
+        figures = _numbers(table, row.drop_nulls()[1:])
+        # A count may take in the header and itself. One such cell among others may be an id.
+        near = figures.is_between(above, above + 2).fill_null(False)
+        return bool(near.all() and len(near) > 0 and (above >= _TELLING_COUNT or row.has_nulls()))
+    alone = table.frame.select(pl.sum_horizontal(pl.all() == cell.item()).sum()).item() == 1
+    return bool(alone and cell.str.contains(_TOTALS + r"\s*(:.*)?$").item())
+
+
+def _numbers(table: Table, cells: pl.Series) -> pl.Series:
+    assert table.notation
+    return table.notation.parse(cells)
+
+
+def _are_numbers(table: Table, cells: pl.Series) -> bool:
+    return len(cells) > 0 and not _numbers(table, cells).has_nulls()

@@ -24,10 +24,15 @@ from evenscore.core.data.names import (
     tidy,
 )
 from evenscore.core.data.schema import Feature, Rows
-from evenscore.core.data.tables.category_codes import category_codes
-from evenscore.core.data.tables.cells import as_text, is_scalar, mostly_numbers, usual_spellings
-from evenscore.core.data.tables.missing_codes import blank
-from evenscore.core.data.tables.notation import Notation
+from evenscore.core.data.tables.cells import (
+    Notation,
+    as_text,
+    blank,
+    category_codes,
+    is_scalar,
+    mostly_numbers,
+    usual_spellings,
+)
 from evenscore.core.errors import InputError, listing
 
 MAX_COLUMNS = 5_000

@@ -12,14 +12,12 @@ from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
+from evenscore.core.models.features import declared_directions, feature_names
 from evenscore.core.models.frames import decode_frame
-from evenscore.core.models.inputs import feature_names
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
-from evenscore.core.models.monotone import declared_directions
 from evenscore.core.models.outputs import multiclass, positive_class, ranking, refusals
-from evenscore.core.models.readings import as_categories, readings
-from evenscore.core.models.trials import Trials
+from evenscore.core.models.trials import Trials, as_categories, readings
 
 _FILE = "model.cbm"
 _LINKS: dict[str, Link] = {

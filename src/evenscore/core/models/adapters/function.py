@@ -11,10 +11,11 @@ import numpy as np
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
+from evenscore.core.models.features import offered_columns
 from evenscore.core.models.frames import decode_frame, in_batches_of_one_type
-from evenscore.core.models.inputs import offered_columns
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
+from evenscore.core.models.model_files import load_stored, serialize
 from evenscore.core.models.outputs import (
     checked_margins,
     link_of,
@@ -23,7 +24,6 @@ from evenscore.core.models.outputs import (
     refusals,
     warn_if_unrelated,
 )
-from evenscore.core.models.storage import load_stored, serialize
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
@@ -51,8 +51,7 @@ class FunctionModel(Model):
         not_features: Collection[str],
     ) -> "FunctionModel":
         """A function with ``feature_names_in_`` is handed those columns, and any other all that remain."""
-        from evenscore.core.models.readings import readings
-        from evenscore.core.models.trials import Trials, without_plain_types
+        from evenscore.core.models.trials import Trials, readings, without_plain_types
 
         def own_predict(frame: Any) -> Vector:
             with refusals():

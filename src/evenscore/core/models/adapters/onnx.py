@@ -11,8 +11,8 @@ from evenscore.core.data.schema import Feature, InputType
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
+from evenscore.core.models.features import feature_names
 from evenscore.core.models.frames import decode_column
-from evenscore.core.models.inputs import feature_names
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import (
@@ -24,8 +24,7 @@ from evenscore.core.models.outputs import (
     returns_labels,
     warn_if_unrelated,
 )
-from evenscore.core.models.readings import text_feature
-from evenscore.core.models.trials import trial_table
+from evenscore.core.models.trials import text_feature, trial_table
 
 _FILE = "model.onnx"
 _STRING = "tensor(string)"

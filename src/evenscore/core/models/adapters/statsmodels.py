@@ -9,7 +9,7 @@ import numpy as np
 
 from evenscore.core.errors import InputError
 from evenscore.core.models.adapters.function import FunctionModel
-from evenscore.core.models.inputs import feature_names
+from evenscore.core.models.features import feature_names
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table

@@ -12,10 +12,14 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
-from evenscore.core.models.inputs import categorical_feature, feature_names, with_spelling_rule
+from evenscore.core.models.features import (
+    categorical_feature,
+    declared_directions,
+    feature_names,
+    with_spelling_rule,
+)
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import StoredModel
-from evenscore.core.models.monotone import declared_directions
 from evenscore.core.models.outputs import (
     custom_objective,
     multiclass,

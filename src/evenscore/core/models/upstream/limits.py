@@ -17,9 +17,8 @@ from evenscore.core.errors import (
     as_written,
     listing,
 )
-from evenscore.core.models.inputs import header_for, offered_columns
-from evenscore.core.models.readings import readings, text_feature
-from evenscore.core.models.trials import Features, Trials, are_same
+from evenscore.core.models.features import header_for, offered_columns
+from evenscore.core.models.trials import Features, Trials, are_same, readings, text_feature
 from evenscore.core.models.upstream.client import UnreachableError
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.core.models.upstream.protocols import Tensor

@@ -1,8 +1,9 @@
-"""Scoring a table with a bundle."""
+"""Scoring a table with a bundle, in memory and on Spark's executors alike."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +11,54 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.schema import Rows
+from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.core.explain.codes import ReasonCodes
-from evenscore.core.explain.reasons import DEFAULT_REASONS, ReasonFinder
+from evenscore.core.explain.reasons import DEFAULT_REASONS, ReasonCodes, ReasonFinder, protected_warnings
 from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
 from evenscore.core.policy.scorer import Scores
-from evenscore.offline.scoring.cautions import Cautions
 
 _BLOCK_ROWS = 8192
+
+
+_MOST_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Cautions:
+    """For each feature, the rows with an unseen category, a few of those, and the rows with it as a protected
+    reason. The cautions of chunks add up.
+    """
+
+    rows: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+    protected: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def among(cls, rows: Rows, features: Sequence[Feature]) -> "Cautions":
+        found = cls()
+        for feature, column in zip(features, rows.values.T, strict=True):
+            if rows.unseen and feature.categories is not None and len(codes := column[column < 0]):
+                found.rows[feature.name] = len(codes)
+                positions = np.unique(-1 - codes.astype(int))[:_MOST_EXAMPLES]
+                found.examples[feature.name] = [rows.unseen[position] for position in positions]
+        return found
+
+    def __add__(self, other: "Cautions") -> "Cautions":
+        return Cautions(
+            self.rows + other.rows, other.examples | self.examples, self.protected + other.protected
+        )
+
+    def warn(self) -> None:
+        for message in protected_warnings(self.protected):
+            warnings.warn(message, EvenscoreWarning, stacklevel=3)
+        for name, count in self.rows.items():
+            warnings.warn(
+                f"In {count:,} of the rows, {name!r} has a category that the model has not seen, such as "
+                f"{listing(self.examples[name])}. If these are misspelt, their scores are wrong.",
+                EvenscoreWarning,
+                stacklevel=3,
+            )
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""JSON files of records: one object to a line, or an array of objects."""
+"""Files that name their own columns: Parquet, Feather, Stata, SAS and JSON."""
 
 import json
 from collections.abc import Iterator
@@ -9,12 +9,63 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evenscore.core.data.tables.notation import Notation
-from evenscore.core.data.tables.streams import open_text
+from evenscore.core.data.tables.cells import Notation
+from evenscore.core.data.tables.delimited import open_text
 from evenscore.core.data.tables.table import Table, check_width
 from evenscore.core.errors import InputError
+from evenscore.core.extras import import_extra
 
-_CHUNK_CELLS = 200_000
+_PARQUET_CELLS = 1_000_000
+
+
+def read_parquet(path: Path) -> Iterator[Table]:
+    """Read files in order of name. A folder named ``key=value`` adds a column that its files lack."""
+    import pyarrow.dataset  # It imports pandas.
+    import pyarrow.parquet
+
+    dataset = pyarrow.dataset.dataset(path, format="parquet")
+    if not any(f"/{name}=" in file for name in dataset.schema.names for file in dataset.files[:1]):
+        dataset = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+    schema = pl.DataFrame(dataset.schema.empty_table()).schema
+    check_width(len(schema))
+    done = 0
+    for fragment in sorted(dataset.get_fragments(), key=lambda fragment: fragment.path):
+        keys = pyarrow.dataset.get_partition_keys(fragment.partition_expression)
+        with pyarrow.parquet.ParquetFile(fragment.path, buffer_size=1 << 16, pre_buffer=False) as file:
+            for batch in file.iter_batches(_PARQUET_CELLS // len(schema)):
+                frame = pl.DataFrame(batch).with_columns(
+                    pl.lit(value).alias(key) for key, value in keys.items()
+                )
+                frame = frame.select(pl.selectors.by_name(schema.names())).cast(schema)
+                yield Table(frame, rows=np.arange(done + 1, done + 1 + len(frame)))
+                done += len(frame)
+
+
+def read_feather(path: Path) -> Iterator[Table]:
+    import pyarrow.feather
+
+    yield Table(pl.DataFrame(pyarrow.feather.read_table(path)))
+
+
+def read_stata(path: Path) -> Iterator[Table]:
+    import pandas as pd
+
+    yield Table(pl.from_pandas(pd.read_stata(path)))
+
+
+def read_sas(path: Path, *, transport: bool) -> Iterator[Table]:
+    """pandas would misread the zeros in a transport file, and cannot open a recent one."""
+    readstat = import_extra("pyreadstat", extra="sas")
+    try:
+        frame, _ = (readstat.read_xport if transport else readstat.read_sas7bdat)(
+            path, output_format="polars"
+        )
+    except (readstat.ReadstatError, readstat.PyreadstatError) as error:
+        raise InputError(f"{path} cannot be read: {error}. Export it again.") from error
+    yield Table(frame)
+
+
+_JSON_CELLS = 200_000
 
 
 def read_json_records(path: Path, *, encoding: str, decimal: str | None) -> Iterator[Table]:
@@ -30,7 +81,7 @@ def read_json_records(path: Path, *, encoding: str, decimal: str | None) -> Iter
         )
     records = _records(path, encoding)
     notation = Notation(decimal, thousands=True) if decimal else Notation()
-    while keys and (chunk := list(islice(records, _CHUNK_CELLS // len(keys)))):
+    while keys and (chunk := list(islice(records, _JSON_CELLS // len(keys)))):
         cells = {key: [_text(record.get(key)) for _, record in chunk] for key in keys}
         frame = pl.DataFrame(cells, dict.fromkeys(keys, pl.String))
         yield Table(frame, notation, rows=np.array([line for line, _ in chunk]))

@@ -1,7 +1,8 @@
-"""Finding out which columns a model takes, and which categories it knows."""
+"""Which columns a model takes, which categories it knows, and which way each may move its score."""
 
+import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,3 +85,24 @@ def offered_columns(table: "Table", not_features: Collection[str]) -> list[str]:
     if not (headers := [header for header in headers if is_scalar(table.frame[header].dtype)]):
         raise InputError("No column is left to give to the model. Give data with features, or --drop fewer.")
     return headers
+
+
+def declared_directions(
+    constraints: Any, features: Sequence[Feature], scored_class: int, names: Sequence[str] | None = None
+) -> tuple[int, ...]:
+    """Read constraints as the libraries spell them: in order, by name or position, or either as text.
+
+    ``names`` are the model's own names for the features, where those differ.
+    """
+    if isinstance(constraints, str):
+        pairs = re.findall(r"([^,(\[]+):\s*([+-]?\d)", constraints)
+        constraints = {key.strip(): way for key, way in pairs} or re.findall(r"[+-]?\d", constraints)
+    if not isinstance(constraints, Mapping):
+        constraints = dict(enumerate(() if constraints is None else constraints))
+    ways = {str(key): int(way) * (1 if scored_class else -1) for key, way in constraints.items()}
+    return tuple(
+        ways.get(name, ways.get(str(column), 0)) if feature.categories is None else 0
+        for column, (feature, name) in enumerate(
+            zip(features, names or [f.name for f in features], strict=True)
+        )
+    )

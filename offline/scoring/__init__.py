@@ -1,1 +1,0 @@
-"""Scoring tables and files with a bundle."""
