@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.tables import as_table
 from evenscore.core.explain.dependence import draw_background, feature_cells
-from evenscore.core.metrics.uncertainty import w1_interval
+from evenscore.core.metrics.intervals import w1_interval
 from evenscore.core.metrics.wasserstein import bias_on_support, score_bias
 from evenscore.core.models.registry import adapt_model
 from evenscore.offline.api.audit import Audit, audit

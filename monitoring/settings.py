@@ -11,10 +11,9 @@ import numpy as np
 from evenscore.core.arrays import Mask, Vector
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.bundle.reference import Baseline, Reference
-from evenscore.core.data.groups import MIN_GROUP_SIZE, Attribute
+from evenscore.core.data.groups import LARGEST_VALUE, MIN_GROUP_SIZE, Attribute
 from evenscore.core.data.names import TRUTH_WORDS, find_value, fold_name, fold_value
 from evenscore.core.data.schema import Favorable, favorable_sign
-from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import InputError, listing
 from evenscore.core.kafka.avro import SchemaRegistry
 from evenscore.core.metrics.histogram import even_histogram, linear_histogram

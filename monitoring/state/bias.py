@@ -8,10 +8,9 @@ import numpy as np
 from evenscore.core.arrays import Vector
 from evenscore.core.data.groups import Comparison
 from evenscore.core.data.schema import Favorable
-from evenscore.core.metrics.decisions import approval_rates, favorable_label
+from evenscore.core.metrics.decisions import approval_rates, favorable_label, impact_ratio
 from evenscore.core.metrics.figures import measure_figures
-from evenscore.core.metrics.impact import impact_ratio
-from evenscore.core.metrics.uncertainty import Interval, w1_interval
+from evenscore.core.metrics.intervals import Interval, w1_interval
 from evenscore.core.metrics.wasserstein import Bias, bias_on_support, rank_w1
 from evenscore.monitoring.settings import BundleSettings, MonitorSettings
 from evenscore.monitoring.sources.group_index import Group

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Vector
-from evenscore.core.data.weights import LARGEST_VALUE
+from evenscore.core.data.groups import LARGEST_VALUE
 from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.decoding import Decoder
 from evenscore.monitoring.sources.group_index import GroupIndex

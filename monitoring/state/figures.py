@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from evenscore.core.bundle.reference import MISSING, UNSEEN, Reference
-from evenscore.core.metrics.drift import psi
+from evenscore.core.metrics.intervals import drift
 from evenscore.core.metrics.performance import auc, calibration_error
 from evenscore.monitoring.settings import BundleSettings, MonitorSettings, Window
 from evenscore.monitoring.sources.group_index import UNKNOWN, Group, comparisons
@@ -80,7 +80,7 @@ def measure_window(
                 label_coverage=everyone.labelled / everyone.weight,
                 unknown_rows=unknown_rows,
                 attribute_rows=attribute_rows,
-                score_psi=psi(everyone.score_bins, reference.score_shares) if reference else None,
+                score_psi=drift(everyone.score_bins, reference.score_shares).value if reference else None,
                 drifts=_drifts(everyone, reference, least) if reference else (),
                 groups={
                     column: _measure_group(group, own[column], least)
@@ -119,7 +119,9 @@ def _drifts(everyone: BucketTally, reference: Reference, least: int) -> tuple[Dr
     if not everyone.driver_bins.any():
         return ()
     return tuple(
-        DriverDrift(driver.name, psi(counts, driver.shares), counts[MISSING] / rows, counts[UNSEEN] / rows)
+        DriverDrift(
+            driver.name, drift(counts, driver.shares).value, counts[MISSING] / rows, counts[UNSEEN] / rows
+        )
         for driver, counts in zip(reference.drivers, everyone.driver_bins, strict=True)
         if (rows := counts.sum()) >= least
     )

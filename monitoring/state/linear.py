@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.data.groups import Comparison
-from evenscore.core.metrics.impact import impact_ratio
+from evenscore.core.metrics.decisions import impact_ratio
 from evenscore.core.metrics.linear import LinearBias, Regression, linear_bias
 from evenscore.monitoring.settings import BundleSettings
 from evenscore.monitoring.sources.group_index import Group

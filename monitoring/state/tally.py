@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.bundle.reference import BINS
-from evenscore.core.data.weights import effective_size
+from evenscore.core.data.groups import effective_size
 from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.performance import row_losses
 from evenscore.monitoring.settings import BundleSettings

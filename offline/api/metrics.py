@@ -15,7 +15,7 @@ from evenscore.core.data.groups import MIN_GROUP_SIZE, Groups, large_enough
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.tables import Table, as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.core.metrics import impact, wasserstein
+from evenscore.core.metrics import decisions, wasserstein
 from evenscore.core.metrics.decisions import approval_rates, share_approved
 from evenscore.offline.api.keywords import documented
 from evenscore.offline.measure.request import BiasRequest
@@ -147,7 +147,7 @@ def impact_ratio(
         return share_approved(found.support, mass, 0.5 if threshold is None else threshold, favorable)
 
     rates = [(rate(group), rate(first)) for first, group in pairs]
-    ratios = (impact.impact_ratio(*(sorted(pair) if reference is None else pair)) for pair in rates)
+    ratios = (decisions.impact_ratio(*(sorted(pair) if reference is None else pair)) for pair in rates)
     return min((ratio for ratio in ratios if ratio is not None), default=nan)
 
 

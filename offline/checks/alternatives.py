@@ -11,11 +11,11 @@ from evenscore.core.data.groups import Comparison, Groups, comparison_name
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
 from evenscore.core.metrics.histogram import weighted_counts
+from evenscore.core.metrics.intervals import Estimate, deviations
 from evenscore.core.metrics.performance import row_losses
 from evenscore.core.metrics.wasserstein import excess_mass, mid_ranks
 from evenscore.offline.checks.approvals import Ranking, bad_outcomes
-from evenscore.offline.checks.estimates import Statistic, deviations
-from evenscore.offline.checks.results import Estimate
+from evenscore.offline.checks.estimates import Statistic
 from evenscore.offline.checks.unknown_outcomes import FilledLabels
 from evenscore.offline.measure.measures import measure
 from evenscore.offline.measure.results import BiasReport

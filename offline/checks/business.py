@@ -9,6 +9,7 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.group_spec import band_names
 from evenscore.core.data.groups import Groups, comparison_name
 from evenscore.core.data.schema import Favorable
+from evenscore.core.metrics.intervals import Estimate
 from evenscore.core.metrics.linear import linear_membership
 from evenscore.offline.checks.approvals import Approvals, Ranking, bad_outcomes
 from evenscore.offline.checks.estimates import Statistic
@@ -17,7 +18,6 @@ from evenscore.offline.checks.results import (
     LINEAR,
     BusinessCost,
     Change,
-    Estimate,
     GroupCost,
     Imputed,
     Scenario,

@@ -4,17 +4,10 @@ This is the delta method: a figure's error is close to the sum of its rows' infl
 """
 
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 from evenscore.core.arrays import Indices, Vector
-from evenscore.core.data.groups import standard_error
-from evenscore.core.data.weights import effective_size
-from evenscore.offline.checks.results import Estimate
-
-
-def deviations(level: float, tests: int = 1) -> float:
-    """Return the standard errors on each side of intervals that hold together, by Bonferroni's rule."""
-    return NormalDist().inv_cdf(1 - (1 - level) / 2 / tests)
+from evenscore.core.data.groups import effective_size, standard_error
+from evenscore.core.metrics.intervals import Estimate, deviations, wilson
 
 
 @dataclass(frozen=True)
@@ -65,7 +58,4 @@ class Statistic:
         if self.out_of is None:
             return Estimate(value, value - z * error, value + z * error)
         variance = value * (1 - value)
-        pull = z**2 * (error**2 / variance if variance > 1e-12 else 1 / self.out_of)
-        reach = (pull * variance + pull**2 / 4) ** 0.5
-        low, high = ((value + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
-        return Estimate(value, max(low, 0.0), min(high, 1.0))
+        return wilson(value, variance / max(error**2, 1e-300) if variance > 1e-12 else self.out_of, z)

@@ -9,7 +9,7 @@ from evenscore.core.arrays import Vector
 from evenscore.core.data.groups import comparison_name
 from evenscore.core.errors import listing
 from evenscore.core.metrics.calibration import calibration_change, reliability
-from evenscore.offline.checks.estimates import deviations
+from evenscore.core.metrics.intervals import deviations
 from evenscore.offline.checks.results import (
     TARGET,
     BusinessCost,

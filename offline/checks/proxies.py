@@ -7,8 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from evenscore.core.explain.dependence import feature_cells
+from evenscore.core.metrics.intervals import deviations
 from evenscore.core.models.links import to_margin
-from evenscore.offline.checks.estimates import deviations
 from evenscore.offline.checks.results import Check
 from evenscore.offline.checks.rows import ScoredRows
 from evenscore.offline.search.proxies import CloseProxy

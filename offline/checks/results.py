@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from evenscore.core.errors import listing
 from evenscore.core.metrics.calibration import Reliability
+from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.checks.unknown_outcomes import UnknownOutcomes
 
 ALL_ROWS = "All rows"
@@ -60,14 +61,6 @@ class CalibrationChange(Struct, frozen=True, kw_only=True):
     @property
     def worse(self) -> bool:
         return self.after.error - self.before.error > self.noise
-
-
-class Estimate(Struct, frozen=True):
-    """A figure with the ends of its confidence interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 class Imputed(Estimate, frozen=True):

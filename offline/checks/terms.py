@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evenscore.core.arrays import Indices, Vector
+from evenscore.core.data.groups import LARGEST_VALUE
 from evenscore.core.data.names import column_name
 from evenscore.core.data.tables import Table
-from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import InputError
 
 _MOST_TIERS = 20

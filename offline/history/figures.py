@@ -7,12 +7,18 @@ import msgspec
 import numpy as np
 
 from evenscore.core.metrics.calibration import reliability
-from evenscore.core.metrics.impact import impact_error, impact_ratio
-from evenscore.offline.checks.estimates import deviations
-from evenscore.offline.checks.results import Estimate
+from evenscore.core.metrics.decisions import impact_ratio
+from evenscore.core.metrics.intervals import (
+    Estimate,
+    around,
+    auc_error,
+    deviations,
+    drift,
+    impact_error,
+    wilson,
+)
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.decisions import Cell
-from evenscore.offline.history.intervals import around, auc_error, psi_estimate, share
 from evenscore.offline.history.results import (
     BundlePeriod,
     Coverage,
@@ -45,7 +51,7 @@ def young_by_coverage(tallies: Mapping[Cell, CellTally], level: float) -> set[st
         sums[cell.period] = sums.get(cell.period, 0) + own
     best, young = 0.0, set[str]()
     for period, (labelled, rows) in sums.items():
-        covered = share(labelled, rows, deviations(level)) if rows else Estimate(0, 0, 1)
+        covered = wilson(labelled / rows, rows, deviations(level)) if rows else Estimate(0, 0, 1)
         if covered.high < _YOUNG * best or (young and covered.value < _YOUNG * best):
             young.add(period)
         else:
@@ -78,7 +84,7 @@ def measure_cell(
             *((one.name, one.shares) for one in reference.drivers),
         ]
         drifts = [
-            Drift(name, psi_estimate(counts, shares, z)) if counts.sum() >= least else None
+            Drift(name, drift(counts, shares, z)) if counts.sum() >= least else None
             for (name, shares), counts in zip(baselines, counted.bins, strict=True)
         ]
     baseline = KnownBundle(bundle.id, bundle.favorable) if cell.shadow else bundle
@@ -89,7 +95,9 @@ def measure_cell(
     return BundlePeriod(
         **cell._asdict(),
         decisions=counted.scores.rows,
-        approved=share(approved, approved + refused, z) if approved + refused else None,
+        approved=wilson(approved / (approved + refused), approved + refused, z)
+        if approved + refused
+        else None,
         groups=tuple(_group(counted, bias, place, baseline, z) for place in range(len(bias.comparisons))),
         score_drift=drifts[0] if drifts and not cell.shadow else None,
         driver_drift=tuple(filter(None, drifts[1:])),
@@ -156,7 +164,7 @@ def _performance(
     outcome = Estimate(mean_outcome, mean_outcome - z * error, mean_outcome + z * error)
     calibration, worse = None, False
     if outcomes.binary:
-        outcome = share(counted.sums[1], rows, z)
+        outcome = wilson(mean_outcome, rows, z)
     if bias.loss_name == "log loss":
         classes = np.repeat([0.0, 1.0], len(support))
         found = reliability(np.tile(support, 2), classes, outcomes.by_class.ravel())
@@ -172,7 +180,7 @@ def _performance(
     baseline_auc = fit.after.auc if status == "known" else None
     area, fell = None, False
     if bias.auc is not None:
-        spread = auc_error(outcomes.by_class)
+        spread = auc_error(*outcomes.by_class)
         area = around(bias.auc, z * spread, most=1)
         if baseline_auc is not None:
             fell = baseline_auc - bias.auc > strict * spread * math.sqrt(1 + rows / fit.after.rows)

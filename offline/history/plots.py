@@ -6,7 +6,7 @@ from itertools import cycle
 
 import numpy as np
 
-from evenscore.offline.checks.results import Estimate
+from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.history.findings import DRIFT_LIMIT
 from evenscore.offline.history.results import BundlePeriod, GroupPeriod
 from evenscore.offline.report.chart import (

@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from evenscore.offline.checks.results import Estimate
+from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.measure.periods import PeriodLength
 from evenscore.offline.measure.results import BiasReport
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.data.groups import Attribute, Groups
+from evenscore.core.data.groups import Attribute, Groups, effective_size
 from evenscore.core.data.names import find_name, find_value, meaning
 from evenscore.core.data.schema import Feature
-from evenscore.core.data.weights import effective_size
 from evenscore.core.igd.counterfactuals import Flip, Move, Ordering, Transport, standing
-from evenscore.core.metrics.impact import impact_error
+from evenscore.core.metrics.intervals import impact_error
 
 _QUANTILES = 100
 

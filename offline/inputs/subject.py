@@ -10,10 +10,10 @@ import polars as pl
 
 from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle, describe_model
+from evenscore.core.data.groups import LARGEST_VALUE
 from evenscore.core.data.names import find_value, meaning
 from evenscore.core.data.schema import Favorable, Feature, Rows
 from evenscore.core.data.tables import Table
-from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.explain.explainer import ScoredModel
 from evenscore.core.models.links import Link

@@ -5,8 +5,7 @@ import numpy as np
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Comparison
 from evenscore.core.data.schema import Favorable, favorable_sign
-from evenscore.core.metrics.decisions import approval_rates, cumulative_shares
-from evenscore.core.metrics.impact import impact_ratio
+from evenscore.core.metrics.decisions import approval_rates, cumulative_shares, impact_ratio
 from evenscore.offline.measure.results import Curves
 from evenscore.offline.measure.tally import Distributions
 

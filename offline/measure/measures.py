@@ -10,11 +10,10 @@ from evenscore.core.data.groups import Comparison, Groups, large_enough
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError
-from evenscore.core.metrics.decisions import check_weight, decide, share_approved
+from evenscore.core.metrics.decisions import check_weight, decide, impact_ratio, share_approved
 from evenscore.core.metrics.figures import measure_figures
-from evenscore.core.metrics.impact import equal_rates_p_value, impact_error, impact_ratio
+from evenscore.core.metrics.intervals import Interval, equal_rates_p_value, impact_error, w1_interval
 from evenscore.core.metrics.performance import auc, row_losses
-from evenscore.core.metrics.uncertainty import Interval, w1_interval
 from evenscore.core.metrics.wasserstein import bias_on_support, rank_w1
 from evenscore.offline.measure.curves import approvals_at, measure_curves
 from evenscore.offline.measure.linear import linear_estimate

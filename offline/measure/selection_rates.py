@@ -11,8 +11,8 @@ from msgspec import Struct
 from evenscore.core.arrays import Mask
 from evenscore.core.data.groups import Attribute, group_columns
 from evenscore.core.data.schema import Favorable
-from evenscore.core.metrics.decisions import check_weight, cumulative_shares, decide
-from evenscore.core.metrics.impact import equal_rates_p_value, impact_ratio
+from evenscore.core.metrics.decisions import check_weight, cumulative_shares, decide, impact_ratio
+from evenscore.core.metrics.intervals import equal_rates_p_value
 from evenscore.offline.measure.tally import Distributions, Tally
 
 Basis: TypeAlias = Literal["decisions", "threshold", "median"]

@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
-from evenscore.core.data.groups import Attribute, Comparison, Groups, comparisons_of
+from evenscore.core.data.groups import Attribute, Comparison, Groups, comparisons_of, effective_size
 from evenscore.core.data.segments import EVERYONE, Segment
-from evenscore.core.data.weights import effective_size
 from evenscore.core.metrics.histogram import linear_histogram, weighted_counts
 from evenscore.core.metrics.linear import Regression
 from evenscore.core.metrics.performance import row_losses

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evenscore.core.data.groups import comparison_name
-from evenscore.offline.checks.results import LINEAR, BusinessCost, Estimate, GroupCost, Validation
+from evenscore.core.metrics.intervals import Estimate
+from evenscore.offline.checks.results import LINEAR, BusinessCost, GroupCost, Validation
 from evenscore.offline.measure.results import BiasReport, GroupBias
 from evenscore.offline.report.chart import Chart
 from evenscore.offline.report.findings import leading_comparison, paired

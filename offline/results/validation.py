@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from evenscore.offline.checks.results import Estimate, GroupCost, Validation
+from evenscore.core.metrics.intervals import Estimate
+from evenscore.offline.checks.results import GroupCost, Validation
 from evenscore.offline.results.frames import data_frame
 
 if TYPE_CHECKING:

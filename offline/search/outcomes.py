@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.calibration import reliability
-from evenscore.core.metrics.decisions import approval_rates, decide, threshold_for
-from evenscore.core.metrics.impact import impact_error, impact_ratio
+from evenscore.core.metrics.decisions import approval_rates, decide, impact_ratio, threshold_for
+from evenscore.core.metrics.intervals import impact_error
 from evenscore.core.metrics.performance import auc
 from evenscore.core.metrics.wasserstein import mid_ranks
 from evenscore.core.models.links import Link

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from evenscore.core.metrics.impact import impact_error
+from evenscore.core.metrics.intervals import impact_error
 
 
 def test_the_standard_error_is_the_spread_of_simulated_ratios():

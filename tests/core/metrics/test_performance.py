@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from evenscore.core.metrics.drift import psi
+from evenscore.core.metrics.intervals import drift
 from evenscore.core.metrics.performance import row_losses, score_auc
 
 
@@ -22,4 +22,4 @@ def test_one_class_has_no_auc():
 
 
 def test_psi_of_a_worked_example():
-    assert psi(np.array([75.0, 25.0]), [0.5, 0.5]) == pytest.approx(0.25 * np.log(3))
+    assert drift(np.array([75.0, 25.0]), [0.5, 0.5]).value == pytest.approx(0.25 * np.log(3))

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import fisher_exact
 
 from evenscore import EvenscoreWarning, InputError, audit
-from evenscore.core.metrics.impact import equal_rates_p_value
+from evenscore.core.metrics.intervals import equal_rates_p_value
 from support.processes import cli
 
 # Sex, race, applicants and hires.

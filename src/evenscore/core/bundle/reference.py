@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Rows
-from evenscore.core.metrics.uncertainty import w1_interval
+from evenscore.core.metrics.intervals import w1_interval
 from evenscore.core.metrics.wasserstein import score_bias
 from evenscore.core.policy.scorer import Scorer
 

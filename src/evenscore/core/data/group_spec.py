@@ -11,10 +11,9 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.data.groups import MIN_GROUP_SIZE, PROBABLE_ATTRIBUTE, Attribute, Groups
+from evenscore.core.data.groups import LARGEST_VALUE, MIN_GROUP_SIZE, PROBABLE_ATTRIBUTE, Attribute, Groups
 from evenscore.core.data.names import column_name, find_name, fold_name, fold_value, meaning
 from evenscore.core.data.tables import Table
-from evenscore.core.data.weights import LARGEST_VALUE
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 
 MAX_GROUPS = 100

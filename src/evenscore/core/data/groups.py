@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.names import meaning
-from evenscore.core.data.weights import effective_size
 
 MIN_GROUP_SIZE = 30
+LARGEST_VALUE = 1e100
+"""The largest score or weight, so that sums of squares cannot overflow."""
 PROBABLE_ATTRIBUTE = "group"
 """The name of the attribute whose groups are known only by their probabilities."""
 
@@ -164,6 +165,11 @@ class Groups:
         blocks = (self.membership[:, self.columns(attribute.name)] for attribute in self.attributes)
         complete: Mask = np.all([block.any(axis=1) for block in blocks], axis=0)
         return complete
+
+
+def effective_size(total_weight: float, total_squared_weight: float) -> float:
+    """Return Kish's effective sample size, which is the number of rows when their weights are equal."""
+    return float(total_weight**2 / total_squared_weight) if total_squared_weight > 0 else 0.0
 
 
 def by_person(terms: Vector, people: Indices | None) -> Vector:

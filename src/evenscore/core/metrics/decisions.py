@@ -50,6 +50,11 @@ def approval_rates(mass: Vector, everyone: Vector, overall: Vector | float, favo
     return np.asarray(np.interp(overall, ahead, own))
 
 
+def impact_ratio(group_rate: float | Vector, reference_rate: float | Vector) -> float | None:
+    """Return a group's approval rate over its reference's, or None if no one in that is approved."""
+    return float(group_rate / reference_rate) if reference_rate > 0 else None
+
+
 def approval_chances(scores: Vector, weights: Vector, overall: float, favorable: Favorable) -> Vector:
     """Return each row's chance of approval under the rule of ``approval_rates``: 0 or 1, except in a tie."""
     places = np.unique(-favorable_sign(favorable) * scores, return_inverse=True)[1]

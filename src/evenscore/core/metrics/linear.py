@@ -14,9 +14,8 @@ from msgspec import Struct
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Favorable
-from evenscore.core.metrics.decisions import approval_rates
-from evenscore.core.metrics.impact import impact_error, impact_ratio
-from evenscore.core.metrics.uncertainty import w1_interval
+from evenscore.core.metrics.decisions import approval_rates, impact_ratio
+from evenscore.core.metrics.intervals import impact_error, w1_interval
 from evenscore.core.metrics.wasserstein import bias_on_support, rank_w1
 
 _ROUNDING = 1e-10  # A direction with less than this share of the largest sum of squares holds only rounding.

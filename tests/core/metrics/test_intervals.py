@@ -3,8 +3,8 @@ import pytest
 from scipy.special import expit
 from scipy.stats import binom, norm
 
-from evenscore.core.data.weights import effective_size
-from evenscore.core.metrics.uncertainty import w1_interval
+from evenscore.core.data.groups import effective_size
+from evenscore.core.metrics.intervals import w1_interval
 from evenscore.core.metrics.wasserstein import bias_on_support
 
 MARGINS = np.linspace(-12, 10, 221)
@@ -77,6 +77,6 @@ def test_effective_size_counts_equal_weights_and_discounts_unequal_ones():
 def test_measuring_only_the_largest_draws_gives_the_bounds_of_measuring_all(monkeypatch, level, scale):
     support, masses = scale * np.linspace(0, 1, 200), np.random.default_rng(0).random((2, 200)) ** 4
     screened = w1_interval(support, *masses, 5000, 800, level=level)
-    monkeypatch.setattr("evenscore.core.metrics.uncertainty._SPARE_DRAWS", 10**6)
+    monkeypatch.setattr("evenscore.core.metrics.intervals._SPARE_DRAWS", 10**6)
     assert screened.low > 0
     assert screened == pytest.approx(w1_interval(support, *masses, 5000, 800, level=level), rel=1e-3, abs=0)

@@ -1,24 +1,98 @@
-"""How far a measured W1 may be from the true one.
+"""Confidence intervals and tests. ``z`` is a number of standard errors, and a size is a number of people."""
 
-The measured gap between two distribution functions is the true gap plus a Gaussian process, and W1 is the
-area of that gap. Where the true gap is near zero, noise can only add area. So the measured W1 is biased
-upwards, and an ordinary bootstrap interval never reaches zero. These bounds allow for that.
-"""
-
+import math
+from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.metrics.wasserstein import mid_ranks
 
 _POINTS = 48
 _DRAWS = 4000
 _SPARE_DRAWS = 16
+_CLEAR_GAP = 3.0  # A gap counts as real only for its part beyond this many standard errors.
+_LEAST_SHARE = 1e-3  # What an empty bin is taken to hold, which keeps drift finite.
 _normal_quantile = NormalDist().inv_cdf
-_DOUBT = 3.0  # A gap counts as real only for its part beyond this many standard errors.
+
+
+class Estimate(Struct, frozen=True):
+    """A figure with the ends of its confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def deviations(level: float, tests: int = 1) -> float:
+    """Return the standard errors on each side of intervals that hold together, by Bonferroni's rule."""
+    return _normal_quantile(1 - (1 - level) / 2 / tests)
+
+
+def around(value: float, reach: float, *, most: float = math.inf, excess: float = 0.0) -> Estimate:
+    """Bound a figure that cannot be negative, and that noise alone raises by up to ``excess``."""
+    return Estimate(float(value), float(max(value - excess - reach, 0)), float(min(value + reach, most)))
+
+
+def wilson(share: float, size: float, z: float) -> Estimate:
+    """Give Wilson's interval for a share, which stays honest for few people."""
+    pull = z**2 / size
+    reach = math.sqrt(pull * max(share * (1 - share), 0) + pull**2 / 4)
+    low, high = ((share + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+    return Estimate(float(share), float(max(low, 0)), float(min(high, 1)))
+
+
+def impact_error(
+    ratio: Vector | float,
+    reference_rate: Vector | float,
+    reference_size: Vector | float,
+    size: Vector | float,
+) -> Vector:
+    """Return the standard error of a group's approval rate over its reference's, by the delta method."""
+    rate = ratio * reference_rate
+    variance = rate * (1 - rate) / size + ratio**2 * reference_rate * (1 - reference_rate) / reference_size
+    error: Vector = np.sqrt(np.maximum(variance, 0.0)) / reference_rate
+    return error
+
+
+def equal_rates_p_value(rates: Vector, sizes: Vector) -> float:
+    """Return the chance of so wide a gap between two approval rates, if the true rates are equal.
+
+    This is the two-sided likelihood-ratio test with Yates's correction, which stays close to Fisher's exact
+    test for small groups, and takes effective sizes that are not whole numbers.
+    """
+    observed = np.array([rates, 1 - rates]).clip(0) * sizes
+    expected = np.outer(observed.sum(axis=1), sizes) / sizes.sum()
+    observed += (expected - observed).clip(-0.5, 0.5)
+    present = observed > 0
+    half_statistic = observed[present] @ np.log(observed[present] / expected[present])
+    return math.erfc(math.sqrt(max(half_statistic, 0.0)))
+
+
+def auc_error(negatives: Vector, positives: Vector) -> float:
+    """Return DeLong's standard error, from each class's rows at each of the ascending scores."""
+    pairs = (negatives, positives), (positives, negatives)
+    return math.sqrt(sum(np.cov(mid_ranks(other), aweights=own, ddof=0) / own.sum() for own, other in pairs))
+
+
+def drift(counts: Vector, baseline: Sequence[float], z: float = 0.0) -> Estimate:
+    """Give the population stability index of binned rows, ``Σ (live − baseline) · ln(live / baseline)``.
+
+    Its bounds are by the delta method, less what noise adds to each bin.
+    """
+    rows = counts.sum()
+    live, expected = np.maximum([counts / rows, baseline], _LEAST_SHARE)
+    logs = np.log(live / expected)
+    slopes = logs - expected / live
+    error = math.sqrt(counts @ (slopes - counts @ slopes / rows) ** 2) / rows
+    return around(
+        (live - expected) @ logs, z * error, excess=(np.count_nonzero(counts + baseline) - 1) / rows
+    )
 
 
 class Interval(NamedTuple):
@@ -41,6 +115,10 @@ def w1_interval(
     sampled: tuple[Vector, Vector] | None = None,
 ) -> Interval:
     """Bound the true W1 between two distributions on the same ascending points.
+
+    The measured gap between two distribution functions is the true gap plus a Gaussian process, and W1 is
+    the area of that gap. Where the true gap is near zero, noise can only add area. So an ordinary bootstrap
+    interval never reaches zero, and these bounds allow for that.
 
     The sizes are effective numbers of rows. Each bound is wrong with probability ``(1 − level) / 2`` or
     less, for large samples. The same input always gives the same bounds. With a number of
@@ -106,8 +184,10 @@ def _margins(
         for cdf, size in zip(cdfs.clip(0, 1), sizes, strict=True)
     )
     variances, directions = np.linalg.eigh(covariance)
-    doubt = _DOUBT * np.sqrt(np.diag(covariance).clip(0))
-    added = _added_area(gap - gap.clip(-doubt, doubt), directions * np.sqrt(variances.clip(0)), widths, tail)
+    unclear = _CLEAR_GAP * np.sqrt(np.diag(covariance).clip(0))
+    added = _added_area(
+        gap - gap.clip(-unclear, unclear), directions * np.sqrt(variances.clip(0)), widths, tail
+    )
     # Sampling can take most from a gap that has one sign, whose area is a difference of means.
     error = float(np.sqrt(max(float(widths @ covariance @ widths), 0.0)))
     # Nor can the area grow faster than that with the noise, which bounds tails too thin to simulate.
