@@ -20,7 +20,7 @@ from evenscore.offline.api.audit_steps.guards import (
 from evenscore.offline.api.audit_steps.result import Audit
 from evenscore.offline.api.audit_steps.rows import AuditedRows
 from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
-from evenscore.offline.checks.terms import LoanTerms
+from evenscore.offline.checks.business import LoanTerms
 from evenscore.offline.inputs.hints import warn_of_no_checks
 from evenscore.offline.inputs.subject import RecordedDecisions, Subject
 from evenscore.offline.measure.explanations import Explanation, Method

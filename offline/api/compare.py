@@ -16,14 +16,13 @@ from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.models.model_files import is_mlflow_folder
 from evenscore.core.models.registry import adapt_model
 from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
-from evenscore.offline.checks.alternatives import CommonRows, measure_alternatives
+from evenscore.offline.checks.alternatives import CommonRows, ComparisonFacts, measure_alternatives
+from evenscore.offline.checks.frames import summary_html
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.measure.measures import check_settings, measure
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import data_hash, versions
 from evenscore.offline.report.comparison_report import ComparisonReport
-from evenscore.offline.results.comparison import ComparisonFacts
-from evenscore.offline.results.frames import summary_html
 
 _MOST_CANDIDATES = 50
 

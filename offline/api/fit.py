@@ -14,7 +14,7 @@ from evenscore.offline.api.fit_steps.exploration import aim_at, explore
 from evenscore.offline.api.fit_steps.guards import check_request
 from evenscore.offline.api.fit_steps.preparation import prepare
 from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
-from evenscore.offline.checks.terms import LoanTerms
+from evenscore.offline.checks.business import LoanTerms
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.measure.explanations import Method
 from evenscore.offline.progress import Progress, silent

@@ -12,6 +12,7 @@ from evenscore.core.data.group_spec import GroupSpec
 from evenscore.core.data.groups import MIN_GROUP_SIZE
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.errors import InputError
+from evenscore.offline.checks.frames import data_frame, summary_html
 from evenscore.offline.history.late import LateRows
 from evenscore.offline.history.report import HistoryReport
 from evenscore.offline.history.results import BundlePeriod, HistoryFacts
@@ -19,7 +20,6 @@ from evenscore.offline.history.run import HistoryRequest
 from evenscore.offline.measure.measures import check_settings
 from evenscore.offline.measure.periods import PeriodLength
 from evenscore.offline.progress import Progress, silent
-from evenscore.offline.results.frames import data_frame, summary_html
 
 if TYPE_CHECKING:
     import pandas as pd

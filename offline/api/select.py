@@ -14,7 +14,7 @@ from evenscore.offline.api.fit_steps.conclusion import Fit, conclude
 from evenscore.offline.api.fit_steps.evidence import SEARCH_FILE, SPLIT_FILE
 from evenscore.offline.api.fit_steps.exploration import aim_at
 from evenscore.offline.api.fit_steps.guards import check_request
-from evenscore.offline.checks.terms import LoanTerms
+from evenscore.offline.checks.business import LoanTerms
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.progress import Progress, silent

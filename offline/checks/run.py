@@ -14,12 +14,11 @@ from evenscore.core.igd.detector import Detector
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.checks import outcomes, shapes
-from evenscore.offline.checks.business import business_cost
+from evenscore.offline.checks.business import LoanTerms, business_cost
 from evenscore.offline.checks.points import points_table
 from evenscore.offline.checks.proxies import check_proxies
 from evenscore.offline.checks.results import Validation
 from evenscore.offline.checks.rows import ScoredRows
-from evenscore.offline.checks.terms import LoanTerms
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.search.constraints import Constraints, find_constraints
 from evenscore.offline.search.sample import Sample

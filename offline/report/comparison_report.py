@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from evenscore.offline.checks.alternatives import Alternative, Paired
+from evenscore.offline.checks.alternatives import Alternative, ComparisonFacts, Paired
 from evenscore.offline.report.chart import (
     ACROSS,
     AFTER,
@@ -27,7 +27,6 @@ from evenscore.offline.report.committee import signed
 from evenscore.offline.report.findings import Finding, gaps_in_data
 from evenscore.offline.report.reports import Report
 from evenscore.offline.report.wording import counted, fixed, percent, quoted, series, significant
-from evenscore.offline.results.comparison import ComparisonFacts
 
 if TYPE_CHECKING:
     from evenscore.offline.report.canvas import Plot

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.measure.explanations import Explanation
 from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.report.period_findings import period_findings
@@ -18,7 +19,6 @@ from evenscore.offline.report.wording import (
     series,
 )
 from evenscore.offline.report.wording import Finding as Finding
-from evenscore.offline.results.audit import AuditFacts
 
 _ONE_SIDED = 0.8
 """The share of W1 that must favour one group for a headline to say that the scores do."""

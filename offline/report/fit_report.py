@@ -8,6 +8,7 @@ import msgspec
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.errors import InputError
 from evenscore.core.models.links import Link
+from evenscore.offline.checks.frames import POINTS_FILE, points_csv
 from evenscore.offline.checks.proxies import EFFECT_UNITS
 from evenscore.offline.checks.results import CalibrationChange
 from evenscore.offline.report import fit_plots
@@ -17,7 +18,6 @@ from evenscore.offline.report.held_out import GroupChange, HeldOut, group_change
 from evenscore.offline.report.reports import Report
 from evenscore.offline.report.validation_plots import calibration_chart
 from evenscore.offline.results.fit import FitFacts
-from evenscore.offline.results.points import POINTS_FILE, points_csv
 
 if TYPE_CHECKING:  # It brings Matplotlib, which the page does without.
     from evenscore.offline.report.canvas import Plot

@@ -13,6 +13,7 @@ from evenscore.core.atomic import replacing
 from evenscore.core.data.names import fold_value
 from evenscore.core.errors import InputError, listing
 from evenscore.core.metrics.figures import FIGURES
+from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.measure.explanations import Explanation
 from evenscore.offline.measure.results import BiasReport, Curves, GroupBias
 from evenscore.offline.report import bias_plots
@@ -27,7 +28,6 @@ from evenscore.offline.report.findings import (
 from evenscore.offline.report.page import featured, featured_explanations, render
 from evenscore.offline.report.period_plots import PeriodSeries, period_series
 from evenscore.offline.report.wording import Compared, group_name
-from evenscore.offline.results.audit import AuditFacts
 
 if TYPE_CHECKING:  # It brings Matplotlib, which the page does without.
     from evenscore.offline.report.canvas import Plot

@@ -16,6 +16,7 @@ from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Schema
 from evenscore.core.errors import EvenscoreWarning
 from evenscore.core.models.registry import adapt_model
+from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.checks.run import fitted_original_threshold
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import warn_if_backwards
@@ -23,7 +24,6 @@ from evenscore.offline.inputs.subject import RecordedDecisions
 from evenscore.offline.measure.request import BiasRequest, Measured
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.provenance import versions
-from evenscore.offline.results.audit import AuditFacts
 from evenscore.offline.scoring import Scoring
 from evenscore.offline.spark.failures import plain_errors
 from evenscore.offline.spark.frames import collect, column, header, values_of

@@ -12,9 +12,9 @@ from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning
+from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.measure.results import BiasReport
-from evenscore.offline.results.audit import AuditFacts
 from evenscore.offline.spark.audit import audit_frame
 from evenscore.offline.spark.failures import plain_errors
 from evenscore.offline.spark.frames import collect, column, header

@@ -11,8 +11,8 @@ from evenscore.core.data.tables import as_table
 from evenscore.core.models.model import StoredModel
 from evenscore.core.models.registry import adapt_model
 from evenscore.core.policy.policy import Policy
+from evenscore.offline.checks.business import LoanTerms
 from evenscore.offline.checks.run import validate_bundle
-from evenscore.offline.checks.terms import LoanTerms
 from evenscore.offline.measure.measures import measure
 
 FEATURES = ["income", "occupation", "years_employed", "debt_to_income"]

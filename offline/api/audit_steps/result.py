@@ -7,12 +7,12 @@ import msgspec
 import polars as pl
 
 from evenscore.core.errors import InputError
+from evenscore.offline.checks import frames
+from evenscore.offline.checks.audit import AuditFacts
+from evenscore.offline.checks.frames import business_frame, checks_frame
 from evenscore.offline.checks.results import Validation
 from evenscore.offline.measure.selection_rates import SelectionRates
 from evenscore.offline.report.findings import audit_headline
-from evenscore.offline.results import frames
-from evenscore.offline.results.audit import AuditFacts
-from evenscore.offline.results.validation import business_frame, checks_frame
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,8 @@ from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
 from evenscore.core.data.tables import Table
 from evenscore.core.models.model import Model
-from evenscore.offline.checks.terms import LoanTerms
+from evenscore.offline.checks.audit import AuditFacts
+from evenscore.offline.checks.business import LoanTerms
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
 from evenscore.offline.inputs.subject import Subject
@@ -22,7 +23,6 @@ from evenscore.offline.measure.periods import find_periods, period_masks
 from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.tally import tally
 from evenscore.offline.provenance import data_hash, versions
-from evenscore.offline.results.audit import AuditFacts
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.api.fit_steps.evidence import Evidence
 from evenscore.offline.api.fit_steps.notes import fit_notes
 from evenscore.offline.api.fit_steps.result import Fit as Fit
+from evenscore.offline.checks.business import LoanTerms
 from evenscore.offline.checks.rows import ScoredRows
 from evenscore.offline.checks.run import validate
-from evenscore.offline.checks.terms import LoanTerms
 from evenscore.offline.igd import IgdOptions, assess_igd, fit_igd
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.progress import Progress

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError
 from evenscore.offline.api.audit import Audit
+from evenscore.offline.checks import frames
+from evenscore.offline.checks.frames import business_frame, checks_frame, points_columns
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.report.fit_report import FitReport
-from evenscore.offline.results import frames
 from evenscore.offline.results.fit import FitFacts
-from evenscore.offline.results.points import points_columns
-from evenscore.offline.results.validation import business_frame, checks_frame
 
 if TYPE_CHECKING:
     import pandas as pd

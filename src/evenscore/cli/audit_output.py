@@ -14,6 +14,7 @@ from rich.text import Text
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.linear import LinearBias
+from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.measure.periods import PeriodBias
 from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData, SegmentBias
 from evenscore.offline.measure.selection_rates import SelectionRates
@@ -21,7 +22,6 @@ from evenscore.offline.report.findings import audit_findings, audit_headline, le
 from evenscore.offline.report.period_findings import over_time
 from evenscore.offline.report.selection_findings import count_name, rate_name
 from evenscore.offline.report.wording import fixed, group_name, percent, score_format, significant
-from evenscore.offline.results.audit import AuditFacts
 
 if TYPE_CHECKING:
     from evenscore.offline.igd import Probe

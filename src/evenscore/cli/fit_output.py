@@ -16,13 +16,13 @@ from evenscore.core.bundle.bundle import check_destination
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.core.models.model_files import PICKLE_FILE
 from evenscore.offline.api.fit import Fit
+from evenscore.offline.checks.frames import POINTS_FILE
 from evenscore.offline.measure.results import GroupBias
 from evenscore.offline.progress import Progress
 from evenscore.offline.report.committee import tier_moves
 from evenscore.offline.report.fit_findings import fit_cautions
 from evenscore.offline.report.wording import series
 from evenscore.offline.results.fit import FitFacts
-from evenscore.offline.results.points import POINTS_FILE
 
 
 def run_and_save(work: Callable[[Progress], Fit], out: Path) -> None:

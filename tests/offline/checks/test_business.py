@@ -6,8 +6,7 @@ from scipy.stats import binomtest
 from evenscore.core.data.groups import Attribute, Groups
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
-from evenscore.offline.checks.business import business_cost
-from evenscore.offline.checks.terms import LoanTerms
+from evenscore.offline.checks.business import LoanTerms, business_cost
 
 
 def cost(

@@ -14,7 +14,7 @@ from evenscore.core.policy.calibrators import IsotonicCalibrator, LinearCalibrat
 from evenscore.core.policy.effects import CurveEffect, StepEffect
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.transforms import GlobalTransform
-from evenscore.offline.results.points import points_csv
+from evenscore.offline.checks.frames import points_csv
 from support import needs
 from support.scorecards import FEATURES, scorecard, validated
 

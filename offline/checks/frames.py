@@ -1,9 +1,15 @@
 """Results as pandas data frames, and as a few lines in a notebook."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+import polars as pl
+
+from evenscore.core.data.tables.writing import spreadsheet_safe
+from evenscore.core.metrics.intervals import Estimate
+from evenscore.offline.checks.results import GroupCost, PointsTable, Validation
 from evenscore.offline.measure.explanations import Explanation
 from evenscore.offline.measure.periods import PeriodBias
 from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
@@ -80,3 +86,53 @@ def _comparison(each: GroupBias | InsufficientData) -> dict[str, Any]:
 
 def _fields(result: object, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(result, name, None) for name in names}
+
+
+_STAGES = "before", "after", "change"
+_ENDS = {"": "value", "_low": "low", "_high": "high"}
+
+
+def checks_frame(validation: Validation) -> "pd.DataFrame":
+    names = "measure", "original", "corrected", "result", "detail"
+    return data_frame(
+        {"check": each.name} | {name: getattr(each, name) for name in names} for each in validation.checks
+    )
+
+
+def business_frame(validation: Validation) -> "pd.DataFrame":
+    """Give a row for each scenario, group and figure. Those of swaps have only an ``after``."""
+    return data_frame(
+        {"scenario": scenario, "group": book.name, "figure": figure}
+        | {
+            stage + suffix: getattr(estimate, end, None)
+            for stage, estimate in zip(_STAGES, estimates, strict=True)
+            for suffix, end in _ENDS.items()
+        }
+        for scenario, books in validation.business.scenarios.items()
+        for book in books
+        for figure, *estimates in _figures(book)
+    )
+
+
+def _figures(book: GroupCost) -> Iterator[tuple[str, Estimate | None, Estimate | None, Estimate | None]]:
+    for name in "approved", "bad_rate", "amount_approved", "amount_lost":
+        if change := getattr(book, name):
+            yield name, change.before, change.after, change.difference
+    for name, swap in ("swapped_in", book.swapped_in), ("swapped_out", book.swapped_out):
+        yield name, None, swap.share, None
+        if swap.bad_rate:
+            yield f"{name}_bad_rate", None, swap.bad_rate, None
+
+
+POINTS_FILE = "points.csv"
+
+
+def points_columns(table: PointsTable) -> pl.DataFrame:
+    """Give a column for each field of the lines. Those for slopes are left out if there is none."""
+    frame = pl.DataFrame(msgspec.to_builtins(table.rows), infer_schema_length=None)
+    sloped = any(row.per_unit or row.original_per_unit for row in table.rows)
+    return frame if sloped else frame.drop("original_per_unit", "per_unit")
+
+
+def points_csv(table: PointsTable) -> bytes:
+    return spreadsheet_safe(points_columns(table)).write_csv().encode()
