@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.options import takes
+from evenscore.monitoring.options import MonitorOptions, ReplayOptions, WatchOptions
 from evenscore.monitoring.replay import Replay, replay_windows
 from evenscore.monitoring.server import MonitorServer
 from evenscore.monitoring.sources.bundles import WatchedBundles
@@ -22,18 +24,8 @@ class _Bundle(Protocol):
 _Bundles: TypeAlias = _Bundle | str | Path | Sequence[_Bundle | str | Path] | None
 
 
-def monitor(
-    bundle: _Bundles = None,
-    *,
-    events: str,
-    group_events: str | None = None,
-    label_events: str | None = None,
-    consumer_group: str | None = None,
-    host: str = "127.0.0.1",
-    port: int = 9464,
-    receive: bool = False,
-    **options: Any,
-) -> MonitorServer:
+@takes(MonitorOptions)
+def monitor(bundle: _Bundles = None, **keywords: Any) -> MonitorServer:
     """Make a monitor, which watches a stream of scores for bias and drift and serves Prometheus metrics.
 
     Parameters
@@ -41,25 +33,6 @@ def monitor(
     bundle : Bundle, path or list of them, optional
         Gives the groups, limits and baselines. Each bundle's scores are judged by its own. A path is read
         again when it changes. Without a bundle, give ``reference`` and ``favorable``.
-    events : str
-        The scores: ``kafka://host:port/topic`` or ``file:PATH``.
-    group_events, label_events : str, optional
-        Groups and outcomes that come apart from the scores, and are joined to them by id.
-    consumer_group : str, optional
-        Split the topics' partitions with the other monitors that give this name.
-    host : str, default "127.0.0.1"
-        The address to listen on.
-    port : int, default 9464
-        The port for the status page and the metrics. 0 takes any free one.
-    receive : bool, default False
-        Take CloudEvents, such as KServe's inference log, at ``/events``, and add their scores to the file.
-    **options
-        ``reference``: the group that the others are compared with, or a dict with one for each attribute.
-        ``favorable``: ``"high"`` or ``"low"``. ``window``: one or more lengths, by default
-        ``["10m", "1h"]``. ``limit``: the W1 that should raise an alert. ``threshold``: decides events that
-        carry no decision. ``score_range``: the lowest and highest score. ``min_group_size``: the rows that
-        a group needs, by default 30. ``field``: a dict of other keys for the events' fields. ``remember``:
-        how many ids to keep for joins. ``schema_registry``: the URL of the registry, for Avro.
 
     Returns
     -------
@@ -74,21 +47,19 @@ def monitor(
     ...     b"evenscore_monitor_ready" in urllib.request.urlopen(f"{server.url}/metrics").read()
     True
     """
-    bundles = _watched(bundle, options)
+    options = MonitorOptions.of(keywords)
+    bundles = _watched(bundle, options.given_for(WatchOptions))
     sources = Sources.of(
-        events, group_events=group_events, label_events=label_events, consumer_group=consumer_group
+        options.events,
+        group_events=options.group_events,
+        label_events=options.label_events,
+        consumer_group=options.consumer_group,
     )
-    return MonitorServer(bundles, sources, host=host, port=port, receive=receive)
+    return MonitorServer(bundles, sources, host=options.host, port=options.port, receive=options.receive)
 
 
-def replay(
-    bundle: _Bundles = None,
-    *,
-    events: str,
-    group_events: str | None = None,
-    label_events: str | None = None,
-    **options: Any,
-) -> Replay:
+@takes(ReplayOptions)
+def replay(bundle: _Bundles = None, **keywords: Any) -> Replay:
     """Run the limits over consecutive windows of a saved stream, to see how often they would have alerted.
 
     It warns of every event that it leaves out, and refuses a stream that is mostly unreadable.
@@ -97,13 +68,6 @@ def replay(
     ----------
     bundle : Bundle, path or list of them, optional
         Gives the groups and limits. Without one, give ``reference`` and ``favorable``.
-    events : str
-        The scores: ``kafka://host:port/topic`` or ``file:PATH``.
-    group_events, label_events : str, optional
-        Groups and outcomes that came apart from the scores, and are joined to them by id.
-    **options
-        As for ``monitor``: ``reference``, ``favorable``, ``window``, ``limit``, ``threshold``,
-        ``score_range``, ``min_group_size``, ``field``, ``remember`` and ``schema_registry``.
 
     Returns
     -------
@@ -119,8 +83,12 @@ def replay(
     >>> [(verdict.group, len(verdict.alerts)) for verdict in evenscore.replay(**options, limit=0.1)]
     [('f', 1)]
     """
-    settings = _watched(bundle, options).settings
-    return replay_windows(settings, Sources.of(events, group_events=group_events, label_events=label_events))
+    options = ReplayOptions.of(keywords)
+    settings = _watched(bundle, options.given_for(WatchOptions)).settings
+    return replay_windows(
+        settings,
+        Sources.of(options.events, group_events=options.group_events, label_events=options.label_events),
+    )
 
 
 def _watched(bundle: _Bundles, options: Mapping[str, Any]) -> WatchedBundles:

@@ -5,18 +5,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from evenscore.core.arrays import Mask, Vector
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.bundle.reference import Baseline, Reference
-from evenscore.core.data.groups import LARGEST_VALUE, MIN_GROUP_SIZE, Attribute
+from evenscore.core.data.groups import LARGEST_VALUE, Attribute
 from evenscore.core.data.names import TRUTH_WORDS, find_value, fold_name, fold_value
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.errors import InputError, listing
 from evenscore.core.kafka.avro import SchemaRegistry
 from evenscore.core.metrics.histogram import even_histogram, linear_histogram
+from evenscore.monitoring.options import WatchOptions
 
 FIELDS = ("id", "time", "score", "original_score", "decision", "group", "groups", "label", "bundle")
 GRID_CELLS = 2000
@@ -150,44 +152,31 @@ class MonitorSettings:
         return self.bundle(bundle).limits.get((attribute, group)) if self.limit is None else self.limit
 
 
-def configure(
-    *manifests: Manifest | None,
-    reference: Mapping[str, object] | Sequence[str] | str = (),
-    favorable: Favorable | None = None,
-    window: Sequence[str] | str = ("10m", "1h"),
-    limit: float | None = None,
-    threshold: float | None = None,
-    score_range: tuple[float, float] | None = None,
-    min_group_size: int = MIN_GROUP_SIZE,
-    field: Mapping[str, str] | None = None,
-    remember: int = 500_000,
-    schema_registry: str | None = None,
-) -> MonitorSettings:
+def configure(*manifests: Manifest | None, **keywords: Any) -> MonitorSettings:
     """Check the options of ``evenscore monitor``, and fill in what the bundles know."""
-    references = _references(reference)
+    options = WatchOptions.of(keywords)
+    references = _references(options.reference)
     bundles: dict[str, BundleSettings] = {}
     for manifest in manifests or [None]:
         _check_references(references, manifest.attributes if manifest else ())
-        bundle = _bundle_settings(manifest, favorable, threshold, score_range)
+        bundle = _bundle_settings(manifest, options.favorable, options.threshold, options.score_range)
         bundles.setdefault(bundle.name, bundle)
-    if limit is not None and not 0 <= limit < math.inf:
-        raise InputError(f"--limit is {limit}. Give a W1 of 0 or more, in the score's units.")
-    if min_group_size < 2 or remember < 1:
-        raise InputError("--min-group-size must be 2 or more, and --remember 1 or more.")
+    if options.limit is not None and not 0 <= options.limit < math.inf:
+        raise InputError(f"--limit is {options.limit}. Give a W1 of 0 or more, in the score's units.")
 
-    lengths = [window] if isinstance(window, str) else window
+    lengths = [options.window] if isinstance(options.window, str) else options.window
     windows = sorted({Window.parse(text) for text in lengths}, key=lambda one: (one.seconds, one.name))
     if not 1 <= len(windows) <= MAX_WINDOWS:
         raise InputError(f"--window has {len(windows)} lengths. Give from 1 to {MAX_WINDOWS}.")
     return MonitorSettings(
         bundles=bundles,
         references=references,
-        limit=limit,
+        limit=options.limit,
         windows=tuple(windows),
-        min_group_size=min_group_size,
-        fields=_field_names(field or {}),
-        remember=remember,
-        schema_registry=SchemaRegistry(schema_registry) if schema_registry else None,
+        min_group_size=options.min_group_size,
+        fields=_field_names(options.field or {}),
+        remember=options.remember,
+        schema_registry=SchemaRegistry(options.schema_registry) if options.schema_registry else None,
     )
 
 

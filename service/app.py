@@ -13,11 +13,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.config import HTTP_PROTOCOLS
 
 from .deployment.deployment import Deployment
-from .deployment.settings import ServiceSettings
 from .http.direct import DirectConnection
 from .http.openapi import describe_api
 from .http.routes import Api
 from .http.worker import start_deployment, stop_deployment
+from .options import ServiceSettings
 from .protocols.native import NativeFormat
 from .protocols.wire_format import WireRequest
 
@@ -30,7 +30,7 @@ def _deployment() -> Deployment:
     settings = ServiceSettings.from_environment()
     if settings.bundle is None and _service.bento and (models := _service.bento.info.all_models):
         stored = bentoml.models.get(models[0].tag)
-        settings = msgspec.structs.replace(settings, bundle=stored.path_of("bundle"))
+        settings = settings.changed(bundle=stored.path_of("bundle"))
     return start_deployment(settings)
 
 

@@ -15,29 +15,23 @@ from typing import Any
 from evenscore.core.bundle.manifest import read_manifest
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.settings import parse_events_url
+from evenscore.core.options import takes
 
 from .deployment.locations import BundleLocation, parse_locations
 from .deployment.metrics import SHARED_FOLDER
-from .deployment.settings import ServiceSettings
 from .http.attached_monitor import attached_monitor
 from .http.runner import HANGUP, one_worker, several_workers
+from .options import ServeOptions, ServiceSettings
 
 _log = logging.getLogger(__name__)
 
 
-def serve(
-    bundle: str | Path,
-    *more_bundles: str | Path,
-    host: str = "127.0.0.1",
-    port: int = 3000,
-    monitor: bool = False,
-    monitor_port: int = 9464,
-    quiet: bool = False,
-    **options: Any,
-) -> None:
+@takes(ServeOptions)
+def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> None:
     """Answer HTTP requests with a bundle's scores, until SIGTERM or Ctrl-C.
 
     Call it from the main thread. On SIGHUP it switches to the bundle that is then at the same path.
+    An option that is not given comes from its ``EVENSCORE_*`` variable, except the address and the monitor's.
 
     Parameters
     ----------
@@ -45,20 +39,6 @@ def serve(
         The folder that ``fit`` saved, or ``"NAME=PATH"`` to give it a name.
     *more_bundles : str or Path
         Other bundles, each served under ``/models/NAME``. The name is the folder's unless it is given.
-    host : str, default "127.0.0.1"
-        The address to listen on. Use ``"0.0.0.0"`` in a container.
-    port : int, default 3000
-        The port to listen on.
-    monitor : bool, default False
-        Run the monitor too. Without ``events`` it reads a temporary file.
-    monitor_port : int, default 9464
-        The port of that monitor.
-    quiet : bool, default False
-        Print only warnings and errors.
-    **options
-        Any other option of ``evenscore serve``, such as ``events="kafka://host:9092/scores"``,
-        ``log="decisions"``, ``upstream=URL``, ``shadow=True``, ``watch=True``, ``challenger=PATH`` or
-        ``workers=4``. One that is not given comes from its ``EVENSCORE_*`` variable.
 
     Returns
     -------
@@ -82,7 +62,8 @@ def serve(
     Traceback (most recent call last):
     evenscore.core.errors.InputError: nowhere is not a bundle: ...
     """
-    settings = ServiceSettings.from_environment().changed(bundle=bundle, quiet=quiet, **options)
+    options = ServeOptions.of(keywords)
+    settings = ServiceSettings.from_environment().changed(bundle=bundle, **options.given_for(ServiceSettings))
     if more_bundles:
         settings = settings.changed(more_bundles=more_bundles)
     served = parse_locations(settings.bundles)
@@ -96,13 +77,13 @@ def serve(
         )
         if HANGUP:
             stack.callback(signal.signal, HANGUP, signal.signal(HANGUP, signal.SIG_IGN))
-        listener = stack.enter_context(_listen(host, port, "--port"))
-        if monitor:
-            _listen(host, monitor_port, "--monitor-port").close()
+        listener = stack.enter_context(_listen(options.host, options.port, "--port"))
+        if options.monitor:
+            _listen(options.host, options.monitor_port, "--monitor-port").close()
             events = settings.events or f"file:{_scratch_folder(stack) / 'scores.jsonl'}"
             settings = settings.changed(events=events)
             paths = [location.path for location in ids]
-            stack.enter_context(attached_monitor(paths, events, host, monitor_port))
+            stack.enter_context(attached_monitor(paths, events, options.host, options.monitor_port))
         stack.enter_context(_exported(settings.to_environment()))
         if settings.workers == 1:
             run = one_worker(settings, _bentoml_schema)
@@ -110,7 +91,10 @@ def serve(
             run = several_workers(settings, _bentoml_schema, _scratch_folder(stack))
             stack.enter_context(_exported({SHARED_FOLDER: str(_scratch_folder(stack))}))
 
-        url, mode = _url(host, listener.getsockname()[1]), ", in shadow mode" if settings.shadow else ""
+        url, mode = (
+            _url(options.host, listener.getsockname()[1]),
+            ", in shadow mode" if settings.shadow else "",
+        )
         lines = [
             f"Serving bundle {ids[one]} at {url}{f'/models/{one.name}' if len(served) > 1 else ''}{mode}."
             for one in served
@@ -120,11 +104,11 @@ def serve(
             lines.append(f"Score events go to {settings.events}.")
         if settings.log:
             lines.append(f"Decisions are kept in {settings.log}.")
-        if monitor:
-            lines.append(f"Monitor: {_url(host, monitor_port)}")
+        if options.monitor:
+            lines.append(f"Monitor: {_url(options.host, options.monitor_port)}")
         if settings.json_logs:
             _log.info(" ".join(lines))
-        elif not quiet:
+        elif not settings.quiet:
             print(*lines, sep="\n", file=sys.stderr)
         run([listener])
 

@@ -13,9 +13,11 @@ from evenscore.core.decision_log.journal import locked
 from evenscore.core.decision_log.layout import ARCHIVES, JOURNAL_BYTES, JOURNALS, SEAL_SECONDS
 from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError
 from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
+from evenscore.core.options import takes
 from evenscore.monitoring.archive.ledger import Ledger
 from evenscore.monitoring.archive.records import REMEMBERED, Converter
 from evenscore.monitoring.archive.sources import read_file, read_topic
+from evenscore.monitoring.options import ArchiveOptions
 from evenscore.monitoring.sources.plain import EXPECTED
 
 _RETRY_SECONDS = 5
@@ -23,12 +25,13 @@ _UNREADABLE_AT_ONCE = 10_000
 _log = logging.getLogger(__name__)
 
 
+@takes(ArchiveOptions)
 def archive(
     source: str,
     out: str | Path,
     *,
-    follow: bool = False,
-    log_groups: bool = False,
+    follow: bool = ArchiveOptions.follow,
+    log_groups: bool = ArchiveOptions.log_groups,
     stop: threading.Event | None = None,
 ) -> int:
     """Copy score events into a decision log, each row once, for `history` to report on.
@@ -38,14 +41,6 @@ def archive(
 
     Parameters
     ----------
-    source : str
-        The events: ``kafka://host:port/topic``, or ``file:PATH`` for a JSON Lines file.
-    out : str or Path
-        The log's folder.
-    follow : bool, default False
-        Keep reading until ``stop`` is set, through any outage of the broker. Rows appear within 15 minutes.
-    log_groups : bool, default False
-        Keep the protected attributes that the events carry.
     stop : threading.Event, optional
         Set it from another thread to save what has been read, and return.
 

@@ -4,22 +4,22 @@ import json
 import re
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from evenscore.core.atomic import replacing
 from evenscore.core.errors import InputError, listing
+from evenscore.core.options import takes
+from evenscore.monitoring.options import ProvisionOptions
 
 
-def provision(folder: str | Path, *, runbook_url: str | None = None, force: bool = False) -> list[Path]:
+@takes(ProvisionOptions)
+def provision(folder: str | Path, **keywords: Any) -> list[Path]:
     """Write the Prometheus rules and the Grafana dashboards into a folder.
 
     Parameters
     ----------
     folder : str or Path
         Where ``rules.yaml`` and ``dashboards/*.json`` go. It is made if need be.
-    runbook_url : str, optional
-        Where your copy of the runbook is. Each alert links to its own entry there.
-    force : bool, default False
-        Replace files that differ from these, which you may have edited.
 
     Returns
     -------
@@ -31,10 +31,11 @@ def provision(folder: str | Path, *, runbook_url: str | None = None, force: bool
     >>> [path.name for path in evenscore.provision("monitoring")]
     ['rules.yaml', 'fairness.json', 'service.json']
     """
+    options = ProvisionOptions.of(keywords)
     folder = Path(folder)
     rules = files(__package__).joinpath("rules.yaml").read_text("utf-8")
-    if runbook_url:
-        rules = re.sub(r"docs/runbook\.md(#\w+)", lambda link: json.dumps(runbook_url + link[1]), rules)
+    if url := options.runbook_url:
+        rules = re.sub(r"docs/runbook\.md(#\w+)", lambda link: json.dumps(url + link[1]), rules)
     contents = {folder / "rules.yaml": rules.encode()} | {
         folder / "dashboards" / name: files(__package__).joinpath(name).read_bytes()
         for name in ("fairness.json", "service.json")
@@ -42,7 +43,7 @@ def provision(folder: str | Path, *, runbook_url: str | None = None, force: bool
     edited = [
         str(path) for path, content in contents.items() if path.exists() and path.read_bytes() != content
     ]
-    if edited and not force:
+    if edited and not options.force:
         raise InputError(f"Writing would change {listing(edited)}. Choose another folder, or add --force.")
     for path, content in contents.items():
         with replacing(path) as draft:

@@ -1,25 +1,27 @@
 """Comparing any mix of bundles, models and score columns on the same rows."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
 from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.schema import Favorable, favorable_sign
+from evenscore.core.data.group_spec import several
 from evenscore.core.data.tables import Table, as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.models.model_files import is_mlflow_folder
 from evenscore.core.models.registry import adapt_model
-from evenscore.offline.api.keywords import ColumnKeywords, column_names, read_keywords, shared_keywords
+from evenscore.core.options import takes
 from evenscore.offline.checks.alternatives import CommonRows, ComparisonFacts, measure_alternatives
 from evenscore.offline.checks.frames import summary_html
+from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.measure.measures import check_settings, measure
+from evenscore.offline.options import CompareOptions
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import data_hash, versions
 from evenscore.offline.report.comparison_report import ComparisonReport
@@ -71,18 +73,9 @@ class Alternatives(ComparisonFacts, frozen=True, kw_only=True):
         )
 
 
-@shared_keywords
+@takes(CompareOptions)
 def compare(
-    data: Any,
-    candidates: Mapping[str, Any],
-    *,
-    favorable: Favorable,
-    approval_rate: float | None = None,
-    confidence: float = 0.95,
-    drop: str | Sequence[str] = (),
-    allow_pickle: bool = False,
-    progress: Progress = silent,
-    **keywords: Unpack[ColumnKeywords],
+    data: Any, candidates: Mapping[str, Any], *, progress: Progress = silent, **keywords: Any
 ) -> Alternatives:
     """Measure several candidates on the same rows, with paired intervals, and say which are dominated.
 
@@ -94,9 +87,8 @@ def compare(
         Two or more, by name. Each is a bundle or its folder, a model or its file, or the name of a column of
         scores. Write ``"-fico"`` for a column whose other end is the favourable one. Differences are taken
         from the first, which is usually the model in use.
-    approval_rate : float, optional
-        The share of the rows that each candidate approves. The default is what the first approves at its
-        threshold, which is 0.5 for a probability, or else a half.
+    progress : callable, optional
+        Called with the name of each step, and the share of it that is done.
 
     Returns
     -------
@@ -111,9 +103,10 @@ def compare(
     >>> evenscore.compare(loans, candidates, favorable="low", **columns).dominated
     ('income',)
     """
-    favorable_sign(favorable)
-    columns = read_keywords(favorable, keywords)
-    check_settings(threshold=None, approval_rate=approval_rate, level=confidence)
+    options = CompareOptions.of(keywords)
+    approval_rate = options.approval_rate
+    columns = Columns.of(options, options.favorable)
+    check_settings(threshold=None, approval_rate=approval_rate, level=options.confidence)
     if not isinstance(candidates, Mapping) or not 2 <= len(candidates) <= _MOST_CANDIDATES:
         raise InputError(f"Give from 2 to {_MOST_CANDIDATES} candidates, each with a name.")
     if len(set(map(str, candidates))) < len(candidates):
@@ -121,7 +114,7 @@ def compare(
 
     progress("Reading the data", 0)
     table = as_table(data)
-    others = columns.not_features(table, column_names(drop))
+    others = columns.not_features(table, several(options.drop))
     subjects: dict[str, Subject] = {}
     scores: dict[str, Vector] = {}
     bundles: dict[str, Bundle] = {}
@@ -130,21 +123,23 @@ def compare(
         try:
             if _is_bundle(source, table):
                 bundles[name] = (
-                    source if isinstance(source, Bundle) else Bundle.load(source, allow_pickle=allow_pickle)
+                    source
+                    if isinstance(source, Bundle)
+                    else Bundle.load(source, allow_pickle=options.allow_pickle)
                 )
                 subjects[name] = Subject.of_bundle(table, bundles[name])
-                opposite = bundles[name].manifest.schema.favorable != favorable
+                opposite = bundles[name].manifest.schema.favorable != options.favorable
             elif column := _column(source, table, others):
                 subjects[name], opposite = Subject.of_column(table, column, (), ()), column != source
             else:
                 model = adapt_model(
                     source,
                     table,
-                    positive=keywords.get("positive"),
+                    positive=options.positive,
                     not_features=others,
-                    allow_pickle=allow_pickle,
+                    allow_pickle=options.allow_pickle,
                 )
-                subjects[name], opposite = Subject.of_model(table, model, favorable), False
+                subjects[name], opposite = Subject.of_model(table, model, options.favorable), False
         except InputError as error:
             error.add_note(f"This is about the candidate {name!r}.")
             raise
@@ -174,12 +169,17 @@ def compare(
     if approval_rate is None:
         name, first = next(iter(subjects.items()))
         threshold, side = (
-            (first.scorer.threshold, first.scorer.favorable) if first.scorer else (None, favorable)
+            (first.scorer.threshold, first.scorer.favorable) if first.scorer else (None, options.favorable)
         )
         own = first.scores if first.scorer else scores[name]
         approval_rate = measure(own[kept], groups, side, threshold=threshold).approval_rate
     common = CommonRows(
-        groups, labels, [each.take(kept) for each in segments], favorable, approval_rate, confidence
+        groups,
+        labels,
+        [each.take(kept) for each in segments],
+        options.favorable,
+        approval_rate,
+        options.confidence,
     )
     measured = measure_alternatives({name: own[kept] for name, own in scores.items()}, common)
     doubts = [

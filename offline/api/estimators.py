@@ -18,12 +18,12 @@ from evenscore.core.data.segments import Criterion
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.metrics.decisions import decide
+from evenscore.core.options import takes
 from evenscore.offline.api.fit import fit
-from evenscore.offline.api.keywords import documented
+from evenscore.offline.options import FitOptions
 from evenscore.offline.search.directions import Way
 
 _LABEL, _WEIGHT = "evenscore label", "evenscore weight"
-_FITS_PARAMETERS = (fit.__doc__ or "").partition("----------")[2].partition("\n\nReturns")[0]
 
 
 class _FairEstimator(BaseEstimator):  # type: ignore[misc]
@@ -33,18 +33,18 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         *,
         favorable: Favorable,
         reference: object,
-        bias_cut: float | None = None,
-        max_bias: float | None = None,
-        max_loss_increase: float | None = None,
-        min_impact_ratio: float | None = None,
-        threshold: float | None = None,
-        criterion: Criterion = "parity",
-        freeze: Sequence[str] = (),
-        shrink_only: bool = False,
-        seed: int = 0,
-        monotone: bool | Mapping[str, Way] = True,
-        amplify_proxies: bool = False,
-        keep_calibration: bool = False,
+        bias_cut: float | None = FitOptions.bias_cut,
+        max_bias: float | None = FitOptions.max_bias,
+        max_loss_increase: float | None = FitOptions.max_loss_increase,
+        min_impact_ratio: float | None = FitOptions.min_impact_ratio,
+        threshold: float | None = FitOptions.threshold,
+        criterion: Criterion = FitOptions.criterion,
+        freeze: Sequence[str] = FitOptions.freeze,
+        shrink_only: bool = FitOptions.shrink_only,
+        seed: int = FitOptions.seed,
+        monotone: bool | Mapping[str, Way] = FitOptions.monotone,
+        amplify_proxies: bool = FitOptions.amplify_proxies,
+        keep_calibration: bool = FitOptions.keep_calibration,
     ) -> None:
         self.estimator = estimator
         self.favorable = favorable
@@ -103,16 +103,16 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         return self.bundle_.scorer.mitigated(as_table(rows).encode(self.bundle_.manifest.schema.features))
 
 
-@documented(_FITS_PARAMETERS)
+@takes(FitOptions)
 class FairClassifier(ClassifierMixin, _FairEstimator):  # type: ignore[misc]
     """A trained binary classifier, post-processed to be fairer. Predicting needs no protected attribute.
+
+    The score, for `favorable`, is the probability of ``classes_[1]``.
 
     Parameters
     ----------
     estimator : fitted classifier
         The model to correct. It is not trained again.
-    favorable : {"high", "low"}
-        Whether a high or a low probability of ``classes_[1]`` is good for the person.
 
     Attributes
     ----------
@@ -156,7 +156,7 @@ class FairClassifier(ClassifierMixin, _FairEstimator):  # type: ignore[misc]
         return self.classes_[decide(scores, threshold, "high").astype(np.intp)]
 
 
-@documented(_FITS_PARAMETERS)
+@takes(FitOptions)
 class FairRegressor(RegressorMixin, _FairEstimator):  # type: ignore[misc]
     """A trained regressor, post-processed to be fairer. Predicting needs no protected attribute.
 

@@ -1,6 +1,5 @@
 """Reporting on a decision log, period by period."""
 
-from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,16 +8,15 @@ import msgspec
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import GroupSpec
-from evenscore.core.data.groups import MIN_GROUP_SIZE
-from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.errors import InputError
+from evenscore.core.options import takes
 from evenscore.offline.checks.frames import data_frame, summary_html
 from evenscore.offline.history.late import LateRows
 from evenscore.offline.history.report import HistoryReport
 from evenscore.offline.history.results import BundlePeriod, HistoryFacts
 from evenscore.offline.history.run import HistoryRequest
 from evenscore.offline.measure.measures import check_settings
-from evenscore.offline.measure.periods import PeriodLength
+from evenscore.offline.options import HistoryOptions
 from evenscore.offline.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -118,29 +116,8 @@ class History(HistoryFacts, frozen=True, kw_only=True):
         return summary_html(report.headline, pd.DataFrame(report.summary()))
 
 
-def history(
-    log: str | Path,
-    *,
-    period: PeriodLength = "month",
-    groups: Any = None,
-    labels: Any = None,
-    since: date | str | None = None,
-    until: date | str | None = None,
-    maturity: int | None = None,
-    id: str = "id",
-    label: str | None = None,
-    positive: object = None,
-    group: str | Sequence[str] = (),
-    reference: object = (),
-    group_probabilities: str | Sequence[str] = (),
-    bands: Mapping[str, Sequence[float]] | None = None,
-    intersections: bool = False,
-    min_group_size: int = MIN_GROUP_SIZE,
-    bundle: Bundle | str | Path | Sequence[Bundle | str | Path] = (),
-    favorable: Favorable | None = None,
-    confidence: float = 0.95,
-    progress: Progress = silent,
-) -> History:
+@takes(HistoryOptions)
+def history(log: str | Path, *, progress: Progress = silent, **keywords: Any) -> History:
     """Measure a decision log by period and bundle, with the groups and outcomes that came later.
 
     Bias, impact, drift, performance and calibration are each set against the baseline of the bundle that made
@@ -150,34 +127,6 @@ def history(
     ----------
     log : str or Path
         The folder that ``serve --log``, ``stream --log`` or `archive` wrote.
-    period : {"day", "week", "month", "quarter", "year"}, default "month"
-        The length of a period, in UTC.
-    groups : path, TableFile or data frame, or a list of them, optional
-        Each id's protected attributes, under the names that they had at the fit. Without it, groups come from
-        the log, if it has them. Where an id comes twice, its last value counts.
-    labels : path, TableFile or data frame, or a list of them, optional
-        Each id's outcome. An outcome that is not known yet is empty, or has no row.
-    since, until : date or str, optional
-        The first and the last day to report on, such as ``"2026-01-01"``.
-    maturity : int, optional
-        The days until an outcome is final. A period with a younger decision has no performance figures.
-        Without it, the last periods are too young if far fewer of their outcomes are known.
-    id : str, default "id"
-        The column of ``groups`` and ``labels`` that has the decisions' ids.
-    label : str, optional
-        The column of outcomes, if it is not the fit's, or ``label``, or the only other column.
-    positive : optional
-        The outcome that a high score predicts. If not given: the fit's for the fit's column, and else 1.
-    group, reference, group_probabilities, bands, intersections : optional
-        Compare other groups than the bundle's, as in `audit`.
-    min_group_size : int, default 30
-        The fewest rows that a figure is given for.
-    bundle : Bundle or path, or a list of them, optional
-        Bundles of which the log has no copy. An archive has none.
-    favorable : {"high", "low"}, optional
-        Which scores are good for a person, to report on decisions whose bundle is not at hand.
-    confidence : float, default 0.95
-        The level of the intervals.
     progress : callable, optional
         Called with the name of each step and the share of it that is done.
 
@@ -195,31 +144,44 @@ def history(
     >>> found.comparisons_frame().group.tolist()
     ['female']
     """
-    check_settings(threshold=None, approval_rate=None, level=confidence)
-    if favorable is not None:
-        favorable_sign(favorable)
-    if maturity is not None and not 0 <= maturity <= _LONGEST_MATURITY:
-        raise InputError(f"--maturity is {maturity}. Give a number of days, such as 365.")
-    if min_group_size < 2:
-        raise InputError(f"--min-group-size is {min_group_size}. It must be 2 or more.")
+    options = HistoryOptions.of(keywords)
+    check_settings(threshold=None, approval_rate=None, level=options.confidence)
+    if options.maturity is not None and not 0 <= options.maturity <= _LONGEST_MATURITY:
+        raise InputError(f"--maturity is {options.maturity}. Give a number of days, such as 365.")
+    if options.min_group_size < 2:
+        raise InputError(f"--min-group-size is {options.min_group_size}. It must be 2 or more.")
     spec = None
-    if group or group_probabilities or bands or reference not in ((), None) or intersections:
-        spec = GroupSpec.of(group, reference, group_probabilities, None, intersections, min_group_size, bands)
+    if (
+        options.group
+        or options.group_probabilities
+        or options.bands
+        or options.reference not in ((), None)
+        or options.intersections
+    ):
+        spec = GroupSpec.of(
+            options.group,
+            options.reference,
+            options.group_probabilities,
+            None,
+            options.intersections,
+            options.min_group_size,
+            options.bands,
+        )
     request = HistoryRequest(
         log=Path(log),
-        period=period,
-        since=_day(since, "--since"),
-        until=_day(until, "--until"),
-        groups=LateRows(groups, "--groups", id),
-        labels=LateRows(labels, "--labels", id),
+        period=options.period,
+        since=_day(options.since, "--since"),
+        until=_day(options.until, "--until"),
+        groups=LateRows(options.groups, "--groups", options.id),
+        labels=LateRows(options.labels, "--labels", options.id),
         spec=spec,
-        label=label,
-        positive=positive,
-        maturity=maturity,
-        bundles=[bundle] if isinstance(bundle, Bundle | str | Path) else bundle,
-        favorable=favorable,
-        min_group_size=min_group_size,
-        level=confidence,
+        label=options.label,
+        positive=options.positive,
+        maturity=options.maturity,
+        bundles=[options.bundle] if isinstance(options.bundle, Bundle | str | Path) else options.bundle,
+        favorable=options.favorable,
+        min_group_size=options.min_group_size,
+        level=options.confidence,
     )
     return History(**msgspec.structs.asdict(request.measure(progress)))
 

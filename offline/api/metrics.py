@@ -17,29 +17,13 @@ from evenscore.core.data.tables import Table, as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.metrics import decisions, wasserstein
 from evenscore.core.metrics.decisions import approval_rates, share_approved
-from evenscore.offline.api.keywords import documented
 from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.measure.tally import Distributions, tally
 
 _GROUP, _WEIGHT = "sensitive_features", "sample_weight"
-_documented = documented("""
-y_true : array-like or None
-    Not used. It is here because scikit-learn and fairlearn pass it to every metric.
-y_score : array-like of shape (rows,)
-    The scores. A row whose score is NaN is left out.
-sensitive_features : array-like of shape (rows,)
-    Each row's group. A row whose group is missing is in no comparison.
-reference : value, optional
-    The group that the others are compared with. By default, every pair of groups is compared.
-sample_weight : array-like of shape (rows,), optional
-    The rows' weights.
-min_group_size : int, default 30
-    A group with fewer rows is left out, with a warning.
-""")
 
 
-@_documented
 def w1_bias(
     y_true: ArrayLike | None,
     y_score: ArrayLike,
@@ -55,6 +39,18 @@ def w1_bias(
 
     Parameters
     ----------
+    y_true : array-like or None
+        Not used. It is here because scikit-learn and fairlearn pass it to every metric.
+    y_score : array-like of shape (rows,)
+        The scores. A row whose score is NaN is left out.
+    sensitive_features : array-like of shape (rows,)
+        Each row's group. A row whose group is missing is in no comparison.
+    reference : value, optional
+        The group that the others are compared with. By default, every pair of groups is compared.
+    sample_weight : array-like of shape (rows,), optional
+        The rows' weights.
+    min_group_size : int, default 30
+        A group with fewer rows is left out, with a warning.
 
     Returns
     -------
@@ -71,7 +67,6 @@ def w1_bias(
     return max((wasserstein.bias_on_support(found.support, *pair, "high").w1 for pair in pairs), default=nan)
 
 
-@_documented
 def rank_w1(
     y_true: ArrayLike | None,
     y_score: ArrayLike,
@@ -85,6 +80,8 @@ def rank_w1(
 
     Parameters
     ----------
+    y_true, y_score, sensitive_features, reference, sample_weight, min_group_size
+        As for `w1_bias`.
 
     Returns
     -------
@@ -101,7 +98,6 @@ def rank_w1(
     return max((wasserstein.rank_w1(found.everyone, *pair) for pair in pairs), default=nan)
 
 
-@_documented
 def impact_ratio(
     y_true: ArrayLike | None,
     y_score: ArrayLike,
@@ -118,6 +114,10 @@ def impact_ratio(
 
     Parameters
     ----------
+    y_true, y_score, sensitive_features, reference, sample_weight, min_group_size
+        As for `w1_bias`.
+    favorable : {"high", "low"}
+        Whether a high or a low score is good for the person.
     threshold : float, optional
         The score that decides. Left out, it is 0.5, for probabilities and for decisions given as 0 and 1.
     approval_rate : float, optional
@@ -151,7 +151,6 @@ def impact_ratio(
     return min((ratio for ratio in ratios if ratio is not None), default=nan)
 
 
-@_documented
 def measure_bias(
     y_score: ArrayLike,
     *,
@@ -168,6 +167,10 @@ def measure_bias(
 
     Parameters
     ----------
+    y_score, sensitive_features, favorable, threshold, approval_rate, sample_weight
+        As for `impact_ratio`.
+    confidence : float, default 0.95
+        The level of the intervals.
     reference : value
         The group that the others are compared with.
     min_group_size : int, default 30

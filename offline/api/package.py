@@ -6,17 +6,21 @@ import shutil
 import tempfile
 from importlib import metadata, resources
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
 from evenscore.core.atomic import replacing
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE, read_checksums, read_manifest
 from evenscore.core.errors import InputError
+from evenscore.core.options import takes
+from evenscore.offline.options import PackageOptions
 
 _SERVICE = "evenscore.service.app:Evenscore"
 
 
-def package(bundle: str | Path, *, name: str = "evenscore_sidecar", out: str | Path | None = None) -> str:
+@takes(PackageOptions)
+def package(bundle: str | Path, **keywords: Any) -> str:
     """Build a Bento, BentoML's deployable package, that serves a bundle.
 
     The Bento has its own copy of evenscore's serving code, and pins the libraries that are installed here.
@@ -25,10 +29,6 @@ def package(bundle: str | Path, *, name: str = "evenscore_sidecar", out: str | P
     ----------
     bundle : str or Path
         The bundle's folder.
-    name : str, default "evenscore_sidecar"
-        The name of the Bento, and of its model in BentoML's store.
-    out : str or Path, optional
-        Also export the Bento, with the bundle, as this one file.
 
     Returns
     -------
@@ -42,14 +42,15 @@ def package(bundle: str | Path, *, name: str = "evenscore_sidecar", out: str | P
     >>> evenscore.package("bundle", name="credit")
     'credit:...'
     """
+    options = PackageOptions.of(keywords)
     bundle = Path(bundle)
     manifest = read_manifest(bundle)
-    _check_name(name)
+    _check_name(options.name)
     os.environ.setdefault("BENTOML_DO_NOT_TRACK", "true")
     import bentoml
 
     labels = {"evenscore_bundle": manifest.id}
-    with bentoml.models.create(name, labels=labels) as model:
+    with bentoml.models.create(options.name, labels=labels) as model:
         stored = Path(model.path) / "bundle"
         stored.mkdir()
         for file in [CHECKSUMS_FILE, *read_checksums(bundle).sha256]:
@@ -58,7 +59,7 @@ def package(bundle: str | Path, *, name: str = "evenscore_sidecar", out: str | P
         _copy_serving_code(Path(project))
         bento = bentoml.build(
             _SERVICE,
-            name=name,
+            name=options.name,
             labels=labels,
             description=f"The scores of evenscore bundle {manifest.id}. See /docs.json for the routes.",
             include=["/evenscore/"],
@@ -66,8 +67,8 @@ def package(bundle: str | Path, *, name: str = "evenscore_sidecar", out: str | P
             python={"packages": _pinned_requirements(manifest.model.kind), "lock_packages": False},
             build_ctx=project,
         )
-    if out is not None:
-        with replacing(Path(out)) as draft:
+    if options.out is not None:
+        with replacing(Path(options.out)) as draft:
             Path(bento.export(str(draft.with_suffix(".bento")))).rename(draft)
     return str(bento.tag)
 

@@ -9,16 +9,17 @@ from evenscore.core.data.names import column_name
 from evenscore.core.data.tables import Table, as_table
 from evenscore.core.data.tables.cells import CODE
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.options import takes
 from evenscore.offline.inputs.bisg import read_census_tables
+from evenscore.offline.options import ProxyOptions
 
 MATCH_COLUMN = "proxy_match"
 
 _USUAL_MATCHES = 0.75
 
 
-def proxy(
-    data: Any, *, surname: str, zip: str, surname_table: Any = None, zip_table: Any = None
-) -> pl.DataFrame:
+@takes(ProxyOptions)
+def proxy(data: Any, **keywords: Any) -> pl.DataFrame:
     """Estimate each person's race and ethnicity from their surname and ZIP code, by BISG.
 
     The result is for measuring gaps between groups. It does not say what any one person is.
@@ -27,16 +28,6 @@ def proxy(
     ----------
     data : path, TableFile, data frame or dict of columns
         The people.
-    surname : str
-        The column of surnames.
-    zip : str
-        The column of ZIP codes, or of whatever areas `zip_table` lists.
-    surname_table : path or data frame, optional
-        Surnames in the first column, and then a column for each race, with its share of the people who have
-        that name. Left out, it is the 2010 US Census table of the ``bisg`` extra.
-    zip_table : path or data frame, optional
-        Areas in the first column, and then a column for each race, with the number of its people who live
-        there. Left out, it is from the same Census.
 
     Returns
     -------
@@ -54,10 +45,11 @@ def proxy(
     >>> found["p_b"].to_list()
     [0.75]
     """
+    options = ProxyOptions.of(keywords)
     table = as_table(data)
-    surnames = table.texts(str(column_name(surname, role="surname")), role="--surname")
-    areas = table.texts(str(column_name(zip, role="zip")), role="--zip")
-    tables = read_census_tables(surname_table, zip_table)
+    surnames = table.texts(str(column_name(options.surname, role="surname")), role="--surname")
+    areas = table.texts(str(column_name(options.zip, role="zip")), role="--zip")
+    tables = read_census_tables(options.surname_table, options.zip_table)
     names = [f"p_{race}" for race in tables.races]
     if taken := list(filter(table.has, [*names, MATCH_COLUMN])):
         raise InputError(f"The data already has the columns {listing(taken)}. Remove or rename them.")

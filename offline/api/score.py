@@ -7,24 +7,20 @@ from typing import Any
 import polars as pl
 
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.group_spec import several
 from evenscore.core.data.tables import Table, TableFile, as_table
 from evenscore.core.data.tables.writing import write_frames
 from evenscore.core.decision_log.layout import is_log
 from evenscore.core.errors import InputError
 from evenscore.core.explain.reasons import ReasonCodes
+from evenscore.core.options import takes
+from evenscore.offline.options import ScoreOptions
 from evenscore.offline.scoring import Cautions, Scoring
 from evenscore.offline.spark import is_spark_frame
 
 
-def score(
-    bundle: Bundle | str | Path,
-    data: Any,
-    *,
-    keep: Sequence[str] = (),
-    reasons: int = 0,
-    reason_codes: Any = None,
-    id: str | Sequence[str] = (),
-) -> Any:
+@takes(ScoreOptions)
+def score(bundle: Bundle | str | Path, data: Any, **keywords: Any) -> Any:
     """Score rows with a bundle, and give the main reasons if they are wanted.
 
     Parameters
@@ -33,15 +29,6 @@ def score(
         A bundle, or the folder that it was saved in.
     data : data frame, str or Path
         The rows: a pandas, Polars or Spark frame, a file, or a Parquet folder such as a decision log.
-    keep : sequence of str, optional
-        Columns to copy to the result, such as an id.
-    reasons : int, default 0
-        How many of the features that count most against each row to name.
-    reason_codes : data frame, str or Path, optional
-        A table with the columns ``feature``, ``code`` and ``wording``. Reasons are then your codes, and
-        features that share a code are added up before they are ranked. Alone, it gives four reasons.
-    id : str or sequence of str, optional
-        In a decision log, the ids of the only decisions to score.
 
     Returns
     -------
@@ -60,10 +47,8 @@ def score(
     >>> evenscore.score(fitted.bundle, loans.head(2), reasons=1).columns[-1]
     'reason_1'
     """
-    bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
-    codes = None if reason_codes is None else ReasonCodes.read(reason_codes)
-    scoring = Scoring(bundle, [keep] if isinstance(keep, str) else keep, reasons, codes)
-    ids = [id] if isinstance(id, str) else list(map(str, id))
+    options = ScoreOptions.of(keywords)
+    scoring, ids = prepare_scoring(bundle, options), several(options.id)
     file = TableFile(Path(data)) if isinstance(data, str | Path) else data
     if isinstance(file, TableFile) and is_log(file.path):
         return pl.concat(score_chunks(scoring, chunks_to_score(scoring, file, ids)))
@@ -90,6 +75,15 @@ def chunks_to_score(scoring: Scoring, data: TableFile, ids: Sequence[str]) -> It
 
 def not_a_log() -> InputError:
     return InputError("--id looks up decisions in a decision log, and the data is not one. Leave it out.")
+
+
+def prepare_scoring(bundle: Bundle | str | Path, options: ScoreOptions) -> Scoring:
+    codes = None if options.reason_codes is None else ReasonCodes.read(options.reason_codes)
+    if not isinstance(bundle, Bundle):
+        bundle = Bundle.load(bundle, allow_pickle=options.allow_pickle, upstream=options.upstream)
+    elif options.upstream:
+        raise InputError("--upstream needs the bundle's folder, and not a loaded bundle.")
+    return Scoring(bundle, several(options.keep), options.reasons, codes)
 
 
 def score_file(

@@ -1,15 +1,15 @@
 """Choosing another point from the search that a bundle holds."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
+from evenscore.core.options import takes
 from evenscore.offline.api.fit_steps.conclusion import Fit, conclude
 from evenscore.offline.api.fit_steps.evidence import SEARCH_FILE, SPLIT_FILE
 from evenscore.offline.api.fit_steps.exploration import aim_at
@@ -17,29 +17,15 @@ from evenscore.offline.api.fit_steps.guards import check_request
 from evenscore.offline.checks.business import LoanTerms
 from evenscore.offline.igd import IgdOptions
 from evenscore.offline.inputs.split import Split
+from evenscore.offline.options import SelectOptions
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.results.fit import SavedSearch
 from evenscore.offline.search import Sample
 from evenscore.offline.search.selection import Target
 
 
-def select(
-    bundle: Bundle | str | Path,
-    data: Any,
-    *,
-    bias_cut: float | None = None,
-    max_bias: float | None = None,
-    min_impact_ratio: float | None = None,
-    max_loss_increase: float | None = None,
-    omega: float | None = None,
-    amount: str | None = None,
-    tiers: Sequence[float] = (),
-    igd: Literal["off", "audit", "enforce"] = "audit",
-    impact_target: float = 0.8,
-    detector: Any = None,
-    allow_pickle: bool = False,
-    progress: Progress = silent,
-) -> Fit:
+@takes(SelectOptions)
+def select(bundle: Bundle | str | Path, data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
     """Return what ``fit`` would have for another target, from the search that a bundle holds.
 
     Parameters
@@ -49,20 +35,6 @@ def select(
     data : path, or pandas, Polars or NumPy data
         The rows that it was fitted on, in the same order. The bundle does not keep them, and the chosen
         model's report, detector and monitoring reference are measured on them.
-    bias_cut, max_bias, min_impact_ratio, max_loss_increase, omega : float, optional
-        The new target, as for ``fit``.
-    amount : str, optional
-        The column with each row's sum of money, to report what is approved and lost.
-    tiers : sequence of float, optional
-        The scores that divide price tiers, to report who changes tier.
-    igd : {"audit", "enforce", "off"}, default "audit"
-        Whether to flag likely individual bias, also change those decisions, or do neither.
-    impact_target : float, default 0.8
-        The impact ratio that the detector of individual bias aims for.
-    detector : scikit-learn classifier, optional
-        What learns to flag individual bias, in place of logistic regression.
-    allow_pickle : bool, default False
-        Load a model that is stored as a pickle. It runs code as it loads.
     progress : callable, optional
         Called with the name of each step, and the share of it that is done.
 
@@ -81,15 +53,16 @@ def select(
     >>> milder.facts.chosen.outcome.loss <= first.facts.chosen.outcome.loss
     True
     """
+    options = SelectOptions.of(keywords)
     target = Target(
-        bias_cut=bias_cut,
-        max_bias=max_bias,
-        min_impact_ratio=min_impact_ratio,
-        max_loss_increase=max_loss_increase,
-        omega=omega,
+        bias_cut=options.bias_cut,
+        max_bias=options.max_bias,
+        min_impact_ratio=options.min_impact_ratio,
+        max_loss_increase=options.max_loss_increase,
+        omega=options.omega,
     )
-    igd_options = IgdOptions(mode=igd, target=impact_target, classifier=detector)
-    bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle, allow_pickle=allow_pickle)
+    igd_options = IgdOptions(mode=options.igd, target=options.impact_target, classifier=options.detector)
+    bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle, allow_pickle=options.allow_pickle)
     if SEARCH_FILE not in bundle.evidence:
         raise InputError("The bundle holds no search to select from. Make one with `evenscore fit`.")
     saved = msgspec.json.decode(bundle.evidence[SEARCH_FILE], type=SavedSearch)
@@ -104,7 +77,10 @@ def select(
             "or run `evenscore fit` on the new data."
         )
     check_request(sample, saved.settings, target, saved.rule, igd_options)
-    terms, split = LoanTerms.read(table, amount, tiers), Split.from_json(bundle.evidence[SPLIT_FILE])
+    terms, split = (
+        LoanTerms.read(table, options.amount, options.tiers),
+        Split.from_json(bundle.evidence[SPLIT_FILE]),
+    )
     igd_options = replace(igd_options, as_released=saved.frontier.constraints is None)
     saved = aim_at(target, saved, sample, split, progress)
     return conclude(saved, sample, split, target, igd_options, progress, terms=terms)

@@ -8,11 +8,13 @@ from msgspec import Struct
 from evenscore.core.arrays import Vector
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.groups import Groups
+from evenscore.core.data.names import column_name
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Criterion, Segment, read_segments
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing
 from evenscore.core.models.links import Link
+from evenscore.offline.options import ColumnOptions
 
 
 class Columns(Struct, frozen=True, kw_only=True):
@@ -26,6 +28,27 @@ class Columns(Struct, frozen=True, kw_only=True):
     segment: str | None
     segment_weights: dict[str, float] | None
     exposure: str | None = None
+
+    @classmethod
+    def of(cls, options: ColumnOptions, favorable: Favorable) -> "Columns":
+        weights = {str(name): float(share) for name, share in (options.segment_weights or {}).items()}
+        return cls(
+            label=column_name(options.label, role="label"),
+            positive=None if options.positive is None else str(options.positive),
+            favorable=favorable,
+            groups=GroupSpec.of(
+                options.group,
+                options.reference,
+                options.group_probabilities,
+                options.weight,
+                options.intersections,
+                options.min_group_size,
+                options.bands,
+            ),
+            criterion=options.criterion,
+            segment=column_name(options.segment, role="segment"),
+            segment_weights=weights or None,
+        )
 
     def not_features(self, table: Table, drop: Collection[str]) -> list[str]:
         """Return the headers that a model must not learn from."""

@@ -9,7 +9,9 @@ from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError
 from evenscore.core.policy.scorer import RowGroups
 
-MAX_ROWS = 10_000
+from ..options import LimitOptions
+
+MAX_ROWS = LimitOptions.max_rows
 
 
 class TooLargeError(InputError):

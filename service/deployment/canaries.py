@@ -9,7 +9,6 @@ from evenscore.core.telemetry.logs import describe_failure
 
 from .supervisor import Supervisor
 
-CANARY_SECONDS = 60.0
 _RETRY_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)

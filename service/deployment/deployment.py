@@ -12,6 +12,7 @@ from evenscore.core.errors import InputError, UpstreamError, listing
 from evenscore.core.events.score_events import Scored
 from evenscore.core.policy.scorer import Scores
 
+from ..options import ServiceSettings
 from .batch import Batch
 from .challenger import Challenger
 from .loaded import LoadedBundle
@@ -19,7 +20,6 @@ from .locations import BundleLocation, parse_locations
 from .metrics import Metrics
 from .outputs.output import Mode, ScoredBatch
 from .outputs.table import Outputs
-from .settings import ServiceSettings
 from .slot import BundleSlot, SlotContext
 from .supervisor import Supervisor
 

@@ -18,9 +18,9 @@ from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scores
 
+from ..options import ServiceSettings
 from .batch import Batch, TooLargeError
 from .canaries import Canaries
-from .settings import ServiceSettings
 
 MAX_EXPLAINED_ROWS = 100
 

@@ -17,12 +17,12 @@ from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, UpstreamError, listing
 from evenscore.core.telemetry.logs import describe_failure
 
+from ..options import ServiceSettings
 from .canaries import ModelChangedError
 from .loaded import LoadedBundle
 from .locations import BundleLocation, Fingerprint
 from .metrics import Metrics
 from .outputs.output import Mode
-from .settings import ServiceSettings
 from .supervisor import Supervisor
 
 _RETRY_SECONDS = 5.0

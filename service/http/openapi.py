@@ -8,7 +8,7 @@ import msgspec
 
 from evenscore.core.bundle.manifest import Manifest
 
-from ..deployment.settings import ServiceSettings
+from ..options import ServiceSettings
 from ..protocols.native import NativeFormat
 from ..protocols.open_inference import MODEL_PATHS
 from ..protocols.table import WIRE_FORMATS

@@ -22,7 +22,7 @@ from starlette.staticfiles import StaticFiles
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
-from ..deployment.settings import ServiceSettings
+from ..options import ServiceSettings
 from .direct import DirectConnection
 from .responses import json_response
 from .routes import Api

@@ -12,7 +12,7 @@ from evenscore.core.telemetry.tracing import start_tracing, stop_tracing
 
 from ..deployment.deployment import Deployment
 from ..deployment.loaded import reason_finder
-from ..deployment.settings import ServiceSettings
+from ..options import ServiceSettings
 
 _KEPT_BLOCK_BYTES = 4 << 20
 

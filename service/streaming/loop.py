@@ -4,6 +4,7 @@ import logging
 import threading
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import Any
 
 from kafka.errors import KafkaError
 
@@ -11,12 +12,12 @@ from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry
 from evenscore.core.kafka.settings import parse_events_url, parse_topic_url
+from evenscore.core.options import takes
 from evenscore.core.telemetry.tracing import start_tracing, stop_tracing
 
-from ..deployment.canaries import CANARY_SECONDS
 from ..deployment.deployment import Deployment
 from ..deployment.outputs.producer import TopicUnavailableError, TopicWriter
-from ..deployment.settings import ServiceSettings
+from ..options import DeploymentOptions, ServiceSettings, StreamOptions
 from .messages import MessageFormat
 from .pipeline import StreamPipeline
 from .probes import serving_probes
@@ -26,6 +27,7 @@ from .source import RequestSource
 _log = logging.getLogger(__name__)
 
 
+@takes(StreamOptions)
 class Stream:
     """Score a Kafka topic of requests into a topic of results, as ``evenscore stream`` does.
 
@@ -36,44 +38,6 @@ class Stream:
     ----------
     bundle : Bundle, str or Path
         The bundle, or its folder. Only a folder can be reloaded.
-    source : str
-        The topic of requests, as ``kafka://host:port/topic``.
-    target : str
-        The topic of results.
-    dead_letter : str, optional
-        The topic for messages that cannot be scored. By default, ``source`` plus ``.dead-letter``.
-    events : str, optional
-        Where score events go, for the monitor: a topic, or ``file:PATH``.
-    consumer_group : str, optional
-        What replicas share. By default, ``evenscore-stream-`` plus the topic of results.
-    batch_size : int, default 10000
-        The most messages in a micro-batch.
-    canary_seconds : float, default 60
-        How often to check that an upstream model is unchanged.
-    port : int, optional
-        Serve ``/livez``, ``/readyz`` and ``/metrics`` on this port.
-    host : str, default "127.0.0.1"
-        The address that ``port`` listens on.
-    schema_registry : str, optional
-        A Schema Registry's URL. Requests may then be Avro, and results are.
-    log : str or Path, optional
-        The folder of the decision log.
-    log_groups : bool, default False
-        Keep the protected attributes in the decision log too.
-    spool : str or Path, optional
-        A folder for score events to wait in, so that scoring goes on while their topic is away.
-    spool_mb : int, default 1024
-        The most that the spool may hold, in megabytes.
-    challenger : str or Path, optional
-        A second bundle's folder. It scores the same rows for the monitor, and decides nothing.
-    watch : bool, default False
-        Reload when the files at the bundle's path change.
-    upstream : str, optional
-        A model server to call in place of the model in the bundle's folder.
-    allow_pickle : bool, default False
-        Load a pickled model, which runs code. Use it only for files that you trust.
-    trace : bool, default False
-        Export OpenTelemetry spans, to where the ``OTEL_*`` variables say.
 
     Examples
     --------
@@ -93,61 +57,38 @@ class Stream:
     evenscore.core.errors.InputError: `source` is 'requests'. Write a topic as kafka://host:port/topic.
     """
 
-    def __init__(
-        self,
-        bundle: Bundle | str | Path,
-        *,
-        source: str,
-        target: str,
-        dead_letter: str | None = None,
-        events: str | None = None,
-        consumer_group: str | None = None,
-        batch_size: int = 10_000,
-        canary_seconds: float = CANARY_SECONDS,
-        port: int | None = None,
-        host: str = "127.0.0.1",
-        schema_registry: str | None = None,
-        log: str | Path | None = None,
-        log_groups: bool = False,
-        spool: str | Path | None = None,
-        spool_mb: int = 1024,
-        challenger: str | Path | None = None,
-        watch: bool = False,
-        upstream: str | None = None,
-        allow_pickle: bool = False,
-        trace: bool = False,
-    ) -> None:
-        self._source, self._target = parse_topic_url(source, "--from"), parse_topic_url(target, "--to")
-        self._dead_letter = parse_topic_url(dead_letter or f"{self._source}.dead-letter", "--dead-letter")
-        if len({self._source, self._target, self._dead_letter, events and parse_events_url(events)}) < 4:
+    def __init__(self, bundle: Bundle | str | Path, **keywords: Any) -> None:
+        options = StreamOptions.of(keywords)
+        self._source, self._target = (
+            parse_topic_url(options.source, "--from"),
+            parse_topic_url(options.target, "--to"),
+        )
+        self._dead_letter = parse_topic_url(
+            options.dead_letter or f"{self._source}.dead-letter", "--dead-letter"
+        )
+        if (
+            len(
+                {
+                    self._source,
+                    self._target,
+                    self._dead_letter,
+                    options.events and parse_events_url(options.events),
+                }
+            )
+            < 4
+        ):
             raise InputError("--from, --to, --dead-letter and --events must be different topics.")
-        if batch_size < 1:
-            raise InputError("--batch-size must be 1 or more.")
-        if spool_mb < 1:
-            raise InputError("--spool-mb must be 1 or more.")
-        if isinstance(bundle, Bundle) and (watch or upstream):
+        if isinstance(bundle, Bundle) and (options.watch or options.upstream):
             raise InputError("--watch and --upstream need the bundle's folder, and not a loaded bundle.")
         self._source.client_settings()
-        self._registry = SchemaRegistry(schema_registry) if schema_registry else None
-        self._settings = ServiceSettings(
-            bundle=None if isinstance(bundle, Bundle) else str(bundle),
-            events=events,
-            canary_seconds=canary_seconds,
-            log=str(log) if log else None,
-            log_groups=log_groups,
-            spool=str(spool) if spool else None,
-            spool_mb=spool_mb,
-            challenger=str(challenger) if challenger else None,
-            watch=watch,
-            upstream=upstream,
-            allow_pickle=allow_pickle,
-            trace=trace,
-        )
+        self._registry = SchemaRegistry(options.schema_registry) if options.schema_registry else None
+        folder = None if isinstance(bundle, Bundle) else bundle
+        self._settings = ServiceSettings().changed(bundle=folder, **options.given_for(DeploymentOptions))
         if not isinstance(bundle, Bundle):
-            bundle = Bundle.load(bundle, allow_pickle=allow_pickle, upstream=upstream)
+            bundle = Bundle.load(bundle, allow_pickle=options.allow_pickle, upstream=options.upstream)
         self._bundle: Bundle | None = bundle
-        self._group = consumer_group or f"evenscore-stream-{self._target.topic}"
-        self._batch_size, self._host, self._port = batch_size, host, port
+        self._group = options.consumer_group or f"evenscore-stream-{self._target.topic}"
+        self._batch_size, self._host, self._port = options.batch_size, options.host, options.port
         self._deployment: Deployment | None = None
         self._stopping, self._reload_wanted = threading.Event(), False
 

@@ -126,7 +126,7 @@ def test_select_refuses_a_damaged_bundle_and_one_without_a_search(data, fitted, 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--monotone", "income"], "no direction for 'income'"),
+        (["--monotone", "income"], "'income' is not of the form COL=up"),
         (["--monotone", "income=down", "--no-monotone"], "contradict"),
         (["--monotone", "income=Down,salary=up"], "--monotone names 'salary'"),
         (["--search", "best"], "Choose from"),

@@ -16,9 +16,9 @@ import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from evenscore.service.deployment.deployment import Deployment
-from evenscore.service.deployment.settings import ServiceSettings
 from evenscore.service.http.routes import Api
 from evenscore.service.http.runner import configuration
+from evenscore.service.options import ServiceSettings
 from support.events import unpacked
 from support.processes import EVENSCORE, eventually, free_port, running
 

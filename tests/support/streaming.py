@@ -15,7 +15,7 @@ from evenscore.core.kafka.settings import KafkaTopic
 from evenscore.offline.inputs.synthetic import lending
 from evenscore.service.deployment.outputs.output import ScoredBatch
 from evenscore.service.deployment.outputs.table import Outputs
-from evenscore.service.deployment.settings import ServiceSettings
+from evenscore.service.options import ServiceSettings
 from evenscore.service.streaming.loop import Stream
 from support.events import unpacked
 from support.lending import applications

@@ -1,14 +1,14 @@
 """Checking what an audit was asked, and filling in what the user may leave out."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import ANY_GROUP
+from evenscore.core.data.group_spec import ANY_GROUP, several
 from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute
 from evenscore.core.data.names import find_name
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.errors import InputError
-from evenscore.offline.api.keywords import ColumnKeywords, column_names
 
 _SOURCES = ("--score", "--model", "--bundle", "--decision")
 _GOES_WITH = {
@@ -23,7 +23,7 @@ _GOES_WITH = {
 _NOT_ON_SPARK = ("--features", "--probe", "--amount", "--tiers")
 
 
-def check_options(given: Mapping[str, bool], *, seed: int, on_spark: bool) -> None:
+def check_options(given: Mapping[str, bool], *, on_spark: bool) -> None:
     """Refuse options that do not go together. ``given`` says of each flag whether the user gave it."""
     sources = [flag for flag in _SOURCES if given[flag]]
     if len(sources) != 1:
@@ -39,8 +39,6 @@ def check_options(given: Mapping[str, bool], *, seed: int, on_spark: bool) -> No
             )
         if given[flag] and on_spark and flag in _NOT_ON_SPARK:
             raise InputError(f"{flag} needs the rows, which stay on Spark. Use it on a sample.")
-    if seed < 0:
-        raise InputError(f"--seed is {seed}. Give a whole number, 0 or more.")
 
 
 def direction(favorable: Favorable | None, bundle: Bundle | None, *, decisions: bool) -> Favorable:
@@ -60,7 +58,7 @@ def direction(favorable: Favorable | None, bundle: Bundle | None, *, decisions: 
     return known
 
 
-def with_groups_of(bundle: Bundle, given: ColumnKeywords, headers: Sequence[str]) -> ColumnKeywords:
+def with_groups_of(bundle: Bundle, given: dict[str, Any], headers: Sequence[str]) -> dict[str, Any]:
     """Take from a bundle whatever the user has not said about the groups."""
     attributes = [each for each in bundle.manifest.attributes if not each.parts]
     keywords = given.copy()
@@ -70,7 +68,7 @@ def with_groups_of(bundle: Bundle, given: ColumnKeywords, headers: Sequence[str]
             name for each in attributes for name in _probability_columns(each, headers)
         ]
     if not given.get("bands"):
-        named = column_names(keywords.get("group"))
+        named = several(keywords.get("group"))
         keywords["bands"] = {
             each.name: each.edges for each in attributes if each.edges and find_name(each.name, named)
         }
@@ -87,14 +85,14 @@ def _probability_columns(attribute: Attribute, headers: Sequence[str]) -> Sequen
     return [first] if others == [f"not {first}"] else attribute.values
 
 
-def for_selection_rates(given: ColumnKeywords, *, own_references: bool) -> ColumnKeywords:
+def for_selection_rates(given: dict[str, Any], *, own_references: bool) -> dict[str, Any]:
     """Add the intersections that the table has. It needs no reference groups, so they may be left out."""
-    if column_names(given.get("group_probabilities")):
+    if several(given.get("group_probabilities")):
         raise InputError(
             "--against-highest counts people by their known category, and --group-probabilities would dilute "
             "its ratios. Give --group, or compare with a --reference."
         )
-    names = column_names(given.get("group"))
+    names = several(given.get("group"))
     names += tuple(name for name in given.get("bands") or () if not find_name(name, names))
     keywords = given | {"intersections": len(names) > 1}
     return keywords if own_references else keywords | {"reference": dict.fromkeys(names, ANY_GROUP)}

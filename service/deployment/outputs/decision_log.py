@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..settings import ServiceSettings
+from ...options import ServiceSettings
 from .output import Output, OutputMetrics, ScoredBatch
 from .queued import QueuedOutput
 

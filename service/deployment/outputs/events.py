@@ -8,7 +8,7 @@ from pathlib import Path
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import pack
 
-from ..settings import ServiceSettings
+from ...options import ServiceSettings
 from .output import Output, OutputMetrics, ScoredBatch
 from .queued import QueuedOutput
 from .sinks import Sink, open_sink

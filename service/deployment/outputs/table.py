@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry
 
-from ..settings import ServiceSettings
+from ...options import ServiceSettings
 from .decision_log import open_log
 from .events import open_events
 from .output import Output, OutputMetrics, ScoredBatch

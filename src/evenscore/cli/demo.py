@@ -4,8 +4,10 @@ from pathlib import Path
 
 import click
 
+from evenscore.cli.flags import command
 
-@click.command()
+
+@command()
 @click.option("--keep-running", is_flag=True, help="Leave the servers and the traffic on, until Ctrl-C.")
 @click.option(
     "--events", metavar="URL", help="Send events through kafka://host:port/topic.  [default: a file]"

@@ -11,7 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from evenscore.cli.options import TARGET_NOT_MET
+from evenscore.cli.flags import TARGET_NOT_MET
 from evenscore.core.bundle.bundle import check_destination
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.core.models.model_files import PICKLE_FILE

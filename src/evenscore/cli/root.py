@@ -3,31 +3,13 @@
 import io
 import sys
 import warnings
-from importlib import import_module
 from typing import Any
 
 import click
 
-from evenscore.cli.config import config_option
+from evenscore.cli import offline, servers
+from evenscore.cli.demo import demo
 from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, as_written
-
-_COMMANDS = (
-    "demo",
-    "audit",
-    "proxy",
-    "fit",
-    "select",
-    "compare",
-    "score",
-    "export",
-    "serve",
-    "stream",
-    "package",
-    "monitor",
-    "archive",
-    "history",
-    "provision",
-)
 
 
 class _Refusal(click.ClickException):
@@ -36,15 +18,7 @@ class _Refusal(click.ClickException):
 
 class _Evenscore(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"evenscore.cli.{cmd_name}"), cmd_name)
-        if not any(parameter.name == "config" for parameter in command.params):
-            config_option(command)
-        return command
+        return list(self.commands)  # In the order of use, and not of the alphabet.
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -64,7 +38,30 @@ class _Evenscore(click.Group):
                 raise _Refusal(as_written(error)) from error
 
 
-@click.group(cls=_Evenscore, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+_COMMANDS = (
+    demo,
+    offline.audit,
+    offline.proxy,
+    offline.fit,
+    offline.select,
+    offline.compare,
+    offline.score,
+    offline.export,
+    servers.serve,
+    servers.stream,
+    offline.package,
+    servers.monitor,
+    servers.archive,
+    offline.history,
+    servers.provision,
+)
+
+
+@click.group(
+    cls=_Evenscore,
+    commands=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
 @click.version_option(package_name="evenscore")
 def main() -> None:
     """Measure a model's bias, find a fairer version of it, serve that, and keep watch.

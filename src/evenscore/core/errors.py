@@ -13,7 +13,12 @@ _PARAMETERS = {"from": "source", "to": "target", "no-monotone": "monotone=False"
 
 class _Addressed(Exception):  # noqa: N818 - a base of warnings too.
     def __str__(self) -> str:
-        return _QUOTED_OR_FLAG.sub(_as_parameter, as_written(self))
+        return in_python_terms(as_written(self))
+
+
+def in_python_terms(message: str) -> str:
+    """Name parameters where a message names flags."""
+    return _QUOTED_OR_FLAG.sub(_as_parameter, message)
 
 
 def _as_parameter(match: re.Match[str]) -> str:

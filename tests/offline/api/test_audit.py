@@ -181,7 +181,7 @@ def test_doubtful_scores_get_a_warning(people, scale, threshold, doubt):
         ({"score": "income", "weight": "huge"}, "in row 1. Each row needs"),
         ({"score": "blank"}, "'blank' is empty"),
         ({"score": "income", "favorable": None}, "`favorable` high or"),
-        ({"score": "income", "favorable": "up"}, "high or low"),
+        ({"score": "income", "favorable": "up"}, "'high', 'low'"),
         ({"score": "income", "probe": True}, "goes with `model`"),
         ({"score": "income", "label": "repaid"}, "`positive`"),
         ({"score": "income", "threshold": 0, "approval_rate": 0.5}, "only one"),

@@ -9,7 +9,7 @@ from scipy.stats import rankdata, wasserstein_distance
 from sklearn.metrics import log_loss, roc_auc_score
 
 import evenscore
-from evenscore.cli.compare import compare as command_line
+from evenscore.cli.offline import compare as command_line
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.offline.api.compare import compare
 from support.lending import handmade_bundle

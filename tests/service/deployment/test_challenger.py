@@ -11,7 +11,7 @@ from evenscore.service.deployment import challenger as challenger_module
 from evenscore.service.deployment.batch import join_rows
 from evenscore.service.deployment.challenger import recoded
 from evenscore.service.deployment.deployment import Deployment
-from evenscore.service.deployment.settings import ServiceSettings
+from evenscore.service.options import ServiceSettings
 from evenscore.service.protocols.binding import Binder
 from support.events import unpacked
 from support.processes import eventually

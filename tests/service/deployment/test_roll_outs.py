@@ -13,8 +13,8 @@ from evenscore.core.errors import InputError
 from evenscore.core.policy.policy import Policy
 from evenscore.service.deployment import deployment as deployment_module
 from evenscore.service.deployment.deployment import Deployment
-from evenscore.service.deployment.settings import ServiceSettings
 from evenscore.service.deployment.slot import breaking_change
+from evenscore.service.options import ServiceSettings
 from support.processes import eventually
 from support.serving import in_process, recorded, shown, variant
 

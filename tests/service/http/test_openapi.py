@@ -6,8 +6,8 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
 from evenscore.service.deployment.deployment import Deployment
-from evenscore.service.deployment.settings import ServiceSettings
 from evenscore.service.http.routes import Api
+from evenscore.service.options import ServiceSettings
 from support.igd import flagging_bundle
 
 

@@ -11,8 +11,8 @@ import pytest
 import evenscore
 from evenscore.core.errors import InputError
 from evenscore.core.models.model import Model
-from evenscore.service.deployment.settings import ServiceSettings
 from evenscore.service.http import threads
+from evenscore.service.options import ServiceSettings
 from support.processes import eventually, free_port
 from support.serving import in_process, metric
 
@@ -181,5 +181,5 @@ def test_settings_pass_through_the_environment_unchanged(monkeypatch):
 
 
 def test_a_bad_option_in_python_is_refused_by_name(bundle_path):
-    with pytest.raises(InputError, match="`max_rows` cannot be used"):
+    with pytest.raises(InputError, match="`max_rows` is 0"):
         evenscore.serve(bundle_path, max_rows=0)

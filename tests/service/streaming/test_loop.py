@@ -253,5 +253,5 @@ def test_one_row_that_a_model_server_refuses_is_set_aside_and_the_rest_are_logge
 
 
 def test_a_spool_without_room_is_refused(bundle):
-    with pytest.raises(InputError, match="`spool_mb` must be 1 or more"):
+    with pytest.raises(InputError, match="`spool_mb` is 0"):
         Stream(bundle, source="kafka://127.0.0.1:1/in", target="kafka://127.0.0.1:1/out", spool_mb=0)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from evenscore.core.kafka.records import Record
 from evenscore.service.deployment.loaded import LoadedBundle
 from evenscore.service.deployment.metrics import Metrics
-from evenscore.service.deployment.settings import ServiceSettings
+from evenscore.service.options import ServiceSettings
 from evenscore.service.streaming.messages import MessageBinder, MessageFormat
 from evenscore.service.streaming.micro_batch import MicroBatch
 from evenscore.service.streaming.progress import StreamProgress

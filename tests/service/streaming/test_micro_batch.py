@@ -11,7 +11,7 @@ from evenscore.core.kafka.records import Record
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.service.deployment.loaded import LoadedBundle
 from evenscore.service.deployment.metrics import Metrics
-from evenscore.service.deployment.settings import ServiceSettings
+from evenscore.service.options import ServiceSettings
 from evenscore.service.streaming.messages import MessageFormat
 from evenscore.service.streaming.micro_batch import BundleReplacedError, MicroBatch
 from evenscore.service.streaming.progress import StreamProgress

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.names import meaning
+from evenscore.core.options import MIN_GROUP_SIZE as MIN_GROUP_SIZE
 
-MIN_GROUP_SIZE = 30
 LARGEST_VALUE = 1e100
 """The largest score or weight, so that sums of squares cannot overflow."""
 PROBABLE_ATTRIBUTE = "group"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType, structs
@@ -14,8 +14,7 @@ from msgspec import UNSET, Struct, UnsetType, structs
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.names import MISSING_WORDS, fold_value, meaning
 from evenscore.core.errors import InputError
-
-Favorable: TypeAlias = Literal["high", "low"]
+from evenscore.core.options import Favorable as Favorable
 
 
 def favorable_sign(favorable: str) -> float:

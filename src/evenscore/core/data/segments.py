@@ -6,7 +6,7 @@ With segments ``A`` and weights ``w``, bias is ``Σ w · W1(scores | A, referenc
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from evenscore.core.data.names import meaning
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing
-
-Criterion: TypeAlias = Literal["parity", "equal-opportunity", "equalized-odds"]
+from evenscore.core.options import Criterion as Criterion
 
 MAX_SEGMENTS = 20
 EVERYONE = ""  # The name of parity's one segment. No cell has it, since an empty cell is missing.

@@ -29,7 +29,7 @@ from evenscore.core.decision_log.journal import Journal
 from evenscore.core.models.registry import adapt_model
 from evenscore.offline.inputs.synthetic import lending
 from evenscore.service.deployment.outputs.table import Outputs
-from evenscore.service.deployment.settings import ServiceSettings
+from evenscore.service.options import ServiceSettings
 from support.decisions import MARCH, decided, read_log, with_ids, write_log, writer
 from support.igd import flagging_bundle
 from support.lending import applications

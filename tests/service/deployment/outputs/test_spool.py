@@ -7,7 +7,7 @@ import pytest
 
 from evenscore.core.errors import InputError
 from evenscore.service.deployment.outputs.table import Outputs
-from evenscore.service.deployment.settings import ServiceSettings
+from evenscore.service.options import ServiceSettings
 from support import needs
 from support.events import unpacked
 from support.processes import eventually, free_port, running

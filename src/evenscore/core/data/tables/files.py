@@ -6,8 +6,8 @@ import sys
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ import polars as pl
 import pyarrow as pa
 
 from evenscore.core.data.names import PANDAS_MISSING
-from evenscore.core.data.tables.cells import CODE, MissingCodes, blank, codes_by_column
+from evenscore.core.data.tables.cells import CODE, blank, codes_by_column
 from evenscore.core.data.tables.delimited import inner_suffix, read_delimited
 from evenscore.core.data.tables.formats import (
     read_feather,
@@ -30,6 +30,7 @@ from evenscore.core.data.tables.formats import (
 from evenscore.core.data.tables.grids import read_workbook, refuse_totals, without_notes
 from evenscore.core.data.tables.table import Table
 from evenscore.core.errors import InputError, listing
+from evenscore.core.options import ReadOptions, takes
 
 _DAMAGE = (
     *(pa.ArrowException, pl.exceptions.PolarsError, fastexcel.FastExcelError),
@@ -59,31 +60,14 @@ _SUFFIXES = {
 }
 
 
-@dataclass(frozen=True)
-class TableFile:
+@takes(ReadOptions)
+class TableFile(ReadOptions):
     """A data file, with the options for reading it. Give one as ``data`` when a plain path is not enough.
 
     Parameters
     ----------
     path : str or Path
         A CSV, TSV, Parquet, Feather, JSON, Excel, Stata or SAS file, or a folder of Parquet files.
-    separator : str, optional
-        What separates the fields, if the file leaves a doubt.
-    decimal : {".", ","}, optional
-        The decimal mark, if the file leaves a doubt. The other mark then separates thousands.
-    encoding : str, default "utf-8"
-        The encoding of the text.
-    skip_rows : int, optional
-        How many lines stand above the header, if the file leaves a doubt.
-    sheet : str, optional
-        The worksheet to read, if several hold tables.
-    missing : list or dict, optional
-        Words and numbers that mean a missing value: ``["unknown"]`` for every column, and
-        ``{"income": [-9]}`` or ``["income=-9"]`` for one. A bundle keeps those of its features.
-    categorical : list of str, optional
-        Columns that hold categories, though they look like numbers.
-    columns : list of str, optional
-        The names of the columns in order, for a file without a header.
 
     Examples
     --------
@@ -94,16 +78,7 @@ class TableFile:
     1
     """
 
-    path: Path
-    _: KW_ONLY
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str = "utf-8"
-    skip_rows: int | None = None
-    sheet: str | None = None
-    missing: MissingCodes = ()
-    categorical: Sequence[str] = ()
-    columns: Sequence[str] = ()
+    path: Path = field(kw_only=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path))
