@@ -6,7 +6,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from evenscore.offline.report.chart import BLUE, FAINT, GREEN, GREY, INK, ORANGE, PURPLE
+from evenscore.offline.report.plots import BLUE, FAINT, GREEN, GREY, INK, ORANGE, PURPLE
 
 _STYLE = {
     "axes.axisbelow": True,

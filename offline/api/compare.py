@@ -24,7 +24,7 @@ from evenscore.offline.measure.measures import check_settings, measure
 from evenscore.offline.options import CompareOptions
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import data_hash, versions
-from evenscore.offline.report.comparison_report import ComparisonReport
+from evenscore.offline.report.compare import ComparisonReport
 
 _MOST_CANDIDATES = 50
 

@@ -12,12 +12,12 @@ from evenscore.core.errors import InputError
 from evenscore.core.options import takes
 from evenscore.offline.checks.frames import data_frame, summary_html
 from evenscore.offline.history.late import LateRows
-from evenscore.offline.history.report import HistoryReport
 from evenscore.offline.history.results import BundlePeriod, HistoryFacts
 from evenscore.offline.history.run import HistoryRequest
 from evenscore.offline.measure.measures import check_settings
 from evenscore.offline.options import HistoryOptions
 from evenscore.offline.progress import Progress, silent
+from evenscore.offline.report.history import HistoryReport
 
 if TYPE_CHECKING:
     import pandas as pd

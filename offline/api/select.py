@@ -1,6 +1,5 @@
 """Choosing another point from the search that a bundle holds."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +80,5 @@ def select(bundle: Bundle | str | Path, data: Any, *, progress: Progress = silen
         LoanTerms.read(table, options.amount, options.tiers),
         Split.from_json(bundle.evidence[SPLIT_FILE]),
     )
-    igd_options = replace(igd_options, as_released=saved.frontier.constraints is None)
     saved = aim_at(target, saved, sample, split, progress)
     return conclude(saved, sample, split, target, igd_options, progress, terms=terms)

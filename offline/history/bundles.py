@@ -15,7 +15,7 @@ from evenscore.core.data.schema import Favorable
 from evenscore.core.decision_log.layout import BUNDLES
 from evenscore.core.errors import InputError, listing
 from evenscore.core.metrics.calibration import Reliability
-from evenscore.offline.report.wording import Compared
+from evenscore.offline.measure.results import GroupBias, InsufficientData
 
 _REPORT_FILE = "report.json"
 
@@ -70,7 +70,7 @@ class KnownBundle:
     def threshold(self) -> float | None:
         return self.manifest.threshold if self.manifest else None
 
-    def baselines(self, compared: Compared) -> tuple[Baseline | None, float | None]:
+    def baselines(self, compared: GroupBias | InsufficientData) -> tuple[Baseline | None, float | None]:
         """Find a group's held-out W1 and impact ratio, if it had the same reference group then."""
 
         def same(attribute: str, group: str, wanted: str) -> bool:

@@ -27,15 +27,11 @@ _SHARE_OF_CEILING = 0.95
 
 @dataclass(frozen=True, kw_only=True)
 class IgdOptions:
-    """``target`` is the paper's 1 − ε. ``classifier`` is an unfitted scikit-learn classifier, or None.
-
-    ``as_released`` uses the solver of release 0.1.0, whose last digits are part of a bundle's id.
-    """
+    """``target`` is the paper's 1 − ε. ``classifier`` is an unfitted scikit-learn classifier, or None."""
 
     mode: Literal["off", "audit", "enforce"] = "audit"
     target: float = 0.8
     classifier: Any = None
-    as_released: bool = False
 
     def __post_init__(self) -> None:
         if self.mode not in ("off", "audit", "enforce"):
@@ -177,7 +173,6 @@ class _Draft:
                 scores,
                 bias > tau,
                 classifier=options.classifier,
-                as_released=options.as_released,
                 seed=self.seed,
             )
             self.rule = msgspec.structs.replace(self.rule, tau=tau, classifier=learnt)

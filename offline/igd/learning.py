@@ -5,8 +5,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.data.schema import Feature
@@ -28,7 +26,6 @@ def learn_classifier(
     biased: Mask,
     *,
     classifier: Any = None,
-    as_released: bool = False,
     seed: int = 0,
 ) -> LinearClassifier | StoredClassifier:
     """Fit logistic regression, or a copy of the given classifier, with both classes weighted equally."""
@@ -36,9 +33,6 @@ def learn_classifier(
         return LinearClassifier(Inputs(), weights=(), intercept=1.0)
     inputs = _choose_inputs(features, values, scores, biased)
     design, weights = inputs(values, scores), (len(biased) / (2 * np.bincount(biased)))[biased.astype(int)]
-    if classifier is None and not as_released:
-        *slopes, intercept = logistic_regression(design, biased, weights).tolist()
-        return LinearClassifier(inputs, tuple(slopes), intercept)
 
     from sklearn.base import clone
     from sklearn.linear_model import LogisticRegression
@@ -55,30 +49,6 @@ def learn_classifier(
     weighted = has_fit_parameter(estimator, "sample_weight")
     estimator.fit(design, biased, **({"sample_weight": weights} if weighted else {}))
     return StoredClassifier(inputs, store_classifier(estimator))
-
-
-def logistic_regression(design: Matrix, labels: Mask, weights: Vector) -> Vector:
-    """Return the slopes and then the intercept, with scikit-learn's default penalty.
-
-    Importing scikit-learn for this would take a third of a whole fit's time.
-    """
-    design, ridge = np.column_stack([design, np.ones(len(design))]), np.append(np.ones(design.shape[1]), 0)
-
-    def loss(point: Vector) -> tuple[float, Vector]:
-        margins = design @ point
-        value = weights @ (np.logaddexp(0, margins) - labels * margins) + ridge @ point**2 / 2
-        return value, (weights * (expit(margins) - labels)) @ design + ridge * point
-
-    def curvature(point: Vector) -> Matrix:
-        chances = expit(design @ point)
-        scaled = design * np.sqrt(weights * chances * (1 - chances))[:, None]
-        return np.asarray(scaled.T @ scaled + np.diag(ridge))
-
-    options = {"initial_trust_radius": 100, "gtol": 1e-5 * weights.sum()}
-    best: Vector = minimize(
-        loss, 0 * ridge, jac=True, hess=curvature, method="trust-exact", options=options
-    ).x
-    return best
 
 
 def store_classifier(classifier: Any) -> bytes:

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from evenscore.offline.checks.results import TARGET
 from evenscore.offline.igd import IgdSummary
 from evenscore.offline.measure.results import BiasReport, GroupBias
-from evenscore.offline.report.findings import (
-    MOST_STATEMENTS,
-    Finding,
+from evenscore.offline.report.bias import (
     approval_rates,
     causes,
     gaps_in_data,
@@ -16,6 +14,7 @@ from evenscore.offline.report.findings import (
     paired,
     size_of_bias,
 )
+from evenscore.offline.report.blocks import Finding
 from evenscore.offline.report.held_out import GroupChange
 from evenscore.offline.report.wording import (
     fixed,
@@ -171,4 +170,4 @@ def _enforcement(igd: IgdSummary) -> Iterator[Finding]:
             caution=True,
         )
         missed = [each for each in igd.outcomes if each.status in ("missed", "out of reach")]
-        yield from (Finding(each.statement, caution=True) for each in missed[:MOST_STATEMENTS])
+        yield from (Finding(each.statement, caution=True) for each in missed[:3])

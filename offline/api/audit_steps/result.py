@@ -12,12 +12,12 @@ from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.checks.frames import business_frame, checks_frame
 from evenscore.offline.checks.results import Validation
 from evenscore.offline.measure.selection_rates import SelectionRates
-from evenscore.offline.report.findings import audit_headline
+from evenscore.offline.report.audit import audit_headline
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from evenscore.offline.report.reports import AuditReport
+    from evenscore.offline.report.audit import AuditReport
 
 _BRIEF = [
     "attribute",
@@ -89,7 +89,7 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
     @property
     def report(self) -> "AuditReport":
         """The findings in words, the plots, and the page that ``save`` writes."""
-        from evenscore.offline.report.reports import AuditReport
+        from evenscore.offline.report.audit import AuditReport
 
         return AuditReport.of(self)
 

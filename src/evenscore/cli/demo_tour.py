@@ -19,7 +19,7 @@ import msgspec
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from evenscore.cli.fit_output import run_and_save
+from evenscore.cli.output import run_and_save
 from evenscore.core.bundle.bundle import check_destination
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.settings import parse_events_url

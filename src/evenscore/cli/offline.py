@@ -8,6 +8,7 @@ from typing import Any, Literal
 import click
 
 from evenscore.cli.flags import bundle_argument, command
+from evenscore.core.errors import InputError
 from evenscore.core.options import REQUIRED, Options, ReadOptions, option
 from evenscore.offline.options import (
     AuditOptions,
@@ -149,13 +150,14 @@ def audit(
     """
     from rich.console import Console
 
-    from evenscore.cli.audit_output import check_csv_path, check_report_path, show_audit
+    from evenscore.cli.output import show
     from evenscore.offline.api.audit import audit
+    from evenscore.offline.report.base import check_report_path
 
     if report:
         check_report_path(report, inputs=(Path(data), options.get("model")))
     if csv:
-        check_csv_path(csv, Path(data), against_highest=options.get("against_highest", False))
+        _check_csv_path(csv, Path(data), against_highest=options.get("against_highest", False))
     with (
         _file_or_spark_frame(data, spark, options) as rows,
         Console(stderr=True).status("Auditing") as status,
@@ -168,10 +170,19 @@ def audit(
     if as_json:
         click.echo(result.to_json())
     else:
-        show_audit(result)
+        show(result.report)
     _name_report(report)
     if csv:
         click.echo(f"Wrote {csv}.", err=True)
+
+
+def _check_csv_path(csv: Path, data: Path, *, against_highest: bool) -> None:
+    if not against_highest:
+        raise InputError("--csv writes the table of --against-highest. Give both, or use --json.")
+    if csv.suffix.lower() != ".csv":
+        raise InputError(f"--csv is {csv}. Give a name that ends in .csv.")
+    if csv.resolve() == data.resolve():
+        raise InputError(f"--csv would replace {csv}, which the audit reads. Choose another name.")
 
 
 def _name_report(report: Path | None) -> None:
@@ -190,7 +201,7 @@ def fit(data: str, out: Path, **options: Any) -> None:
     Without --model, LightGBM is trained on DATA, without the protected columns. Three fifths of the rows
     search, a fifth select, and a fifth are held out for the closing table and the report.
     """
-    from evenscore.cli.fit_output import run_and_save
+    from evenscore.cli.output import run_and_save
     from evenscore.offline.api.fit import fit
 
     file, keywords = _table_file(data, options), _keywords(options)
@@ -206,7 +217,7 @@ def select(bundle: Path, data: str, out: Path, **options: Any) -> None:
 
     DATA is the file that BUNDLE was fitted on. The result is the bundle that fit gives for the new target.
     """
-    from evenscore.cli.fit_output import run_and_save
+    from evenscore.cli.output import run_and_save
     from evenscore.offline.api.select import select
 
     file = _table_file(data, options)
@@ -225,9 +236,9 @@ def compare(
     A candidate is dominated if another is at least as fair and as accurate. The exit status is 0 whatever
     is found.
     """
-    from evenscore.cli.audit_output import check_report_path
-    from evenscore.cli.compare_output import show_comparison
+    from evenscore.cli.output import show
     from evenscore.offline.api.compare import compare
+    from evenscore.offline.report.base import check_report_path
 
     if report:
         check_report_path(report, inputs=(Path(data), *candidates.values()))
@@ -238,7 +249,7 @@ def compare(
     if as_json:
         click.echo(found.to_json())
     else:
-        show_comparison(found)
+        show(found)
     _name_report(report)
 
 
@@ -254,9 +265,9 @@ def history(log: Path, report: Path | None, as_json: bool, **options: Any) -> No
     """
     from rich.console import Console
 
-    from evenscore.cli.audit_output import check_report_path
-    from evenscore.cli.history_output import show_history
+    from evenscore.cli.output import show
     from evenscore.offline.api.history import history
+    from evenscore.offline.report.base import check_report_path
 
     if report:
         check_report_path(report, inputs=(*options.get("groups", ()), *options.get("labels", ())))
@@ -269,7 +280,7 @@ def history(log: Path, report: Path | None, as_json: bool, **options: Any) -> No
     if as_json:
         click.echo(found.to_json())
     else:
-        show_history(found)
+        show(found)
     _name_report(report)
 
 

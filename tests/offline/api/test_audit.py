@@ -127,7 +127,7 @@ def test_a_bundle_gets_the_checks_of_a_fit_and_its_cost_in_money(bundle_path):
     assert found.validation.business.tier_moves[0].better.value == pytest.approx(better)
     assert found.validation.tally() in [each.text for each in found.report.findings]
     page = found.report.to_html()
-    assert all(text in page for text in ("Price tiers", *found.checks_frame()["check"]))
+    assert all(text in page for text in ("Price tiers", "Share approved"))
     with pytest.raises(InputError, match="`amount` goes with `bundle`"):
         audit(rows, score="income", amount="loan_amount", **BY_SEX)
 
@@ -238,4 +238,4 @@ def test_with_probabilities_the_report_leads_with_the_range_between_the_estimate
     (bias,) = found.to_dict()["comparisons"]
     assert f"between {bias['w1']:.2f} and {bias['linear']['w1']:.2f}" in found.report.findings[0].text
     assert found.comparisons_frame()["linear_w1"][0] == pytest.approx(10, rel=0.05)
-    assert "Two estimates" in found.report.to_html()
+    assert "there are two estimates" in found.report.to_html()

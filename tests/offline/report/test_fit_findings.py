@@ -87,7 +87,7 @@ def test_enforce_mode_is_a_caution(halved):
     facts = replace(halved.facts, igd=replace(halved.facts.igd, mode="enforce"))
     assert "unlawful" in cautions(fit_findings(facts, halved.report.groups))
     assert "unlawful" not in cautions(halved.report.findings)
-    assert "<b>enforce</b> mode" in with_fields(halved.report, fit=facts).to_html()
+    assert "In enforce mode" in with_fields(halved.report, fit=facts).to_html()
 
 
 def test_a_warning_about_the_data_is_a_caution(loans, fit_loans):

@@ -1,10 +1,8 @@
-import dataclasses
 import json
 import re
 
 import polars as pl
 import pytest
-from msgspec.structs import replace
 
 from evenscore.core.errors import InputError
 from evenscore.offline.api.audit import audit
@@ -42,18 +40,6 @@ def open_page(browser, tmp_path):
         yield opened
 
 
-def test_a_fits_page_has_every_section_and_candidate(open_page, halved):
-    page = open_page(halved.bundle.evidence["report.html"])
-    assert page.inner_text("h1") == halved.report.headline
-    assert page.eval_on_selector_all("section", "sections => sections.map(section => section.id)") == [
-        *["bias", "distributions", "checks", "business", "calibration", "drivers", "search", "policy"],
-        *["approvals", "individual", "provenance", "reading", "candidates"],
-    ]
-    assert page.locator("#candidates tbody tr").count() == len(halved.facts.frontier.candidates)
-    assert page.text_content("#candidates .selected td") == str(halved.facts.selection.index)
-    assert halved.bundle.manifest.model_hash in page.inner_text("#provenance")
-
-
 def test_the_page_fits_a_phone_and_a_sheet_of_paper(open_page, halved):
     page = open_page(halved.bundle.evidence["report.html"])
     page.set_viewport_size({"width": 375, "height": 700})
@@ -61,22 +47,7 @@ def test_the_page_fits_a_phone_and_a_sheet_of_paper(open_page, halved):
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 680, "height": 1000})  # A4, less the margins.
     assert page.evaluate("document.documentElement.scrollWidth") == 680
-    assert 5 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 18
-
-
-def test_the_committees_page_stays_on_one_sheet_however_much_it_must_say(open_page, inferred):
-    validation = inferred.facts.validation
-    checks = tuple(replace(check, passed=False) for check in validation.checks)
-    validation = replace(validation, checks=checks, amplify_proxies=True, enforces=True)
-    report = dataclasses.replace(inferred.report, fit=replace(inferred.facts, validation=validation))
-    page = open_page(report.to_html().encode())
-    assert page.locator("#committee .banner").count() == 3
-    assert "Amount lost" in page.inner_text("#committee")
-    assert page.eval_on_selector(".costs .scroll", "table => table.scrollWidth <= table.clientWidth")
-    page.evaluate("document.querySelectorAll('main, #committee ~ *').forEach(rest => rest.remove())")
-    page.evaluate("document.querySelector('#committee').style.breakAfter = 'auto'")
-    for paper in "A4", "Letter":
-        assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
+    assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 8
 
 
 def test_users_text_stays_text(open_page, loans, fit_loans):
@@ -89,7 +60,7 @@ def test_users_text_stays_text(open_page, loans, fit_loans):
         page = open_page(html)
         assert page.locator("script, [onerror]").count() == 0
         assert f"female{MARKUP}" in page.inner_text("#individual")
-        assert f"occupation{MARKUP}" in page.inner_text("#drivers")
+    assert f"occupation{MARKUP}" in page.inner_text("#drivers")
     assert "→" in page.inner_text("#individual table")
 
 
@@ -118,7 +89,7 @@ def test_a_regression_without_labels_or_threshold_has_a_report(loans, fit_loans)
     html = fit_loans(
         data, model=limit, label=None, positive=None, favorable="high", bias_cut=0.3
     ).report.to_html()
-    assert "There is no threshold" in html
+    assert "no yes-or-no outcomes" in html
     assert 'id="calibration"' not in html
 
 

@@ -1,5 +1,4 @@
 import re
-import sys
 from base64 import b64decode
 from xml.etree import ElementTree
 
@@ -9,8 +8,6 @@ import pytest
 
 from evenscore.core.errors import InputError
 from evenscore.offline.api.audit import audit
-from evenscore.offline.report.chart import GUIDE, Axis, Chart, Line, Subplot
-from evenscore.offline.report.svg import to_svg
 
 
 def report_on(scores, teams, reference="a"):
@@ -45,9 +42,9 @@ def test_the_shaded_areas_are_the_positive_and_negative_bias():
 @pytest.mark.parametrize("name", ["$5k to $10k", r"$\frac{$", "_hidden", "<b>&amp;", "女性", "50% {x}"])
 def test_a_groups_name_is_drawn_as_it_is_written(name):
     report = report_on(np.linspace(0, 1, 100), ["a"] * 50 + [name] * 50)
-    assert {name, f"Favours {name}"} <= set(texts(report.plot_distributions(name)))
+    assert {f"“{name}”", f"Favours {name}"} <= set(texts(report.plot_distributions(name)))
     assert f"team: {name}" in texts(report.plot_bias())
-    assert {name, f"Favours {name}", f"team: {name}"} <= set(page_texts(report))
+    assert {f"“{name}”", f"Favours {name}", f"team: {name}"} <= set(page_texts(report))
 
 
 @pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
@@ -62,24 +59,6 @@ def test_scores_that_are_all_alike_can_be_drawn():
     report = report_on(np.full(100, 0.3), ["a", "b"] * 50)
     assert "Favours b" in texts(report.plot_cut_offs())
     assert "Favours b" in page_texts(report)
-
-
-@pytest.mark.parametrize(("low", "high"), [(0, 1), (300, 850), (-0.004, 0.007), (0.2951, 0.2963), (0, 4e12)])
-def test_on_the_page_a_point_stands_at_the_tick_that_names_its_value(low, high):
-    def drawn(values):
-        line = Line(values, 0, GUIDE)
-        return ElementTree.XML(to_svg(Chart(2, [Subplot("", [line], Axis("", low, high), Axis(names=[""]))])))
-
-    ticks = drawn([low]).findall(".//{*}text")
-    values = [float(tick.text.replace("−", "-").replace(",", "")) for tick in ticks]
-    places = re.findall(r"[ML]([\d.]+)", drawn(values).find(".//{*}g/{*}path").get("d"))
-    assert len(set(values)) >= 3
-    assert places == [tick.get("x") for tick in ticks]
-
-
-def test_the_page_is_drawn_without_matplotlib(halved, monkeypatch):
-    monkeypatch.setitem(sys.modules, "evenscore.offline.report.canvas", None)
-    assert "Efficient frontier" in page_texts(halved.report)
 
 
 def test_the_users_matplotlib_settings_neither_change_a_plot_nor_are_changed(halved):

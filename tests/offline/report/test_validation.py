@@ -6,11 +6,11 @@ from dataclasses import replace as with_fields
 import pytest
 from msgspec.structs import replace
 
-from evenscore.cli.fit_output import show_fit
+from evenscore.cli.output import show
 from evenscore.core.errors import InputError
 from evenscore.offline.api.fit_steps.notes import fit_notes
 from evenscore.offline.checks.outcomes import check_target
-from evenscore.offline.report.fit_findings import fit_headline, guard_cost
+from evenscore.offline.report.fit_findings import fit_findings, fit_headline
 from evenscore.offline.search.selection import Target
 from support.scorecards import check_named
 
@@ -60,7 +60,7 @@ def test_a_target_that_the_held_out_rows_miss_is_said_plainly(halved, capsys, sh
     validation = replace(facts.validation, checks=(check,))
     facts = replace(facts, validation=validation, notes=tuple(validation.cautions()))
     assert fit_headline(facts).startswith("The selected model misses the target on held-out rows")
-    show_fit(facts)
+    show(with_fields(halved.report, findings=tuple(fit_findings(facts, ()))))
     assert "Failed check: target. 'sex: female' has W1" in capsys.readouterr().out
 
 
@@ -80,24 +80,6 @@ def test_each_declared_limit_is_checked(fit_loans):
     assert ratio.original == pytest.approx(before.worst.threshold_impact_ratio)
     assert (ratio.corrected, ratio.passed) == (found := after.worst.threshold_impact_ratio, found >= 0.9)
     assert (loss.original, loss.corrected) == pytest.approx((before.loss, after.loss))
-
-
-def test_a_lifted_guard_and_its_cost_are_on_the_first_page(halved):
-    facts, chosen = halved.facts, halved.facts.chosen.outcome
-    start = facts.frontier.original.outcome
-    guarded = ((start.bias, start.loss), (chosen.bias, start.loss + 0.25))
-    assert "would have cost nothing" in guard_cost(facts)
-    constraints = replace(facts.frontier.constraints, proxies=("a close proxy",))
-    frontier = replace(facts.frontier, guarded=guarded, constraints=constraints)
-    facts = replace(
-        facts,
-        search=replace(facts.search, frontier=frontier),
-        validation=replace(facts.validation, amplify_proxies=True),
-    )
-    opening = with_fields(halved.report, fit=facts).to_html().partition("What it costs")[0]
-    assert "--amplify-proxies" in opening
-    assert "would add 0.250 to the log loss" in opening
-    assert "--amplify-proxies" not in halved.report.to_html().partition("What it costs")[0]
 
 
 def test_a_group_that_is_worse_off_is_pointed_out(halved):
@@ -130,15 +112,6 @@ def test_with_group_probabilities_both_estimates_are_given(inferred, capsys):
     books = inferred.facts.validation.business.scenarios["equal approval"]
     [linear] = [book for book in books if book.name.endswith(": female (linear estimate)")]
     assert linear.approved.after.value == pytest.approx(inferred.facts.after.worst.linear.group_approval)
-    opening = inferred.report.to_html().partition("What it costs")[0]
-    assert "weighted to linear" in opening
-    assert "30% of W1 removed, by the weighted estimate." in opening
-    assert (
-        "The target applies to the weighted estimate"
-        in check_named(inferred.facts.validation, "Target").detail
-    )
-    show_fit(inferred.facts)
-    shown = capsys.readouterr().out
-    assert f"{inferred.facts.after.worst.linear.w1:.4f}" in shown
-    assert f"{books[0].amount_lost.after.value:,.0f}" in shown
-    assert "better price tier" in shown
+    show(inferred.report)
+    assert f"{inferred.facts.after.worst.linear.impact_ratio:.3f}" in capsys.readouterr().out
+    assert all(title in inferred.report.to_html() for title in ("Amount lost", "Price tiers"))

@@ -3,15 +3,37 @@
 from collections.abc import Iterator
 
 from evenscore.offline.measure.selection_rates import AttributeRates, CategoryRate, SelectionRates
-from evenscore.offline.report.wording import FOUR_FIFTHS, Finding, fixed, quoted, series
+from evenscore.offline.report.blocks import Finding, Row, Section, Table
+from evenscore.offline.report.wording import FOUR_FIFTHS, fixed, percent, quoted, series
 
 
-def rate_name(rates: SelectionRates) -> str:
-    return "scoring rate" if rates.basis == "median" else "selection rate"
+def selection_section(rates: SelectionRates) -> Section:
+    law = (
+        "A category's impact ratio is its rate over the highest rate of its attribute. These are the figures "
+        "that New York City's Local Law 144 asks for. That law also asks for an independent auditor, which a "
+        "tool is not: this page is no finding of legal compliance."
+    )
+    title = f"{_rate_name(rates).capitalize()}s and impact ratios"
+    return Section("selection", title, [law, selection_table(rates)])
 
 
-def count_name(rates: SelectionRates) -> str:
-    return "better than median" if rates.basis == "median" else "selected"
+def selection_table(rates: SelectionRates) -> Table:
+    rows: list[Row] = []
+    for each in rates.attributes:
+        rows.append([each.attribute])
+        for one in each.categories:
+            figures = [f"{one.people:,}", fixed(one.selected, 0), percent(one.rate), _shown(one)]
+            rows.append([f"  {one.category}", *figures, rates.note(each, one)])
+        rows.append(["  Unknown", f"{each.unknown:,}"])
+    small = any(one.small for each in rates.attributes for one in each.categories)
+    count = "Better than median" if rates.basis == "median" else "Selected"
+    return Table(
+        f"Each category's {_rate_name(rates)} against the highest",
+        ["Category", "People", count, "Rate", "Impact ratio"],
+        rows,
+        f"A category with under {100 * rates.min_share:g}% of the people has no ratio." if small else "",
+        page_headers=["Note"],
+    )
 
 
 def selection_headline(rates: SelectionRates) -> str:
@@ -23,7 +45,7 @@ def selection_headline(rates: SelectionRates) -> str:
     attribute, lowest = next((pair for pair in ratios if pair[1].significant), ratios[0])
     doubt = "" if lowest.significant else " Chance can explain that."
     return (
-        f"The {rate_name(rates)} of {_name(attribute, lowest.category)} is {_shown(lowest)} "
+        f"The {_rate_name(rates)} of {_name(attribute, lowest.category)} is {_shown(lowest)} "
         f"times the highest, that of {_name(attribute, str(attribute.highest))}.{doubt}"
     )
 
@@ -35,7 +57,7 @@ def selection_findings(rates: SelectionRates) -> Iterator[Finding]:
         "median": f"score better than the median of all, {rates.cut_off or 0:g}",
     }[rates.basis]
     yield Finding(
-        f"{rates.people:,} people were assessed. The {rate_name(rates)} is the share who {selected}."
+        f"{rates.people:,} people were assessed. The {_rate_name(rates)} is the share who {selected}."
     )
     below = [(each, one) for each, one in _ratios(rates) if (one.impact_ratio or 0) < FOUR_FIFTHS]
     if sure := [(each, one) for each, one in below if one.significant]:
@@ -75,3 +97,7 @@ def _named(categories: list[tuple[AttributeRates, CategoryRate]]) -> str:
 def _name(attribute: AttributeRates, category: str) -> str:
     """A category that is only a code means nothing without its attribute."""
     return quoted(category if any(map(str.isalpha, category)) else f"{attribute.attribute}: {category}")
+
+
+def _rate_name(rates: SelectionRates) -> str:
+    return "scoring rate" if rates.basis == "median" else "selection rate"

@@ -1,0 +1,327 @@
+"""What an audit says."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from evenscore.core.metrics.linear import LinearBias
+from evenscore.offline.checks.audit import AuditFacts
+from evenscore.offline.checks.results import Estimate
+from evenscore.offline.measure.periods import PeriodBias
+from evenscore.offline.measure.results import GroupBias
+from evenscore.offline.report import bias as words
+from evenscore.offline.report import correction, plots
+from evenscore.offline.report.base import Report
+from evenscore.offline.report.bias import leading_comparison, ranked
+from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Row, Section, Table
+from evenscore.offline.report.selection_rates import (
+    selection_findings,
+    selection_headline,
+    selection_section,
+    selection_table,
+)
+from evenscore.offline.report.wording import (
+    Compared,
+    against,
+    counted,
+    fixed,
+    group_name,
+    interval_name,
+    percent,
+    quoted,
+    score_format,
+    significant,
+)
+
+if TYPE_CHECKING:
+    from evenscore.offline.igd import Probe
+
+_ONE_SIDED = 0.8
+"""The share of W1 that must favour one group for a headline to say that the scores do."""
+_MOST_PROBES = 3
+_MOST_PAIRS = 3
+_MOST_FEATURES = 10
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AuditReport(Report):
+    kind = "audit"
+    audit: AuditFacts
+
+    @classmethod
+    def of(cls, audit: AuditFacts) -> "AuditReport":
+        return cls(
+            title="Bias audit" if audit.has_references else "Impact ratios",
+            headline=audit_headline(audit),
+            findings=(*(Finding(text, caution=True) for text in audit.warnings), *_findings(audit)),
+            bias=audit.bias,
+            original=audit.original,
+            explanations=audit.explanations,
+            audit=audit,
+        )
+
+    def terminal(self) -> Iterator[Block]:
+        audit, lead = self.audit, leading_comparison(self.bias)
+        yield from (each for each in self.findings if each.text not in audit.warnings)
+        if audit.has_references:
+            yield from self._bias_tables()
+            if lead and audit.predictors:
+                yield _features_table(audit, lead)
+            yield from map(_pairs_table, _probes(audit)[:1])
+        if audit.selection_rates:
+            yield selection_table(audit.selection_rates)
+        if audit.periods and lead:
+            yield _periods_table(audit.periods, lead)
+
+    def opening(self) -> Iterator[Block]:
+        if self.audit.has_references:
+            yield words.scope(self.bias)
+        if self.audit.validation and self.original:
+            yield correction.groups_table(self.audit.validation, self.original, self.bias)
+        yield from self.findings
+        if self.audit.has_references and self.bias.measured:
+            yield words.overview_figure(self.bias, self.original)
+
+    def sections(self) -> Iterator[Section]:
+        audit, featured = self.audit, words.featured(self.original or self.bias)
+        if audit.has_references:
+            yield Section("bias", "How large the bias is", list(self._bias_tables()))
+            figures = [
+                figure
+                for each in featured
+                for figure in words.score_figures(*self._comparison(group_name(each)), self.bias.favorable)
+            ]
+            yield Section("distributions", "How the scores differ", figures)
+        if audit.validation:
+            yield Section("checks", "The checks", list(correction.check_tables(audit.validation)))
+            yield from correction.sections(audit.validation)
+        if audit.selection_rates:
+            yield selection_section(audit.selection_rates)
+        if audit.periods:
+            blocks = [block for each in featured for block in _periods_blocks(audit.periods, each)]
+            yield Section("periods", "Over time", blocks)
+        if audit.has_references:
+            yield Section("drivers", "Which features carry the bias", list(self._drivers(featured)))
+            yield Section("individual", "Individual fairness", list(_probe_blocks(_probes(audit))))
+        declared = Record(msgspec.to_builtins(audit.declared), "As declared")
+        yield Section("provenance", "What was run", [Record(audit.provenance), declared])
+        if audit.has_references:
+            yield words.GLOSSARY
+
+    def _bias_tables(self) -> Iterator[Table]:
+        yield words.bias_table(self.bias)
+        yield words.approvals_table(self.bias)
+        if self.original:
+            yield words.bias_table(self.original, "Bias before the bundle's correction")
+            yield words.approvals_table(self.original)
+
+    def _drivers(self, featured: Sequence[GroupBias]) -> Iterator[Block]:
+        yield from words.driver_figures(
+            words.featured_explanations(self.original or self.bias, self.explanations)
+        )
+        if featured and self.audit.predictors:
+            yield _features_table(self.audit, featured[0])
+
+    def _facts(self) -> dict[str, Any]:
+        return self.audit.to_dict()
+
+
+def audit_headline(audit: AuditFacts) -> str:
+    if audit.selection_rates and not audit.has_references:
+        return selection_headline(audit.selection_rates)
+    lead = leading_comparison(audit.bias)
+    if lead is None:
+        return "Insufficient data: no group has enough rows for its bias to be measured."
+    if not lead.significant:
+        return "No bias was found beyond what sampling noise can explain."
+    group, reference = quoted(lead.group), quoted(lead.reference)
+    size = lead.linear or lead
+    if max(size.positive, size.negative) < _ONE_SIDED * size.w1:
+        return f"The scores of {group} and {reference} differ, in both directions."
+    ahead, behind = (reference, group) if size.net > 0 else (group, reference)
+    return f"The {_audited(audit)} favour {ahead} over {behind}."
+
+
+def _of_decisions(audit: AuditFacts) -> bool:
+    return "decision" in audit.provenance
+
+
+def _audited(audit: AuditFacts) -> str:
+    return "decisions" if _of_decisions(audit) else "scores"
+
+
+def _findings(audit: AuditFacts) -> Iterator[Finding]:
+    if audit.has_references:
+        yield from _against_references(audit)
+    if audit.validation:
+        yield Finding(audit.validation.tally())
+        yield from (Finding(text, caution=True) for text in audit.validation.cautions())
+    if audit.selection_rates:
+        yield from selection_findings(audit.selection_rates)
+    if audit.periods and (lead := leading_comparison(audit.bias)):
+        yield from _period_findings(audit.periods, lead)
+
+
+def _against_references(audit: AuditFacts) -> Iterator[Finding]:
+    bias = audit.bias
+    if lead := leading_comparison(bias):
+        yield words.size_of_bias(lead, bias, decisions=_of_decisions(audit))
+        yield words.approval_rates(lead, bias, decisions=_of_decisions(audit))
+        yield from words.two_estimates(bias)
+        if others := [each for each in ranked(bias) if each.significant and each is not lead]:
+            yield Finding(f"The {_audited(audit)} also differ beyond noise for {words.names(others)}.")
+        yield from words.outside_four_fifths([each for each in bias.measured if each is not lead])
+        if audit.original and audit.original.worst and bias.worst:
+            amount = score_format(bias)
+            yield Finding(
+                f"These are a bundle's scores. The largest W1 is {amount(audit.original.worst.w1)} "
+                f"before its correction, and {amount(bias.worst.w1)} after it."
+            )
+        if lead.significant:
+            yield from words.causes(lead, audit.explanations)
+    for search in _probes(audit)[:_MOST_PROBES]:
+        yield Finding(search.statement, caution=search.found > 0)
+    yield from words.gaps_in_data(bias)
+
+
+def _features_table(audit: AuditFacts, lead: GroupBias) -> Table:
+    """List the drivers of a group's bias or, without a model, the features in which it differs most."""
+    name, amount = group_name(lead), score_format(audit.bias)
+    predictors = {each.feature: each for each in audit.predictors if group_name(each) == name}
+    note = "Separation, from 0 to 1, is how well the feature alone tells the groups apart."
+    if len(predictors) > _MOST_FEATURES or len(audit.bias.measured) > 1:
+        note += " The JSON has every feature and group."
+    rows: list[Row] = []
+    if not audit.explanations:
+        for one in list(predictors.values())[:_MOST_FEATURES]:
+            rows.append([one.feature, significant(one.w1), fixed(one.standardized_w1), fixed(one.separation)])
+        return Table(
+            f"Features of {name}", ["Feature", "W1", "In standard deviations", "Separation"], rows, note
+        )
+    explanation = next(each for each in audit.explanations if group_name(each) == name)
+    drivers = {driver.column for driver in audit.drivers}
+    for each in [each for each in explanation.features if each.column in drivers][:_MOST_FEATURES]:
+        net = amount(each.net) + (f" ± {amount(each.error)}" if each.error else "")
+        separation = fixed(predictors[each.feature].separation)
+        rows.append([each.feature, amount(each.positive), amount(each.negative), net, separation])
+    title = f"Drivers for {name}, by {words.EXPLAINERS[explanation.method]}"
+    return Table(title, ["Feature", "Positive", "Negative", "Net", "Separation"], rows, note)
+
+
+def _probes(audit: AuditFacts) -> list["Probe"]:
+    return sorted(audit.probe or (), key=lambda search: -search.found)
+
+
+def _probe_blocks(probes: Sequence["Probe"]) -> Iterator[Block]:
+    if probes:
+        yield correction.individual_bias([each.counterfactual for each in probes])
+    for each in probes:
+        yield each.statement
+        yield _pairs_table(each)
+
+
+def _pairs_table(search: "Probe") -> Table:
+    def shown(value: float | str | None) -> str:
+        return f"{value:,.6g}" if isinstance(value, float) else value or "missing"
+
+    rows: list[Row] = []
+    for pair in search.pairs[:_MOST_PAIRS]:
+        changes = [f"{name}: {shown(pair.row[name])} → {shown(new)}" for name, new in pair.changes.items()]
+        rows.append([", ".join(changes), significant(pair.score), significant(pair.counterfactual_score)])
+    title = f"Changes that reverse a decision, for {group_name(search)}"
+    return Table(title, ["Change", "Score", "New score"], rows, "The JSON has more, with the whole input.")
+
+
+def _over_time(
+    periods: Sequence[PeriodBias], compared: Compared
+) -> list[tuple[PeriodBias, GroupBias | None]]:
+    """Follow one comparison through the periods. It is None where the rows are too few."""
+    name = group_name(compared)
+    return [
+        (one, next((each for each in one.bias.measured if group_name(each) == name), None)) for one in periods
+    ]
+
+
+def _period_findings(periods: Sequence[PeriodBias], lead: Compared) -> Iterator[Finding]:
+    """Say how far one comparison's bias varies, and whether that is more than noise."""
+    measured = [(one, each) for one, each in _over_time(periods, lead) if each]
+    name = quoted(group_name(lead))
+    if len(measured) > 1:
+        linear = [(one, each.linear) for one, each in measured if each.linear]
+        estimate = (
+            "linear "
+            if len(linear) == len(measured)
+            else "weighted "
+            if measured[0][1].from_probabilities
+            else ""
+        )
+        sizes: Sequence[tuple[PeriodBias, GroupBias | LinearBias]] = (
+            linear if estimate == "linear " else measured
+        )
+        (first, least), *_, (second, most) = sorted(sizes, key=lambda pair: pair[1].w1)
+        amount = score_format(second.bias)
+        changed = _differ(least, most, second.bias.level, len(measured))
+        yield Finding(
+            f"Over time, the {estimate}W1 of {name} runs from {amount(least.w1)} in {quoted(first.period)} "
+            f"to {amount(most.w1)} in {quoted(second.period)}. "
+            + ("That is more than noise." if changed else "Noise can explain that."),
+            caution=changed,
+        )
+    if short := len(periods) - len(measured):
+        yield Finding(
+            f"There are too few rows to measure {name} in {counted(short, 'period')} of {len(periods)}."
+        )
+
+
+def _differ(least: GroupBias | LinearBias, most: GroupBias | LinearBias, level: float, periods: int) -> bool:
+    """Test the widest of all the gaps between periods, by the intervals' sides that face each other."""
+    quantile, tail = NormalDist().inv_cdf, (1 - level) / 2
+    widening = quantile(1 - 2 * tail / (periods * (periods - 1))) / quantile(1 - tail)
+    margin: float = ((most.w1 - most.low) ** 2 + (least.high - least.w1) ** 2) ** 0.5
+    return most.w1 - least.w1 > widening * margin
+
+
+def _periods_table(periods: Sequence[PeriodBias], lead: GroupBias) -> Table:
+    amount = score_format(*(one.bias for one in periods))
+
+    def figures(each: GroupBias | LinearBias) -> list[str]:
+        interval = f"{amount(each.low)} to {amount(each.high)}"
+        return [amount(each.w1), interval, fixed(each.rank_w1, 3), fixed(each.impact_ratio)]
+
+    rows: list[Row] = []
+    for one, each in _over_time(periods, lead):
+        named = [one.period, f"{one.bias.rows:,}"]
+        if each:
+            further = [fixed(one.bias.auc, 3), fixed(each.threshold_impact_ratio), percent(one.approved)]
+            rows.append([*named, *figures(each), *further])
+            rows += [["  linear", "", *figures(each.linear)]] if each.linear else []
+        else:
+            rows.append([*named, "", "insufficient data"])
+    headers = [
+        "Period",
+        "Rows",
+        "W1",
+        interval_name(periods[0].bias.level),
+        "W1 of ranks",
+        "Impact ratio",
+        "AUC",
+    ]
+    return Table(f"{against(lead)}, over time", headers, rows, page_headers=["At the threshold", "Approved"])
+
+
+def _periods_blocks(periods: Sequence[PeriodBias], lead: GroupBias) -> Iterator[Block]:
+    found = [each for _, each in _over_time(periods, lead)]
+    ratios = [each and each.impact_ratio for each in found]
+    panels = [
+        plots.TimePanel("Bias (W1)", [each and Estimate(each.w1, each.low, each.high) for each in found]),
+        plots.TimePanel(
+            "Impact ratio", [each and Estimate(each, each, each) for each in ratios], is_ratio=True
+        ),
+    ]
+    draw = partial(plots.over_time, [one.period for one in periods], [""] * len(periods), panels)
+    yield Figure(f"{against(lead)}, in each period", draw, "A period with too few rows is a gap.")
+    yield _periods_table(periods, lead)

@@ -1,0 +1,213 @@
+"""What a correction does to people and to the business, in the report of a fit or of a bundle's audit."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+
+from evenscore.core.data.groups import comparison_name
+from evenscore.offline.checks.results import Change, Check, Estimate, GroupCost, PointsTable, Validation
+from evenscore.offline.measure.results import BiasReport, InsufficientData
+from evenscore.offline.report import plots
+from evenscore.offline.report.bias import paired
+from evenscore.offline.report.blocks import Block, Cell, Figure, Row, Section, Table
+from evenscore.offline.report.wording import (
+    FOUR_FIFTHS,
+    NO_FIGURE,
+    fixed,
+    group_name,
+    interval_name,
+    money,
+    percent,
+    signed,
+    significant,
+)
+
+_MOST_FAILED_PARTS = 10
+_MOST_POINTS = 80
+
+
+def at_same_volume(validation: Validation) -> tuple[GroupCost, ...]:
+    """Give the cost for all rows and then for each group, when both models approve as many people."""
+    return validation.business.scenarios["equal approval"]
+
+
+def groups_table(validation: Validation, before: BiasReport, after: BiasReport) -> Table:
+    """List every declared group, from the most disadvantaged, with the reference groups last."""
+    costs = {each.name: each for each in at_same_volume(validation)}
+
+    def swaps(name: str) -> list[str]:
+        own = costs.get(name)
+        return [percent(each.share.value) for each in (own.swapped_in, own.swapped_out)] if own else []
+
+    rows: list[Row] = []
+    references: dict[str, Row] = {}
+    for was, now in sorted(paired(before, after), key=lambda pair: pair[0].impact_ratio or 0):
+        name, reference = group_name(was), comparison_name(was.attribute, was.reference)
+        approved = percent(was.group_approval), percent(now.group_approval)
+        ratios = _ratio(was.impact_ratio), _ratio(now.impact_ratio)
+        rows.append([name, f"{was.group_rows:,}", *approved, *ratios, *swaps(name)])
+        if was.linear and now.linear:
+            approved = percent(was.linear.group_approval), percent(now.linear.group_approval)
+            ratios = _ratio(was.linear.impact_ratio), _ratio(now.linear.impact_ratio)
+            rows.append(["  linear estimate", "", *approved, *ratios])
+        approved = percent(was.reference_approval), percent(now.reference_approval)
+        label, people = f"{reference} (reference)", f"{was.reference_rows:,}"
+        references[reference] = [label, people, *approved, "", "", *swaps(reference)]
+    for each in before.comparisons:
+        if isinstance(each, InsufficientData):
+            rows.append([group_name(each), f"{each.group_rows:,}", "too few"])
+    return Table(
+        "",
+        ["Group", "People", "Approved before", "After", "Impact ratio before", "After"],
+        [*rows, *references.values()],
+        page_headers=["Gain approval", "Lose approval"],
+    )
+
+
+def _ratio(ratio: float | None) -> Cell:
+    return Cell(fixed(ratio, 3), warning=ratio is not None and ratio < FOUR_FIFTHS)
+
+
+def check_tables(validation: Validation) -> Iterator[Table]:
+    """List the checks that apply, and the parts of each that failed. The JSON has the rest."""
+    rows: list[Row] = []
+    for check in validation.checks:
+        if check.result != "not tested":
+            failed = [part for part in check.parts if part.passed is False]
+            rows.append(_check_row(check.name, check))
+            rows += [_check_row(f"  {part.name}", part) for part in failed[:_MOST_FAILED_PARTS]]
+    yield Table("", ["Check", "What was found", "Original", "Corrected", "Result"], rows, text_columns=2)
+
+
+def _check_row(name: str, check: Check) -> Row:
+    def write(value: float | None) -> str:
+        if check.form == "number":
+            return significant(value, 3)
+        return percent(value) if check.form == "share" else fixed(value, 0)
+
+    found, result = Cell(check.detail, check.measure), Cell(check.result, warning=check.result != "pass")
+    return [name, found, write(check.original), write(check.corrected), result]
+
+
+def sections(validation: Validation) -> Iterator[Section]:
+    if validation.changed:
+        yield Section("business", "What it costs the business", list(_business(validation)))
+    if calibration := validation.calibration:
+        before, after = (significant(each.error, 3) for each in (calibration.before, calibration.after))
+        note = (
+            f"The mean distance from a tenth's score to its outcome goes from {before} to {after}. Where "
+            "groups' outcomes differ, bringing their scores together must overstate one's or understate the "
+            "other's. To the right of zero, a group's scores overstate its outcomes."
+        )
+        figure = Figure("Scores against outcomes", partial(plots.calibration, calibration), note)
+        yield Section("calibration", "Calibration", [figure])
+    if validation.additive:
+        yield Section("points", "The new points table", list(_points(validation.points)))
+
+
+def _business(validation: Validation) -> Iterator[Block]:
+    business, costs = validation.business, at_same_volume(validation)
+    everyone = costs[0]
+    yield (
+        f"Both models approve {percent(everyone.approved.before.value)} of people. They are swapped in if "
+        "only the corrected model approves them, and swapped out if only the original does. Small figures "
+        f"are {interval_name(business.level)}s. Those of changes compare the models on the same people."
+    )
+    headers = ["Group", "Change in approval, points"]
+    rows: list[list[str | Cell]] = [[each.name, _points_change(each.approved, 1)] for each in costs]
+    note = "There are no yes-or-no outcomes here, so the cost in bad rate is unknown."
+    if everyone.bad_rate:
+        headers += [
+            "Bad rate before",
+            "After",
+            "Change, points",
+            "Of those swapped in",
+            "Of those swapped out",
+        ]
+        for row, each in zip(rows, costs, strict=True):
+            if rate := each.bad_rate:
+                row += [percent(rate.before.value, 2), percent(rate.after.value, 2), _points_change(rate, 2)]
+                row += [_bounded(swap.bad_rate, percent) for swap in (each.swapped_in, each.swapped_out)]
+        note = (
+            "The bad rate is the share of the approved whose outcome is the unfavourable one. Outcomes are "
+            "taken as recorded, and say nothing of those refused in the past."
+        )
+        if business.rows_without_outcome:
+            note += f" Rows with no outcome: {business.rows_without_outcome:,}."
+        for same_risk in business.scenarios.get("equal bad rate", ())[:1]:
+            note += f" To hold the bad rate instead, approve {percent(same_risk.approved.after.value)}."
+    yield Table("", headers, rows, note)
+    if business.amount:
+        yield _amounts_table(costs, business.amount, business.rows_without_amount)
+    for moves in business.tier_moves[:1]:
+        shares = [[tier, *map(percent, row)] for tier, row in zip(business.tiers, moves.shares, strict=True)]
+        note = "The share of all rows that goes from each tier, down the side, to each tier, along the top."
+        yield Table("Price tiers", ["Before / after", *business.tiers], shares, note)
+        groups = [
+            [each.name, percent(each.better.value), percent(each.worse.value)] for each in business.tier_moves
+        ]
+        yield Table("", ["Group", "To a better tier", "To a worse tier"], groups)
+
+
+def _amounts_table(costs: Sequence[GroupCost], column: str, missing: int) -> Table:
+    rows: list[list[str | Cell]] = [[each.name] for each in costs]
+    for row, each in zip(rows, costs, strict=True):
+        for sums in filter(None, (each.amount_approved, each.amount_lost)):
+            row += [money(sums.before.value), money(sums.after.value), _bounded(sums.difference, money)]
+    headers = ["Group", "Amount approved before", "After", "Change", "Amount lost before", "After", "Change"]
+    note = "“Lost” is the whole amount of what is approved and goes bad, with nothing recovered."
+    note += f" Rows with no amount: {missing:,}." if missing else ""
+    return Table(f"Totals of “{column}”", headers[: len(rows[0])], rows, note)
+
+
+def _bounded(figure: Estimate | None, write: Callable[[float], str]) -> Cell:
+    return (
+        Cell(write(figure.value), f"{write(figure.low)} to {write(figure.high)}")
+        if figure
+        else Cell(NO_FIGURE)
+    )
+
+
+def _points_change(change: Change, decimals: int) -> Cell:
+    return _bounded(change.difference, lambda share: signed(100 * share, decimals))
+
+
+def _points(table: PointsTable | None) -> Iterator[Block]:
+    if table is None:
+        yield (
+            "The model adds up like a scorecard, but no table of ranges gives its corrected score exactly. "
+            "That takes features that enter in steps or straight lines, and --calibration linear."
+        )
+        return
+    decimals = 1 if max(abs(row.points) for row in table.rows) >= 50 else 3
+
+    def earned(points: float, per_unit: float) -> str:
+        slope = f" {'+' if per_unit > 0 else '−'} {significant(abs(per_unit))} × value"
+        return fixed(points, decimals) + (slope if per_unit else "")
+
+    total = {"identity": "the score", "log": "the logarithm of the score", "logit": "the score's log-odds"}
+    yield (
+        f"Add the base to one line for each feature. The total is {total[table.link]}. Unrounded, the table "
+        f"gave every row's served score to within {max(table.largest_error, 1e-15):.0e}."
+    )
+    rows: list[Row] = []
+    for feature, lines in groupby(table.rows[:_MOST_POINTS], lambda line: line.feature):
+        for place, line in enumerate(lines):
+            points = earned(line.original_points, line.original_per_unit), earned(line.points, line.per_unit)
+            rows.append(["" if place else feature or "Base", line.bin, *points])
+    note = f"These are {len(rows)} of {len(table.rows):,} lines. The JSON and a fit's points.csv have all."
+    headers = ["Feature", "Bin", "Original points", "New points"]
+    yield Table("", headers, rows, note if len(table.rows) > len(rows) else "", text_columns=2)
+
+
+def individual_bias(counterfactuals: Sequence[str | None]) -> str:
+    """Say what individual bias is, under the kinds of counterfactual that were used."""
+    text = "A decision shows individual bias if it reverses when the person is put in the reference group."
+    if "flip" in counterfactuals:
+        text += " Where the model takes the attribute as a feature (flip), that alone is changed."
+    if "transport" in counterfactuals:
+        text += (
+            " Where the model never sees the attribute (transport), the bias drivers are moved to the same "
+            "quantile of the reference group. That is a construction, not a claim about the person."
+        )
+    return text
