@@ -46,6 +46,13 @@ def _directions(texts: Sequence[str]) -> dict[str, str]:
     return {name: way.lower() for name, way in name_value_pairs(texts).items()}
 
 
+def _notes(texts: Sequence[str]) -> dict[str, str]:
+    pairs = [(key.strip(), text.strip()) for key, _, text in (each.partition("=") for each in texts)]
+    if not all(map(all, pairs)) or len(dict(pairs)) < len(pairs):
+        raise ValueError("Each note needs a key of its own, and a text.")
+    return dict(pairs)
+
+
 # Topics
 
 
@@ -148,6 +155,16 @@ class ExplanationOptions(Options, heading="Tracing bias to features"):
 
 class ConfidenceOption(Options):
     confidence: float = option(0.95, "The level of the intervals.", "SHARE")
+
+
+class NoteOption(Options):
+    note: Mapping[str, str] | None = option(
+        None,
+        "A line for the report, such as owner=Retail risk, or its purpose or period.",
+        "KEY=TEXT",
+        parse=_notes,
+        repeat=True,
+    )
 
 
 class SeedOption(Options):
@@ -287,12 +304,13 @@ class FitOptions(
     ExplanationOptions,
     PaperOptions,
     IgdChoices,
+    NoteOption,
     SeedOption,
 ):
     favorable: Favorable = option(REQUIRED, _FAVORABLE)
 
 
-class SelectOptions(TargetOptions, BusinessOptions, PickleOption, IgdChoices):
+class SelectOptions(TargetOptions, BusinessOptions, PickleOption, IgdChoices, NoteOption):
     pass
 
 

@@ -6,8 +6,6 @@ from functools import partial
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from evenscore.core.metrics.linear import LinearBias
 from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.checks.results import Estimate
@@ -107,8 +105,8 @@ class AuditReport(Report):
         if audit.has_references:
             yield Section("drivers", "Which features carry the bias", list(self._drivers(featured)))
             yield Section("individual", "Individual fairness", list(_probe_blocks(_probes(audit))))
-        declared = Record(msgspec.to_builtins(audit.declared), "As declared")
-        yield Section("provenance", "What was run", [Record(audit.provenance), declared])
+        declared = Record.of(audit.declared, "As declared")
+        yield Section("provenance", "What was run", [Record.of(audit.provenance), declared])
         if audit.has_references:
             yield words.GLOSSARY
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 if TYPE_CHECKING:
     from evenscore.offline.report.style import Plot
@@ -59,6 +59,11 @@ class Record:
 
     values: Mapping[str, object]
     title: str = ""
+
+    @classmethod
+    def of(cls, fields: object, title: str = "") -> "Record":
+        """List the fields of a struct or a mapping, with their names as words."""
+        return cls({name.replace("_", " "): value for name, value in to_builtins(fields).items()}, title)
 
 
 Block = str | Finding | Table | Figure | Record

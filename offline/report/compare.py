@@ -81,9 +81,9 @@ class ComparisonReport(Report):
         tables = map(self._group_table, range(len(self.bias.measured)))
         yield Section("groups", "Each group", [dominance, *tables])
         provenance = dict(facts.provenance)
-        sources = [Record(origin, name) for name, origin in provenance.pop("candidates").items()]
-        declared = Record(msgspec.to_builtins(facts.declared), "As declared")
-        yield Section("provenance", "What was run", [Record(provenance), *sources, declared])
+        sources = [Record.of(origin, name) for name, origin in provenance.pop("candidates").items()]
+        declared = Record.of(facts.declared, "As declared")
+        yield Section("provenance", "What was run", [Record.of(provenance), *sources, declared])
         yield GLOSSARY
 
     def _candidates_table(self) -> Table:

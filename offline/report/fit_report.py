@@ -106,7 +106,7 @@ class FitReport(Report):
             "search", "The alternatives that were tried", [Figure("The frontier", self.plot_frontier)]
         )
         yield Section("individual", "Individual fairness", list(self._individual()))
-        declared = Record(msgspec.to_builtins(fit.search.columns), "As declared")
+        declared = Record.of(fit.search.columns, "As declared")
         yield Section(
             "provenance", "What was run", [Record({"bundle": self.bundle_id, **fit.provenance}), declared]
         )

@@ -131,7 +131,7 @@ class HistoryReport(Report):
         if self.history.periods[0].outcomes != "not given":
             yield Section("performance", "Performance and calibration", list(self._performance_blocks()))
         yield Section("coverage", "What was joined", list(self._join_tables()))
-        yield Section("provenance", "What was run", [Record(self.history.provenance)])
+        yield Section("provenance", "What was run", [Record.of(self.history.provenance)])
         yield GLOSSARY
 
     def _summary(self, one: BundlePeriod, amount: Format) -> dict[str, str]:
