@@ -26,13 +26,13 @@ from lightgbm import LGBMClassifier
 from prometheus_client import generate_latest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.metrics.histogram import linear_histogram
+from evenscore.core.metrics.histogram import Binned
+from evenscore.core.metrics.tally import EVERYONE, Tally, count_scores
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.settings import configure
 from evenscore.monitoring.sources.group_index import Group
 from evenscore.monitoring.sources.kafka import follow_topics
-from evenscore.monitoring.state.figures import measure_window
-from evenscore.monitoring.state.tally import EVERYONE, BucketTally
+from evenscore.monitoring.state.figures import WindowFigures
 from evenscore.offline.inputs.synthetic import lending
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
@@ -95,15 +95,14 @@ def alert_rates(reference, group, size, excess, trials):
     group_index = {1: Group("group", "a", True), 2: Group("group", "b", False)}
     alerts = np.zeros(2)
     for _ in range(trials):
-        tallies = {("none", EVERYONE): BucketTally(weight=size)}
+        tallies = {("none", EVERYONE): Tally(weight=size)}
         for column, population, rows in ((1, reference, size - size // 10), (2, group, size // 10)):
-            scores = linear_histogram(settings.first.grid, RANDOM.choice(population, rows))
-            tallies["none", column] = BucketTally(weight=rows, squared_weight=rows, scores=scores)
-        ((compared,),) = (
-            one.comparisons
-            for one in measure_window(settings.windows[0], tallies, lambda _: group_index, settings)
-        )
-        alerts += compared.over_limit, compared.bias.served.w1 > limit
+            scores = Binned.on(settings.first.grid, RANDOM.choice(population, rows))
+            tallies["none", column] = count_scores(scores, np.ones(rows))
+        (compared,) = WindowFigures(
+            "none", settings.windows[0], tallies, group_index, settings, {}
+        ).comparisons
+        alerts += compared.over_limit, compared.w1 > limit
     return f"{limit:.3f}", *(f"{share:.1%}" for share in alerts / trials)
 
 

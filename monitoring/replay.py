@@ -11,10 +11,8 @@ from typing import TYPE_CHECKING
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.monitoring.settings import MonitorSettings
 from evenscore.monitoring.sources.streams import Sources
-from evenscore.monitoring.state.bias import ComparisonFigures
 from evenscore.monitoring.state.counting import Counts
-from evenscore.monitoring.state.doubts import doubts
-from evenscore.monitoring.state.figures import measure_window
+from evenscore.monitoring.state.figures import ComparisonFigures, WindowFigures, bundles_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -151,7 +149,7 @@ def replay_windows(settings: MonitorSettings, sources: Sources) -> Replay:
                 ]
             )
         )
-    for caution in (*_omissions(counts), *doubts(counts), *_gaps(counts, verdicts, sources)):
+    for caution in (*_omissions(counts), *counts.doubts(), *_gaps(counts, verdicts, sources)):
         warnings.warn(EvenscoreWarning(caution), stacklevel=3)
     left_out = {(str(stream), reason): count for (stream, reason), count in counts.omissions.rejected.items()}
     return Replay(verdicts, counts.accepted["scores"], left_out, counts.omissions.ignored)
@@ -176,7 +174,7 @@ def _read(settings: MonitorSettings, sources: Sources) -> Counts:
 def _check_readable(counts: Counts) -> None:
     """Refuse a stream on which any verdict would mislead."""
     if counts.group_index.ambiguous:
-        raise InputError(doubts(counts)[0])
+        raise InputError(counts.doubts()[0])
     if "time" in counts.decoder.unseen and counts.untimed:
         raise InputError(
             f"No event has the key {counts.settings.fields['time']!r}, which --field gives for the time."
@@ -194,9 +192,9 @@ def _verdicts(counts: Counts) -> Iterator[Verdict]:
         judged: dict[tuple[str, str, str], dict[float, ComparisonFigures]] = defaultdict(dict)
         rows: dict[tuple[str, str | None], float] = defaultdict(float)
         for index, tallies in sorted(buckets.tallies.items()):
-            for figures in measure_window(
-                buckets.window, tallies, counts.group_index.groups_of, counts.settings
-            ):
+            for name in bundles_in(tallies):
+                groups = counts.group_index.groups_of(counts.settings.bundle(name))
+                figures = WindowFigures(name, buckets.window, tallies, groups, counts.settings, shown={})
                 for attribute, count in [(None, figures.rows), *figures.attribute_rows.items()]:
                     rows[figures.bundle, attribute] += count
                 for compared in figures.comparisons:
@@ -205,7 +203,8 @@ def _verdicts(counts: Counts) -> Iterator[Verdict]:
 
         for (bundle, attribute, group), windows in judged.items():
             limit = counts.settings.limit_for(bundle, attribute, group)
-            biases = [compared.bias for compared in windows.values() if compared.bias]
+            biases = [compared.w1 for compared in windows.values() if compared.w1 is not None]
+            lows = [one.metrics["bias_w1_lower"] or 0.0 for one in windows.values() if one.w1 is not None]
             yield Verdict(
                 bundle=bundle,
                 window=buckets.window.name,
@@ -214,10 +213,10 @@ def _verdicts(counts: Counts) -> Iterator[Verdict]:
                 limit=limit,
                 measured=len(biases),
                 insufficient=len(windows) - len(biases),
-                crossings=sum(limit is not None and bias.served.w1 > limit for bias in biases),
+                crossings=sum(limit is not None and w1 > limit for w1 in biases),
                 alerts=tuple(start for start, compared in windows.items() if compared.over_limit),
-                highest_w1=max((bias.served.w1 for bias in biases), default=None),
-                quiet_limit=max((bias.interval.low for bias in biases), default=None),
+                highest_w1=max(biases, default=None),
+                quiet_limit=max(lows, default=None),
                 coverage=float(rows[bundle, attribute] / rows[bundle, None]),
             )
 

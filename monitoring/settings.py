@@ -17,7 +17,7 @@ from evenscore.core.data.names import TRUTH_WORDS, find_value, fold_name, fold_v
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.errors import InputError, listing
 from evenscore.core.kafka.avro import SchemaRegistry
-from evenscore.core.metrics.histogram import even_histogram, linear_histogram
+from evenscore.core.metrics.histogram import Binned
 from evenscore.monitoring.options import WatchOptions
 
 FIELDS = ("id", "time", "score", "original_score", "decision", "group", "groups", "label", "bundle")
@@ -103,8 +103,8 @@ class BundleSettings:
         room = LARGEST_VALUE if self.unbounded else _ROUNDING * (high - low)
         return (low - room <= scores) & (scores <= high + room)
 
-    def histogram(self, scores: Vector, weights: Vector) -> Vector:
-        return (linear_histogram if self.unbounded else even_histogram)(self.grid, scores, weights)
+    def binned(self, scores: Vector) -> Binned:
+        return Binned.on(self.grid, scores, even=not self.unbounded)
 
     def counts_as(self, other: "BundleSettings") -> bool:
         """Say whether the same rows would give the same tallies under other settings."""

@@ -10,12 +10,12 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from evenscore.core.metrics.figures import FIGURES
-from evenscore.core.metrics.histogram import linear_histogram
+from evenscore.core.metrics.histogram import Binned
+from evenscore.core.metrics.tally import occupied
 from evenscore.monitoring.sources.polls import StreamName
-from evenscore.monitoring.state.bias import ComparisonFigures
+from evenscore.monitoring.state.counting import REASONS
 from evenscore.monitoring.state.figures import GroupFigures, WindowFigures
 from evenscore.monitoring.state.monitor import Monitor, Snapshot
-from evenscore.monitoring.state.omissions import REASONS
 
 FLEET_CELLS = 200
 _FLEET_TAIL_CELLS = 80  # These reach a million times the width of the range.
@@ -121,12 +121,6 @@ class MonitorCollector(Collector):
         for figures in snapshot.windows:
             labels = {"bundle": figures.bundle, "window": figures.window.name}
             yield from _window(labels, figures)
-            for group in figures.groups.values():
-                yield from _group(
-                    labels | {"attribute": group.group.attribute, "group": group.group.value}, group
-                )
-            for compared in figures.comparisons:
-                yield from _comparison(labels, compared)
             if self.fleet:
                 yield from _histograms(labels, figures)
 
@@ -152,60 +146,16 @@ def _window(labels: Labels, figures: WindowFigures) -> Values:
     yield labels | {"stream": "labels"}, {"join_coverage_ratio": figures.label_coverage}
     for attribute, rows in figures.attribute_rows.items():
         yield labels | {"attribute": attribute}, {"attribute_coverage_ratio": rows / figures.rows}
-    for drift in figures.drifts:
-        values = {
-            "driver_drift_psi": drift.psi,
-            "driver_missing_ratio": drift.missing_rate,
-            "driver_unseen_ratio": drift.unseen_rate,
-        }
-        yield labels | {"driver": drift.driver}, values
-
-
-def _group(labels: Labels, figures: GroupFigures) -> Values:
-    values = {
-        "group_rows": figures.tally.weight,
-        "group_decided_rows": figures.tally.decided,
-        "group_approved_rows": figures.tally.approved,
-        "approval_ratio": figures.approval_rate,
-        "flag_ratio": figures.flag_rate,
-        "override_ratio": figures.override_rate,
-        "outcome_loss": figures.loss,
-        "outcome_calibration_error": figures.calibration_error,
-        "outcome_auc": figures.auc,
-    }
-    yield labels | {"role": _role(figures)}, values
-
-
-def _comparison(labels: Labels, figures: ComparisonFigures) -> Values:
-    pair, bias = figures.comparison, figures.bias
-    labels = labels | {"attribute": pair.attribute, "group": pair.group, "reference": pair.reference}
-    yield labels, {"bias_w1_baseline": figures.baseline, "bias_w1_limit": figures.limit}
-    if bias is None:
-        return
-    linear = bias.linear.bias if bias.linear else None
-    if bias.linear and linear:
-        yield labels, {"linear_bias_w1_lower": linear.low, "linear_bias_w1_upper": linear.high}
-        yield labels, {"linear_disparate_impact_ratio": bias.linear.impact_ratio}
-    for prefix, parts in (("bias", bias.served), ("original_bias", bias.original), ("linear_bias", linear)):
-        if parts:
-            yield (
-                labels,
-                {f"{prefix}_{part}": getattr(parts, part) for part in ("w1", "positive", "negative")},
-            )
-    yield labels, {"bias_w1_lower": bias.interval.low, "bias_w1_upper": bias.interval.high}
-    yield labels, {"rank_bias_w1": bias.rank_w1, "rank_impact_ratio": bias.rank_impact_ratio}
-    yield (
-        labels,
-        {"disparate_impact_ratio": bias.impact_ratio, "equal_opportunity_w1": bias.equal_opportunity_w1},
-    )
-    yield labels, bias.figures
-    for explanation in bias.explanations:
-        values = {
-            "driver_bias_w1": explanation.bias.w1,
-            "driver_bias_net": explanation.bias.net,
-            "driver_bias_w1_baseline": explanation.baseline,
-        }
-        yield labels | {"driver": explanation.driver}, values
+    for driver, metrics in figures.drifts.items():
+        yield labels | {"driver": driver}, metrics
+    for group in figures.groups.values():
+        yield labels | _group_labels(group), group.metrics
+    for compared in figures.comparisons:
+        pair = compared.comparison
+        own = labels | {"attribute": pair.attribute, "group": pair.group, "reference": pair.reference}
+        yield own, compared.metrics
+        for driver, metrics in compared.drivers.items():
+            yield own | {"driver": driver}, metrics
 
 
 def _histograms(labels: Labels, figures: WindowFigures) -> Values:
@@ -219,14 +169,20 @@ def _histograms(labels: Labels, figures: WindowFigures) -> Values:
     for name, steps in zip(names, (np.diff(points) / step).round(2), strict=True):
         yield labels | {"score": name}, {"fleet_cell_steps": steps if steps > 1 else None}
     for group in figures.groups.values():
-        own = labels | {"attribute": group.group.attribute, "group": group.group.value, "role": _role(group)}
-        yield own, {"fleet_squared_weight": group.tally.squared_weight}
-        mass = linear_histogram(points, figures.settings.grid, group.tally.scores)
-        cumulative = mass.cumsum()
-        cumulative[np.flatnonzero(mass)[-1] :] = group.tally.weight  # Exactly, or wide cells show rounding.
-        for name, rows in zip(names, cumulative[:-1], strict=True):
-            yield own | {"score": name}, {"fleet_cumulative_rows": rows}
+        if group.shown:  # The scores would give away decisions as well.
+            own = labels | _group_labels(group)
+            yield own, {"fleet_squared_weight": group.tally.squared_weight}
+            mass = Binned.on(points, figures.settings.grid).histogram(group.shown.scores)
+            shares = mass.cumsum() / (mass.sum() or 1)
+            shares[occupied(mass).stop - 1 :] = 1  # Exactly, or wide cells show rounding.
+            for name, share in zip(names, shares[:-1], strict=True):
+                yield own | {"score": name}, {"fleet_cumulative_rows": share * group.tally.weight}
 
 
-def _role(figures: GroupFigures) -> str:
-    return "reference" if figures.group.is_reference else "compared"
+def _group_labels(figures: GroupFigures) -> Labels:
+    group = figures.group
+    return {
+        "attribute": group.attribute,
+        "group": group.value,
+        "role": "reference" if group.is_reference else "compared",
+    }

@@ -24,18 +24,21 @@ groups:
     rules:
       - record: job:evenscore_group_rows:sum
         expr: sum by (job, bundle, window, attribute, group, role) (evenscore_group_rows)
+      # A replica has no histogram for a group of which it has too few rows.
+      - record: job:evenscore_fleet_rows:sum
+        expr: sum by (job, bundle, window, attribute, group, role) (evenscore_group_rows and evenscore_fleet_squared_weight)
       - record: job:evenscore_replicas:count
         expr: count by (job) (count by (job, instance) (evenscore_fleet_grid_step))
       - record: job:evenscore_score_distribution:ratio
         expr: |
           sum by (job, bundle, window, attribute, group, role, score) (evenscore_fleet_cumulative_rows)
-          / ignoring (score) group_left () (job:evenscore_group_rows:sum >= scalar(evenscore:min_group_rows))
+          / ignoring (score) group_left () (job:evenscore_fleet_rows:sum >= scalar(evenscore:min_group_rows))
       - record: job:evenscore_score_distribution:variance
         expr: |
           clamp_min(job:evenscore_score_distribution:ratio * (1 - job:evenscore_score_distribution:ratio), 0)
           * ignoring (score) group_left () (
             sum by (job, bundle, window, attribute, group, role) (evenscore_fleet_squared_weight)
-            / job:evenscore_group_rows:sum ^ 2
+            / job:evenscore_fleet_rows:sum ^ 2
           )
       # A cell is one step wide, except beyond a regressor's usual range.
       - record: job:evenscore_cell_steps:max

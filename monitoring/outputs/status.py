@@ -11,12 +11,12 @@ import jinja2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evenscore.monitoring.state.bias import ComparisonFigures
-from evenscore.monitoring.state.figures import WindowFigures
+from evenscore.monitoring.state.figures import ComparisonFigures, WindowFigures
 from evenscore.monitoring.state.monitor import Monitor, Snapshot
 
 SAMPLES = 240
 WIDTH, HEIGHT = 400, 150
+_SAMPLED = ("bias_w1", "bias_w1_lower", "bias_w1_upper")
 
 
 class _Sample(NamedTuple):
@@ -104,10 +104,10 @@ def _key(figures: WindowFigures, compared: ComparisonFigures) -> tuple[object, .
 
 def _samples(snapshot: Snapshot, now: float) -> dict[tuple[object, ...], _Sample]:
     return {
-        _key(figures, compared): _Sample(now, bias.served.w1, bias.interval.low, bias.interval.high)
+        _key(figures, compared): _Sample(now, *(compared.metrics[name] or 0.0 for name in _SAMPLED))
         for figures in snapshot.windows
         for compared in figures.comparisons
-        if (bias := compared.bias)
+        if compared.w1 is not None
     }
 
 

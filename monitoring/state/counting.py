@@ -1,6 +1,7 @@
 """From messages to windows: sifting out bad events, joining by id, and counting each row once."""
 
 import collections
+import logging
 import math
 from functools import partial
 
@@ -8,21 +9,65 @@ import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Vector
 from evenscore.core.data.groups import LARGEST_VALUE
-from evenscore.monitoring.settings import MonitorSettings
+from evenscore.monitoring.settings import NAME_THE_ATTRIBUTE, MonitorSettings
 from evenscore.monitoring.sources.decoding import Decoder
 from evenscore.monitoring.sources.group_index import GroupIndex
 from evenscore.monitoring.sources.polls import Delivery, StreamName
 from evenscore.monitoring.sources.rows import NO_ID, Records
-from evenscore.monitoring.state.clock import Clock
-from evenscore.monitoring.state.linear import count_probabilities
-from evenscore.monitoring.state.omissions import MAX_BUNDLES, Omissions
 from evenscore.monitoring.state.recent import Recent
-from evenscore.monitoring.state.tally import Counter, count_groups, count_labels, count_outcomes, count_scores
-from evenscore.monitoring.state.windows import Buckets, same_buckets
+from evenscore.monitoring.state.tallying import (
+    Side,
+    tally_groups,
+    tally_labels,
+    tally_outcomes,
+    tally_probabilities,
+    tally_scores,
+)
+from evenscore.monitoring.state.windows import Buckets, Clock, same_buckets
 
 CLOCK_SKEW = 300.0
-
 _JOINED_FIELDS = {"groups": ["membership", "grouped"], "labels": ["label"]}
+MAX_BUNDLES = 8
+REASONS = {
+    "broken": "it cannot be read",
+    "out_of_range": "a value is impossible",
+    "future": "its time is more than five minutes after its arrival. Times without a zone are UTC",
+    "late": "it is older than the longest --window",
+    "repeated": "its id has been counted already",
+    "too_many_bundles": f"the longest --window holds {MAX_BUNDLES} other bundles",
+    "error": "the monitor failed on it, which is a fault in evenscore",
+}
+
+_log = logging.getLogger(__name__)
+
+
+class Omissions:
+    """What was not counted: whole events by reason, and single fields by name.
+
+    ``causes`` explains the first case of each kind, which is also logged unless ``quiet``.
+    """
+
+    def __init__(self, *, quiet: bool) -> None:
+        self._quiet = quiet
+        self.rejected: collections.Counter[tuple[StreamName, str]] = collections.Counter()
+        self.ignored: collections.Counter[str] = collections.Counter()
+        self.causes: dict[tuple[StreamName, str] | str, str] = {}
+
+    def reject(self, stream: StreamName, reason: str, count: int, detail: str = "") -> None:
+        self.rejected[stream, reason] += count
+        cause = detail.rstrip(".") or REASONS[reason]
+        self._explain((stream, reason), cause, f"An event among the {stream} is left out as {reason}")
+
+    def ignore(self, field: str, count: int, cause: str) -> None:
+        if count:
+            self.ignored[field] += count
+            self._explain(field, cause, f"A score counts without its {field}")
+
+    def _explain(self, kind: tuple[StreamName, str] | str, cause: str, what: str) -> None:
+        if kind not in self.causes:
+            self.causes[kind] = cause
+            if not self._quiet:
+                _log.warning("%s, because %s. More are only counted.", what, cause)
 
 
 class Counts:
@@ -64,6 +109,25 @@ class Counts:
             else "live"
             for name, _ in last
         }
+
+    def doubts(self) -> list[str]:
+        """List signs that the options do not fit the stream. They name no group, since they are logged."""
+        index, fields = self.group_index, self.settings.fields
+        found = [
+            f"No bias is measured for {name!r}, since --reference fits two of its groups. "
+            f"{NAME_THE_ATTRIBUTE}"
+            for name in index.ambiguous
+        ]
+        found += [
+            f"No bias is measured for {name!r}, since --reference is none of the groups that it has had."
+            for name in index.unreferenced
+        ]
+        if index.unused_references and not found:
+            found.append("One --reference fits no group of any attribute, so an attribute may be missing.")
+        return found + [
+            f"No event has the key {fields[name]!r}, which --field gives for the {name}."
+            for name in sorted(self.decoder.unseen)
+        ]
 
     def adopt(self, settings: MonitorSettings) -> bool:
         """Go on with other bundles' settings, or say False if what has been counted would not suit them."""
@@ -124,11 +188,11 @@ class Counts:
                 self._join(stream, bundle, rows, facts.rows, *facts.matches_near(rows, "arrival", longest))
         scored.add(rows)
         self.accepted["scores"] += rows.count
-        self._count(bundle, rows, count_scores, count_groups, count_labels, count_outcomes)
+        self._count(bundle, rows, tally_scores, tally_groups, tally_labels, tally_outcomes)
 
     def _add_facts(self, stream: StreamName, rows: Records) -> None:
         """Give groups or labels to the scores that wait for them, and keep them for scores yet to come."""
-        facts, counter = (self._groups, count_groups) if stream == "groups" else (self._labels, count_labels)
+        facts, side = (self._groups, tally_groups) if stream == "groups" else (self._labels, tally_labels)
         fault = self.decoder.plain.fault
         rows = self._sift(stream, "broken", rows, rows["key"] != NO_ID, fault("id"))
         rows = self._sift(stream, "broken", rows, _has(stream, rows), fault(stream.removesuffix("s")))
@@ -144,7 +208,7 @@ class Counts:
             meant = rows["arrival"][which] - scored.rows["arrival"][slots] <= self.settings.longest
             meant[np.unique(which, return_index=True)[1]] = True
             joined = self._join(stream, bundle, scored.rows, rows, slots[meant], which[meant])
-            self._count(bundle, scored.rows.take(joined), counter, count_outcomes)
+            self._count(bundle, scored.rows.take(joined), side, tally_outcomes)
 
     def _join(
         self, stream: str, bundle: str, scores: Records, facts: Records, targets: Indices, sources: Indices
@@ -185,10 +249,10 @@ class Counts:
         timely: Mask = rows["time"] >= reached - self.settings.longest - window.width
         return timely
 
-    def _count(self, bundle: str, rows: Records, *counters: Counter) -> None:
+    def _count(self, bundle: str, rows: Records, *sides: Side) -> None:
         settings = self.settings.bundle(bundle)
-        if count_groups in counters and self.group_index.has_probabilities:
-            counters += (partial(count_probabilities, self.group_index.groups_of(settings)),)
+        if tally_groups in sides and self.group_index.has_probabilities:
+            sides += (partial(tally_probabilities, self.group_index.groups_of(settings)),)
         starts = [buckets.start(self.clock.latest(buckets.window.seconds)) for buckets in self.windows]
         for which in same_buckets(rows["time"], self.windows):
             part = rows.take(which)
@@ -196,8 +260,8 @@ class Counts:
             open_windows = [
                 buckets for buckets, start in zip(self.windows, starts, strict=True) if time >= start
             ]
-            for counter in counters if open_windows else ():
-                for column, tally in counter(part, settings):
+            for side in sides if open_windows else ():
+                for column, tally in side(part, settings):
                     for buckets in open_windows:
                         buckets.add(time, (bundle, column), tally)
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from threadpoolctl import ThreadpoolController
 
-from evenscore.monitoring.settings import MonitorSettings
+from evenscore.core.metrics.tally import merge
+from evenscore.monitoring.settings import MonitorSettings, Window
 from evenscore.monitoring.sources.polls import Delivery, Poll, ReadingState, StreamName
 from evenscore.monitoring.state.counting import Counts
-from evenscore.monitoring.state.doubts import doubts, references_are_clear
-from evenscore.monitoring.state.figures import WindowFigures, measure_window
-from evenscore.monitoring.state.windows import merge
+from evenscore.monitoring.state.disclosure import Disclosure
+from evenscore.monitoring.state.figures import WindowFigures, bundles_in
+from evenscore.monitoring.state.windows import Bucket
 
 _ENOUGH_TO_DOUBT = 100
 _log = logging.getLogger(__name__)
@@ -47,16 +48,20 @@ class Monitor:
         self.settings = settings
         self.reload_failed, self.restarts = False, 0
         self._lock, self._measuring = threading.Lock(), threading.Lock()
-        self._counts = Counts(settings)
+        self._start()
         self._progress = ReadingState()
         self._last: tuple[float, Snapshot] | None = None
         self._said: set[str] = set()
         self._threads = ThreadpoolController()
 
+    def _start(self) -> None:
+        self._counts = Counts(self.settings)
+        self._disclosures = {one: Disclosure(self.settings.min_group_size) for one in self.settings.windows}
+
     def take(self, poll: Poll) -> None:
         with self._lock:
             if poll.start_over:
-                self._counts = Counts(self.settings)
+                self._start()
             for delivery in poll.deliveries:
                 self._count(delivery)
             self._progress = poll.progress
@@ -75,7 +80,8 @@ class Monitor:
         with self._lock:
             counts, progress, settings = self._counts, self._progress, self._counts.settings
             newest, found = counts.clock.latest(settings.longest), self._doubts()
-            groups = {name: counts.group_index.groups_of(one) for name, one in settings.bundles.items()}
+            index, disclosures = counts.group_index, self._disclosures
+            groups = {name: index.groups_of(one) for name, one in settings.bundles.items()}
             windows: list[WindowFigures] = []
             snapshot = Snapshot(
                 settings=settings,
@@ -88,7 +94,7 @@ class Monitor:
                 newest_events={name: last for name, (_, last) in counts.spans.items()},
                 modes=counts.modes,
                 doubts=found,
-                references_clear=not found or references_are_clear(counts.group_index),
+                references_clear=not (found and (index.ambiguous or index.unused_references)),
                 windows=windows,
             )
             contents = {
@@ -97,8 +103,17 @@ class Monitor:
             }
         # The matrices are small, and BLAS's other threads would spin for longer than they work.
         with self._measuring, self._threads.limit(limits=1, user_api="blas"):
-            for window, buckets in contents.items():
-                windows += measure_window(window, merge(buckets), lambda one: groups[one.name], settings)
+            totals: dict[Window, Bucket] = {
+                window: merge(item for bucket in buckets.values() for item in bucket.items())
+                for window, buckets in contents.items()
+            }
+            for window, total in totals.items():
+                longer = [own for other, own in totals.items() if other.seconds > window.seconds]
+                disclosures[window].update(contents[window], total, longer)
+                for name in bundles_in(total):
+                    own = groups[settings.bundle(name).name]
+                    shown = disclosures[window].shown(name, own, total)
+                    windows.append(WindowFigures(name, window, total, own, settings, shown))
         self._last = wall_time, snapshot
         return snapshot
 
@@ -119,4 +134,4 @@ class Monitor:
             self._counts.omissions.reject(delivery.stream, "error", len(delivery.messages))
 
     def _doubts(self) -> list[str]:
-        return doubts(self._counts) if self._counts.accepted["scores"] >= _ENOUGH_TO_DOUBT else []
+        return self._counts.doubts() if self._counts.accepted["scores"] >= _ENOUGH_TO_DOUBT else []

@@ -11,15 +11,16 @@ from numpy.typing import ArrayLike
 
 from evenscore.core.arrays import Vector
 from evenscore.core.data.group_spec import ANY_GROUP, GroupSpec, read_groups
-from evenscore.core.data.groups import MIN_GROUP_SIZE, Groups, large_enough
+from evenscore.core.data.groups import MIN_GROUP_SIZE, Groups
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.tables import Table, as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.metrics import decisions, wasserstein
 from evenscore.core.metrics.decisions import approval_rates, share_approved
+from evenscore.core.metrics.tally import Tally
 from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.results import BiasReport
-from evenscore.offline.measure.tally import Distributions, tally
+from evenscore.offline.measure.tally import tally
 
 _GROUP, _WEIGHT = "sensitive_features", "sample_weight"
 
@@ -95,7 +96,7 @@ def rank_w1(
     0.5
     """
     found, pairs = _compare(y_score, sensitive_features, reference, sample_weight, min_group_size)
-    return max((wasserstein.rank_w1(found.everyone, *pair) for pair in pairs), default=nan)
+    return max((wasserstein.rank_w1(found.scores, *pair) for pair in pairs), default=nan)
 
 
 def impact_ratio(
@@ -143,7 +144,7 @@ def impact_ratio(
 
     def rate(mass: Vector) -> float:
         if approval_rate is not None:
-            return float(approval_rates(mass, found.everyone, approval_rate, favorable))
+            return float(approval_rates(mass, found.scores, approval_rate, favorable))
         return share_approved(found.support, mass, 0.5 if threshold is None else threshold, favorable)
 
     rates = [(rate(group), rate(first)) for first, group in pairs]
@@ -200,12 +201,13 @@ def measure_bias(
 
 def _compare(
     scores: Any, groups: Any, reference: object, weights: Any, min_group_size: int
-) -> tuple[Distributions, list[tuple[Vector, Vector]]]:
+) -> tuple[Tally, list[tuple[Vector, Vector]]]:
     """Return the scores' distributions, and each comparison's two. A slice of the rows may lack a group."""
     scores, table = _read(scores, groups, weights)
     read = _groups(table, ANY_GROUP, min_group_size)
-    found, (attribute,) = tally(scores, read).overall, read.attributes
-    enough = large_enough(found.members, found.sizes, min_group_size)
+    counted, (attribute,) = tally(scores, read), read.attributes
+    found = [counted.overall[column] for column in range(len(attribute.values))]
+    enough = [round(min(each.rows, each.people)) >= min_group_size for each in found]
     if small := [value for value, large in zip(attribute.values, enough, strict=True) if not large]:
         _warn(f"The groups {listing(small)} have fewer than {min_group_size:,} rows, and are left out.")
     pairs = list(combinations(np.flatnonzero(enough), 2))
@@ -219,7 +221,7 @@ def _compare(
         _warn(
             f"No two of the groups {listing(attribute.values)} can be compared{wanted}, so the result is NaN."
         )
-    return found, [(found.mass[one], found.mass[other]) for one, other in pairs]
+    return counted.everyone, [(found[one].scores, found[other].scores) for one, other in pairs]
 
 
 def _read(scores: Any, groups: Any, weights: Any) -> tuple[Vector, Table]:

@@ -1,54 +1,89 @@
-"""From each period's tally to its figures, beside its bundle's baseline."""
+"""Joining decisions with their groups and outcomes, and measuring each period beside its baseline."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 
-import msgspec
 import numpy as np
+import polars as pl
+from msgspec.structs import replace
 
+from evenscore.core.arrays import Vector
+from evenscore.core.bundle.reference import BINS
+from evenscore.core.data.groups import Groups
 from evenscore.core.metrics.calibration import reliability
-from evenscore.core.metrics.decisions import impact_ratio
-from evenscore.core.metrics.intervals import (
-    Estimate,
-    around,
-    auc_error,
-    deviations,
-    drift,
-    impact_error,
-    wilson,
-)
+from evenscore.core.metrics.intervals import Estimate, around, auc_error, deviations, drift, wilson
+from evenscore.core.metrics.linear import blocks_of, with_remainder
+from evenscore.core.metrics.tally import EVERYONE, Tally
 from evenscore.offline.history.bundles import KnownBundle
-from evenscore.offline.history.decisions import Cell
-from evenscore.offline.history.results import (
-    BundlePeriod,
-    Coverage,
-    Drift,
-    GroupPeriod,
-    OutcomeStatus,
-    Performance,
-)
-from evenscore.offline.history.tallies import (
-    ALL,
-    APPROVED,
-    FIRST_GROUP,
-    GROUPED,
-    LABELLED,
-    REFUSED,
-    CellTally,
-)
-from evenscore.offline.measure.periods import measure_periods
-from evenscore.offline.measure.results import BiasReport, GroupBias
+from evenscore.offline.history.decisions import Cell, Decisions
+from evenscore.offline.history.groups import GroupReader
+from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, OutcomeStatus, Performance
+from evenscore.offline.history.spill import Lookup, SpilledRows, parts
+from evenscore.offline.measure.periods import GroupPeriod, measure_period
+from evenscore.offline.measure.results import BiasReport
+from evenscore.offline.measure.tally import Breakdown, tally
 
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 _YOUNG = 0.8  # Of the best coverage of an earlier period.
 _ONLY_APPROVED = 0.5  # The coverage of the refused, over that of the approved.
 
 
-def young_by_coverage(tallies: Mapping[Cell, CellTally], level: float) -> set[str]:
+def tally_cells(
+    decisions: Decisions,
+    bundles: Mapping[str, KnownBundle],
+    reader: GroupReader,
+    late_groups: Mapping[str, Lookup],
+    late_labels: Lookup,
+    on_progress: Callable[[float], None],
+) -> dict[Cell, Breakdown]:
+    """An id counts once in each cell, by its last decision. A late group takes the place of a logged one."""
+    attributes, cells = reader.attributes(), list(decisions.cells)
+    grids = {name: decisions.grid(name) for name in bundles}
+    tallies: dict[Cell, Breakdown] = {}
+    divided = parts([decisions, late_labels, *late_groups.values()])
+    for done, part in enumerate(divided):
+        on_progress(done / len(divided))
+        records = decisions.read(part)
+        records = records[pl.Series(records["key"] + records["cell"] * _ODD).is_last_distinct().to_numpy()]
+        order = records["score"].argsort()  # Sorted scores are much quicker to place on a grid.
+        numbers = records["cell"].astype(np.min_scalar_type(len(cells)))
+        records = records.take(order[numbers[order].argsort(kind="stable")])
+        keys = np.ascontiguousarray(records["key"])
+        labels = late_labels.find(part, keys)[:, 0]
+        values = [late_groups[column.name].find(part, keys) for column in reader.columns]
+        for column, own in zip(reader.columns, values, strict=True):
+            if column in decisions.logged:
+                np.copyto(own, records[column.field], where=np.isnan(own))
+        starts = np.searchsorted(records["cell"], np.arange(len(cells) + 1))
+        for number in np.flatnonzero(np.diff(starts)):
+            cell, rows = cells[number], slice(starts[number], starts[number + 1])
+            groups = reader.groups(attributes, [own[rows] for own in values], len(labels[rows]))
+            counted = _tally(records[rows], groups, labels[rows], bundles[cell.bundle], grids[cell.bundle])
+            tallies[cell] = tallies[cell] + counted if cell in tallies else counted
+    return {cell: tallies[cell] for cell in sorted(cells, key=lambda cell: cell.period)}
+
+
+def _tally(
+    records: SpilledRows, groups: Groups, labels: Vector, bundle: KnownBundle, grid: Vector
+) -> Breakdown:
+    scores = np.ascontiguousarray(records["score"])
+    counted = tally(
+        scores, groups, labels=labels, decisions=np.ascontiguousarray(records["decision"]), grid=grid
+    )
+    if reference := bundle.reference:
+        columns = [reference.score_bins(scores), *records["bins"].T[: len(reference.drivers)]]
+        bins = np.array([np.bincount(column, minlength=BINS)[:BINS] for column in columns], float)
+        counted.overall[EVERYONE] += Tally(score_bins=bins[0], driver_bins=bins[1:])
+    return counted
+
+
+def young_by_coverage(tallies: Mapping[Cell, Breakdown], level: float) -> set[str]:
     """Find the last periods, in each of which clearly fewer outcomes are known than in an earlier one."""
-    sums: dict[str, np.ndarray] = {}
+    sums: dict[str, Vector] = {}
     for cell, counted in tallies.items():
-        own = np.delete(counted.by_decision, REFUSED, axis=0).sum(axis=0)[[LABELLED, ALL]]
-        sums[cell.period] = sums.get(cell.period, 0) + own
+        own = counted.everyone  # The refused are left out, since they seldom get an outcome.
+        refused = own.labelled_decided - own.labelled_approved, own.decided - own.approved
+        sums[cell.period] = sums.get(cell.period, 0) + np.subtract((own.labelled, own.weight), refused)
     best, young = 0.0, set[str]()
     for period, (labelled, rows) in sums.items():
         covered = wilson(labelled / rows, rows, deviations(level)) if rows else Estimate(0, 0, 1)
@@ -61,18 +96,16 @@ def young_by_coverage(tallies: Mapping[Cell, CellTally], level: float) -> set[st
 
 
 def measure_cell(
-    cell: Cell, counted: CellTally, bundle: KnownBundle, *, young: Set[str] | None, level: float, cells: int
+    cell: Cell, counted: Breakdown, bundle: KnownBundle, *, young: Set[str] | None, level: float, cells: int
 ) -> BundlePeriod:
     """``young`` is None if no outcomes were given. Verdicts allow for the number of ``cells``."""
-    z, least = deviations(level), counted.scores.min_group_size
-    (measured,) = measure_periods(
-        {cell.period: counted.scores}, bundle.favorable, threshold=bundle.threshold, level=level
-    )
-    labels, bias = _coverage(counted, LABELLED), measured.bias
+    z, least, rows = deviations(level), counted.min_group_size, counted.everyone
+    measured = measure_period(cell.period, counted, bundle.favorable, threshold=bundle.threshold, level=level)
+    labels = _coverage(rows, rows.labelled, rows.labelled_decided, rows.labelled_approved)
     status: OutcomeStatus = "known"
     if young is None or cell.period in young:
         status = "not given" if young is None else "too young"
-    elif counted.scores.outcomes.weight < least:
+    elif rows.labelled < least:
         status = "insufficient data"
     elif labels.refused is not None and labels.refused < _ONLY_APPROVED * (labels.approved or 0):
         status = "approved only"
@@ -85,113 +118,86 @@ def measure_cell(
         ]
         drifts = [
             Drift(name, drift(counts, shares, z)) if counts.sum() >= least else None
-            for (name, shares), counts in zip(baselines, counted.bins, strict=True)
+            for (name, shares), counts in zip(baselines, [rows.score_bins, *rows.driver_bins], strict=True)
         ]
     baseline = KnownBundle(bundle.id, bundle.favorable) if cell.shadow else bundle
     performance = None
     if status in ("known", "approved only"):
-        performance = _performance(counted, bias, baseline, status, z, deviations(level, cells))
-    refused, approved = counted.by_decision[[REFUSED, APPROVED], ALL]
+        performance = _performance(rows, measured.bias, baseline, status, z, deviations(level, cells))
     return BundlePeriod(
         **cell._asdict(),
-        decisions=counted.scores.rows,
-        approved=wilson(approved / (approved + refused), approved + refused, z)
-        if approved + refused
-        else None,
-        groups=tuple(_group(counted, bias, place, baseline, z) for place in range(len(bias.comparisons))),
+        bias=measured.bias if performance else without_outcomes(measured.bias),
+        groups=tuple(_with_baselines(group, baseline) for group in measured.groups),
+        decisions=counted.rows,
+        approved=wilson(rows.approved / rows.decided, rows.decided, z) if rows.decided else None,
         score_drift=drifts[0] if drifts and not cell.shadow else None,
         driver_drift=tuple(filter(None, drifts[1:])),
-        group_coverage=_coverage(counted, GROUPED),
+        group_coverage=_group_coverage(counted),
         label_coverage=labels,
         outcomes=status,
         performance=performance,
-        bias=bias if performance else without_outcomes(bias),
     )
 
 
 def without_outcomes(bias: BiasReport) -> BiasReport:
-    return msgspec.structs.replace(bias, auc=None, loss=None, loss_name=None)
+    return replace(bias, auc=None, loss=None, loss_name=None)
 
 
-def _coverage(counted: CellTally, column: int) -> Coverage:
-    rows = [counted.by_decision.sum(axis=0), *counted.by_decision[[APPROVED, REFUSED]]]
-    approved, refused = (float(own[column] / own[ALL]) if own[ALL] else None for own in rows[1:])
-    return Coverage(float(rows[0][column] / rows[0][ALL]), approved, refused)
+def _coverage(everyone: Tally, rows: float, decided: float, approved: float) -> Coverage:
+    pairs = (approved, everyone.approved), (decided - approved, everyone.decided - everyone.approved)
+    shares = [round(float(part / whole), 12) if whole else None for part, whole in pairs]
+    return Coverage(round(float(rows / everyone.weight), 12), *shares)
 
 
-def _group(counted: CellTally, bias: BiasReport, place: int, bundle: KnownBundle, z: float) -> GroupPeriod:
-    found, comparison = bias.comparisons[place], counted.scores.comparisons[place]
-    baseline, baseline_ratio = bundle.baselines(found)
-    group = GroupPeriod(
-        attribute=found.attribute,
-        group=found.group,
-        reference=found.reference,
-        rows=found.group_rows,
-        baseline_w1=baseline.w1 if baseline else None,
-        limit=baseline.limit if baseline else None,
-        baseline_impact_ratio=baseline_ratio,
-    )
-    if not isinstance(found, GroupBias):
-        return group
-    columns = [FIRST_GROUP + comparison.reference_column, FIRST_GROUP + comparison.group_column]
-    refused, approved = counted.by_decision[[REFUSED, APPROVED]][:, columns]
-    rates = np.array([found.reference_approval, found.group_approval])
-    if (refused + approved).all():
-        rates = approved / (refused + approved)
-    impact = None
-    if (ratio := impact_ratio(rates[1], rates[0])) is not None:
-        sizes = counted.scores.overall.effective_sizes(comparison)
-        impact = around(ratio, z * float(impact_error(ratio, rates[0], *sizes)))
-    linear = found.linear
-    return msgspec.structs.replace(
-        group,
-        w1=Estimate(found.w1, found.low, found.high),
-        linear_w1=Estimate(linear.w1, linear.low, linear.high) if linear else None,
-        rank_w1=found.rank_w1,
-        impact_ratio=impact,
-        linear_impact_ratio=linear.impact_ratio if linear else None,
-    )
+def _group_coverage(counted: Breakdown) -> Coverage:
+    """Give the coverage of the attribute that is known for the fewest decisions."""
+    totals = [
+        sum((counted.overall.get(column, Tally()) for column in with_remainder(block)), Tally())
+        for attribute in counted.attributes
+        if not attribute.parts
+        for block in blocks_of(counted.attributes, attribute.name)
+    ]
+    known = min(totals, key=lambda each: each.weight, default=Tally())
+    return _coverage(counted.everyone, known.weight, known.decided, known.approved)
+
+
+def _with_baselines(group: GroupPeriod, bundle: KnownBundle) -> GroupPeriod:
+    baseline, ratio = bundle.baselines(group)
+    group = replace(group, baseline_impact_ratio=ratio)
+    return replace(group, baseline_w1=baseline.w1, limit=baseline.limit) if baseline else group
 
 
 def _performance(
-    counted: CellTally, bias: BiasReport, bundle: KnownBundle, status: OutcomeStatus, z: float, strict: float
+    own: Tally, bias: BiasReport, bundle: KnownBundle, status: OutcomeStatus, z: float, strict: float
 ) -> Performance:
-    outcomes, support, fit = counted.scores.outcomes, counted.scores.overall.support, bundle.fit
-    rows = outcomes.weight
-    mean_score, mean_outcome = (counted.sums / rows).tolist()
-    error = math.sqrt(max(outcomes.squared_error / rows - (mean_outcome - mean_score) ** 2, 0) / rows)
+    rows, fit = own.labelled, bundle.fit
+    mean_outcome, offset = float(own.outcomes / rows), float(own.residuals.sum() / rows)
+    error = math.sqrt(max(own.squared_error / rows - offset**2, 0) / rows)
     baseline_error = fit.calibration.after.error if fit.calibration else None
     outcome = Estimate(mean_outcome, mean_outcome - z * error, mean_outcome + z * error)
-    calibration, worse = None, False
-    if outcomes.binary:
-        outcome = wilson(mean_outcome, rows, z)
+    calibration, least_error = None, abs(offset) if own.quantities else 0.0
     if bias.loss_name == "log loss":
-        classes = np.repeat([0.0, 1.0], len(support))
-        found = reliability(np.tile(support, 2), classes, outcomes.by_class.ravel())
+        classes = np.repeat([0.0, 1.0], len(own.support))
+        found = reliability(np.tile(own.support, 2), classes, np.append(own.negatives, own.positives))
         noise = math.sqrt(2 / math.pi * len(found.scores)) * error  # The most that it adds, on average.
-        calibration = around(found.error, z * error, excess=noise)
-        worse = baseline_error is not None and found.error - noise - strict * error > baseline_error
-    elif not outcomes.binary:
-        worse = (
-            baseline_error is not None and abs(mean_outcome - mean_score) - strict * error > baseline_error
-        )
+        calibration, least_error = around(found.error, z * error, excess=noise), found.error - noise
 
     # Among the approved alone the scores span less, which lowers the AUC of a model that has not changed.
     baseline_auc = fit.after.auc if status == "known" else None
     area, fell = None, False
     if bias.auc is not None:
-        spread = auc_error(*outcomes.by_class)
+        spread = auc_error(own.negatives, own.positives)
         area = around(bias.auc, z * spread, most=1)
         if baseline_auc is not None:
             fell = baseline_auc - bias.auc > strict * spread * math.sqrt(1 + rows / fit.after.rows)
     return Performance(
         rows=round(rows),
         auc=area,
-        mean_score=mean_score,
-        mean_outcome=outcome,
+        mean_score=mean_outcome + offset,
+        mean_outcome=outcome if own.quantities else wilson(mean_outcome, rows, z),
         calibration_error=calibration,
         baseline_auc=baseline_auc,
         baseline_calibration_error=baseline_error,
         auc_fell=bool(fell),
-        calibration_worse=bool(worse),
+        calibration_worse=baseline_error is not None and bool(least_error - strict * error > baseline_error),
     )

@@ -5,37 +5,10 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from evenscore.core.metrics.intervals import Estimate
-from evenscore.offline.measure.periods import PeriodLength
+from evenscore.offline.measure.periods import Period, PeriodLength
 from evenscore.offline.measure.results import BiasReport
 
 OutcomeStatus: TypeAlias = Literal["known", "approved only", "too young", "insufficient data", "not given"]
-
-
-class GroupPeriod(Struct, frozen=True, kw_only=True):
-    """A group against its reference group. The figures are None if either has too few rows.
-
-    ``impact_ratio`` is of the logged decisions. The baselines are the bundle's on its held-out rows, and
-    ``limit`` is the W1 at which its monitor alerts. With probabilities, ``w1`` is the weighted estimate, to
-    which the limit applies.
-    """
-
-    attribute: str
-    group: str
-    reference: str
-    rows: int
-    w1: Estimate | None = None
-    linear_w1: Estimate | None = None
-    rank_w1: float | None = None
-    impact_ratio: Estimate | None = None
-    linear_impact_ratio: float | None = None
-    baseline_w1: float | None = None
-    limit: float | None = None
-    baseline_impact_ratio: float | None = None
-
-    @property
-    def above_limit(self) -> bool:
-        """Say whether the whole interval is above the limit."""
-        return self.w1 is not None and self.limit is not None and self.w1.low > self.limit
 
 
 class Drift(Struct, frozen=True):
@@ -70,26 +43,23 @@ class Performance(Struct, frozen=True, kw_only=True):
     calibration_worse: bool
 
 
-class BundlePeriod(Struct, frozen=True, kw_only=True):
-    """One bundle's decisions in one period. ``bias`` is the audit's measurement of them, without curves.
+class BundlePeriod(Period, frozen=True, kw_only=True):
+    """One bundle's decisions in one period.
 
     In ``shadow`` mode the figures are of the original scores, which callers got, and have no baseline.
     ``performance`` is None unless the ``outcomes`` are known, for everyone or for the approved.
     """
 
-    period: str
     bundle: str
     shadow: bool
     decisions: int
     approved: Estimate | None
-    groups: tuple[GroupPeriod, ...]
     score_drift: Drift | None
     driver_drift: tuple[Drift, ...]
     group_coverage: Coverage
     label_coverage: Coverage
     outcomes: OutcomeStatus
     performance: Performance | None
-    bias: BiasReport
 
     @property
     def served_by(self) -> str:

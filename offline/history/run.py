@@ -15,14 +15,14 @@ from evenscore.core.data.schema import Favorable
 from evenscore.core.errors import InputError, listing
 from evenscore.offline.history.bundles import KnownBundle, find_bundles
 from evenscore.offline.history.decisions import Cell, Decisions, files_by_period
-from evenscore.offline.history.figures import measure_cell, without_outcomes, young_by_coverage
+from evenscore.offline.history.figures import measure_cell, tally_cells, without_outcomes, young_by_coverage
 from evenscore.offline.history.groups import GroupReader, spec_of
 from evenscore.offline.history.late import LabelReader, LateRows
 from evenscore.offline.history.results import HistoryFacts, Join
 from evenscore.offline.history.spill import Lookup
-from evenscore.offline.history.tallies import CellTally, tally_cells
 from evenscore.offline.measure.measures import measure_tally
 from evenscore.offline.measure.periods import PeriodLength, period_names
+from evenscore.offline.measure.tally import Breakdown
 from evenscore.offline.progress import Progress
 from evenscore.offline.provenance import versions
 
@@ -79,7 +79,7 @@ class HistoryRequest:
         )
         last, counted = list(tallies.items())[-1]
         bundle = bundles[last.bundle]
-        bias = measure_tally(counted.scores, bundle.favorable, threshold=bundle.threshold, level=self.level)
+        bias = measure_tally(counted, bundle.favorable, threshold=bundle.threshold, level=self.level)
         lookups = [*groups.items(), (label or "", labels)]
         return HistoryFacts(
             period=self.period,
@@ -143,7 +143,7 @@ class HistoryRequest:
         reader.check()
         return reader.column
 
-    def _young(self, tallies: Mapping[Cell, CellTally]) -> set[str]:
+    def _young(self, tallies: Mapping[Cell, Breakdown]) -> set[str]:
         if self.maturity is None:
             return young_by_coverage(tallies, self.level)
         first = period_names(pl.Series([_today() - timedelta(self.maturity - 1)]), self.period)[0]

@@ -1,24 +1,37 @@
 """Measuring the bias of scores (Miroshnikov et al., section 2.2), and what should be read beside it."""
 
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
+import msgspec
 import numpy as np
 
-from evenscore.core.arrays import Vector
-from evenscore.core.data.groups import Comparison, Groups, large_enough
-from evenscore.core.data.schema import Favorable
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.data.groups import Comparison, Groups
+from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError
-from evenscore.core.metrics.decisions import check_weight, decide, impact_ratio, share_approved
+from evenscore.core.metrics.decisions import (
+    approval_rates,
+    check_weight,
+    cumulative_shares,
+    decide,
+    impact_ratio,
+    share_approved,
+)
 from evenscore.core.metrics.figures import measure_figures
 from evenscore.core.metrics.intervals import Interval, equal_rates_p_value, impact_error, w1_interval
-from evenscore.core.metrics.performance import auc, row_losses
+from evenscore.core.metrics.linear import LinearBias, Regression, blocks_of
+from evenscore.core.metrics.performance import auc
+from evenscore.core.metrics.tally import EVERYONE, Tallies, Tally
 from evenscore.core.metrics.wasserstein import bias_on_support, rank_w1
-from evenscore.offline.measure.curves import approvals_at, measure_curves
-from evenscore.offline.measure.linear import linear_estimate
-from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData, SegmentBias
-from evenscore.offline.measure.tally import Distributions, Outcomes, Tally, tally
+from evenscore.offline.measure.results import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
+from evenscore.offline.measure.tally import Breakdown, tally
+
+_THRESHOLDS = 201
+_QUANTILES = np.arange(1, 100) / 100
+_APPROVAL_RATES = np.arange(1, 20) / 20
+_SUMMED = ("positive", "negative", "low", "high", "noise", "rank_w1")
 
 
 def measure(
@@ -52,7 +65,7 @@ def check_settings(*, threshold: float | None, approval_rate: float | None, leve
 
 
 def measure_tally(
-    counted: Tally,
+    counted: Breakdown,
     favorable: Favorable,
     *,
     threshold: float | None = None,
@@ -65,7 +78,7 @@ def measure_tally(
     With ``as_decided``, the scores are decisions, whose approval rate stands even if it is all or none.
     """
     check_settings(threshold=threshold, approval_rate=approval_rate, level=level)
-    support, everyone = counted.overall.support, counted.overall.everyone
+    support, everyone = counted.everyone.support, counted.everyone.scores
     check_weight(everyone)
     if threshold is None and approval_rate is None and _are_probabilities(support):
         threshold = 0.5
@@ -76,7 +89,7 @@ def measure_tally(
         ):
             approval_rate = share_approved(support, everyone, threshold, favorable)
 
-    area, loss, loss_name = _performance(support, counted.outcomes)
+    area, loss, loss_name = _performance(counted.everyone)
     if as_decided:  # A decision is no forecast of the label.
         loss = loss_name = None
     shortfalls = [_shortfall(counted, comparison) for comparison in counted.comparisons]
@@ -85,6 +98,7 @@ def measure_tally(
         favorable=favorable,
         rows=counted.rows,
         excluded_rows=counted.excluded_rows,
+        people=counted.people,
         level=float(level),
         min_group_size=counted.min_group_size,
         threshold=None if threshold is None else float(threshold),
@@ -99,29 +113,33 @@ def measure_tally(
     )
 
 
-def _shortfall(counted: Tally, comparison: Comparison) -> InsufficientData | None:
-    columns = [comparison.reference_column, comparison.group_column]
+def pair(part: Tallies, comparison: Comparison) -> tuple[Tally, Tally]:
+    """Return the reference group's tally, and the compared group's."""
+    return part[comparison.reference_column], part[comparison.group_column]
+
+
+def _compared(counted: Breakdown, comparison: Comparison) -> dict[str, Any]:
+    reference, group = pair(counted.overall, comparison)
+    names = {"attribute": comparison.attribute, "group": comparison.group, "reference": comparison.reference}
+    return names | {"group_rows": round(group.rows), "reference_rows": round(reference.rows)}
+
+
+def _shortfall(counted: Breakdown, comparison: Comparison) -> InsufficientData | None:
     places = {f" in the segment {name!r}": part for (name, _), part in counted.segments.items()}
     for place, part in ({"": counted.overall} | places).items():
-        members, sizes = part.members[columns], part.effective_sizes(comparison)
-        for short in np.flatnonzero(~large_enough(members, sizes, counted.min_group_size)):
-            rows, worth = round(members[short]), round(sizes[short])
-            weighted = f", worth {worth:,} after weighting" if worth < rows else ""
-            return InsufficientData(
-                attribute=comparison.attribute,
-                group=comparison.group,
-                reference=comparison.reference,
-                group_rows=round(counted.overall.members[comparison.group_column]),
-                reference_rows=round(counted.overall.members[comparison.reference_column]),
-                reason=f"{(comparison.reference, comparison.group)[short]!r} has {rows:,} "
-                f"{'row' if rows == 1 else 'rows'}{place}{weighted}, "
-                f"and {counted.min_group_size:,} are needed.",
-            )
+        for name, own in zip((comparison.reference, comparison.group), pair(part, comparison), strict=True):
+            rows, worth = round(own.rows), round(own.people)
+            if min(rows, worth) < counted.min_group_size:
+                reason = f"{name!r} has {rows:,} {'row' if rows == 1 else 'rows'}{place}"
+                if worth < rows:
+                    reason += f", worth {worth:,} " + ("people" if counted.people else "after weighting")
+                reason += f", and {counted.min_group_size:,} are needed."
+                return InsufficientData(**_compared(counted, comparison), reason=reason)
     return None
 
 
 def _group_bias(
-    counted: Tally,
+    counted: Breakdown,
     comparison: Comparison,
     favorable: Favorable,
     threshold: float | None,
@@ -130,53 +148,39 @@ def _group_bias(
     tests: int,
 ) -> GroupBias:
     """Measure one of a number of comparisons, ``tests``."""
-    overall = counted.overall
-    parts = counted.parts
+    overall, parts, support = counted.overall, counted.parts, counted.everyone.support
     joint_level = 1 - (1 - level) / len(parts)  # So that all the segments' bounds hold together.
     segments = tuple(
-        _segment_bias(name, weight, part, comparison, favorable, joint_level)
-        for (name, weight), part in parts.items()
+        _segment_bias(*key, part, comparison, favorable, joint_level) for key, part in parts.items()
     )
-    figures = [
-        [part.positive, part.negative, part.low, part.high, part.noise, part.rank_w1] for part in segments
-    ]
-    positive, negative, low, high, noise, ranks = np.dot([part.weight for part in segments], figures).tolist()
-
-    support = overall.support
-    shares = np.array([mass / mass.sum() for mass in overall.pair(comparison)])
-    means = shares @ support
-    further = measure_figures(support, *overall.pair(comparison), favorable)
-    approvals = approvals_at(overall, comparison, favorable, np.array([approval_rate]))[:, 0]
-    at_threshold = np.zeros(2) if threshold is None else shares @ decide(support, threshold, favorable)
-    ratio, sizes = impact_ratio(at_threshold[1], at_threshold[0]), overall.effective_sizes(comparison)
-    estimate = partial(linear_estimate, counted, comparison, favorable, approval_rate, joint_level)
-    linear = estimate()
+    summed = _weighted_sums(counted, segments)
+    linear = _linear(counted, comparison, favorable, approval_rate, joint_level)
     by_chance = False
-    if tests > 1 and (low > 0 or (linear and linear.low > 0)):
-        lows = (_interval(part, comparison, joint_level, tests).low for part in parts.values())
-        by_chance = not (any(lows) or ((strict := estimate(tests)) and strict.low > 0))
-    p_value = (
-        equal_rates_p_value(
-            np.array([linear.reference_approval, linear.group_approval]),
-            np.array([linear.reference_size, linear.group_size]),
-        )
-        if linear
-        else equal_rates_p_value(approvals, sizes)
+    if tests > 1 and (summed["low"] > 0 or (linear and linear.low > 0)):
+        by_chance = not any(_interval(part, comparison, joint_level, tests).low for part in parts.values())
+        if by_chance and (
+            strict := _linear(counted, comparison, favorable, approval_rate, joint_level, tests)
+        ):
+            by_chance = strict.low == 0
+
+    reference, group = pair(overall, comparison)
+    shares = np.array([own.scores / own.scores.sum() for own in (reference, group)])
+    means, sizes = shares @ support, np.array([reference.size, group.size])
+    approvals = _approvals(overall, comparison, favorable, np.array([approval_rate]))[:, 0]
+    at_threshold = np.zeros(2) if threshold is None else shares @ decide(support, threshold, favorable)
+    ratio, further = (
+        impact_ratio(at_threshold[1], at_threshold[0]),
+        measure_figures(reference, group, favorable),
     )
+    tested = np.array([approvals, sizes])
+    if linear:
+        tested[:] = (
+            (linear.reference_approval, linear.group_approval),
+            (linear.reference_size, linear.group_size),
+        )
     return GroupBias(
-        attribute=comparison.attribute,
-        group=comparison.group,
-        reference=comparison.reference,
-        group_rows=round(overall.members[comparison.group_column]),
-        reference_rows=round(overall.members[comparison.reference_column]),
-        w1=positive + negative,
-        positive=positive,
-        negative=negative,
-        net=positive - negative,
-        low=low,
-        high=high,
-        noise=noise,
-        rank_w1=ranks,
+        **_compared(counted, comparison),
+        **summed,
         impact_ratio=impact_ratio(approvals[1], approvals[0]),
         group_approval=float(approvals[1]),
         reference_approval=float(approvals[0]),
@@ -186,56 +190,107 @@ def _group_bias(
         group_mean=float(means[1]),
         reference_mean=float(means[0]),
         figures=further,
-        from_probabilities=comparison.attribute in overall.mixtures,
+        from_probabilities=comparison.attribute in counted.from_probabilities,
         linear=linear,
         by_chance=by_chance,
-        approvals_differ=bool(p_value < (1 - level) / tests),
+        approvals_differ=bool(equal_rates_p_value(*tested) < (1 - level) / tests),
         segments=segments if counted.segments else (),
-        curves=measure_curves(overall, comparison, favorable) if counted.segments else segments[0].curves,
+        curves=_curves(overall, comparison, favorable) if counted.segments else segments[0].curves,
     )
 
 
+def _weighted_sums(counted: Breakdown, segments: Sequence[SegmentBias | LinearBias]) -> dict[str, Any]:
+    weights = [weight for _, weight in counted.parts]
+    sums = {name: float(np.dot(weights, [getattr(each, name) for each in segments])) for name in _SUMMED}
+    return sums | {"w1": sums["positive"] + sums["negative"], "net": sums["positive"] - sums["negative"]}
+
+
 def _segment_bias(
-    name: str, weight: float, part: Distributions, comparison: Comparison, favorable: Favorable, level: float
+    name: str, weight: float, part: Tallies, comparison: Comparison, favorable: Favorable, level: float
 ) -> SegmentBias:
-    masses = part.pair(comparison)
-    bias = bias_on_support(part.support, *masses, favorable)
-    low, high, noise = _interval(part, comparison, level)
+    reference, group = pair(part, comparison)
+    bias = bias_on_support(group.support, reference.scores, group.scores, favorable)
     return SegmentBias(
         name=name,
         weight=weight,
         w1=bias.w1,
         positive=bias.positive,
         negative=bias.negative,
-        low=low,
-        high=high,
-        noise=noise,
-        rank_w1=rank_w1(part.everyone, *masses),
-        curves=measure_curves(part, comparison, favorable),
+        **_interval(part, comparison, level)._asdict(),
+        rank_w1=rank_w1(part[EVERYONE].scores, reference.scores, group.scores),
+        curves=_curves(part, comparison, favorable),
     )
 
 
-def _interval(part: Distributions, comparison: Comparison, level: float, tests: int = 1) -> Interval:
-    reference_size, group_size = part.effective_sizes(comparison)
+def _interval(part: Tallies, comparison: Comparison, level: float, tests: int = 1) -> Interval:
+    first, second = pair(part, comparison)
     return w1_interval(
-        part.support, *part.pair(comparison), reference_size, group_size, level=level, comparisons=tests
+        first.support, first.scores, second.scores, first.size, second.size, level=level, comparisons=tests
     )
 
 
-def _performance(support: Vector, outcomes: Outcomes) -> tuple[float | None, float | None, str | None]:
+def _linear(
+    counted: Breakdown,
+    comparison: Comparison,
+    favorable: Favorable,
+    rate: float,
+    level: float,
+    tests: int = 1,
+) -> LinearBias | None:
+    """Return None for known groups, or if the probabilities say too little in any segment.
+
+    As for the weighted estimate, W1 is summed over the segments, and approvals describe all rows.
+    """
+    if comparison.attribute not in counted.from_probabilities:
+        return None
+    found = []
+    for part in (counted.overall, *counted.segments.values()):
+        regression = Regression(part, blocks_of(counted.attributes, comparison.attribute), comparison)
+        if round(regression.sizes.min()) < counted.min_group_size:
+            return None
+        found.append(regression.bias(part[EVERYONE].scores, favorable, rate, level, tests))
+    overall, *segments = found
+    return msgspec.structs.replace(overall, **_weighted_sums(counted, segments)) if segments else overall
+
+
+def _curves(part: Tallies, comparison: Comparison, favorable: Favorable) -> Curves:
+    support, sign = part[EVERYONE].support, favorable_sign(favorable)
+    first, last = support[np.flatnonzero(part[EVERYONE].scores)[[0, -1]]]
+    thresholds = np.linspace(first, last, _THRESHOLDS)
+    cumulative = [cumulative_shares(own.scores) for own in pair(part, comparison)]
+    reference_cdf, group_cdf = (cdf[np.searchsorted(support, thresholds, side="right")] for cdf in cumulative)
+    reference_at, group_at = (support[np.searchsorted(cdf[1:], _QUANTILES)] for cdf in cumulative)
+    reference_approvals, group_approvals = _approvals(part, comparison, favorable, _APPROVAL_RATES)
+    return Curves(
+        thresholds=tuple(thresholds.tolist()),
+        reference_cdf=tuple(reference_cdf.tolist()),
+        group_cdf=tuple(group_cdf.tolist()),
+        classifier_bias=tuple((sign * (group_cdf - reference_cdf)).tolist()),
+        quantiles=tuple(_QUANTILES.tolist()),
+        quantile_bias=tuple((sign * (reference_at - group_at)).tolist()),
+        approval_rates=tuple(_APPROVAL_RATES.tolist()),
+        impact_ratios=tuple(map(impact_ratio, group_approvals, reference_approvals)),
+    )
+
+
+def _approvals(part: Tallies, comparison: Comparison, favorable: Favorable, rates: Vector) -> Matrix:
+    """Return the two groups' approval rates when the best scores overall are approved, with ties by lot."""
+    everyone = part[EVERYONE].scores
+    return np.array(
+        [approval_rates(own.scores, everyone, rates, favorable) for own in pair(part, comparison)]
+    )
+
+
+def _performance(rows: Tally) -> tuple[float | None, float | None, str | None]:
     """Return AUC, and the loss with its name, as far as they mean anything for these labels and scores."""
-    if outcomes.weight == 0:
+    if rows.labelled == 0:
         return None, None, None
-    if not outcomes.binary:
-        return None, outcomes.squared_error / outcomes.weight, "mean squared error"
-
-    area = auc(*outcomes.by_class)
-    if not _are_probabilities(support):
+    if rows.quantities:
+        return None, float(rows.squared_error / rows.labelled), "mean squared error"
+    area = auc(rows.negatives, rows.positives)
+    if not _are_probabilities(rows.support):
         return area, None, None
-    losses = (
-        mass @ row_losses(support, label, probabilities=True) for label, mass in enumerate(outcomes.by_class)
-    )
-    return area, float(sum(losses) / outcomes.weight), "log loss"
+    return area, float(rows.log_loss / rows.labelled), "log loss"
 
 
 def _are_probabilities(support: Vector) -> bool:

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Mapping
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
-import msgspec
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evenscore.core.arrays import Mask
 from evenscore.core.data.names import MISSING_WORDS, fold_value
 from evenscore.core.data.schema import Favorable
 from evenscore.core.errors import InputError, listing
-from evenscore.core.metrics.decisions import share_approved
-from evenscore.offline.measure.measures import measure_tally
+from evenscore.core.metrics.decisions import impact_ratio, share_approved
+from evenscore.core.metrics.intervals import Estimate, around, deviations, impact_error
+from evenscore.core.metrics.tally import Tally
+from evenscore.offline.measure.measures import measure_tally, pair
 from evenscore.offline.measure.results import BiasReport, Curves, GroupBias, InsufficientData
-from evenscore.offline.measure.tally import Tally
+from evenscore.offline.measure.tally import Breakdown
 
 PeriodLength: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
 
@@ -29,12 +31,45 @@ _FORMATS = {"day": "%F", "week": "%G-W%V", "month": "%Y-%m", "quarter": "%Y-Q%q"
 _NO_CURVES = Curves(**dict.fromkeys(Curves.__struct_fields__, ()))
 
 
-class PeriodBias(Struct, frozen=True):
-    """One period's figures, without their curves. ``approved`` is the share that the threshold approves."""
+class GroupPeriod(Struct, frozen=True, kw_only=True):
+    """A group against its reference group. The figures are None if either has too few rows.
+
+    In a history, ``impact_ratio`` is of the logged decisions, the baselines are the bundle's at its fit, and
+    ``limit`` is the W1 at which its monitor alerts. With probabilities, ``w1`` is the weighted estimate, to
+    which the limit applies.
+    """
+
+    attribute: str
+    group: str
+    reference: str
+    rows: int
+    w1: Estimate | None = None
+    linear_w1: Estimate | None = None
+    rank_w1: float | None = None
+    impact_ratio: Estimate | None = None
+    linear_impact_ratio: float | None = None
+    baseline_w1: float | None = None
+    limit: float | None = None
+    baseline_impact_ratio: float | None = None
+
+    @property
+    def above_limit(self) -> bool:
+        """Say whether the whole interval is above the limit."""
+        return self.w1 is not None and self.limit is not None and self.w1.low > self.limit
+
+
+class Period(Struct, frozen=True, kw_only=True):
+    """One period of an audit or a history. ``bias`` is the whole measurement, without its curves."""
 
     period: str
-    approved: float | None
     bias: BiasReport
+    groups: tuple[GroupPeriod, ...]
+
+
+class PeriodBias(Period, frozen=True, kw_only=True):
+    """A period of an audit. ``approved`` is the share that the threshold approves."""
+
+    approved: float | None
 
 
 def period_names(times: pl.Series, length: PeriodLength) -> pl.Series:
@@ -91,42 +126,46 @@ def _natural_order(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
-def measure_periods(
-    tallies: Mapping[str, Tally],
-    favorable: Favorable,
-    *,
-    threshold: float | None = None,
-    approval_rate: float | None = None,
-    level: float = 0.95,
-    as_decided: bool = False,
-) -> tuple[PeriodBias, ...]:
-    """Measure each period that has a scored row, in the order given.
+def measure_period(name: str, counted: Breakdown, favorable: Favorable, **settings: Any) -> PeriodBias:
+    """Measure one period, with the ``settings`` of ``measure_tally``."""
+    bias, everyone, approved = measure_tally(counted, favorable, **settings), counted.everyone, None
+    if bias.threshold is not None:
+        approved = share_approved(everyone.support, everyone.scores, bias.threshold, favorable)
+    groups = tuple(
+        _group_period(found, *pair(counted.overall, comparison), bias.level)
+        for found, comparison in zip(bias.comparisons, counted.comparisons, strict=True)
+    )
+    bias = replace(bias, comparisons=tuple(map(_without_curves, bias.comparisons)))
+    return PeriodBias(period=name, bias=bias, groups=groups, approved=approved)
 
-    Give all periods the ``approval_rate`` of the whole, so that their impact ratios can be compared.
-    Recorded decisions are measured ``as_decided``, each period at its own rate.
-    """
 
-    def measured(period: str, counted: Tally) -> PeriodBias:
-        bias = measure_tally(
-            counted,
-            favorable,
-            threshold=threshold,
-            approval_rate=approval_rate,
-            level=level,
-            as_decided=as_decided,
-        )
-        support, everyone = counted.overall.support, counted.overall.everyone
-        approved = None
-        if bias.threshold is not None:
-            approved = share_approved(support, everyone, bias.threshold, favorable)
-        comparisons = tuple(map(_without_curves, bias.comparisons))
-        return PeriodBias(period, approved, msgspec.structs.replace(bias, comparisons=comparisons))
-
-    return tuple(measured(*item) for item in tallies.items() if item[1].overall.everyone.any())
+def _group_period(
+    found: GroupBias | InsufficientData, reference: Tally, group: Tally, level: float
+) -> GroupPeriod:
+    named = GroupPeriod(
+        attribute=found.attribute, group=found.group, reference=found.reference, rows=found.group_rows
+    )
+    if isinstance(found, InsufficientData):
+        return named
+    reference_rate, rate, impact = found.reference_approval, found.group_approval, None
+    if reference.decided and group.decided:
+        reference_rate, rate = reference.approved / reference.decided, group.approved / group.decided
+    if (ratio := impact_ratio(rate, reference_rate)) is not None:
+        error = float(impact_error(ratio, reference_rate, reference.size, group.size))
+        impact = around(ratio, deviations(level) * error)
+    linear = found.linear
+    return replace(
+        named,
+        w1=Estimate(found.w1, found.low, found.high),
+        linear_w1=Estimate(linear.w1, linear.low, linear.high) if linear else None,
+        rank_w1=found.rank_w1,
+        impact_ratio=impact,
+        linear_impact_ratio=linear.impact_ratio if linear else None,
+    )
 
 
 def _without_curves(comparison: GroupBias | InsufficientData) -> GroupBias | InsufficientData:
     if isinstance(comparison, InsufficientData):
         return comparison
-    segments = tuple(msgspec.structs.replace(each, curves=_NO_CURVES) for each in comparison.segments)
-    return msgspec.structs.replace(comparison, curves=_NO_CURVES, segments=segments)
+    segments = tuple(replace(each, curves=_NO_CURVES) for each in comparison.segments)
+    return replace(comparison, curves=_NO_CURVES, segments=segments)

@@ -13,7 +13,7 @@ from evenscore.core.errors import InputError
 from evenscore.core.metrics.decisions import threshold_for
 from evenscore.offline.inputs.hints import warn_if_undated, warn_if_unknown_is_a_group
 from evenscore.offline.measure.measures import check_settings, measure_tally
-from evenscore.offline.measure.periods import PeriodBias, PeriodLength, measure_periods
+from evenscore.offline.measure.periods import PeriodBias, PeriodLength, measure_period
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.measure.selection_rates import (
     MIN_SHARE,
@@ -22,7 +22,7 @@ from evenscore.offline.measure.selection_rates import (
     measure_selection,
     median_score,
 )
-from evenscore.offline.measure.tally import Tally
+from evenscore.offline.measure.tally import Breakdown
 
 
 class Measured(NamedTuple):
@@ -64,7 +64,7 @@ class BiasRequest:
         if self.period_length and not self.period:
             raise InputError("--period-length needs --period, the column of dates.")
 
-    def measure(self, count: Callable[[float | None], Tally]) -> Measured:
+    def measure(self, count: Callable[[float | None], Breakdown]) -> Measured:
         """``count`` tallies the scores so that none is split across the cut-off that it is given."""
         counted, rates = count(self.threshold), None
         threshold = self._cut_off(counted, self.threshold)
@@ -84,21 +84,20 @@ class BiasRequest:
             level=self.level,
             as_decided=self.recorded,
         )
+        # Periods share the approval rate of the whole, so that their impact ratios can be compared.
         as_decided = _are_decisions(counted)
-        periods = measure_periods(
-            counted.periods,
-            self.favorable,
-            threshold=bias.threshold,
-            approval_rate=None if as_decided else bias.approval_rate,
-            level=self.level,
-            as_decided=as_decided,
+        settings = {"threshold": bias.threshold, "approval_rate": None if as_decided else bias.approval_rate}
+        periods = tuple(
+            measure_period(name, own, self.favorable, **settings, level=self.level, as_decided=as_decided)
+            for name, own in counted.periods.items()
+            if own.everyone.weight
         )
         doubts = warn_if_unknown_is_a_group(counted.attributes) if rates else ()
         if counted.periods:
             doubts += warn_if_undated(counted.rows - sum(each.rows for each in counted.periods.values()))
         return Measured(bias, rates, periods, counted.attributes, doubts)
 
-    def measure_original(self, count: Callable[[float | None], Tally], served: Measured) -> BiasReport:
+    def measure_original(self, count: Callable[[float | None], Breakdown], served: Measured) -> BiasReport:
         """Measure a bundle's own model, at the served approval rate and at a threshold on its own scale."""
         threshold = served.bias.threshold if self.original_threshold is None else self.original_threshold
         counted = count(threshold)
@@ -110,23 +109,23 @@ class BiasRequest:
             level=self.level,
         )
 
-    def _cut_off(self, counted: Tally, threshold: float | None) -> float | None:
+    def _cut_off(self, counted: Breakdown, threshold: float | None) -> float | None:
         if self.approval_rate is None:
             return threshold
-        scores = counted.overall
-        return threshold_for(self.approval_rate, scores.support, scores.everyone, self.favorable)
+        scores = counted.everyone
+        return threshold_for(self.approval_rate, scores.support, scores.scores, self.favorable)
 
 
-def _selection_rule(counted: Tally, threshold: float | None) -> tuple[Basis, float]:
+def _selection_rule(counted: Breakdown, threshold: float | None) -> tuple[Basis, float]:
     if threshold is not None:
         return "threshold", threshold
     if _are_decisions(counted):
         return "decisions", 0.5
-    return "median", median_score(counted.overall)
+    return "median", median_score(counted.everyone)
 
 
-def _are_decisions(counted: Tally) -> bool:
-    return bool(np.isin(counted.overall.support[counted.overall.everyone > 0], (0, 1)).all())
+def _are_decisions(counted: Breakdown) -> bool:
+    return bool(np.isin(counted.everyone.support[counted.everyone.scores > 0], (0, 1)).all())
 
 
 def _with_highest(attributes: tuple[Attribute, ...], rates: SelectionRates) -> tuple[Attribute, ...]:

@@ -118,12 +118,14 @@ class InsufficientData(_Compared, frozen=True, kw_only=True, tag="insufficient d
 class BiasReport(Struct, frozen=True, kw_only=True):
     """Every comparison on one set of scores, with the scores' performance when outcomes are known.
 
-    ``excluded_rows``, of ``rows``, lack a score or a group, and are left out of the comparisons that need it.
+    ``excluded_rows``, of ``rows``, are in no comparison: they lack a score, or a group of every attribute.
+    ``people`` counts those whose rows they are, and is None if no column of ids was used.
     """
 
     favorable: Favorable
     rows: int
     excluded_rows: int
+    people: int | None = None
     level: float
     min_group_size: int
     threshold: float | None

@@ -13,7 +13,8 @@ from evenscore.core.data.groups import Attribute, group_columns
 from evenscore.core.data.schema import Favorable
 from evenscore.core.metrics.decisions import check_weight, cumulative_shares, decide, impact_ratio
 from evenscore.core.metrics.intervals import equal_rates_p_value
-from evenscore.offline.measure.tally import Distributions, Tally
+from evenscore.core.metrics.tally import Tally
+from evenscore.offline.measure.tally import Breakdown
 
 Basis: TypeAlias = Literal["decisions", "threshold", "median"]
 
@@ -88,31 +89,33 @@ class SelectionRates(Struct, frozen=True, kw_only=True):
         return "highest rate" if category.category == attribute.highest else ""
 
 
-def median_score(scores: Distributions) -> float:
+def median_score(scores: Tally) -> float:
     """Return the median of all the rows, which lies midway between two that are equally central."""
-    check_weight(scores.everyone)
-    through = cumulative_shares(scores.everyone)[1:]
+    check_weight(scores.scores)
+    through = cumulative_shares(scores.scores)[1:]
     return float(scores.support[through.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])].mean())
 
 
 def measure_selection(
-    counted: Tally, favorable: Favorable, basis: Basis, cut_off: float, *, min_share: float, level: float
+    counted: Breakdown, favorable: Favorable, basis: Basis, cut_off: float, *, min_share: float, level: float
 ) -> SelectionRates:
     """Make the table for every attribute of a tally."""
-    overall = counted.overall
+    overall = counted.everyone
     selected = decide(overall.support, cut_off, favorable)
     if basis == "median":
         selected &= overall.support != cut_off
-    totals = overall.mass.sum(axis=1)
-    large = (totals > 0) & (totals / overall.everyone.sum() >= min_share)
+    totals = np.array(
+        [counted.overall[at].weight for at in range(len(counted.comparisons) + len(counted.attributes))]
+    )
+    large = (totals > 0) & (totals / overall.weight >= min_share)
     pairs = sum(
         comb(large[group_columns(counted.attributes, each.name)].sum(), 2) for each in counted.attributes
     )
     return SelectionRates(
         basis=basis,
         cut_off=None if basis == "decisions" else float(cut_off),
-        people=overall.rows,
-        unscored=counted.rows - overall.rows,
+        people=round(overall.rows),
+        unscored=counted.rows - round(overall.rows),
         min_share=float(min_share),
         attributes=tuple(
             _attribute_rates(counted, each, selected, large, (1 - level) / max(pairs, 1))
@@ -122,16 +125,13 @@ def measure_selection(
 
 
 def _attribute_rates(
-    counted: Tally, attribute: Attribute, selected: Mask, large: Mask, risk: float
+    counted: Breakdown, attribute: Attribute, selected: Mask, large: Mask, risk: float
 ) -> AttributeRates:
-    overall, own = counted.overall, group_columns(counted.attributes, attribute.name)
-    people, totals, large = (
-        overall.members[own].round().astype(int),
-        overall.mass[own].sum(axis=1),
-        large[own],
-    )
-    rates = overall.mass[own] @ selected / np.where(totals > 0, totals, 1)
-    sizes = overall.sizes[own]
+    overall, own = counted.everyone, group_columns(counted.attributes, attribute.name)
+    tallies, large = [counted.overall[at] for at in range(own.start, own.stop)], large[own]
+    people = np.array([round(each.rows) for each in tallies])
+    totals, sizes = np.array([(each.weight, each.size) for each in tallies]).T
+    rates = np.array([each.scores @ selected for each in tallies]) / np.where(totals > 0, totals, 1)
     equal_weights = np.allclose(sizes, people, rtol=1e-9)
     best = max(
         compress(range(len(rates)), large & (rates > 0)), key=lambda at: (rates[at], people[at]), default=None
@@ -146,7 +146,7 @@ def _attribute_rates(
             category=attribute.values[at],
             people=int(people[at]),
             selected=round(rates[at] * people[at]) if equal_weights else None,
-            share=float(totals[at] / overall.everyone.sum()),
+            share=float(totals[at] / overall.weight),
             rate=float(rates[at]) if totals[at] else None,
             small=not large[at],
             impact_ratio=ratio,
@@ -155,7 +155,7 @@ def _attribute_rates(
 
     return AttributeRates(
         attribute=attribute.name,
-        unknown=overall.rows - int(people.sum()),
+        unknown=round(overall.rows) - int(people.sum()),
         highest=None if best is None else attribute.values[best],
         categories=tuple(map(category, range(len(rates)))),
     )

@@ -9,7 +9,8 @@ import msgspec
 
 from evenscore.core.errors import InputError
 from evenscore.offline.checks.results import Estimate
-from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, GroupPeriod, HistoryFacts
+from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, HistoryFacts
+from evenscore.offline.measure.periods import GroupPeriod
 from evenscore.offline.report import plots
 from evenscore.offline.report.base import Report, find_group
 from evenscore.offline.report.bias import GLOSSARY

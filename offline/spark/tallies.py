@@ -19,7 +19,7 @@ from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.measure.periods import TIME_OF_DAY, PeriodLength, find_periods, period_masks
-from evenscore.offline.measure.tally import Tally, tally
+from evenscore.offline.measure.tally import Breakdown, tally
 from evenscore.offline.spark.frames import column, header, parts, select, values_of
 
 _EVEN_POINTS = 4096
@@ -55,7 +55,7 @@ class Census:
             values.labels(classes[0], columns.positive)  # Refuses a bad label before any job is run.
         return census
 
-    def tally(self, part: Table, score: str, grid: Vector) -> Tally:
+    def tally(self, part: Table, score: str, grid: Vector) -> Breakdown:
         labels = self._labels(part)
         groups = read_groups(part, self.columns.groups, self.attributes)
         scores = part.numbers(score, role="--score")
@@ -103,7 +103,7 @@ def with_days(
     return frame, replace(census, headers=[*census.headers, _DAY], periods=periods)
 
 
-def tally_scores(frame: DataFrame, score: str, census: Census, threshold: float | None) -> Tally:
+def tally_scores(frame: DataFrame, score: str, census: Census, threshold: float | None) -> Breakdown:
     """Tally each partition, and merge the tallies in one more task."""
     grid = _grid(frame, score, threshold)
 
@@ -115,11 +115,11 @@ def tally_scores(frame: DataFrame, score: str, census: Census, threshold: float 
 
     tallies = select(frame, [score, *census.headers]).mapInArrow(count, "tally binary")
     ((total,),) = tallies.repartition(1).mapInArrow(merge, "tally binary").collect()
-    counted: Tally = pickle.loads(total)
+    counted: Breakdown = pickle.loads(total)
     return counted
 
 
-def _merged(tallies: Iterator[Tally]) -> Iterator[pa.RecordBatch]:
+def _merged(tallies: Iterator[Breakdown]) -> Iterator[pa.RecordBatch]:
     if first := next(tallies, None):
         yield pa.record_batch({"tally": [pickle.dumps(reduce(operator.add, tallies, first))]})
 

@@ -30,7 +30,7 @@ def test_an_attribute_finds_its_values_and_no_others():
 
 def test_empty_cells_and_words_for_missing_are_in_no_group():
     groups = read({"g": ["a", "b", None, " ", "n/a"]}, group="g", reference="a")
-    assert groups.complete.tolist() == [True, True, False, False, False]
+    assert groups.membership.any(axis=1).tolist() == [True, True, False, False, False]
 
 
 def test_na_is_a_group_with_a_warning():

@@ -20,8 +20,8 @@ def test_the_largest_approval_gap_is_the_kolmogorov_distance_with_a_sign():
 
 
 def test_a_new_figure_takes_one_function_and_one_line(monkeypatch):
-    def top_score_gap(support, reference_mass, group_mass, _):
-        return float(support[reference_mass > 0].max() - support[group_mass > 0].max())
+    def top_score_gap(reference, group, _):
+        return float(group.support[reference.scores > 0].max() - group.support[group.scores > 0].max())
 
     monkeypatch.setitem(FIGURES, "top_score_gap", Figure("Gap between the top scores", top_score_gap))
     found = audit(np.arange(50.0), np.arange(43.0))

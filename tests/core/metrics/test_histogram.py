@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 from scipy.stats import wasserstein_distance
 
-from evenscore.core.metrics.histogram import even_histogram, linear_histogram
+from evenscore.core.metrics.histogram import Binned
 from evenscore.core.metrics.wasserstein import bias_on_support
+
+
+def linear_histogram(grid, values, weights=1.0):
+    return Binned.on(grid, values).histogram(weights)
 
 
 @pytest.mark.parametrize("grid", [np.linspace(0, 1, 11), np.array([0, 0.01, 0.5, 1]), np.array([0.0, 1.0])])
@@ -35,4 +39,4 @@ def test_an_even_grid_gives_the_same_histogram_without_a_search():
     values = np.concatenate([random.uniform(250, 900, 1000), grid, [-1e308, 1e308]])
     weights = random.random(len(values))
     expected = linear_histogram(grid, values, weights)
-    np.testing.assert_allclose(even_histogram(grid, values, weights), expected, atol=1e-10)
+    np.testing.assert_allclose(Binned.on(grid, values, even=True).histogram(weights), expected, atol=1e-10)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from evenscore.monitoring.settings import FIELDS
 from evenscore.monitoring.sources.group_index import MAX_GROUPS
-from evenscore.monitoring.state.omissions import MAX_BUNDLES
+from evenscore.monitoring.state.counting import MAX_BUNDLES
 from evenscore.offline.inputs.synthetic import lending
 from support.monitoring import InProcess, batches, encoded, plain_events, scipy_w1, scored, watched_bundle
 

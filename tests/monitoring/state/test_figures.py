@@ -111,8 +111,8 @@ def test_metric_names_pass_promtool():
 
 
 def test_a_figure_that_is_added_to_the_table_is_exported(monkeypatch):
-    def mean_gap(support, reference_mass, group_mass, _):
-        return np.average(support, weights=reference_mass) - np.average(support, weights=group_mass)
+    def mean_gap(reference, group, _):
+        return (reference.scores / reference.weight - group.scores / group.weight) @ group.support
 
     monkeypatch.setitem(FIGURES, "mean_gap", Figure("Gap between the means", mean_gap))
     events = [{"score": score, "group": group} for score, group in [(0.7, "a"), (0.4, "b")] * 30]

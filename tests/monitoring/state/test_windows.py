@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenscore.monitoring.state.omissions import MAX_BUNDLES
+from evenscore.monitoring.state.counting import MAX_BUNDLES
 from evenscore.monitoring.state.windows import BUCKETS
 from support.monitoring import InProcess, plain_events, scipy_w1
 

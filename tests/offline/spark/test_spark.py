@@ -135,8 +135,8 @@ def test_the_command_audits_with_weights_as_scipy_does(spark, folder, people):
     ids=["probabilities", "equalized odds", "segments"],
 )
 def test_an_audit_agrees_with_the_exact_one(frame, people, options, monkeypatch):
-    def mean_score(support, _, group_mass, favorable):
-        return float(np.average(support, weights=group_mass))
+    def mean_score(reference, group, favorable):
+        return float(np.average(group.support, weights=group.scores))
 
     monkeypatch.setitem(FIGURES, "mean_score", Figure("A figure that was added", mean_score))
     found, exact = (audit(data, score="risk", favorable="low", **options) for data in (frame, people))

@@ -100,23 +100,6 @@ class Groups:
         """Find an attribute's groups in ``membership``."""
         return group_columns(self.attributes, name)
 
-    def regressors(self, name: str) -> Matrix:
-        """Return each row's probability of each of an attribute's groups, and then of being in none of them.
-
-        A row whose probabilities are missing is all zeros.
-        """
-        weights = self.sample_weights[:, None]
-        own = self.membership[:, self.columns(name)]
-        shares = np.divide(own, weights, out=np.zeros(own.shape), where=weights > 0)
-        if parts := next(attribute.parts for attribute in self.attributes if attribute.name == name):
-            # The probabilities vary fastest, and each known group has a remainder of its own.
-            width = self.membership[:, self.columns(parts[-1])].shape[1]
-            known = shares.reshape(len(shares), own.shape[1] // width, width)
-            totals = known.sum(axis=2)
-        else:
-            totals = shares.sum(axis=1, keepdims=True)
-        return np.hstack([shares, (1 - totals) * (totals > 0)])
-
     def weights(self, comparison: Comparison) -> tuple[Vector, Vector]:
         """Return each row's weight in the reference group, and in the compared group."""
         return self.membership[:, comparison.reference_column], self.membership[:, comparison.group_column]
@@ -158,13 +141,6 @@ class Groups:
             for comparison in self.comparisons
             if enough[comparison.group_column] and enough[comparison.reference_column]
         )
-
-    @cached_property
-    def complete(self) -> Mask:
-        """Say which rows count towards a group of every attribute."""
-        blocks = (self.membership[:, self.columns(attribute.name)] for attribute in self.attributes)
-        complete: Mask = np.all([block.any(axis=1) for block in blocks], axis=0)
-        return complete
 
 
 def effective_size(total_weight: float, total_squared_weight: float) -> float:

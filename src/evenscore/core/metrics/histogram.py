@@ -3,36 +3,54 @@
 Histograms on one grid add up, across time, partitions and machines.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from evenscore.core.arrays import Indices, Vector
 
 
-def split_linearly(grid: Vector, values: Vector) -> tuple[Indices, Vector]:
-    """Return the grid point below each value, and the share of the value's weight that goes to the next.
+@dataclass(frozen=True)
+class Binned:
+    """Where values fall on the ascending points ``support``.
 
-    The grid ascends and has two points or more. A value beyond it goes to the nearer end.
+    ``cells`` has the point at or below each value, and ``upper_shares`` the part of its weight that goes to
+    the next point. That is None if every value is itself a point.
     """
-    lower = np.searchsorted(grid[1:-1], values, side="right")
-    return lower, ((values - grid[lower]) / np.diff(grid)[lower]).clip(0, 1)
 
+    support: Vector
+    values: Vector
+    cells: Indices
+    upper_shares: Vector | None
 
-def linear_histogram(grid: Vector, values: Vector, weights: Vector | None = None) -> Vector:
-    """Split each value's weight between its two neighbouring grid points, and sum at each point."""
-    return _sum_shares(*split_linearly(grid, values), 1.0 if weights is None else weights, len(grid))
+    @classmethod
+    def exactly(cls, values: Vector) -> "Binned":
+        support, cells = np.unique(values, return_inverse=True)
+        return cls(support, values, cells, None)
 
+    @classmethod
+    def on(cls, grid: Vector, values: Vector, *, even: bool = False) -> "Binned":
+        """Place values on two points or more. One beyond them goes to the nearer end.
 
-def even_histogram(grid: Vector, values: Vector, weights: Vector) -> Vector:
-    """Make the ``linear_histogram`` on a grid of equal steps, where cells are found without a search."""
-    cells = len(grid) - 1
-    positions = (values.clip(grid[0], grid[-1]) - grid[0]) * (cells / (grid[-1] - grid[0]))
-    lower = np.minimum(positions.astype(np.intp), cells - 1)
-    return _sum_shares(lower, np.minimum(positions - lower, 1), weights, len(grid))
+        On a grid of ``even`` steps, the cells are found without a search.
+        """
+        if even:
+            positions = (values.clip(grid[0], grid[-1]) - grid[0]) * ((len(grid) - 1) / (grid[-1] - grid[0]))
+            cells = np.minimum(positions.astype(np.intp), len(grid) - 2)
+            return cls(grid, values, cells, np.minimum(positions - cells, 1))
+        cells = np.searchsorted(grid[1:-1], values, side="right")
+        return cls(grid, values, cells, ((values - grid[cells]) / np.diff(grid)[cells]).clip(0, 1))
 
+    def take(self, rows: Indices) -> "Binned":
+        shares = None if self.upper_shares is None else self.upper_shares[rows]
+        return Binned(self.support, self.values[rows], self.cells[rows], shares)
 
-def _sum_shares(lower: Indices, upper_share: Vector, weights: Vector | float, points: int) -> Vector:
-    below = weighted_counts(lower, weights * (1 - upper_share), points)
-    return below + weighted_counts(lower + 1, weights * upper_share, points)
+    def histogram(self, weights: Vector) -> Vector:
+        points = len(self.support)
+        if self.upper_shares is None:
+            return weighted_counts(self.cells, weights, points)
+        below = weighted_counts(self.cells, weights * (1 - self.upper_shares), points)
+        return below + weighted_counts(self.cells + 1, weights * self.upper_shares, points)
 
 
 def weighted_counts(cells: Indices, weights: Vector | None, count: int) -> Vector:

@@ -23,6 +23,9 @@ class Bias:
     def net(self) -> float:
         return self.positive - self.negative
 
+    def parts(self) -> dict[str, float]:
+        return {"w1": self.w1, "positive": self.positive, "negative": self.negative, "net": self.net}
+
 
 def score_bias(
     scores: Vector, reference_weights: Vector, group_weights: Vector, favorable: Favorable
