@@ -145,8 +145,8 @@ def without_outcomes(bias: BiasReport) -> BiasReport:
 
 def _coverage(everyone: Tally, rows: float, decided: float, approved: float) -> Coverage:
     pairs = (approved, everyone.approved), (decided - approved, everyone.decided - everyone.approved)
-    shares = [round(float(part / whole), 12) if whole else None for part, whole in pairs]
-    return Coverage(round(float(rows / everyone.weight), 12), *shares)
+    shares = [float(part / whole) if whole else None for part, whole in pairs]
+    return Coverage(float(rows / everyone.weight), *shares)
 
 
 def _group_coverage(counted: Breakdown) -> Coverage:

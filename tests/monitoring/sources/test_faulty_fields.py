@@ -47,7 +47,8 @@ def test_a_score_counts_without_its_faulty_field(field, value, caplog):
 
 
 def test_the_threshold_does_not_stand_in_for_a_decision_that_cannot_be_read():
-    assert InProcess().send([GOOD | {"decision": "refer"}]).scrape()("group_decided_rows") == 0
+    referred = [GOOD | {"id": row, "decision": "refer"} for row in range(30)]
+    assert InProcess().send(referred).scrape()("group_decided_rows") == 0
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 import evenscore
 from evenscore.cli.root import main
+from evenscore.core.metrics.intervals import auc_error, drift
 from evenscore.offline.history import spill
-from evenscore.offline.history.intervals import auc_error, psi_estimate
 from support.decisions import decided, fitted_bundle, moment, with_ids, write_log
 from support.serving import variant
 
@@ -180,8 +180,8 @@ def test_the_intervals_of_auc_and_drift_hold_the_truth():
     areas = [
         (positives @ (np.cumsum(negatives) - negatives / 2)) / 30_000 for negatives, positives in samples
     ]
-    assert np.mean(list(map(auc_error, samples * 1.0))) == pytest.approx(np.std(areas), rel=0.1)
+    assert np.mean([auc_error(*each) for each in samples * 1.0]) == pytest.approx(np.std(areas), rel=0.1)
     for shares in (even, moved):
         truth = (shares - even) @ np.log(shares / even)
-        bounds = [psi_estimate(counts * 1.0, even, 1.96) for counts in random.multinomial(1000, shares, 400)]
+        bounds = [drift(counts * 1.0, even, 1.96) for counts in random.multinomial(1000, shares, 400)]
         assert np.mean([each.low <= truth <= each.high for each in bounds]) >= 0.93
