@@ -42,7 +42,7 @@ class WatchOptions(Options, heading="What to measure", environment=True):
     )
     min_group_size: int = option(MIN_GROUP_SIZE, "The rows that a group needs to be measured.", low=2)
     field: Mapping[str, str] | None = option(
-        None, "A plain event's key for a field, as in score=probability.", "NAME=KEY", parse=name_value_pairs
+        None, "A plain event's own key for a field.", "score=probability,…", parse=name_value_pairs
     )
     remember: int = option(
         500_000,

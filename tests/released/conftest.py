@@ -1,6 +1,6 @@
 import pytest
 
-from released import stored, surface
+from released import stored
 
 
 @pytest.fixture(scope="package")
@@ -13,9 +13,3 @@ def bundles(tmp_path_factory):
 def upstream():
     with stored.model_server() as url:
         yield url
-
-
-@pytest.fixture(scope="module")
-def served(bundles, upstream):
-    with surface.services(bundles, upstream) as services:
-        yield services

@@ -2,12 +2,11 @@
 
 They record a release, so run this only on a release's own code, and never to make a failing test pass:
 
-    PYTHONPATH=RELEASE/src:tests OMP_NUM_THREADS=1 python -m released.write_fixtures [bundles] [surface]
+    PYTHONPATH=RELEASE/src:tests OMP_NUM_THREADS=1 python -m released.write_fixtures
 """
 
 import io
 import json
-import sys
 import tarfile
 import tempfile
 import warnings
@@ -29,8 +28,9 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import evenscore
-from released import stored, surface
+from released import stored
 
+GROUPS = {"group": "sex", "reference": "male", "favorable": "low"}
 COMPLETE = ["income", "debt_to_income", "card_utilization"]
 NUMBERS = [*COMPLETE, "years_employed", "late_payments"]
 FEATURES = [*NUMBERS, "occupation"]
@@ -144,7 +144,7 @@ def pack(folder):
 def write_bundle(name, options, folder, upstream):
     # A small cut and a high impact target leave IGD some rows to flag.
     rows, target = stored.holdout(), {"bias_cut": 0.2, "igd": options["igd"], "impact_target": 0.97}
-    fitted = evenscore.fit(rows, **surface.GROUPS | {"drivers": 3} | target | options)
+    fitted = evenscore.fit(rows, **GROUPS | {"drivers": 3} | target | options)
     fitted.bundle.save(folder / name)
     pack(folder / name)
     bundle = stored.load(folder / name, upstream)
@@ -162,26 +162,14 @@ def write_bundle(name, options, folder, upstream):
     (stored.FIXTURES / f"{name}.json").write_text(json.dumps(expected) + "\n")
 
 
-def write_surface(folder, upstream):
-    bundles = {name: stored.unpack(name, folder) for name in stored.NAMES}
-    with surface.services(bundles, upstream) as served:
-        found = surface.read_surface(bundles, served, folder)
-    (stored.FIXTURES / "surface.json").write_text(json.dumps(found, indent=1) + "\n")
-
-
-def main(parts):
+def main():
     warnings.simplefilter("ignore", evenscore.EvenscoreWarning)
     stored.FIXTURES.mkdir(exist_ok=True)
-    with stored.model_server() as upstream:
-        if "bundles" in parts:
-            write_rows()
-            with tempfile.TemporaryDirectory() as folder:
-                for name, options in recipes(upstream).items():
-                    write_bundle(name, options, Path(folder), upstream)
-        if "surface" in parts:
-            with tempfile.TemporaryDirectory() as folder:
-                write_surface(Path(folder), upstream)
+    write_rows()
+    with stored.model_server() as upstream, tempfile.TemporaryDirectory() as folder:
+        for name, options in recipes(upstream).items():
+            write_bundle(name, options, Path(folder), upstream)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["bundles", "surface"])
+    main()

@@ -1,10 +1,12 @@
 """What an explanation of bias holds. Figures are in units of the score."""
 
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from msgspec import Struct
 
-Method: TypeAlias = Literal["pdp", "individual", "shapley", "bias-game"]
+from evenscore.offline.options import Explainer
+
+Method: TypeAlias = Explainer
 
 
 class Flows(Struct, frozen=True):
