@@ -231,7 +231,7 @@ class PaperOptions(Options, heading="The paper's search (Miroshnikov et al.)"):
 class IgdChoices(Options, heading="Individual bias (Lohia et al.)"):
     igd: Literal["off", "audit", "enforce"] = option(
         "audit",
-        "With audit, flag individual bias and change nothing. With enforce, change flagged decisions, which "
+        "With audit, only flag individual bias; with enforce, change flagged decisions, which "
         "needs the protected attribute in each request and is unlawful in some settings.",
     )
     impact_target: float = option(0.8, "The impact ratio that IGD is to reach at the threshold.", "RATIO")

@@ -3,6 +3,7 @@ import runpy
 
 import pytest
 
+import evenscore
 from evenscore.cli import main
 from support.needs import ROOT
 
@@ -53,9 +54,18 @@ def test_commands_use_only_options_that_exist(page):
             assert set(re.findall(r"(?<!\S)--[a-z-]+", rest)) <= flags, f"evenscore {name} {rest}"
 
 
-@pytest.mark.parametrize("name", ["cli", "python"])
-def test_a_generated_reference_is_up_to_date(name):
+def test_the_command_reference_is_up_to_date():
     folder = ROOT / "docs" / "reference"
-    expected = runpy.run_path(str(folder / f"write_{name}.py"))["reference"]()
-    written = (folder / f"{name}.md").read_text(encoding="utf-8")
-    assert written == expected, f"run: python docs/reference/write_{name}.py"
+    expected = runpy.run_path(str(folder / "write_cli.py"))["reference"]()
+    assert (folder / "cli.md").read_text(encoding="utf-8") == expected, (
+        "run: python docs/reference/write_cli.py"
+    )
+
+
+def test_the_python_reference_has_every_call_and_frame():
+    page = (ROOT / "docs" / "reference" / "python.md").read_text(encoding="utf-8")
+    frames = {
+        name for own in evenscore.__all__ for name in dir(getattr(evenscore, own)) if name.endswith("_frame")
+    }
+    assert [name for name in evenscore.__all__ if not re.search(rf"`{name}[`(]", page)] == []
+    assert set(re.findall(r"`(\w+_frame)\(", page)) - {"to_frame"} == frames

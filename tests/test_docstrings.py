@@ -1,4 +1,4 @@
-"""The docstrings of the public names, from which the Python reference is made."""
+"""The docstrings of the public names."""
 
 import doctest
 import inspect

@@ -1,5 +1,6 @@
 """Write cli.md from the commands' own help. A test fails when the page is out of date."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,12 +11,12 @@ from evenscore.cli import main
 INTRODUCTION = """\
 # Command reference
 
-The exit status is 0 when done, 2 for bad input or usage, and 3 when a requested fairness target was not met.
+This page has a line on each option: first those of one command, and then the shared ones by topic.
+`evenscore COMMAND --help` says more. The exit status is 0 when done, 2 for bad input or usage, and 3 when
+a fairness target was not met.
 
 Every command takes `--config FILE`, a TOML file of its options. Keys at the top level go to any command
-that has them, and keys under `[COMMAND]` to that one. The command line overrides the environment, which
-overrides the file. The options of `serve`, `stream` and `monitor` are also variables: `--max-rows` is
-`EVENSCORE_MAX_ROWS`.
+that has them, and keys under `[COMMAND]` to that one.
 
 ```toml
 group = ["sex", "race"]
@@ -25,35 +26,52 @@ favorable = "high"
 [fit]
 bias-cut = 0.5
 ```
+
+`--allow-pickle` and the options of `serve`, `stream`, `monitor` and `archive` are also variables, which
+`--help` names: `--max-rows` is `EVENSCORE_MAX_ROWS`. The command line overrides the environment, which
+overrides the file.
+
+Command | Does
+---|---
 """
 
 
 def reference():
-    commands, takers = ["| Command | Does |", "|---|---|"], defaultdict(list)
-    for name in main.list_commands(None):
-        command = main.get_command(None, name)
+    page, takers = INTRODUCTION, defaultdict(list)
+    for name, command in main.commands.items():
         context = click.Context(command, show_default=True)
         usage = " ".join([name, *command.collect_usage_pieces(context)[1:]])
-        commands.append(f"| `evenscore {usage}` | {command.get_short_help_str(200)} |")
-        for option in command.params:
-            if isinstance(option, click.Option) and option.name != "config" and not option.hidden:
-                takers[option_row(option, context)].append(f"`{name}`")
+        page += f"`{usage}` | {command.get_short_help_str(200)}\n"
+        for flag in command.params:
+            if isinstance(flag, click.Option) and flag.name != "config" and not flag.hidden:
+                heading = flag.declared.heading if hasattr(flag, "declared") else "More options"
+                takers[heading, row(flag, context)].append(f"`{name}`")
 
-    sections = defaultdict(list)
-    for row, names in takers.items():
-        sections[", ".join(names)].append(row)
-    tables = (
-        "\n".join([f"## {names}\n", "| Option | Meaning |", "|---|---|", *rows, ""])
-        for names, rows in sections.items()
+    own, topics = defaultdict(list), defaultdict(lambda: defaultdict(list))
+    for (heading, line), names in takers.items():
+        is_own = heading == "More options" and len(names) == 1
+        (own if is_own else topics[heading])[", ".join(names)].append(line)
+    topics["Other shared options"] = topics.pop("More options")
+    for name, rows in own.items():
+        page += f"\n## {name}\n\nOption | Meaning\n---|---\n{''.join(rows)}"
+    for heading, tables in topics.items():
+        page += f"\n## {heading}\n"
+        for names, rows in tables.items():
+            page += f"\n{names} | Meaning\n---|---\n{''.join(rows)}"
+    return page
+
+
+def row(flag, context):
+    extra = flag.get_help_extra(context)
+    note = (
+        " Required."
+        if "required" in extra
+        else f" Default: {extra['default']}."
+        if "default" in extra
+        else ""
     )
-    return "\n".join([INTRODUCTION, *commands, "", *tables])
-
-
-def option_row(option, context):
-    flag, meaning = option.get_help_record(context)
-    meaning = meaning.replace(f"env var: {option.envvar}; ", "").replace(f"[env var: {option.envvar}]", "")
-    cells = (f"`{flag}`", " ".join(meaning.split()))
-    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+    cells = (f"`{flag.get_help_record(context)[0]}`", re.split(r"(?<=\.) +(?=[A-Z0-9[-])", flag.help)[0] + note)
+    return " | ".join(cell.replace("|", "\\|") for cell in cells) + "\n"
 
 
 if __name__ == "__main__":

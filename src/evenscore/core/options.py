@@ -102,7 +102,8 @@ def option(default: Any, help: str, metavar: str | None = None, **details: Any) 
     default : any
         Its value if the user gives none, or ``REQUIRED``.
     help : str
-        One or two sentences. Name other options by their flags, which become keywords in Python's help.
+        One or two sentences, of which the manual has the first. Name other options by their flags, which
+        become keywords in Python's help.
     metavar : str, optional
         What stands after the flag in the command's help, such as ``COL``.
     **details
@@ -268,7 +269,7 @@ def number_pair(texts: Sequence[str]) -> tuple[float, float]:
 
 class PickleOption(Options, heading="The model", environment=True):
     allow_pickle: bool = option(
-        False, "Load a pickle or joblib model. It runs code as it loads, so use only files that you trust."
+        False, "Load a pickle or joblib model, which runs code, so use only files that you trust."
     )
 
 
