@@ -78,16 +78,14 @@ class GroupOptions(Options, heading="Groups"):
     intersections: bool = option(False, "Also compare each combination of the groups.")
     min_group_size: int = option(MIN_GROUP_SIZE, "A group with fewer rows is insufficient data.")
 
-    def stored(self) -> dict[str, Any]:
+    def arguments(self) -> list[str]:
         """Put references that are given by column in the columns' order, as the command takes them."""
-        stored = super().stored()
-        if isinstance(named := stored.get("reference"), dict):
-            group = stored.get("group") or []
-            columns = [*([group] if isinstance(group, str) else group), *(self.bands or ())]
-            order = dict.fromkeys([*columns, *named])
-            if set(order) == set(named):
-                stored["reference"] = [named[name] for name in order]
-        return stored
+        if not isinstance(self.reference, Mapping):
+            return super().arguments()
+        columns = [self.group] if isinstance(self.group, str) else self.group or ()
+        lowest_bands = {name: min(edges) - 1 for name, edges in (self.bands or {}).items()}
+        in_order = {**dict.fromkeys(columns), **lowest_bands, **self.reference}
+        return self.of(self.given | {"reference": list(in_order.values())}).arguments()
 
 
 class ColumnOptions(GroupOptions, heading="Outcomes and segments"):

@@ -70,7 +70,10 @@ def row(flag, context):
         if "default" in extra
         else ""
     )
-    cells = (f"`{flag.get_help_record(context)[0]}`", re.split(r"(?<=\.) +(?=[A-Z0-9[-])", flag.help)[0] + note)
+    cells = (
+        f"`{flag.get_help_record(context)[0]}`",
+        re.split(r"(?<=\.) +(?=[A-Z0-9[-])", flag.help)[0] + note,
+    )
     return " | ".join(cell.replace("|", "\\|") for cell in cells) + "\n"
 
 

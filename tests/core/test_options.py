@@ -69,6 +69,12 @@ def test_what_python_spells_another_way_is_printed_as_flags():
     )
 
 
+def test_a_band_left_out_of_the_references_is_printed_as_the_lowest():
+    keywords = {"group": ["age", "sex"], "bands": {"age": [40, 62]}, "reference": {"sex": "male"}}
+    printed = shlex.join(FitOptions.of(keywords | {"favorable": "low"}).arguments())
+    assert "--reference 39 --reference male" in printed
+
+
 def test_variables_set_a_servers_options(monkeypatch):
     variables = {
         "EVENTS": "file:a b",
