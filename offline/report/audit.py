@@ -2,20 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
-from evenscore.core.metrics.linear import LinearBias
 from evenscore.offline.checks.audit import AuditFacts
-from evenscore.offline.checks.results import Estimate
-from evenscore.offline.measure.periods import PeriodBias
 from evenscore.offline.measure.results import GroupBias
 from evenscore.offline.report import bias as words
-from evenscore.offline.report import correction, plots
+from evenscore.offline.report import correction
 from evenscore.offline.report.base import Report
 from evenscore.offline.report.bias import leading_comparison, ranked
-from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Row, Section, Table
+from evenscore.offline.report.blocks import Block, Finding, Record, Row, Section, Table
+from evenscore.offline.report.periods import period_blocks, period_findings, period_table
 from evenscore.offline.report.selection_rates import (
     selection_findings,
     selection_headline,
@@ -23,13 +19,8 @@ from evenscore.offline.report.selection_rates import (
     selection_table,
 )
 from evenscore.offline.report.wording import (
-    Compared,
-    against,
-    counted,
     fixed,
     group_name,
-    interval_name,
-    percent,
     quoted,
     score_format,
     significant,
@@ -73,7 +64,7 @@ class AuditReport(Report):
         if audit.selection_rates:
             yield selection_table(audit.selection_rates)
         if audit.periods and lead:
-            yield _periods_table(audit.periods, lead)
+            yield period_table(audit.periods, lead)
 
     def opening(self) -> Iterator[Block]:
         if self.audit.has_references:
@@ -100,7 +91,7 @@ class AuditReport(Report):
         if audit.selection_rates:
             yield selection_section(audit.selection_rates)
         if audit.periods:
-            blocks = [block for each in featured for block in _periods_blocks(audit.periods, each)]
+            blocks = [block for each in featured for block in period_blocks(audit.periods, each)]
             yield Section("periods", "Over time", blocks)
         if audit.has_references:
             yield Section("drivers", "Which features carry the bias", list(self._drivers(featured)))
@@ -161,7 +152,7 @@ def _findings(audit: AuditFacts) -> Iterator[Finding]:
     if audit.selection_rates:
         yield from selection_findings(audit.selection_rates)
     if audit.periods and (lead := leading_comparison(audit.bias)):
-        yield from _period_findings(audit.periods, lead)
+        yield from period_findings(audit.periods, lead)
 
 
 def _against_references(audit: AuditFacts) -> Iterator[Finding]:
@@ -232,94 +223,3 @@ def _pairs_table(search: "Probe") -> Table:
         rows.append([", ".join(changes), significant(pair.score), significant(pair.counterfactual_score)])
     title = f"Changes that reverse a decision, for {group_name(search)}"
     return Table(title, ["Change", "Score", "New score"], rows, "The JSON has more, with the whole input.")
-
-
-def _over_time(
-    periods: Sequence[PeriodBias], compared: Compared
-) -> list[tuple[PeriodBias, GroupBias | None]]:
-    """Follow one comparison through the periods. It is None where the rows are too few."""
-    name = group_name(compared)
-    return [
-        (one, next((each for each in one.bias.measured if group_name(each) == name), None)) for one in periods
-    ]
-
-
-def _period_findings(periods: Sequence[PeriodBias], lead: Compared) -> Iterator[Finding]:
-    """Say how far one comparison's bias varies, and whether that is more than noise."""
-    measured = [(one, each) for one, each in _over_time(periods, lead) if each]
-    name = quoted(group_name(lead))
-    if len(measured) > 1:
-        linear = [(one, each.linear) for one, each in measured if each.linear]
-        estimate = (
-            "linear "
-            if len(linear) == len(measured)
-            else "weighted "
-            if measured[0][1].from_probabilities
-            else ""
-        )
-        sizes: Sequence[tuple[PeriodBias, GroupBias | LinearBias]] = (
-            linear if estimate == "linear " else measured
-        )
-        (first, least), *_, (second, most) = sorted(sizes, key=lambda pair: pair[1].w1)
-        amount = score_format(second.bias)
-        changed = _differ(least, most, second.bias.level, len(measured))
-        yield Finding(
-            f"Over time, the {estimate}W1 of {name} runs from {amount(least.w1)} in {quoted(first.period)} "
-            f"to {amount(most.w1)} in {quoted(second.period)}. "
-            + ("That is more than noise." if changed else "Noise can explain that."),
-            caution=changed,
-        )
-    if short := len(periods) - len(measured):
-        yield Finding(
-            f"There are too few rows to measure {name} in {counted(short, 'period')} of {len(periods)}."
-        )
-
-
-def _differ(least: GroupBias | LinearBias, most: GroupBias | LinearBias, level: float, periods: int) -> bool:
-    """Test the widest of all the gaps between periods, by the intervals' sides that face each other."""
-    quantile, tail = NormalDist().inv_cdf, (1 - level) / 2
-    widening = quantile(1 - 2 * tail / (periods * (periods - 1))) / quantile(1 - tail)
-    margin: float = ((most.w1 - most.low) ** 2 + (least.high - least.w1) ** 2) ** 0.5
-    return most.w1 - least.w1 > widening * margin
-
-
-def _periods_table(periods: Sequence[PeriodBias], lead: GroupBias) -> Table:
-    amount = score_format(*(one.bias for one in periods))
-
-    def figures(each: GroupBias | LinearBias) -> list[str]:
-        interval = f"{amount(each.low)} to {amount(each.high)}"
-        return [amount(each.w1), interval, fixed(each.rank_w1, 3), fixed(each.impact_ratio)]
-
-    rows: list[Row] = []
-    for one, each in _over_time(periods, lead):
-        named = [one.period, f"{one.bias.rows:,}"]
-        if each:
-            further = [fixed(one.bias.auc, 3), fixed(each.threshold_impact_ratio), percent(one.approved)]
-            rows.append([*named, *figures(each), *further])
-            rows += [["  linear", "", *figures(each.linear)]] if each.linear else []
-        else:
-            rows.append([*named, "", "insufficient data"])
-    headers = [
-        "Period",
-        "Rows",
-        "W1",
-        interval_name(periods[0].bias.level),
-        "W1 of ranks",
-        "Impact ratio",
-        "AUC",
-    ]
-    return Table(f"{against(lead)}, over time", headers, rows, page_headers=["At the threshold", "Approved"])
-
-
-def _periods_blocks(periods: Sequence[PeriodBias], lead: GroupBias) -> Iterator[Block]:
-    found = [each for _, each in _over_time(periods, lead)]
-    ratios = [each and each.impact_ratio for each in found]
-    panels = [
-        plots.TimePanel("Bias (W1)", [each and Estimate(each.w1, each.low, each.high) for each in found]),
-        plots.TimePanel(
-            "Impact ratio", [each and Estimate(each, each, each) for each in ratios], is_ratio=True
-        ),
-    ]
-    draw = partial(plots.over_time, [one.period for one in periods], [""] * len(periods), panels)
-    yield Figure(f"{against(lead)}, in each period", draw, "A period with too few rows is a gap.")
-    yield _periods_table(periods, lead)

@@ -215,6 +215,10 @@ def gaps_in_data(bias: BiasReport) -> Iterator[Finding]:
             "side. This is no evidence of fairness.",
             caution=True,
         )
+    if bias.people:
+        yield Finding(
+            f"The {bias.rows:,} rows are of {bias.people:,} people, and the intervals count people."
+        )
     if bias.excluded_rows:
         yield Finding(f"Left out for lack of a group or a score: {counted(bias.excluded_rows, 'row')}.")
 

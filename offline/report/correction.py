@@ -5,7 +5,15 @@ from functools import partial
 from itertools import groupby
 
 from evenscore.core.data.groups import comparison_name
-from evenscore.offline.checks.results import Change, Check, Estimate, GroupCost, PointsTable, Validation
+from evenscore.offline.checks.results import (
+    Change,
+    Check,
+    Estimate,
+    GroupCost,
+    Imputed,
+    PointsTable,
+    Validation,
+)
 from evenscore.offline.measure.results import BiasReport, InsufficientData
 from evenscore.offline.report import plots
 from evenscore.offline.report.bias import paired
@@ -24,6 +32,11 @@ from evenscore.offline.report.wording import (
 
 _MOST_FAILED_PARTS = 10
 _MOST_POINTS = 80
+_UNKNOWN_OUTCOMES = {
+    "left out": "are left out of the bad rates",
+    "estimated": "theirs are estimated from the original score, for the figures marked ≈",
+    "withheld": "too little is known to estimate them",
+}
 
 
 def at_same_volume(validation: Validation) -> tuple[GroupCost, ...]:
@@ -115,7 +128,7 @@ def _business(validation: Validation) -> Iterator[Block]:
     )
     headers = ["Group", "Change in approval, points"]
     rows: list[list[str | Cell]] = [[each.name, _points_change(each.approved, 1)] for each in costs]
-    note = "There are no yes-or-no outcomes here, so the cost in bad rate is unknown."
+    note = "Without yes-or-no outcomes, the cost in bad rate is unknown."
     if everyone.bad_rate:
         headers += [
             "Bad rate before",
@@ -126,16 +139,20 @@ def _business(validation: Validation) -> Iterator[Block]:
         ]
         for row, each in zip(rows, costs, strict=True):
             if rate := each.bad_rate:
-                row += [percent(rate.before.value, 2), percent(rate.after.value, 2), _points_change(rate, 2)]
+                row += [
+                    *(_marked(own, partial(percent, decimals=2)) for own in (rate.before, rate.after)),
+                    _points_change(rate, 2),
+                ]
                 row += [_bounded(swap.bad_rate, percent) for swap in (each.swapped_in, each.swapped_out)]
         note = (
             "The bad rate is the share of the approved whose outcome is the unfavourable one. Outcomes are "
             "taken as recorded, and say nothing of those refused in the past."
         )
-        if business.rows_without_outcome:
-            note += f" Rows with no outcome: {business.rows_without_outcome:,}."
         for same_risk in business.scenarios.get("equal bad rate", ())[:1]:
             note += f" To hold the bad rate instead, approve {percent(same_risk.approved.after.value)}."
+    if unknown := business.unknown_outcomes:
+        treatment = _UNKNOWN_OUTCOMES[unknown.treatment]
+        note += f" {unknown.rows:,} rows have no outcome, and {treatment}."
     yield Table("", headers, rows, note)
     if business.amount:
         yield _amounts_table(costs, business.amount, business.rows_without_amount)
@@ -153,16 +170,20 @@ def _amounts_table(costs: Sequence[GroupCost], column: str, missing: int) -> Tab
     rows: list[list[str | Cell]] = [[each.name] for each in costs]
     for row, each in zip(rows, costs, strict=True):
         for sums in filter(None, (each.amount_approved, each.amount_lost)):
-            row += [money(sums.before.value), money(sums.after.value), _bounded(sums.difference, money)]
+            row += [_marked(sums.before, money), _marked(sums.after, money), _bounded(sums.difference, money)]
     headers = ["Group", "Amount approved before", "After", "Change", "Amount lost before", "After", "Change"]
     note = "“Lost” is the whole amount of what is approved and goes bad, with nothing recovered."
     note += f" Rows with no amount: {missing:,}." if missing else ""
     return Table(f"Totals of “{column}”", headers[: len(rows[0])], rows, note)
 
 
+def _marked(figure: Estimate, write: Callable[[float], str]) -> str:
+    return ("≈ " if isinstance(figure, Imputed) else "") + write(figure.value)
+
+
 def _bounded(figure: Estimate | None, write: Callable[[float], str]) -> Cell:
     return (
-        Cell(write(figure.value), f"{write(figure.low)} to {write(figure.high)}")
+        Cell(_marked(figure, write), f"{write(figure.low)} to {write(figure.high)}")
         if figure
         else Cell(NO_FIGURE)
     )
@@ -188,7 +209,7 @@ def _points(table: PointsTable | None) -> Iterator[Block]:
     total = {"identity": "the score", "log": "the logarithm of the score", "logit": "the score's log-odds"}
     yield (
         f"Add the base to one line for each feature. The total is {total[table.link]}. Unrounded, the table "
-        f"gave every row's served score to within {max(table.largest_error, 1e-15):.0e}."
+        f"gave every row's corrected score to within {max(table.largest_error, 1e-15):.0e}."
     )
     rows: list[Row] = []
     for feature, lines in groupby(table.rows[:_MOST_POINTS], lambda line: line.feature):

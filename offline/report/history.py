@@ -15,6 +15,7 @@ from evenscore.offline.report import plots
 from evenscore.offline.report.base import Report, find_group
 from evenscore.offline.report.bias import GLOSSARY
 from evenscore.offline.report.blocks import Block, Cell, Figure, Finding, Record, Row, Section, Table
+from evenscore.offline.report.periods import period_blocks, period_findings, period_plot, same_group
 from evenscore.offline.report.plots import TimePanel
 from evenscore.offline.report.wording import (
     FOUR_FIFTHS,
@@ -70,13 +71,7 @@ class HistoryReport(Report):
         if not self.groups:
             raise InputError("There is nothing to plot: no group has enough decisions to be measured.")
         lead = self.groups[0] if group is None else find_group(group, self.groups)
-        own = [_same_group(one, lead) for one in self.history.periods]
-        levels = {"Baseline": [each.baseline_w1 for each in own], "Limit": [each.limit for each in own]}
-        baseline = {"Baseline": [each.baseline_impact_ratio for each in own]}
-        return self._over_time(
-            TimePanel("Bias (W1)", [each.w1 for each in own], levels),
-            TimePanel("Impact ratio", [each.impact_ratio for each in own], baseline, is_ratio=True),
-        )
+        return period_plot(self.history.periods, lead, self._bundles())
 
     def plot_drift(self) -> "Plot":
         """Plot the drift of the score and of the drivers in each period."""
@@ -136,7 +131,7 @@ class HistoryReport(Report):
         yield GLOSSARY
 
     def _summary(self, one: BundlePeriod, amount: Format) -> dict[str, str]:
-        group = _same_group(one, self.groups[0]) if self.groups else None
+        group = same_group(one, self.groups[0]) if self.groups else None
         drift, own = _largest(one.drifts), one.performance
         area = "young" if one.outcomes == "too young" else NO_FIGURE
         if own and own.auc:
@@ -155,31 +150,10 @@ class HistoryReport(Report):
         }
 
     def _bias_blocks(self) -> Iterator[Block]:
-        amount = score_format(*(one.bias for one in self.history.periods))
         if len(self.groups) > _MOST_GROUPS:
             yield f"These are the {_MOST_GROUPS} groups of most concern. The JSON has all {len(self.groups)}."
         for lead in self.groups[:_MOST_GROUPS]:
-            groups = [_same_group(one, lead) for one in self.history.periods]
-            headers = ["In the group", "W1", "Baseline", "Limit", "W1 of ranks", "Impact ratio", "Baseline"]
-            rows: list[list[str | Cell]] = [
-                [
-                    f"{each.rows:,}",
-                    _cell(each.w1, amount, each.above_limit),
-                    amount(each.baseline_w1),
-                    amount(each.limit),
-                    fixed(each.rank_w1, 3),
-                    _cell(each.impact_ratio, fixed),
-                    fixed(each.baseline_impact_ratio),
-                ]
-                for each in groups
-            ]
-            if any(each.linear_w1 for each in groups):
-                headers += ["Linear W1", "Linear impact ratio"]
-                for row, each in zip(rows, groups, strict=True):
-                    row += [_cell(each.linear_w1, amount), fixed(each.linear_impact_ratio)]
-            note = "Each bundle is held to its own baseline and limit. Too few decisions leave a gap."
-            yield Figure(against(lead), partial(self.plot_periods, group_name(lead)), note)
-            yield self._by_period(headers, rows)
+            yield from period_blocks(self.history.periods, lead, self._bundles())
 
     def _drift_blocks(self) -> Iterator[Block]:
         note = (
@@ -231,14 +205,13 @@ class HistoryReport(Report):
 
     def _over_time(self, *panels: TimePanel) -> "Plot":
         periods = self.history.periods
-        return plots.over_time([one.period for one in periods], [one.served_by for one in periods], panels)
+        return plots.over_time([one.period for one in periods], self._bundles(), panels)
+
+    def _bundles(self) -> list[str]:
+        return [one.served_by for one in self.history.periods]
 
     def _facts(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self.history)
-
-
-def _same_group(one: BundlePeriod, group: GroupPeriod) -> GroupPeriod:
-    return next(each for each in one.groups if group_name(each) == group_name(group))
 
 
 def _largest(drifts: Sequence[Drift]) -> Drift | None:
@@ -301,9 +274,7 @@ def _bias(facts: HistoryFacts) -> Iterator[Finding]:
                 caution=True,
             )
         elif not place:
-            sizes = sorted(_w1(group) for _, group in own)
-            span = series(list(dict.fromkeys(significant(size, 3) for size in (sizes[0], sizes[-1]))))
-            yield Finding(f"The W1 of {_name(lead)} is {'between ' * (' and ' in span)}{span}.")
+            yield from period_findings(facts.periods, lead)
         if low := [one for one, group in own if group.impact_ratio and group.impact_ratio.high < FOUR_FIFTHS]:
             yield Finding(f"The impact ratio of {_name(lead)} is under 0.80 in {_when(low)}.", caution=True)
     if near := [one for one, group in found if not group.above_limit and _w1(group) > (group.limit or 1e300)]:

@@ -140,7 +140,7 @@ def test_probabilities_bands_and_intersections_are_measured_as_the_audit_does(lo
         assert (ours.group, ours.w1.value) == (theirs.group, pytest.approx(theirs.w1, abs=1e-5))
         linear = ours.linear_w1 and ours.linear_w1.value
         assert linear == pytest.approx(theirs.linear and theirs.linear.w1, abs=1e-4)
-    assert ("Linear W1" in result.report.to_html()) == ("group_probabilities" in groups)
+    assert ("linear</th>" in result.report.to_html()) == ("group_probabilities" in groups)
 
 
 @pytest.mark.parametrize(

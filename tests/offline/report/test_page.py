@@ -89,7 +89,7 @@ def test_a_regression_without_labels_or_threshold_has_a_report(loans, fit_loans)
     html = fit_loans(
         data, model=limit, label=None, positive=None, favorable="high", bias_cut=0.3
     ).report.to_html()
-    assert "no yes-or-no outcomes" in html
+    assert "Without yes-or-no outcomes" in html
     assert 'id="calibration"' not in html
 
 
