@@ -14,7 +14,7 @@ python:
   packages:
     - cloudpickle
     - crc32c
-    - httptools
+    - granian
     - joblib
     - kafka-python>=3.0.13,<3.1
     - lightgbm
@@ -34,6 +34,5 @@ python:
     - starlette
     - threadpoolctl
     - urllib3
-    - uvicorn>=0.58
     - uvloop
     - zstandard

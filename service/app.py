@@ -1,101 +1,107 @@
 """The BentoML service, which ``bentoml serve`` and a built Bento run."""
 
-# mypy: allow-subclassing-any, allow-untyped-decorators
+# mypy: allow-untyped-decorators
 
-import gc
 import os
-from functools import cache
+from pathlib import Path
 from typing import Any
 
 import bentoml
 import msgspec
+from starlette.applications import Starlette
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.config import HTTP_PROTOCOLS
 
-from .deployment.deployment import Deployment
-from .http.direct import DirectConnection
-from .http.openapi import describe_api
-from .http.routes import Api
-from .http.worker import start_deployment, stop_deployment
+from evenscore.core.errors import InputError
+from evenscore.core.kafka.settings import parse_events_url
+
+from .http.routes import ERROR_HANDLERS
+from .http.workers import check_token, start_api, stop_api
 from .options import ServiceSettings
-from .protocols.native import NativeFormat
-from .protocols.wire_format import WireRequest
+from .protocols.native import ExplainFormat, ScoreFormat
+from .protocols.wire_format import WireFormat, WireRequest
 
 os.environ.setdefault("BENTOML_DO_NOT_TRACK", "true")
 
+_MODEL_TAG = Path(__file__).with_name("model-tag.txt")  # `evenscore package` writes it into a Bento.
+_routes = Starlette(exception_handlers=ERROR_HANDLERS)
 
-@cache
-def _deployment() -> Deployment:
-    """Load the bundle that the settings name, or else the one in the Bento, or else ``./bundle``."""
+
+def _checked_settings() -> ServiceSettings:
+    """Read the settings. BentoML works in the Bento's own folder, all of which ``bentoml export`` ships."""
     settings = ServiceSettings.from_environment()
-    if settings.bundle is None and _service.bento and (models := _service.bento.info.all_models):
-        stored = bentoml.models.get(models[0].tag)
-        settings = settings.changed(bundle=stored.path_of("bundle"))
-    return start_deployment(settings)
-
-
-class _DirectService(bentoml.Service[Any]):
-    """Answers ahead of BentoML's middleware and validation, which cost more than scoring and log values."""
-
-    def to_asgi(self, is_main: bool = True) -> Any:
-        deployment = _deployment()
-        framework: ASGIApp = super().to_asgi(is_main)
-        api = Api(deployment, framework)
-        if bentoml.server_context.service_type == "entry_service":
-            # BentoML's worker starts uvicorn next, and has no option for the class of its connections.
-            HTTP_PROTOCOLS["auto"] = f"{DirectConnection.__module__}:{DirectConnection.__name__}"
-
-        async def app(scope: Scope, receive: Receive, send: Send) -> None:
-            if scope["type"] == "lifespan":
-                scope.get("state", {})["api"] = api
-            await (api if scope["type"] == "http" else framework)(scope, receive, send)
-
-        return app
-
-    @property
-    def openapi_spec(self) -> Any:
-        return msgspec.json.decode(msgspec.json.encode(describe_api(None, ServiceSettings())))
+    check_token(settings)
+    events = parse_events_url(settings.events) if settings.events else None
+    for name, place in {"LOG": settings.log, "SPOOL": settings.spool, "EVENTS": events}.items():
+        folders = Path(place).expanduser().resolve().parents if isinstance(place, str | Path) else ()
+        if any((folder / "bento.yaml").exists() for folder in folders):
+            raise InputError(
+                f"EVENSCORE_{name} would keep records inside the Bento. Give an absolute path outside it."
+            )
+    return settings
 
 
 @bentoml.service(
     name="evenscore_sidecar",
-    service_class=_DirectService,
-    workers=ServiceSettings.from_environment().workers,
+    workers=_checked_settings().workers,  # On import, so that a refusal stops `bentoml serve` itself.
     http={"host": "0.0.0.0" if "BENTOML_CONTAINERIZED" in os.environ else "127.0.0.1"},
     metrics={"enabled": False},
     logging={"access": {"enabled": False}},
 )
+@bentoml.asgi_app(_routes)
 class Evenscore:
     """A model's scores, made fairer by an evenscore bundle."""
 
-    @bentoml.api(route="/v1/score")
+    def __init__(self) -> None:
+        """Load the bundle that the settings name, or else the one in the Bento, or else ``./bundle``."""
+        settings = _checked_settings()
+        if settings.bundle is None and _MODEL_TAG.exists():
+            stored = bentoml.models.get(_MODEL_TAG.read_text())
+            settings = msgspec.structs.replace(settings, bundle=stored.path_of("bundle"))
+        self._api = start_api(settings)
+        _routes.routes[:] = self._api.routes
+
+    @bentoml.api
     def score(
         self, rows: list[dict[str, Any]], ids: list[Any] | None = None, groups: Any = None
     ) -> dict[str, Any]:
         """Score rows. Ids and groups go to the monitor."""
-        loaded = _deployment().current()
-        request = WireRequest(msgspec.json.encode({"rows": rows, "ids": ids, "groups": groups}))
-        batch, encode = loaded.derived(NativeFormat).read(request)
-        return msgspec.json.decode(encode(_deployment().score(loaded, batch)), type=dict)
+        return self._call(ScoreFormat, rows=rows, ids=ids, groups=groups)
 
-    @bentoml.api(route="/v1/explain")
+    @bentoml.api
     def explain(
         self, rows: list[dict[str, Any]], reasons: int | None = None, groups: Any = None
     ) -> dict[str, Any]:
         """Score rows, and give the main reasons against each."""
-        body = msgspec.json.encode({"rows": rows, "reasons": reasons, "groups": groups})
-        return msgspec.json.decode(
-            _deployment().current().derived(NativeFormat).read_explain(body)(), type=dict
-        )
+        return self._call(ExplainFormat, rows=rows, reasons=reasons, groups=groups)
 
-    @bentoml.on_startup
-    def settle(self) -> None:
-        gc.freeze()  # BentoML's own objects too.
+    async def __is_alive__(self) -> bool:
+        return self._api.liveness_fault is None
+
+    async def __is_ready__(self) -> bool:
+        return self._api.readiness_fault() is None
 
     @bentoml.on_shutdown
     def drain(self) -> None:
-        stop_deployment(_deployment())
-        _deployment.cache_clear()
+        stop_api(self._api)
+
+    def _call(self, kind: type[WireFormat], **fields: Any) -> dict[str, Any]:
+        """Answer a caller in this process."""
+        deployment, request = self._api.deployment, WireRequest(msgspec.json.encode(fields))
+        loaded = deployment.current()
+        answer = loaded.derived(kind).answer(request, lambda batch: deployment.score(loaded, batch))
+        return msgspec.json.decode(answer, type=dict)
 
 
-_service: Any = Evenscore  # The decorator has made the class into a Service, which mypy cannot see.
+class _VersionedPaths:
+    """Sends BentoML's client to ``/v1``, which has the token and the limits, and logs no refused value."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") in ("/score", "/explain"):
+            scope = {**scope, "path": f"/v1{scope['path']}"}
+        await self._app(scope, receive, send)
+
+
+Evenscore.add_asgi_middleware(_VersionedPaths)  # type: ignore[attr-defined]

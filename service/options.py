@@ -40,7 +40,7 @@ class LimitOptions(Options, heading="Capacity", environment=True):
 
 
 class ServiceSettings(DeploymentOptions, LimitOptions, JsonLogsOption, environment=True):
-    """What a worker needs to know. It reaches BentoML's workers as ``EVENSCORE_*`` variables."""
+    """What a worker needs to know. A Bento reads it from ``EVENSCORE_*`` variables."""
 
     bundle: str | None = option(None, "The bundle's folder.", python_only=True)
     more_bundles: tuple[str, ...] = option((), "The bundles to serve beside it.", python_only=True)
@@ -67,14 +67,6 @@ class ServiceSettings(DeploymentOptions, LimitOptions, JsonLogsOption, environme
             self,
             **{name: _read(declared[name], value, declared[name].flag) for name, value in keywords.items()},
         )
-
-    def to_environment(self) -> dict[str, str]:
-        values = {each.variable: getattr(self, name) for name, each in self.declared().items()}
-        return {
-            variable: ",".join(value) if isinstance(value, tuple) else str(value)
-            for variable, value in values.items()
-            if value is not None
-        }
 
 
 def _read(declared: Option, value: Any, source: str) -> Any:

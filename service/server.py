@@ -6,6 +6,8 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -20,8 +22,10 @@ from evenscore.core.options import takes
 from .deployment.locations import BundleLocation, parse_locations
 from .deployment.metrics import SHARED_FOLDER
 from .http.attached_monitor import attached_monitor
-from .http.runner import HANGUP, one_worker, several_workers
+from .http.workers import HANGUP, Workers, check_token, start_api, stop_api
 from .options import ServeOptions, ServiceSettings
+
+_ANNOUNCE_TRIES = 6000
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +55,8 @@ def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> Non
         If a bundle, an option or the port cannot be used.
     UpstreamError
         If the upstream model is not the one that the bundle was fitted to.
+    OSError
+        If it had to stop before every decision was in the log.
 
     Examples
     --------
@@ -66,35 +72,30 @@ def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> Non
     settings = ServiceSettings.from_environment().changed(bundle=bundle, **options.given_for(ServiceSettings))
     if more_bundles:
         settings = settings.changed(more_bundles=more_bundles)
+    check_token(settings)
     served = parse_locations(settings.bundles)
     challengers = [BundleLocation.parse(settings.challenger)] if settings.challenger else []
     ids = {location: read_manifest(location.path).id for location in served + challengers}
     if settings.events:
         parse_events_url(settings.events)
+    if settings.workers > 1 and sys.platform != "linux":
+        _log.warning("Only Linux spreads connections over several workers, so one is started.")
+        settings = settings.changed(workers=1)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        stack.callback(
-            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-        )
-        if HANGUP:
-            stack.callback(signal.signal, HANGUP, signal.signal(HANGUP, signal.SIG_IGN))
-        listener = stack.enter_context(_listen(options.host, options.port, "--port"))
+        for number in filter(None, (signal.SIGINT, signal.SIGTERM, HANGUP)):
+            handler = signal.SIG_IGN if number == HANGUP else signal.default_int_handler
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        # Granian would share a port with another server, so the port is held until the bundles are loaded.
+        reserved = stack.enter_context(_listen(options.host, options.port, "--port"))
+        address = reserved.getsockname()[:2]
         if options.monitor:
             _listen(options.host, options.monitor_port, "--monitor-port").close()
             events = settings.events or f"file:{_scratch_folder(stack) / 'scores.jsonl'}"
             settings = settings.changed(events=events)
             paths = [location.path for location in ids]
             stack.enter_context(attached_monitor(paths, events, options.host, options.monitor_port))
-        stack.enter_context(_exported(settings.to_environment()))
-        if settings.workers == 1:
-            run = one_worker(settings, _bentoml_schema)
-        else:
-            run = several_workers(settings, _bentoml_schema, _scratch_folder(stack))
-            stack.enter_context(_exported({SHARED_FOLDER: str(_scratch_folder(stack))}))
 
-        url, mode = (
-            _url(options.host, listener.getsockname()[1]),
-            ", in shadow mode" if settings.shadow else "",
-        )
+        url, mode = _url(options.host, address[1]), ", in shadow mode" if settings.shadow else ""
         lines = [
             f"Serving bundle {ids[one]} at {url}{f'/models/{one.name}' if len(served) > 1 else ''}{mode}."
             for one in served
@@ -106,18 +107,41 @@ def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> Non
             lines.append(f"Decisions are kept in {settings.log}.")
         if options.monitor:
             lines.append(f"Monitor: {_url(options.host, options.monitor_port)}")
-        if settings.json_logs:
-            _log.info(" ".join(lines))
-        elif not settings.quiet:
-            print(*lines, sep="\n", file=sys.stderr)
-        run([listener])
+
+        def hand_over_port() -> None:
+            reserved.close()
+            threading.Thread(target=_announce, args=(lines, address, settings), daemon=True).start()
+
+        if settings.workers == 1:
+            Workers(settings, address, _bentoml_schema).run_here(hand_over_port)
+        else:
+            copies = _scratch_folder(stack)
+            stop_api(start_api(settings, copies))  # Any refusal comes once, and from this process.
+            stack.enter_context(_exported(SHARED_FOLDER, str(_scratch_folder(stack))))
+            hand_over_port()
+            Workers(settings, address, _bentoml_schema, copies).run_children()
+
+
+def _announce(lines: list[str], address: tuple[str, int], settings: ServiceSettings) -> None:
+    """Say what is served, once a caller who reads that can connect."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address[0], address[0])
+    for _ in range(_ANNOUNCE_TRIES):
+        with suppress(OSError), socket.create_connection((host, address[1])):
+            break
+        time.sleep(0.02)
+    if settings.json_logs:
+        _log.info(" ".join(lines))
+    elif not settings.quiet:
+        print("\n".join(lines), file=sys.stderr)
 
 
 @cache
 def _bentoml_schema() -> Any:
+    """Describe the service to BentoML's client. BentoML is large and slow to import, so it waits for that."""
     from .app import Evenscore
 
-    return Evenscore.schema()  # type: ignore[attr-defined]
+    schema = Evenscore.schema()  # type: ignore[attr-defined]
+    return schema | {"routes": [route | {"route": f"/v1{route['route']}"} for route in schema["routes"]]}
 
 
 def _listen(host: str, port: int, option: str) -> socket.socket:
@@ -139,9 +163,9 @@ def _scratch_folder(stack: ExitStack) -> Path:
 
 
 @contextmanager
-def _exported(variables: dict[str, str]) -> Iterator[None]:
+def _exported(name: str, value: str) -> Iterator[None]:
     before = os.environ.copy()
-    os.environ.update(variables)
+    os.environ[name] = value
     try:
         yield
     finally:

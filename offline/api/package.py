@@ -57,6 +57,7 @@ def package(bundle: str | Path, **keywords: Any) -> str:
             shutil.copyfile(bundle / file, stored / file)
     with tempfile.TemporaryDirectory() as project:
         _copy_serving_code(Path(project))
+        Path(project, "evenscore", "service", "model-tag.txt").write_text(str(model.tag))
         bento = bentoml.build(
             _SERVICE,
             name=options.name,

@@ -13,16 +13,14 @@ import numpy as np
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError, UpstreamError
-from evenscore.core.explain.reasons import ReasonCodes, ReasonFinder, Reasons
+from evenscore.core.explain.reasons import ReasonCodes, ReasonFinder
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scores
 
 from ..options import ServiceSettings
-from .batch import Batch, TooLargeError
+from .batch import Batch
 from .canaries import Canaries
-
-MAX_EXPLAINED_ROWS = 100
 
 _QUICK_SECONDS = 0.002
 _MANY_ROWS = 64  # Trees score a few rows and many by different kernels.
@@ -58,6 +56,10 @@ class LoadedBundle:
         """Say why nothing can be scored, if that is so."""
         return self.canaries.fault if self.canaries else None
 
+    def require_ready(self) -> None:
+        if self.canaries:
+            self.canaries.require_passed()
+
     def check_upstream(self) -> None:
         """Run the canaries now, and raise ``UpstreamError`` unless they pass."""
         if self.canaries:
@@ -74,8 +76,7 @@ class LoadedBundle:
 
     def score(self, batch: Batch) -> Scores:
         """Give both the new and the original scores, also in shadow mode."""
-        if self.canaries:
-            self.canaries.require_passed()
+        self.require_ready()
         scores = self.bundle.scorer.score(batch.rows, batch.groups)
         if math.isfinite(np.vdot(scores.score, scores.original_score)):  # The quickest proof that all are.
             return scores
@@ -88,15 +89,9 @@ class LoadedBundle:
         """Give the scores to answer with, which in shadow mode are the original ones."""
         if not self.settings.shadow:
             return scores
-        original, scorer = scores.original_score, self.bundle.scorer
-        decision = None if scorer.threshold is None else decide(original, scorer.threshold, scorer.favorable)
+        original, threshold = scores.original_score, self.manifest.original_threshold
+        decision = None if threshold is None else decide(original, threshold, self.manifest.schema.favorable)
         return Scores(original, original, decision)
-
-    def explain(self, batch: Batch, count: int) -> tuple[Scores, Reasons]:
-        """Give the served scores with their main reasons."""
-        if len(batch.rows) > MAX_EXPLAINED_ROWS:
-            raise TooLargeError(f"At most {MAX_EXPLAINED_ROWS} rows are explained in one request. Split it.")
-        return self.served(self.score(batch)), self.derived(reason_finder).find(batch.rows, count)
 
     def close(self) -> None:
         """Stop watching the upstream. Requests that are under way can still finish."""

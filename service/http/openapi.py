@@ -6,24 +6,46 @@ from typing import Any
 
 import msgspec
 
-from evenscore.core.bundle.manifest import Manifest
-
-from ..options import ServiceSettings
-from ..protocols.native import NativeFormat
+from ..deployment.loaded import LoadedBundle
+from ..protocols import WIRE_FORMATS
 from ..protocols.open_inference import MODEL_PATHS
-from ..protocols.table import WIRE_FORMATS
-from .responses import ErrorAnswer
+from .admission import ErrorAnswer
 
-EXPLAIN_PATH = "/v1/explain"
 LIVE_PATHS = ("/livez", "/healthz", "/v2/health/live")
 READY_PATHS = ("/readyz", "/ping", "/health", "/v2/health/ready", *(f"{path}/ready" for path in MODEL_PATHS))
 
-# BentoML's own page loads a tracker. This one uses only the Swagger UI files that BentoML serves.
 DOCS_PAGE = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>evenscore</title>
-<link rel="icon" href="data:,"><link rel="stylesheet" href="static_content/swagger-ui.css">
-<div id="api"></div><script src="static_content/swagger-ui-bundle.js" charset="utf-8"></script>
-<script>SwaggerUIBundle({url: "docs.json", dom_id: "#api", validatorUrl: null})</script></html>
+<html lang="en"><meta charset="utf-8"><title>evenscore</title><link rel="icon" href="data:,">
+<style>body { font: 16px system-ui; max-width: 50em; margin: 2em auto } textarea { width: 100% }
+pre { white-space: pre-wrap; overflow-wrap: anywhere } p { line-height: 2 }</style>
+<h1>evenscore</h1><p id="about"></p>
+<p><label>Token, if one is needed <input id="token" type="password" onchange="load()"></label><br>
+<label>Route <select id="route" onchange="pick()"></select></label> <a href="docs.json">OpenAPI</a></p>
+<textarea id="request" rows="16" aria-label="Request"></textarea>
+<p><button onclick="send()">Send</button></p><pre id="answer"></pre>
+<script>
+let paths;
+const call = (path, more) => fetch("." + path, {headers: {Authorization: "Bearer " + token.value}, ...more});
+async function load() {
+  const api = await (await call("/docs.json")).json();
+  about.textContent = api.error ?? api.info.description;
+  if (!(paths = api.paths)) return;
+  const named = ([path, item]) => new Option(`${path}: ${(item.post ?? item.get).summary}`, path);
+  route.replaceChildren(...Object.entries(paths).map(named));
+  pick();
+}
+function pick() {
+  const post = paths[route.value].post;
+  request.hidden = !post;
+  if (post) request.value = JSON.stringify(Object.values(post.requestBody.content)[0].example, null, 2);
+}
+async function send() {
+  const path = route.value.replace("{name}", (await (await call("/models")).json()).models[0].name);
+  const reply = await call(path, request.hidden ? {} : {method: "POST", body: request.value});
+  answer.textContent = `${reply.status}\\n${await reply.text()}`;
+}
+load();
+</script></html>
 """
 
 _Json = dict[str, Any]
@@ -36,7 +58,6 @@ _ERRORS = {
     408: "The request did not arrive in time.",
     413: "The body or the number of rows is over its limit.",
     415: "The body is compressed.",
-    431: "The headers are over their limit.",
     502: "The upstream model failed, or has changed.",
     503: "The service is overloaded, or not ready.",
     504: "The model did not answer in time.",
@@ -52,14 +73,12 @@ _GETS = (  # Paths, summary, and the status of a refusal. Those that do not give
 )
 
 
-def describe_api(manifest: Manifest | None, settings: ServiceSettings) -> _Json:
-    """Describe the service. A Bento is built without loading its bundle, and so without the features."""
-    shape = manifest.schema.features if manifest else (), settings.max_rows
+def describe_api(loaded: LoadedBundle) -> _Json:
+    manifest, settings = loaded.manifest, loaded.settings
+    shape = manifest.schema.features, settings.max_rows
     posts = [
         (kind.paths, kind.summary, kind.media_type, kind.types(*shape)) for kind in WIRE_FORMATS.values()
     ]
-    reasons = NativeFormat.explain_types(*shape)
-    posts.insert(1, ((EXPLAIN_PATH,), "Give the main reasons against each row", "application/json", reasons))
     declared = [kind for *_, types in posts for kind in (types.request, types.answer)]
     schemas, components = msgspec.json.schema_components([*declared, ErrorAnswer], ref_template=_REFERENCE)
 
@@ -78,12 +97,12 @@ def describe_api(manifest: Manifest | None, settings: ServiceSettings) -> _Json:
             operation = {"summary": summary, "tags": ["Operation"], "responses": responses}
             paths[path] = _item("get", path, operation if status == 401 else operation | {"security": []})
 
-    subject = f"Bundle {manifest.id}. A {manifest.schema.favorable} score is favourable. " if manifest else ""
+    subject = f"Bundle {manifest.id}. A {manifest.schema.favorable} score is favourable. "
     document: _Json = {
         "openapi": "3.1.0",
         "info": {
             "title": "evenscore",
-            "version": manifest.id if manifest else "1",
+            "version": manifest.id,
             "description": f"{subject}Limits: {settings.max_body_mb} MB and {settings.max_rows:,} rows.",
         },
         "servers": [{"url": "."}],

@@ -1,121 +1,111 @@
-"""The HTTP routes."""
+"""The HTTP routes: one Starlette application, which ``serve`` runs and a Bento mounts."""
 
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
-from urllib.parse import quote
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.routing import Mount, Route
 
-from evenscore.core.errors import as_written
+from evenscore.core.errors import InputError, UpstreamError, as_written
+from evenscore.core.telemetry.tracing import span
 
-from ..deployment.deployment import Deployment, UnknownBundleError
+from ..deployment.deployment import Deployment
 from ..deployment.loaded import LoadedBundle
-from ..protocols.native import NativeFormat
+from ..protocols import WIRE_FORMATS
 from ..protocols.open_inference import MODEL_PATHS, InferenceFormat
-from ..protocols.table import WIRE_FORMATS
-from ..protocols.wire_format import WireFormat, WireRequest
-from .gate import Gate, ScoringRoute, Work
-from .openapi import DOCS_PAGE, EXPLAIN_PATH, LIVE_PATHS, READY_PATHS, describe_api
-from .responses import error_response, json_response
+from ..protocols.wire_format import WireFormat
+from .admission import Admission, error_response, json_response
+from .openapi import DOCS_PAGE, LIVE_PATHS, READY_PATHS, describe_api
 
-BENTOML_PATHS = ("/schema.json", "/static_content/")
-"""What BentoML's client and the documentation page ask for."""
+ERROR_HANDLERS: dict[Any, Any] = dict.fromkeys(
+    (HTTPException, InputError, UpstreamError), lambda _, error: error_response(error)
+)
 
-_PREFIX = re.compile(r"/models/([^/]+)(/.*)")
+_Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
-
-class Shortcut(NamedTuple):
-    """What a path comes to: its route, the bundle that it picks, and the model's name in it."""
-
-    route: ScoringRoute
-    bundle: str
-    name: str
+_DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
-class Api:
-    """The ASGI application of a deployment. ``/models/NAME`` before any path picks one of its bundles.
+class Api(Starlette):
+    """The routes of a deployment. ``/models/NAME`` before any path picks one of its bundles."""
 
-    ``bentoml`` answers the paths that are BentoML's own. ``shortcuts`` lists the usual scoring paths in full.
-    """
-
-    def __init__(
-        self,
-        deployment: Deployment,
-        bentoml: ASGIApp | None = None,
-        *,
-        on_shutdown: Callable[[], None] | None = None,
-    ) -> None:
-        self.deployment, self._bentoml, self._on_shutdown = deployment, bentoml, on_shutdown
-        self.gate = gate = Gate(deployment)
-        scoring: dict[str, ScoringRoute] = {}
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment, self.admission = deployment, Admission(deployment)
+        routes = []
         for name, kind in WIRE_FORMATS.items():
-            route = ScoringRoute(gate, name, self._scoring_by(kind), media_type=kind.media_type)
-            scoring |= dict.fromkeys(kind.paths, route)
             deployment.prepare(kind)
-        self.shortcuts = {} if deployment.settings.trace else _shortcuts(scoring, deployment.names)
-        explain = ScoringRoute(gate, "explain", _explain, slow=True)
-        metadata = self._described(lambda loaded, name: loaded.derived(InferenceFormat).metadata(name))
-        gets: dict[str, Callable[[Request], Any]] = {
+            routes += [Route(path, self._scoring(name, kind), methods=["POST"]) for path in kind.paths]
+        metadata = self._describing(lambda loaded, name: loaded.derived(InferenceFormat).metadata(name))
+        pages: dict[str, Callable[[Request], Any]] = {
             **dict.fromkeys(LIVE_PATHS, self._live),
             **dict.fromkeys(READY_PATHS, self._ready),
             **dict.fromkeys(MODEL_PATHS, metadata),
-            "/v2": self._described(lambda loaded, _: _server_metadata(loaded)),
-            "/models": self._described(lambda *_: {"models": self._listing()}),
+            "/v2": self._describing(lambda loaded, _: _server_metadata(loaded)),
+            "/models": self._describing(lambda *_: {"models": self._listing()}),
             "/metrics": self._metrics,
-            "/docs.json": self._described(lambda loaded, _: loaded.derived(_specification)),
+            "/docs.json": self._describing(lambda loaded, _: loaded.derived(describe_api)),
             "/": lambda _: HTMLResponse(DOCS_PAGE),
         }
-        posts = scoring | {EXPLAIN_PATH: explain}
-        self.routes = [Route(path, route.respond, methods=["POST"]) for path, route in posts.items()]
-        self.routes += [Route(path, endpoint) for path, endpoint in gets.items()]
-        refuse: Any = lambda _, error: error_response(error)  # noqa: E731
-        self._app = Starlette(
-            routes=self.routes,
-            exception_handlers={HTTPException: refuse, UnknownBundleError: refuse},
-            lifespan=self._lifespan,
-        )
+        routes += [Route(path, endpoint) for path, endpoint in pages.items()]
+        by_name = Mount("/models/{bundle}", routes=routes)
+        super().__init__(routes=[*routes, by_name], exception_handlers=ERROR_HANDLERS)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app: ASGIApp = self._app
-        if scope["type"] == "http":
-            if (named := _PREFIX.fullmatch(scope["path"])) and named[1] in self.deployment.names:
-                scope = {**scope, "bundle": named[1], "path": named[2]}
-            elif named:
-                app = error_response(HTTPException(404, "No bundle has that name. GET /models lists them."))
-            if self._bentoml and scope["path"].startswith(BENTOML_PATHS):
-                app = self._bentoml
-        await app(scope, receive, send)
+    @property
+    def liveness_fault(self) -> str | None:
+        return self.deployment.liveness_fault or self.admission.fault
 
-    @asynccontextmanager
-    async def _lifespan(self, _: Starlette) -> AsyncIterator[dict[str, Any]]:
-        yield {"api": self}
-        if self._on_shutdown:
-            self._on_shutdown()
+    def readiness_fault(self, loaded: LoadedBundle | None = None) -> str | None:
+        """Say why a bundle, or every bundle, cannot score now."""
+        fault = (loaded or self.deployment).fault
+        return as_written(fault) if fault else self.deployment.outputs.fault
 
-    def _scoring_by(self, kind: type[WireFormat]) -> Work:
-        def work(loaded: LoadedBundle, request: WireRequest) -> Callable[[], bytes]:
-            batch, encode = loaded.derived(kind).read(request)
-            return lambda: encode(self.deployment.score(loaded, batch))
+    def _scoring(self, name: str, kind: type[WireFormat]) -> _Endpoint:
+        metrics = self.deployment.metrics
+        requests = metrics.counter("requests", "Scoring requests answered.", "route", "status")
+        successes = requests.labels(name, "200")
+        durations = metrics.histogram(
+            "request_duration_seconds",
+            "Time from a request's headers to its answer.",
+            "route",
+            buckets=_DURATION_BUCKETS,
+        ).labels(name)
 
-        return work
+        async def endpoint(request: Request) -> Response:
+            started, headers = time.perf_counter(), dict(request.headers.items())
+            with span(f"POST {name}", "server", headers) as traced:
+                response = await self.admission.respond(kind, request, headers, traced)
+                traced["http.response.status_code"] = status = response.status_code
+                if status >= 500:
+                    traced["error.type"] = str(status)
+            (successes if status == 200 else requests.labels(name, str(status))).inc()
+            durations.observe(time.perf_counter() - started)
+            return response
+
+        return endpoint
+
+    def _describing(self, describe: Callable[[LoadedBundle, str], Any]) -> Callable[[Request], Response]:
+        """Make an endpoint that tells of a model, and so needs the token."""
+
+        def endpoint(request: Request) -> Response:
+            self.admission.authorize(request.headers)
+            loaded = self.admission.bundle_for(request)
+            return json_response(describe(loaded, request.path_params.get("name", "")))
+
+        return endpoint
 
     async def _live(self, _: Request) -> Response:
-        if fault := self.deployment.liveness_fault or self.gate.threads.fault:
+        if fault := self.liveness_fault:
             raise HTTPException(503, fault)
         return json_response({"live": True})
 
     async def _ready(self, request: Request) -> Response:
-        is_of_one = "bundle" in request.scope or "name" in request.path_params
-        if fault := (self.gate.bundle_for(request) if is_of_one else self.deployment).fault:
-            raise HTTPException(503, as_written(fault))
+        if fault := self.readiness_fault(self.admission.bundle_for(request) if request.path_params else None):
+            raise HTTPException(503, fault)
         return json_response({**request.path_params, "ready": True})
 
     def _metrics(self, _: Request) -> Response:
@@ -124,34 +114,6 @@ class Api:
     def _listing(self) -> list[dict[str, Any]]:
         served = map(self.deployment.current, self.deployment.names)
         return [{"name": one.name, "bundle": one.manifest.id, "ready": one.fault is None} for one in served]
-
-    def _described(self, describe: Callable[[LoadedBundle, str], Any]) -> Callable[..., Awaitable[Response]]:
-        """Make an endpoint that tells of a model, and so needs the token."""
-
-        async def respond(request: Request) -> Response:
-            self.gate.authorize(request.headers)
-            return json_response(describe(self.gate.bundle_for(request), request.path_params.get("name", "")))
-
-        return respond
-
-
-def _shortcuts(routes: dict[str, ScoringRoute], names: list[str]) -> dict[bytes, Shortcut]:
-    shortcuts = {}
-    for path, route in routes.items():
-        if "{" not in path:
-            shortcuts[path] = Shortcut(route, names[0], "")
-            shortcuts |= {f"/models/{name}{path}": Shortcut(route, name, "") for name in names}
-        elif path.count("{") == 1:
-            shortcuts |= {path.format(name=name): Shortcut(route, name, name) for name in names}
-    return {quote(path).encode(): shortcut for path, shortcut in shortcuts.items()}
-
-
-def _explain(loaded: LoadedBundle, request: WireRequest) -> Callable[[], bytes]:
-    return loaded.derived(NativeFormat).read_explain(request.body)
-
-
-def _specification(loaded: LoadedBundle) -> dict[str, Any]:
-    return describe_api(loaded.manifest, loaded.settings)
 
 
 def _server_metadata(loaded: LoadedBundle) -> dict[str, Any]:

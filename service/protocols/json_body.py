@@ -15,7 +15,7 @@ _CONTAINERS = frozenset({list, dict})
 _TOO_DEEP = f"The JSON is nested more than {MAX_NESTING} levels deep. Send flat rows."
 
 
-def parse_json(body: bytes) -> Any:
+def parse_json(body: bytes | bytearray) -> Any:
     """Parse a body, allowing a byte-order mark and the ``NaN`` that Python and pandas write."""
     try:
         document = _parse(body)
@@ -32,7 +32,7 @@ def parse_json(body: bytes) -> Any:
     return document
 
 
-def _parse(body: bytes) -> Any:
+def _parse(body: bytes | bytearray) -> Any:
     try:
         return msgspec.json.decode(body)
     except (msgspec.DecodeError, UnicodeError):

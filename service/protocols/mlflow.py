@@ -1,9 +1,11 @@
-"""MLflow's ``/invocations``: a data frame in, ``{"predictions": scores}`` out."""
+"""MLflow's ``/invocations``: a data frame in, and ``{"predictions": ...}`` out, as the original model's."""
 
 import csv
 import io
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -16,9 +18,10 @@ from evenscore.core.policy.scorer import Scores
 from ..deployment.batch import Batch
 from ..deployment.loaded import LoadedBundle
 from .json_body import parse_json, read_fields
+from .original_outputs import Output, UpstreamSample, library_output, upstream_of
 from .reader import BatchReader
 from .row_types import Ids, Scalar, SentGroups, bind_typed, example_row, row_type, rows_type
-from .wire_format import BundleAnswer, WireFormat, WireRequest, WireTypes
+from .wire_format import BundleAnswer, Decide, WireFormat, WireRequest, WireTypes
 
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 _SPLIT = '{"dataframe_split": {"columns": [...], "data": [[...]]}}'
@@ -38,9 +41,9 @@ class InvocationParameters(Struct, forbid_unknown_fields=True):
 
 
 class Predictions(BundleAnswer):
-    """One score for each row, in order."""
+    """One entry for each row, in the shape and of the class that the original model gives."""
 
-    predictions: list[float]
+    predictions: Any
 
 
 class MlflowFormat(WireFormat):
@@ -49,15 +52,22 @@ class MlflowFormat(WireFormat):
 
     def __init__(self, loaded: LoadedBundle) -> None:
         super().__init__(loaded)
-        self._reader = BatchReader(loaded.manifest, max_rows=loaded.settings.max_rows)
+        self._upstream = upstream_of(loaded, "mlflow")
         types = self.types(loaded.manifest.schema.features, loaded.settings.max_rows)
         self._typed = msgspec.json.Decoder(types.request)
 
-    def read(self, request: WireRequest) -> tuple[Batch, Callable[[Scores], bytes]]:
+    def answer(self, request: WireRequest, decide: Decide) -> bytes:
         is_csv = request.headers.get("content-type", "").startswith("text/csv")
-        batch = _read_csv(self._reader, request.body) if is_csv else self._read_json(request.body)
-        remarks = self.remarks(batch)
-        return batch, lambda scores: msgspec.json.encode(Predictions(scores.score.tolist(), **remarks))
+        batch = _read_csv(self.reader, request.body) if is_csv else self._read_json(request.body)
+        if self._upstream and self.loaded.settings.shadow:
+            body = (
+                request.body if batch.ids is batch.groups is None else _without_ids_and_groups(request.body)
+            )
+            original = self._upstream.forward(body, "text/csv" if is_csv else "application/json")
+            decide(batch)
+            return original
+        predictions = self._predictions  # Learning this may fail, so it comes before the decision.
+        return msgspec.json.encode(Predictions(predictions(decide(batch)), **self.remarks(batch)))
 
     @classmethod
     def types(cls, features: Sequence[Feature], max_rows: int) -> WireTypes:
@@ -71,7 +81,31 @@ class MlflowFormat(WireFormat):
         )
         return WireTypes(request, Predictions, {"dataframe_records": [example_row(features)]})
 
-    def _read_json(self, body: bytes) -> Batch:
+    @cached_property
+    def _predictions(self) -> Callable[[Scores], Any]:
+        """Lay out scores as the original model does. If that cannot be done, each is named ``score``."""
+        manifest, named = self.loaded.manifest, {}
+        if self._upstream is None:
+            output = library_output(manifest, both_classes=manifest.model.gives_both_classes)
+        else:
+            sample = UpstreamSample(self.loaded, self._upstream)
+            answer = sample.answer()
+            answer = answer.get("predictions", answer) if isinstance(answer, dict) else answer
+            if isinstance(answer, dict):
+                named = _named_outputs(sample, answer)
+                return lambda scores: {name: output(scores).tolist() for name, output in named.items()}
+            if isinstance(answer[0], dict):
+                output = None
+                named = _named_outputs(
+                    sample, {name: [row.get(name) for row in answer] for name in answer[0]}
+                )
+            else:
+                output = sample.output("predictions", answer)
+        if output:
+            return lambda scores: output(scores).tolist()
+        return lambda scores: _records(named or {"score": lambda scores: scores.score}, scores)
+
+    def _read_json(self, body: bytes | bytearray) -> Batch:
         """Read any of MLflow's JSON forms. Ids and groups come in its ``params``."""
         document = None
         with suppress(msgspec.DecodeError, UnicodeError):
@@ -79,22 +113,39 @@ class MlflowFormat(WireFormat):
         fields = read_fields(document or parse_json(body), one_of=_FORMS, example=_SPLIT)
         form = next(form for form in _FORMS if fields.get(form) is not None)
         if form == "dataframe_split":
-            rows = _split(self._reader, _as_dict(fields[form]))
+            rows = _split(self.reader, _as_dict(fields[form]))
         elif form == "dataframe_records" and document:
-            rows = bind_typed(self._reader.binder, fields[form])
+            rows = bind_typed(self.reader.binder, fields[form])
         else:
-            rows = _rows(self._reader, fields[form], form)
+            rows = _rows(self.reader, fields[form], form)
         parameters = _as_dict(fields.get("params")) or {}
         if not isinstance(parameters, dict):
             raise InputError('\'params\' must be an object, such as {"ids": [...], "groups": [...]}.')
-        return self._reader.batch(rows, parameters.get("ids"), parameters.get("groups"))
+        return self.reader.batch(rows, parameters.get("ids"), parameters.get("groups"))
+
+
+def _named_outputs(sample: UpstreamSample, columns: dict[str, Any]) -> dict[str, Output]:
+    return {name: output for name, cells in columns.items() if (output := sample.output(name, cells))}
+
+
+def _records(outputs: dict[str, Output], scores: Scores) -> list[dict[str, Any]]:
+    columns = [output(scores).tolist() for output in outputs.values()]
+    return [dict(zip(outputs, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _without_ids_and_groups(body: bytes | bytearray) -> bytes:
+    """Leave out what is for the monitor alone. The standard library keeps a NaN as it was sent."""
+    fields = read_fields(parse_json(body), one_of=_FORMS, example=_SPLIT)
+    if others := {key: value for key, value in fields.pop("params").items() if key not in ("ids", "groups")}:
+        fields["params"] = others
+    return json.dumps(fields).encode()
 
 
 def _as_dict(part: Any) -> Any:
     return msgspec.structs.asdict(part) if isinstance(part, Struct) else part
 
 
-def _read_csv(reader: BatchReader, body: bytes) -> Batch:
+def _read_csv(reader: BatchReader, body: bytes | bytearray) -> Batch:
     try:
         header, *lines = filter(None, csv.reader(io.StringIO(body.decode("utf-8-sig"), newline="")))
     except (ValueError, csv.Error):

@@ -1,8 +1,11 @@
 """The Open Inference Protocol (KServe v2) over HTTP, with Triton's binary tensors in requests."""
 
+import json
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
+from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -11,20 +14,22 @@ from msgspec import Meta, Struct
 
 from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError, listing
+from evenscore.core.models.adapters.remote import RemoteModel
+from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.core.policy.scorer import Scores
 
 from ..deployment.batch import Batch
 from ..deployment.loaded import LoadedBundle
 from .json_body import parse_json, read_fields
+from .original_outputs import Output, UpstreamSample, library_output, upstream_of
 from .reader import BatchReader
 from .row_types import example_row
-from .wire_format import WireFormat, WireRequest, WireTypes
+from .wire_format import Decide, WireFormat, WireRequest, WireTypes
 
 MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 
 _JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 _EXAMPLE = '{"inputs": [{"name", "shape", "datatype", "data"}]}'
-_BOTH_CLASSES = "predict_proba"
 _OUTPUT_TYPES = {
     "score": "FP64",
     "original_score": "FP64",
@@ -62,11 +67,12 @@ class InferenceRequest(Struct):
     outputs: list[RequestedOutput] | None = None
 
 
-class OutputTensor(Struct):
+class OutputTensor(Struct, omit_defaults=True):
     name: str
     datatype: str
-    shape: tuple[int, ...]
-    data: list[float | bool]
+    shape: tuple[int, ...] = ()
+    data: list[Any] = []
+    parameters: dict[str, Any] | None = None
 
 
 class InferenceAnswer(Struct, omit_defaults=True):
@@ -76,10 +82,18 @@ class InferenceAnswer(Struct, omit_defaults=True):
     model_version: str
     outputs: list[OutputTensor]
     id: str | None = None
-    parameters: dict[str, str] = {}
+    parameters: dict[str, Any] = {}
 
 
-def _parse_request(body: bytes, json_length: str | None) -> InferenceRequest:
+class _Offer(Struct):
+    """The outputs that a client may ask for by name, and what it gets when it names none."""
+
+    outputs: dict[str, tuple[OutputTensor, Output]]
+    usual: list[str]
+    parameters: dict[str, Any] = {}
+
+
+def _parse_request(body: bytes | bytearray, json_length: str | None) -> InferenceRequest:
     """Read a request, leaving every tensor's data as one flat list."""
     try:
         offset = len(body) if json_length is None else int(json_length)
@@ -105,7 +119,7 @@ def _parse_request(body: bytes, json_length: str | None) -> InferenceRequest:
     return request
 
 
-def _unpack(tensor: InputTensor, packed: bytes) -> list[Any]:
+def _unpack(tensor: InputTensor, packed: bytes | bytearray) -> list[Any]:
     try:
         if tensor.datatype != "BYTES":
             return list(np.frombuffer(packed, _BINARY_TYPES[tensor.datatype]).tolist())
@@ -121,19 +135,17 @@ def _unpack(tensor: InputTensor, packed: bytes) -> list[Any]:
 
 def _read_batch(reader: BatchReader, request: InferenceRequest) -> Batch:
     """Bind one tensor for each feature, or a single tensor that holds them all in order."""
-    names = [feature.name for feature in reader.binder.features]
-    tensors, ids, groups, by_attribute = [], None, None, {}
-    for tensor in request.inputs:
-        if tensor.name == "ids" and "ids" not in names:
-            ids = tensor.data
-        elif tensor.name == "groups" and "groups" not in names:
-            groups = tensor.data
-        elif tensor.name.startswith("groups.") and tensor.name not in names:
-            by_attribute[tensor.name.removeprefix("groups.")] = tensor.data
-        else:
-            tensors.append(tensor)
+    tensors = [tensor for tensor in request.inputs if not _is_for_monitor(reader, tensor.name)]
+    others = {tensor.name: tensor.data for tensor in request.inputs if _is_for_monitor(reader, tensor.name)}
+    ids, groups = others.pop("ids", None), others.pop("groups", None)
+    by_attribute = {name.removeprefix("groups."): data for name, data in others.items()}
     rows = _bind_matrix(reader, tensors[0]) if len(tensors) == 1 else _bind_columns(reader, tensors)
     return reader.batch(rows, ids, by_attribute or groups)
+
+
+def _is_for_monitor(reader: BatchReader, name: str) -> bool:
+    is_reserved = name in ("ids", "groups") or name.startswith("groups.")
+    return is_reserved and all(feature.name != name for feature in reader.binder.features)
 
 
 def _bind_columns(reader: BatchReader, tensors: list[InputTensor]) -> Rows:
@@ -166,26 +178,30 @@ class InferenceFormat(WireFormat):
 
     def __init__(self, loaded: LoadedBundle) -> None:
         super().__init__(loaded)
-        self._manifest = manifest = loaded.manifest
-        self._results = loaded.results
-        self._reader = BatchReader(manifest, max_rows=loaded.settings.max_rows)
-        # What the clients of the unmitigated model ask for.
-        self._aliases = [_BOTH_CLASSES] if manifest.model.link == "logit" else ["predict"]
-        if upstream_output := manifest.model.settings.get("output"):
-            self._aliases.append(upstream_output)
+        self._manifest, self._upstream = loaded.manifest, upstream_of(loaded, "oip")
 
-    def read(self, request: WireRequest) -> tuple[Batch, Callable[[Scores], bytes]]:
+    def answer(self, request: WireRequest, decide: Decide) -> bytes:
         inference = _parse_request(request.body, request.headers.get(_JSON_LENGTH_HEADER.lower()))
-        wanted, name = self._wanted(inference), request.name
+        batch = _read_batch(self.reader, inference)
+        wanted = list(dict.fromkeys(output.name for output in inference.outputs or ()))
+        is_for_original = not set(wanted) & set(self.loaded.results) and b'"binary_data' not in request.body
+        if self._upstream and self.loaded.settings.shadow and is_for_original:
+            body = request.body if batch.ids is batch.groups is None else self._model_inputs(request.body)
+            original = self._upstream.forward(body, "application/json")
+            decide(batch)
+            return original
+        offer = self._offer
+        if unknown := [name for name in wanted or offer.usual if name not in offer.outputs]:
+            raise InputError(
+                f"There is no output {listing(unknown)}. The outputs are {listing(offer.outputs)}."
+            )
+        scores = decide(batch)
+        outputs = [_filled(*offer.outputs[name], scores) for name in wanted or offer.usual]
         request_id = None if inference.id is None else str(inference.id)
-        batch = _read_batch(self._reader, inference)
-        remarks = {"warnings": " ".join(batch.warnings)} if batch.warnings else {}
-
-        def encode(scores: Scores) -> bytes:
-            outputs = [self._output(output, scores) for output in wanted]
-            return msgspec.json.encode(InferenceAnswer(name, self._manifest.id, outputs, request_id, remarks))
-
-        return batch, encode
+        parameters = offer.parameters | ({"warnings": " ".join(batch.warnings)} if batch.warnings else {})
+        return msgspec.json.encode(
+            InferenceAnswer(request.name, self._manifest.id, outputs, request_id, parameters)
+        )
 
     @classmethod
     def types(cls, features: Sequence[Feature], max_rows: int) -> WireTypes:
@@ -201,6 +217,11 @@ class InferenceFormat(WireFormat):
         return WireTypes(InferenceRequest, InferenceAnswer, {"inputs": inputs})
 
     def metadata(self, name: str) -> dict[str, Any]:
+        """Describe the model as the upstream does, or else by the bundle's features."""
+        if self._upstream and (described := self._upstream.metadata).get("inputs"):
+            return described | {"name": name}
+        offer, no_scores = self._offer, Scores(*np.zeros((2, 0)), *np.zeros((3, 0), bool))
+        outputs = [_filled(*offer.outputs[name], no_scores) for name in offer.usual]
         return {
             "name": name,
             "versions": [self._manifest.id],
@@ -210,26 +231,67 @@ class InferenceFormat(WireFormat):
                 for feature in self._manifest.schema.features
             ],
             "outputs": [
-                {"name": output, "datatype": _OUTPUT_TYPES[output], "shape": [-1, 1]}
-                for output in self._results
+                {"name": output.name, "datatype": output.datatype, "shape": [-1, *output.shape[1:]]}
+                for output in outputs
             ],
         }
 
-    def _wanted(self, request: InferenceRequest) -> Sequence[str]:
-        """Name the outputs that were asked for, or else all of them, with the score first."""
-        offered = dict.fromkeys([*self._results, *self._aliases])
-        wanted = dict.fromkeys(output.name for output in request.outputs or ())
-        if unknown := [name for name in wanted if name not in offered]:
-            raise InputError(f"There is no output {listing(unknown)}. The outputs are {listing(offered)}.")
-        return list(wanted) or self._results
+    @cached_property
+    def _offer(self) -> _Offer:
+        """Offer evenscore's own outputs, those of the model's library, and the upstream's."""
+        model, results = self._manifest.model, self.loaded.results
+        outputs = {name: _column(name, attrgetter(name), _OUTPUT_TYPES[name]) for name in results}
+        if model.link == "logit" and (both := library_output(self._manifest, both_classes=True)):
+            outputs["predict_proba"] = _column("predict_proba", both)
+        if not model.gives_both_classes and (one := library_output(self._manifest, both_classes=False)):
+            outputs["predict"] = _column("predict", one)
+        if self._upstream:
+            return _upstream_offer(UpstreamSample(self.loaded, self._upstream), self._upstream, outputs)
+        own = "predict_proba" if model.gives_both_classes else "predict"
+        if own not in outputs:
+            return _Offer(outputs, results)
+        # Many clients read the first output, so that is the model's own unless ``score`` is the same.
+        is_score = own == "predict" and model.settings.get("scored_class") != 0
+        return _Offer(outputs, [*results, own] if is_score else [own, *results])
 
-    def _output(self, name: str, scores: Scores) -> OutputTensor:
-        result = name if name in self._results else "score"
-        values = getattr(scores, result).astype(_BINARY_TYPES[_OUTPUT_TYPES[result]])[:, None]
-        if name == _BOTH_CLASSES:
-            is_first = self._manifest.model.settings.get("scored_class") == 0
-            values = np.hstack([values, 1 - values] if is_first else [1 - values, values])
-        return OutputTensor(name, _OUTPUT_TYPES[result], values.shape, values.ravel().tolist())
+    def _model_inputs(self, body: bytes | bytearray) -> bytes:
+        """Leave out what is for the monitor alone. The standard library keeps a NaN as it was sent."""
+        fields = read_fields(parse_json(body), one_of=["inputs"], example=_EXAMPLE)
+        inputs = [tensor for tensor in fields["inputs"] if not _is_for_monitor(self.reader, tensor["name"])]
+        return json.dumps(fields | {"inputs": inputs}).encode()
+
+
+def _upstream_offer(
+    sample: UpstreamSample, upstream: RemoteModel, own: dict[str, tuple[OutputTensor, Output]]
+) -> _Offer:
+    """Learn the outputs that the upstream gives unasked, and the one that the bundle was fitted to."""
+    outputs = {name: offered for name, offered in own.items() if name != "predict"}  # Its may be labels.
+
+    def learn(answer: Any) -> list[str]:
+        learnt = {}
+        for tensor in msgspec.convert(answer["outputs"], list[OutputTensor]):
+            cells = np.array(tensor.data, dtype=object).reshape(tensor.shape)
+            if output := sample.output(tensor.name, cells):
+                learnt[tensor.name] = tensor, output
+        outputs.update(learnt)
+        return list(learnt)
+
+    fitted = learn(sample.answer(upstream.endpoint.output)) if upstream.endpoint.output else []
+    try:
+        answer = sample.answer()
+    except RowsRefusedError:  # It must be told which output to give.
+        return _Offer(outputs, fitted or ["score"])
+    return _Offer(outputs, learn(answer) or ["score"], answer.get("parameters") or {})
+
+
+def _column(name: str, output: Output, datatype: str = "FP64") -> tuple[OutputTensor, Output]:
+    kind = _BINARY_TYPES[datatype]
+    return OutputTensor(name, datatype), lambda scores: np.column_stack([output(scores).astype(kind)])
+
+
+def _filled(tensor: OutputTensor, output: Output, scores: Scores) -> OutputTensor:
+    cells = output(scores)
+    return msgspec.structs.replace(tensor, shape=cells.shape, data=cells.ravel().tolist())
 
 
 def _datatype(feature: Feature) -> str:

@@ -1,9 +1,9 @@
-"""What a wire format must do to be served: bytes to a batch, and an answer to bytes."""
+"""What a wire format must do to be served."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from msgspec import Struct
 
@@ -12,12 +12,16 @@ from evenscore.core.policy.scorer import Scores
 
 from ..deployment.batch import Batch
 from ..deployment.loaded import LoadedBundle
+from .reader import BatchReader
+
+Decide: TypeAlias = Callable[[Batch], Scores]
+"""Scores a batch, records its decisions, and gives the scores to answer with."""
 
 
 class WireRequest(Struct, frozen=True):
     """A request as it came. ``headers`` have lower-case names, and ``name`` is the model's in the path."""
 
-    body: bytes
+    body: bytes | bytearray
     headers: Mapping[str, str] = {}
     name: str = ""
 
@@ -40,19 +44,22 @@ class BundleAnswer(Struct, kw_only=True, omit_defaults=True):
 
 
 class WireFormat(ABC):
-    """One protocol, for one bundle. It is given limits, metrics, events and reloads by being in the table."""
+    """One protocol, for one bundle. Listed in ``WIRE_FORMATS``, it gets limits, metrics and reloads."""
 
     summary: ClassVar[str]
     paths: ClassVar[tuple[str, ...]]
     """Where it is posted to. ``{name}`` picks among several bundles."""
     media_type: ClassVar[str] = "application/json"
+    decides: ClassVar[bool] = True
+    """False for a format that records no decision, and whose work is always done in a thread."""
 
     def __init__(self, loaded: LoadedBundle) -> None:
         self.loaded = loaded
+        self.reader = BatchReader(loaded.manifest, max_rows=loaded.settings.max_rows)
 
     @abstractmethod
-    def read(self, request: WireRequest) -> tuple[Batch, Callable[[Scores], bytes]]:
-        """Give the request's batch, and what makes its scores into the answer. Or raise ``InputError``."""
+    def answer(self, request: WireRequest, decide: Decide) -> bytes:
+        """Read a batch, have it decided, and encode the scores. Raise ``InputError`` before deciding."""
 
     @classmethod
     def types(cls, features: Sequence[Feature], max_rows: int) -> WireTypes:

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -102,9 +103,31 @@ def test_with_two_workers_every_scrape_counts_all_100_requests(server, rows):
         assert metric(page, "evenscore_service_info") == 1
 
 
-def test_the_documentation_page_loads_nothing_from_elsewhere(server):
-    assert "//" not in httpx.get(server.url).text
-    assert httpx.get(f"{server.url}/static_content/swagger-ui-bundle.js").is_success
+JAVA_CLIENT = """
+import java.net.URI;
+import java.net.http.*;
+
+public class Client {
+    public static void main(String[] words) throws Exception {
+        var request = HttpRequest.newBuilder(URI.create(words[0])).header("Authorization", words[1]);
+        request.POST(HttpRequest.BodyPublishers.ofString(words[2]));
+        var reply = HttpClient.newHttpClient().send(request.build(), HttpResponse.BodyHandlers.ofString());
+        System.out.print(reply.body());
+    }
+}
+"""
+
+
+@pytest.mark.parametrize("client", ["java", "curl"])
+def test_clients_that_offer_http2_are_answered(server, rows, expected, tmp_path, client):
+    url, token, body = f"{server.url}/v1/score", f"Bearer {TOKEN}", json.dumps({"rows": rows})
+    (tmp_path / "Client.java").write_text(JAVA_CLIENT)
+    words = {
+        "java": [tmp_path / "Client.java", url, token, body],
+        "curl": ["-s", "--http2", url, "-H", f"Authorization: {token}", "-d", body],
+    }
+    answer = subprocess.check_output([needs.program(client), *words[client]])
+    assert json.loads(answer)["scores"] == expected.score.tolist()
 
 
 def test_a_refused_value_stays_out_of_the_log(server, rows):
@@ -190,25 +213,68 @@ def workers_of(server):
     return [child for child in children if any("counter_" in file.path for file in child.open_files())]
 
 
-def test_under_bentoml_serve_headers_are_limited_and_a_path_is_watched(
+GUARDED = """
+from starlette.responses import Response
+
+from evenscore.service.app import Evenscore
+
+
+def needs_key(app):
+    async def guarded(scope, receive, send):
+        is_open = scope["type"] != "http" or scope["path"] == "/readyz" or b"x-key" in dict(scope["headers"])
+        await (app if is_open else Response(status_code=403))(scope, receive, send)
+
+    return guarded
+
+
+Evenscore.add_asgi_middleware(needs_key)
+Evenscore.config["logging"] = {"access": {"enabled": True}}
+Evenscore.config["http"]["cors"] = {"enabled": True, "access_control_allow_origins": ["https://app.test"]}
+"""
+
+
+def test_under_bentoml_the_users_middleware_cors_and_access_log_apply_to_every_route(
     bundle, bundle_path, rows, expected, tmp_path
 ):
     live, new = shutil.copytree(bundle_path, tmp_path / "live"), variant(bundle, threshold=0.3)
-    command = [sys.executable, "-m", "bentoml", "serve", "evenscore.service.app:Evenscore"]
-    with started(command, variables={"EVENSCORE_BUNDLE": str(live), "EVENSCORE_WATCH": "true"}) as server:
-        with bentoml.SyncHTTPClient(server.url) as client:
-            assert client.score(rows=rows)["scores"] == expected.score.tolist()
-        assert httpx.get(f"{server.url}/livez", headers={"X": "x" * 70_000}).status_code == 431
+    (tmp_path / "guarded.py").write_text(GUARDED)
+    command = [sys.executable, "-m", "bentoml", "serve", "guarded:Evenscore"]
+    variables = {"EVENSCORE_BUNDLE": str(live), "EVENSCORE_WATCH": "true", "EVENSCORE_MAX_ROWS": "40"}
+    headers = {"X-Key": "k", "Origin": "https://app.test"}
+    with (
+        started(command, variables=variables, cwd=tmp_path) as server,
+        httpx.Client(base_url=server.url, headers=headers, timeout=60) as client,
+    ):
+        for path in ("/score", "/v1/score", "/v1/explain", "/invocations", "/models/live/v2/models/m/infer"):
+            assert httpx.post(server.url + path).status_code == 403
+            refused = client.post(
+                path, json={"rows": "private", "instances": [rows[0] | {"income": "private"}]}
+            )
+            assert (refused.status_code, list(refused.json())) == (400, ["error"])
+            assert refused.headers["Access-Control-Allow-Origin"] == "https://app.test"
+            eventually(lambda path=path: f"path={path}," in server.log)
+        assert client.post("/score", json={"rows": rows}).json()["scores"] == expected.score.tolist()
+        assert client.post("/score", json={"rows": rows * 2}).status_code == 413
+        assert client.get("/docs.json").json()["info"]["version"] == bundle.manifest.id
         new.save(live)
-        with httpx.Client(base_url=server.url, timeout=60) as client:
-            eventually(lambda: shown(client, "service_info", bundle=new.manifest.id))
-            assert shown(client, "connections_refused_total", reason="large_headers") == 1
+        eventually(lambda: shown(client, "service_info", bundle=new.manifest.id))
+        assert "private" not in server.log
+
+
+def test_decisions_that_never_reach_the_log_fail_the_exit(bundle_path, rows, tmp_path):
+    with served(bundle_path, "--log", tmp_path / "log", "--workers", 2) as server:
+        eventually(lambda: len(workers_of(server)) == 2)
+        eventually(lambda: (shutil.rmtree(tmp_path / "log", ignore_errors=True), (tmp_path / "log").touch()))
+        assert httpx.post(f"{server.url}/v1/score", json={"rows": rows}).is_success
+        server.process.terminate()
+        assert server.process.wait(60) != 0
+        assert re.search("40 .* lost", server.log)
 
 
 def test_starting_to_serve_or_monitor_loads_no_table_library_and_no_bentoml(bundle_path):
     script = (
         "import sys, evenscore.monitoring.commands, evenscore.service.server as server; "
-        "server.one_worker(server.ServiceSettings.from_environment(), dict); "
+        "server.start_api(server.ServiceSettings.from_environment()); "
         "print(sorted({'bentoml', 'pandas', 'polars', 'pyarrow'} & set(sys.modules)))"
     )
     variables = os.environ | {"EVENSCORE_BUNDLE": str(bundle_path)}

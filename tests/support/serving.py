@@ -1,7 +1,7 @@
 """The service, in this process or as a program on loopback."""
 
+import asyncio
 import os
-import socket
 import subprocess
 import tempfile
 import threading
@@ -12,18 +12,28 @@ from pathlib import Path
 
 import httpx
 import msgspec
-import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
+from evenscore.core.models.model import Model
 from evenscore.service.deployment.deployment import Deployment
 from evenscore.service.http.routes import Api
-from evenscore.service.http.runner import configuration
+from evenscore.service.http.workers import granian_server
 from evenscore.service.options import ServiceSettings
 from support.events import unpacked
 from support.processes import EVENSCORE, eventually, free_port, running
 
 with warnings.catch_warnings(action="ignore"):  # It would prefer httpx2, and works with httpx.
     from starlette.testclient import TestClient
+
+
+class Controlled(Model):
+    """A model that passes the warm-up, and then does what a test tells it to."""
+
+    def __init__(self, model):
+        self.features, self.link, self.answer = model.features, model.link, model.margins
+
+    def margins(self, values, unseen=()):
+        return self.answer(values)
 
 
 @contextmanager
@@ -103,14 +113,14 @@ def shown(client, name, /, **labels):
 def listening(bundle, /, **settings):
     """Yield the routes and their address, served on loopback from a thread, as ``evenscore serve`` does."""
     api = Api(Deployment(bundle, ServiceSettings(**settings)))
-    server = uvicorn.Server(configuration(api))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            eventually(lambda: server.started)
-            yield api, listener.getsockname()
-        finally:
-            server.should_exit = True
-            thread.join(30)
-            api.deployment.close()
+    address, loop = ("127.0.0.1", free_port()), asyncio.new_event_loop()
+    server = granian_server(api, address)
+    thread = threading.Thread(target=loop.run_until_complete, args=[server.serve()])
+    thread.start()
+    try:
+        eventually(lambda: httpx.get("http://{}:{}/livez".format(*address)))
+        yield api, address
+    finally:
+        loop.call_soon_threadsafe(server.stop)
+        thread.join(30)
+        api.deployment.close()

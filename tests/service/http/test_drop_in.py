@@ -80,7 +80,7 @@ def test_a_client_of_the_unmitigated_classifier_gets_both_probabilities(client, 
             {"inputs": [*tensors([ROW])[1:], tensor("loan_amount", [1, 2])]},
             "'loan_amount' must have the shape [1]",
         ),
-        ({"inputs": tensors([ROW]), "outputs": [{"name": "predict"}]}, "no output 'predict'"),
+        ({"inputs": tensors([ROW]), "outputs": [{"name": "label"}]}, "no output 'label'"),
     ],
 )
 def test_a_bad_inference_request_gets_400_and_leaves_no_event(bundle, tmp_path, request_body, cause):

@@ -30,7 +30,7 @@ def test_generated_requests_get_no_server_error_and_answers_as_described(descrip
 
 def test_every_route_is_described(client):
     described = client.get("/docs.json").json()["paths"]
-    assert set(described) == {route.path for route in client.app.routes} - {"/"}
+    assert set(described) == {route.path for route in client.app.routes} - {"/", "/models/{bundle}"}
 
 
 def test_the_description_has_this_bundles_features(client, bundle):

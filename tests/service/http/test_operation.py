@@ -10,21 +10,10 @@ import pytest
 
 import evenscore
 from evenscore.core.errors import InputError
-from evenscore.core.models.model import Model
-from evenscore.service.http import threads
+from evenscore.service.http import admission
 from evenscore.service.options import ServiceSettings
 from support.processes import eventually, free_port
-from support.serving import in_process, metric
-
-
-class Faulty(Model):
-    """A model that passes the warm-up, and then does what a test tells it to."""
-
-    def __init__(self, model):
-        self.features, self.link, self.answer = model.features, model.link, model.margins
-
-    def margins(self, values, unseen=()):
-        return self.answer(values)
+from support.serving import Controlled, in_process, metric
 
 
 @pytest.mark.parametrize("path", ["/v1/score", "/v1/explain", "/invocations", "/v2/models/m/infer"])
@@ -62,7 +51,7 @@ def test_a_compressed_body_gets_415(client):
 
 
 def test_overload_gets_503_while_probes_answer_and_then_passes(bundle, rows):
-    model, entered, released = Faulty(bundle.model), threading.Event(), threading.Event()
+    model, entered, released = Controlled(bundle.model), threading.Event(), threading.Event()
     request = {"rows": rows[:1]}
     with in_process(replace(bundle, model=model), max_concurrency=1) as client, ThreadPoolExecutor() as pool:
         model.answer = lambda values: (entered.set(), released.wait(60), bundle.model.margins(values))[-1]
@@ -75,9 +64,13 @@ def test_overload_gets_503_while_probes_answer_and_then_passes(bundle, rows):
 
 
 def test_a_model_that_hangs_gets_504_and_fails_liveness_once_every_thread_is_stuck(bundle, rows, monkeypatch):
-    for name, value in {"THREADS": 1, "WORK_SECONDS": 0.1, "QUEUE_SECONDS": 0.1}.items():
-        monkeypatch.setattr(threads, name, value)
-    model, released = Faulty(bundle.model), threading.Event()
+    for name, value in {
+        "THREADS": {("local", "small"): 1},
+        "WORK_SECONDS": 0.1,
+        "QUEUE_SECONDS": 0.1,
+    }.items():
+        monkeypatch.setattr(admission, name, value)
+    model, released = Controlled(bundle.model), threading.Event()
     with in_process(replace(bundle, model=model)) as client:
         model.answer = lambda values: (released.wait(60), bundle.model.margins(values))[-1]
         statuses = [client.post("/v1/explain", json={"rows": rows[:1]}).status_code for _ in range(2)]
@@ -131,7 +124,7 @@ def test_a_models_own_error_is_neither_logged_nor_repeated(bundle, rows, caplog)
     def complain(values):
         raise ValueError(f"cannot score {values[0, 0]}")
 
-    model = Faulty(bundle.model)
+    model = Controlled(bundle.model)
     with in_process(replace(bundle, model=model)) as client:
         model.answer = complain
         response = client.post("/v1/score", json={"rows": [rows[0] | {"income": 987654}]})
@@ -141,7 +134,7 @@ def test_a_models_own_error_is_neither_logged_nor_repeated(bundle, rows, caplog)
 
 
 def test_a_score_that_is_not_a_number_is_never_served(bundle, rows):
-    model = Faulty(bundle.model)
+    model = Controlled(bundle.model)
     with in_process(replace(bundle, model=model)) as client:
         model.answer = lambda values: np.resize([0.0, np.nan], len(values))
         assert "Row 1 gets no finite score" in client.post("/v1/score", json={"rows": rows}).json()["error"]
@@ -168,13 +161,30 @@ def test_with_no_broker_scoring_goes_on_and_every_lost_event_is_counted(bundle, 
     assert eventually(lambda: metric(client.get("/metrics").text, "evenscore_events_dropped_total")) == 40
 
 
-def test_settings_pass_through_the_environment_unchanged(monkeypatch):
-    settings = ServiceSettings(
-        bundle="a b", more_bundles=("c", "d=e"), shadow=True, canary_seconds=0.5, max_rows=7, token="123"
-    )
-    for name, value in settings.to_environment().items():
-        monkeypatch.setenv(name, value)
-    assert ServiceSettings.from_environment() == settings
+@pytest.mark.parametrize("token", ["", " \n"])
+def test_a_token_that_is_set_but_empty_stops_the_start(bundle_path, monkeypatch, token):
+    with pytest.raises(InputError, match="set but empty"):
+        evenscore.serve(bundle_path, token=token)
+    monkeypatch.setenv("EVENSCORE_TOKEN", token)
+    with pytest.raises(InputError, match="set but empty"):
+        evenscore.serve(bundle_path)
+
+
+def test_while_the_log_is_full_nothing_is_decided_and_only_readiness_fails(bundle, rows, monkeypatch):
+    with in_process(bundle) as client:
+        monkeypatch.setattr(type(client.app.deployment.outputs), "fault", "The log is full.")
+        refused = client.post("/v1/score", json={"rows": rows})
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+        assert [client.get(path).status_code for path in ("/readyz", "/livez")] == [503, 200]
+        assert client.post("/v1/explain", json={"rows": rows[:1]}).status_code == 200
+        assert metric(client.get("/metrics").text, "evenscore_rows_scored_total") == 0
+
+
+def test_settings_are_read_from_the_environment(monkeypatch):
+    for name, value in {"MORE_BUNDLES": "c, d=e", "SHADOW": "true", "CANARY_SECONDS": "0.5"}.items():
+        monkeypatch.setenv(f"EVENSCORE_{name}", value)
+    expected = ServiceSettings(more_bundles=("c", "d=e"), shadow=True, canary_seconds=0.5)
+    assert ServiceSettings.from_environment() == expected
     monkeypatch.setenv("EVENSCORE_MAX_ROWS", "many")
     with pytest.raises(InputError, match="EVENSCORE_MAX_ROWS"):
         ServiceSettings.from_environment()

@@ -1,5 +1,4 @@
-from evenscore.service.protocols.reader import BatchReader
-from evenscore.service.protocols.table import WIRE_FORMATS
+from evenscore.service.protocols import WIRE_FORMATS
 from evenscore.service.protocols.wire_format import WireFormat
 from support.serving import in_process, recorded, shown
 
@@ -9,11 +8,11 @@ class TabSeparated(WireFormat):
     paths = ("/v1/tsv",)
     media_type = "text/tab-separated-values"
 
-    def read(self, request):
-        reader = BatchReader(self.loaded.manifest, max_rows=self.loaded.settings.max_rows)
+    def answer(self, request, decide):
+        reader = self.reader
         names, *lines = (line.split("\t") for line in request.body.decode().splitlines())
         batch = reader.batch(reader.binder.table(names, reader.counted(lines, "The body")))
-        return batch, lambda scores: "\n".join(map(repr, scores.score.tolist())).encode()
+        return "\n".join(map(repr, decide(batch).score.tolist())).encode()
 
 
 def test_a_format_in_the_table_is_served_limited_counted_published_and_described(

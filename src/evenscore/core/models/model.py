@@ -14,13 +14,15 @@ from evenscore.core.models.links import Link, Loss
 class StoredModel(Struct, frozen=True, omit_defaults=True):
     """How to bring back a model from a bundle: its adapter's name, and that adapter's settings.
 
-    ``monotone`` keeps the model's directions when its own file does not.
+    ``monotone`` keeps the model's directions when its own file does not. ``gives_both_classes`` says that
+    its callers get two probabilities for a row, as from ``predict_proba``.
     """
 
     kind: str
     link: Link
     settings: dict[str, Any] = {}
     monotone: tuple[int, ...] = ()
+    gives_both_classes: bool = False
 
 
 class Model(Protocol):

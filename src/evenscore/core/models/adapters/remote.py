@@ -24,7 +24,7 @@ from evenscore.core.models.outputs import (
     warn_if_unrelated,
 )
 from evenscore.core.models.upstream import protocols
-from evenscore.core.models.upstream.client import UnreachableError, UpstreamClient
+from evenscore.core.models.upstream.client import Reply, UnreachableError, UpstreamClient
 from evenscore.core.models.upstream.endpoint import Endpoint, RowsRefusedError
 
 if TYPE_CHECKING:
@@ -85,6 +85,14 @@ class RemoteModel(Model):
     def save(self, folder: Path) -> StoredModel:
         return StoredModel("remote", self.link, msgspec.to_builtins(self.endpoint))
 
+    def raw_answer(self, values: Matrix, output: str | None) -> Any:
+        """Give the server's whole answer for some rows, as parsed JSON."""
+        return msgspec.json.decode(self._send(self.features, values, (), output))
+
+    def forward(self, body: bytes | bytearray, media_type: str) -> bytes:
+        """Pass on a caller's request, and give the server's answer as it is."""
+        return _accepted(self._client.call("POST", self.endpoint.url, bytes(body), media_type))
+
     def _scores(
         self, features: Sequence[Feature], values: Matrix, unseen: Sequence[str], size: int
     ) -> Vector:
@@ -104,26 +112,23 @@ class RemoteModel(Model):
                 f"The budget of {self.budget:,} calls to the upstream model is spent. "
                 "Raise --upstream-budget or --upstream-batch-rows, or give fewer rows."
             )
-        endpoint, columns = self.endpoint, protocols.json_columns(features, values, unseen)
+        return self._read(self._send(features, values, unseen, self.endpoint.output), len(values))
+
+    def _send(
+        self, features: Sequence[Feature], values: Matrix, unseen: Sequence[str], output: str | None
+    ) -> bytes:
+        columns = protocols.json_columns(features, values, unseen)
         if self.protocol == "oip":
             without_null = bool(np.isnan(values).any()) and self._is_triton
             request = protocols.oip_request(
-                features, columns, self._declared_inputs, endpoint.output, without_null=without_null
+                features, columns, self._declared_inputs, output, without_null=without_null
             )
         elif self.protocol == "mlflow":
             request = protocols.mlflow_request(columns)
         else:
-            request = protocols.json_request(columns, endpoint.field)
-        reply = self._client.call("POST", endpoint.url, msgspec.json.encode(request))
-        if reply.status != 200:
-            kind = RowsRefusedError if reply.status in _REFUSALS else UpstreamError
-            kind = kind if reply.status in (*_REFUSALS, _CRASH) else UnreachableError
-            hint = "" if kind is UnreachableError else suspects(features, values)
-            error = kind(f"The upstream model answered with status {reply.status}.{hint}")
-            # The body may repeat a request's values, so it stays out of the message, which servers log.
-            error.add_note(f"It said: {reply.body[:500].decode(errors='replace')}")
-            raise error
-        return self._read(reply.body, len(values))
+            request = protocols.json_request(columns, self.endpoint.field)
+        reply = self._client.call("POST", self.endpoint.url, msgspec.json.encode(request))
+        return _accepted(reply, "" if reply.status == 200 else suspects(features, values))
 
     def _read(self, body: bytes, rows: int) -> Vector:
         find_scores = protocols.oip_scores if self.protocol == "oip" else protocols.json_scores
@@ -144,8 +149,13 @@ class RemoteModel(Model):
         return scores
 
     @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """What an Open Inference Protocol server says of the model."""
+        return self._metadata(self.endpoint.url.partition("?")[0].rpartition("/infer")[0])
+
+    @cached_property
     def _declared_inputs(self) -> tuple[protocols.Tensor, ...]:
-        inputs = self._metadata(self.endpoint.url.rpartition("/infer")[0]).get("inputs")
+        inputs = self.metadata.get("inputs")
         try:
             return msgspec.convert(inputs or (), tuple[protocols.Tensor, ...])
         except msgspec.ValidationError:
@@ -157,7 +167,8 @@ class RemoteModel(Model):
         return bool(found) and self._metadata(f"{root}/v2").get("name") == "triton"
 
     def _metadata(self, url: str) -> dict[str, Any]:
-        reply = self._client.call("GET", url)
+        query = self.endpoint.url.partition("?")[2]  # It may hold the server's key.
+        reply = self._client.call("GET", f"{url}?{query}" if query else url)
         if reply.status >= 500:
             raise UnreachableError(
                 f"The upstream answered a request for metadata with status {reply.status}."
@@ -166,6 +177,19 @@ class RemoteModel(Model):
             return msgspec.json.decode(reply.body, type=dict)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
             return {}
+
+
+def _accepted(reply: Reply, hint: str = "") -> bytes:
+    if reply.status == 200:
+        return reply.body
+    message = f"The upstream model answered with status {reply.status}."
+    if reply.status in _REFUSALS:
+        error: UpstreamError = RowsRefusedError(message + hint)
+    else:
+        error = UpstreamError(message + hint) if reply.status == _CRASH else UnreachableError(message)
+    # The body may repeat a request's values, so it stays out of the message, which servers log.
+    error.add_note(f"It said: {reply.body[:500].decode(errors='replace')}")
+    raise error
 
 
 def _unusable(error: InputError) -> UpstreamError:

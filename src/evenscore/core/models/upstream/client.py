@@ -27,7 +27,7 @@ class UnreachableError(UpstreamError):
 class UpstreamClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self._timeout = endpoint.timeout
-        self._headers = {"Content-Type": "application/json", **credentials()}
+        self._credentials = credentials()
         retries = urllib3.Retry(
             total=endpoint.retries,
             redirect=False,
@@ -39,10 +39,12 @@ class UpstreamClient:
         )
         self._pool = urllib3.PoolManager(maxsize=_CONNECTIONS, timeout=endpoint.timeout, retries=retries)
 
-    def call(self, method: str, url: str, body: bytes | None = None) -> Reply:
+    def call(
+        self, method: str, url: str, body: bytes | None = None, media_type: str = "application/json"
+    ) -> Reply:
         try:
             with span(f"{method} upstream", "client") as attributes:
-                headers = {**self._headers, **trace_headers()}
+                headers = {"Content-Type": media_type, **self._credentials, **trace_headers()}
                 response = self._pool.request(
                     method, url, body=body, headers=headers, redirect=False, preload_content=False
                 )
