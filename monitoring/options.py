@@ -1,4 +1,4 @@
-"""The options of ``monitor``, ``archive`` and ``provision``. ``core.options`` says how they work."""
+"""The options of ``monitor``, ``archive``, ``erase`` and ``provision``, as ``core.options`` describes."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -83,6 +83,10 @@ class ArchiveOptions(Options, environment=True):
         False, "Keep reading until stopped, through any outage of the broker. Rows appear within 15 minutes."
     )
     log_groups: bool = option(False, "Keep the protected attributes that the events carry.")
+
+
+class EraseOptions(Options):
+    id: Sequence[str] = option(REQUIRED, "The id that the person's requests had.", "ID", repeat=True)
 
 
 class ProvisionOptions(Options):

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -16,6 +16,9 @@ class OutputOptions(Options, heading="Score events and the decision log", enviro
     spool_mb: int = option(1024, "The most that the spool holds, in megabytes.", low=1)
     log: str | None = option(None, "Keep every decision in this folder, as Parquet by day.", "FOLDER")
     log_groups: bool = option(False, "Keep the protected attribute in the decision log.")
+    log_overflow: Literal["refuse", "drop"] = option(
+        "refuse", "When the decision log cannot keep up: answer 503, or go on deciding and drop the rows."
+    )
     trace: bool = option(False, "Send OpenTelemetry spans to OTEL_EXPORTER_OTLP_ENDPOINT.")
 
 
@@ -45,6 +48,7 @@ class ServiceSettings(DeploymentOptions, LimitOptions, JsonLogsOption, environme
     bundle: str | None = option(None, "The bundle's folder.", python_only=True)
     more_bundles: tuple[str, ...] = option((), "The bundles to serve beside it.", python_only=True)
     token: str | None = option(None, "Require this bearer token.", python_only=True)
+    events_mb: int | None = option(None, "Begin a file of events again at this size.", python_only=True)
     shadow: bool = option(False, "Answer with the original scores, and record both.")
     reason_codes: str | None = option(
         None, "Give reasons as your own codes, from a table of feature, code and wording.", "FILE"

@@ -5,16 +5,23 @@ import math
 import threading
 import time
 import warnings
-from contextlib import closing
+from contextlib import closing, nullcontext
 from hashlib import blake2b
 from pathlib import Path
 
-from evenscore.core.decision_log.journal import locked
-from evenscore.core.decision_log.layout import ARCHIVES, JOURNAL_BYTES, JOURNALS, SEAL_SECONDS
+from evenscore.core.decision_log.layout import (
+    ARCHIVES,
+    JOURNAL_BYTES,
+    SEAL_SECONDS,
+    create_log,
+    locked,
+)
+from evenscore.core.decision_log.ledger import Ledger
+from evenscore.core.decision_log.sealing import seal
 from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError
 from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
 from evenscore.core.options import takes
-from evenscore.monitoring.archive.ledger import Ledger
+from evenscore.core.private import private_folder
 from evenscore.monitoring.archive.records import REMEMBERED, Converter
 from evenscore.monitoring.archive.sources import read_file, read_topic
 from evenscore.monitoring.options import ArchiveOptions
@@ -61,17 +68,12 @@ def archive(
     place, log, stop = parse_events_url(source, "--from"), Path(out), stop or threading.Event()
     name = place.topic if isinstance(place, KafkaTopic) else place.name
     folder = log / ARCHIVES / blake2b(name.encode(), digest_size=8).hexdigest()
-    try:
-        for needed in (folder, log / JOURNALS):
-            needed.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"--out is {log}, which cannot be written: {error.strerror}. Choose another."
-        ) from None
-    with locked(folder / "lock", create=True) as alone:
+    create_log(log, "--out")
+    private_folder(folder)
+    with locked(folder / "lock", wait=False) as alone:
         if not alone:
             raise InputError(f"Another process is archiving {name} into {log}. One is enough.")
-        with closing(Ledger(log, folder)) as ledger:
+        with nullcontext(Ledger(log, folder)) as ledger:
             copying = _Copy(ledger, Converter(ledger.position.seen, groups=log_groups))
             while True:
                 try:
@@ -100,12 +102,12 @@ class _Copy:
             with closing(lots):
                 for lot in lots:
                     records = self._converter.convert(lot.messages)
-                    self._ledger.add(records)
+                    self._ledger.journal.append(records)
                     self._offsets = lot.positions
                     self.rows += sum(len(record) for _, record in records)
                     if stop.is_set() or (lot.caught_up and not follow):
                         break
-                    waiting = self._ledger.waiting_bytes
+                    waiting = self._ledger.journal.size
                     if waiting and lot.caught_up and time.monotonic() > due:
                         self._save()
                         due = time.monotonic() + SEAL_SECONDS
@@ -119,6 +121,7 @@ class _Copy:
     def _save(self) -> None:
         converter = self._converter
         self._ledger.commit(self._offsets, list(converter.seen)[-REMEMBERED:])
+        seal(self._ledger.folder.parents[1])
         if converter.unreadable:
             warnings.warn(
                 f"{converter.unreadable:,} of the messages are not score events in JSON, and are left out. "

@@ -65,9 +65,9 @@ def score(bundle: Bundle | str | Path, data: Any, **keywords: Any) -> Any:
 def chunks_to_score(scoring: Scoring, data: TableFile, ids: Sequence[str]) -> Iterator[Table]:
     """Read a file, a folder or a decision log. Only a log can be searched for ids."""
     if is_log(data.path):
-        from evenscore.offline.history.rescoring import log_chunks
+        from evenscore.core.decision_log.reading import read_rows
 
-        return log_chunks(data.path, scoring.bundle.manifest, ids)
+        return read_rows(data.path, scoring.bundle.manifest, ids)
     if ids:
         raise not_a_log()
     return data.chunks()

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from datetime import date
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +10,8 @@ import polars as pl
 from evenscore.core.arrays import Vector
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.tables import Table
+from evenscore.core.decision_log.files import LogFile
 from evenscore.core.decision_log.layout import Layout, bin_column
-from evenscore.core.decision_log.reading import LogFile, day_of, log_paths
 from evenscore.core.decision_log.records import NO_BIN
 from evenscore.core.errors import InputError
 from evenscore.offline.history.bundles import KnownBundle
@@ -37,28 +35,17 @@ class Cell(NamedTuple):
     shadow: bool
 
 
-def files_by_period(
-    log: Path, length: PeriodLength, since: date | None, until: date | None
-) -> dict[str, list[LogFile]]:
-    paths = log_paths(log)
-    days = pl.Series(list(map(day_of, paths))).str.to_date("%F", strict=False)
-    if days.has_nulls():
-        raise InputError(f"{paths[days.is_null().arg_max() or 0].parent} is no day. Move it out of the log.")
-    wanted = days.is_between(since or date.min, until or date.max)
-    if not wanted.any():
-        raise InputError(
-            f"The log has no decision between --since and --until. It runs from {days[0]} to {days[-1]}."
-        )
-    names = period_names(days, length)
-    if (count := names.filter(wanted).n_unique()) > MAX_PERIODS:
+def files_by_period(files: Sequence[LogFile], length: PeriodLength) -> dict[str, list[LogFile]]:
+    names = period_names(pl.Series([file.day for file in files]).str.to_date("%F"), length)
+    if (count := names.n_unique()) > MAX_PERIODS:
         raise InputError(
             f"--period {length} makes {count:,} periods, and the limit is {MAX_PERIODS}. Choose a longer "
             "one, or give --since."
         )
-    files: dict[str, list[LogFile]] = {}
-    for place in wanted.arg_true():
-        files.setdefault(names[place], []).append(LogFile.open(paths[place]))
-    return files
+    periods: dict[str, list[LogFile]] = {}
+    for name, file in zip(names, files, strict=True):
+        periods.setdefault(name, []).append(file)
+    return periods
 
 
 @dataclass

@@ -12,6 +12,8 @@ from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import GroupSpec
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.schema import Favorable
+from evenscore.core.decision_log.files import LogFile
+from evenscore.core.decision_log.reading import open_log
 from evenscore.core.errors import InputError, listing
 from evenscore.offline.history.bundles import KnownBundle, find_bundles
 from evenscore.offline.history.decisions import Cell, Decisions, files_by_period
@@ -47,8 +49,11 @@ class HistoryRequest:
     level: float
 
     def measure(self, progress: Progress) -> HistoryFacts:
-        files = files_by_period(self.log, self.period, self.since, self.until)
-        listed = [file for own in files.values() for file in own]
+        with open_log(self.log, self.since, self.until) as listed:
+            return self._measure(listed, progress)
+
+    def _measure(self, listed: Sequence[LogFile], progress: Progress) -> HistoryFacts:
+        files = files_by_period(listed, self.period)
         layouts = list(dict.fromkeys(file.layout for file in listed))
         bundles = find_bundles(self.log, (each.bundle for each in layouts), self.bundles, self.favorable)
         latest = max(reversed([bundles[each.bundle] for each in layouts]), key=lambda one: bool(one.manifest))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evenscore.core.bundle.bundle import Bundle as Bundle
     from evenscore.core.data.tables import TableFile as TableFile
+    from evenscore.core.decision_log.erasing import erase as erase
     from evenscore.core.errors import EvenscoreWarning as EvenscoreWarning
     from evenscore.core.errors import InputError as InputError
     from evenscore.core.errors import UpstreamError as UpstreamError
@@ -57,6 +58,7 @@ _MODULES = {
     "archive": "monitoring.archive.run",
     "audit": "offline.api.audit",
     "compare": "offline.api.compare",
+    "erase": "core.decision_log.erasing",
     "export": "offline.export.lightgbm",
     "fit": "offline.api.fit",
     "history": "offline.api.history",

@@ -8,7 +8,11 @@ from prometheus_client import CollectorRegistry
 
 import evenscore
 from evenscore.core.data.tables import as_table
-from evenscore.core.events.score_events import Scored
+from evenscore.core.decision_log.journal import Journal
+from evenscore.core.decision_log.layout import Layout
+from evenscore.core.decision_log.records import pack
+from evenscore.core.decision_log.sealing import seal
+from evenscore.core.events.score_events import Scored, join_results
 from evenscore.service.deployment.outputs.log_writer import LogWriter
 from evenscore.service.deployment.outputs.output import OutputMetrics, ScoredBatch
 
@@ -55,3 +59,19 @@ def read_log(folder):
     files = sorted(folder.glob("decision_date=*/*.parquet"))
     frames = [pl.read_parquet(file).with_columns(pl.col(pl.Categorical).cast(pl.String)) for file in files]
     return pl.concat(frames, how="diagonal") if frames else pl.DataFrame()
+
+
+def entry(bundle, frame, time=MARCH):
+    """Pack a request for a journal."""
+    layout = Layout(bundle=bundle.manifest.id, features=bundle.manifest.schema.features)
+    requests = [decided(bundle, frame, time).scored]
+    results = {name: one.tobytes() for name, one in join_results(bundle.manifest, requests, "live").items()}
+    return layout, pack(layout, requests, results, "live")
+
+
+def write_files(log, bundle, frames, time=MARCH):
+    """Seal each frame into a file of its own, with no thread to merge them."""
+    for frame in frames:
+        Journal(log).append([entry(bundle, frame, time)])
+        seal(log)
+    return log

@@ -207,7 +207,9 @@ def scored(frame, *, ids=None, at=None):
 def make_batches(manifest, requests, *, partitions=1, challenger=False):
     """Pack requests into messages as the service does, each with its partition."""
     return [
-        one for batch in pack(manifest, requests, challenger=challenger) for one in route(batch, partitions)
+        one
+        for batch in pack(manifest, requests, "challenger" if challenger else "live")
+        for one in route(batch, partitions)
     ]
 
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,141 +13,141 @@ from prometheus_client import Counter
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.names import fold_name
-from evenscore.core.decision_log.journal import Journal
-from evenscore.core.decision_log.layout import BUNDLES, JOURNAL_BYTES, JOURNALS, SEAL_SECONDS, Layout
-from evenscore.core.decision_log.records import DecisionRecord, pack
-from evenscore.core.decision_log.sealing import seal
+from evenscore.core.decision_log.journal import Entry, Journal
+from evenscore.core.decision_log.layout import (
+    BUNDLES,
+    IGD_COLUMNS,
+    JOURNAL_BYTES,
+    SEAL_SECONDS,
+    Layout,
+    create_log,
+)
+from evenscore.core.decision_log.records import pack
+from evenscore.core.decision_log.sealing import damaged_parts, merge_days, seal
 from evenscore.core.errors import InputError
-from evenscore.core.events.score_events import Scored
+from evenscore.core.events.score_events import join_results
 from evenscore.core.explain.reasons import protected_features
-from evenscore.core.metrics.decisions import decide
+from evenscore.core.private import make_private, private_folder
 from evenscore.core.telemetry.logs import describe_failure
 
-from .output import OutputMetrics, ScoredBatch
+from .output import OutputMetrics, ScoredBatch, by_bundle
 
-_FIRST_SEAL_SECONDS = 2
-_TICK_SECONDS = 1.0
+_FIRST_SEAL_SECONDS, _TICK_SECONDS, _RETRY_SECONDS = 2, 1, 10
 _log = logging.getLogger(__name__)
 
 
 class LogWriter:
-    """Appends batches to a journal, while a thread of its own seals journals into Parquet.
+    """Appends batches to a journal. Threads of its own sync it, seal journals and merge finished days.
 
-    All the processes that share a folder end their journals at the same times by the clock, and whichever
-    comes first a moment later seals them all. So more processes make no more files. Those times are closer
-    together just after the start, so that whoever tries the log sees files at once.
+    All the processes that share a folder seal at the same times by the clock, and the first takes every
+    journal. So more processes make no more files. Those times are closer together just after the start, so
+    that whoever tries the log sees files at once. With ``sync``, a write returns once it is on the disk.
     """
 
-    def __init__(self, folder: Path, metrics: OutputMetrics, *, groups: bool) -> None:
-        try:
-            (folder / JOURNALS).mkdir(parents=True, exist_ok=True)
-            (folder / JOURNALS / "lock").touch()
-        except OSError as error:
-            raise InputError(
-                f"--log is {folder}, which cannot be written: {error.strerror}. Choose another folder."
-            ) from None
-        self._folder, self._metrics, self._groups = folder, metrics, groups
+    def __init__(self, folder: Path, metrics: OutputMetrics, *, groups: bool, sync: bool = False) -> None:
+        create_log(folder, "--log")
+        self._folder, self._metrics, self._groups, self._sync = folder, metrics, groups, sync
         self._errors = Counter(
             "evenscore_log_errors", "Failed attempts to write the decision log.", registry=metrics.registry
         )
         self._full = metrics.gauge(
             "log_disk_full", "Whether the decision log cannot be written, as when its disk is full."
         )
-        self._unsealed = metrics.outage("Decisions wait in journals, because --log cannot be written")
+        self._damaged = metrics.gauge(
+            "log_damaged_journals", "Journals of which a damaged part is set aside."
+        )
+        self._unsealed = metrics.outage("The files of --log cannot be sealed or merged")
         pa.array([])  # The first call imports pandas, which would otherwise hold up requests.
         self._failing: set[str] = set()
-        self._layouts: dict[str, Layout] = {}
-        self._journal: Journal | None = None
-        self._lock, self._stopped, self._seal_wanted = threading.Lock(), threading.Event(), True
-        self._thread = threading.Thread(target=self._keep_house, name="evenscore-log-sealer", daemon=True)
-        self._thread.start()
+        self._layouts: dict[object, Layout] = {}
+        self._journal, self._stopped = Journal(folder), threading.Event()
+        self._threads = [
+            threading.Thread(target=target, name="evenscore-log-files", daemon=True)
+            for target in (self._keep_synced, self._keep_sealed)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def write(self, batches: Sequence[ScoredBatch]) -> None:
-        runs: dict[tuple[str, str], list[ScoredBatch]] = {}
-        for batch in batches:
-            runs.setdefault((batch.bundle.manifest.id, batch.mode), []).append(batch)
         try:
-            records = list(map(self._pack, runs.values()))
-            with self._lock:
-                self._journal = self._journal or Journal(self._folder)
-                self._journal.append(records)
-                if self._journal.size >= JOURNAL_BYTES:
-                    self._end_journal()
-                    self._seal_wanted = True
+            entries = list(map(self._pack, by_bundle(batches)))
+            self._journal.append(entries)
+            if self._sync:
+                self._journal.sync()
         except OSError:
             self._note("append", failed=True)
             raise
         self._note("append", failed=False)
-        self._metrics.sent(sum(len(record) for _, record in records))
+        self._metrics.sent(sum(map(len, batches)))
 
     def close(self) -> None:
         self._stopped.set()
-        with self._lock:
-            self._end_journal()
-        self._thread.join()
-        self._seal()
+        self._attempt("sync", self._journal.sync)
+        self._attempt("seal", lambda: seal(self._folder))
+        for thread in self._threads:
+            thread.join()
 
-    def _pack(self, run: list[ScoredBatch]) -> tuple[Layout, DecisionRecord]:
-        bundle, mode = run[0].bundle, run[0].mode
-        layout = self._layouts.get(bundle.manifest.id) or self._introduce(bundle)
-        record = pack(layout, [batch.scored for batch in run], mode)
+    def _pack(self, run: Sequence[ScoredBatch]) -> Entry:
+        manifest, mode, requests = run[0].bundle.manifest, run[0].mode, [batch.scored for batch in run]
+        key = manifest.id, manifest.attributes  # The id of a bundle of format 1 or 2 ignores its attributes.
+        layout = self._layouts[key] = self._layouts.get(key) or self._introduce(run[0].bundle)
+        results = {name: column.tobytes() for name, column in join_results(manifest, requests, mode).items()}
         if mode == "shadow":
-            record.decision = _original_decisions(bundle, [batch.scored for batch in run])
-            record.decision_before = record.flagged = b""
-        return layout, record
+            results["decision"] = results.pop("served_decision", b"")
+        if mode == "shadow" or not self._groups:
+            results |= dict.fromkeys(IGD_COLUMNS, b"")
+        return layout, pack(layout, requests, results, mode)
 
     def _introduce(self, bundle: Bundle) -> Layout:
         """Keep a copy of the bundle, since a roll-out replaces the one that made the older decisions."""
-        layout, copy = _layout(bundle.manifest, self._groups), self._folder / BUNDLES / bundle.manifest.id
+        copy = private_folder(self._folder / BUNDLES) / bundle.manifest.id
         try:
             if not copy.exists():
                 bundle.save(copy)
+                for path in (copy, *copy.iterdir()):
+                    make_private(path)
         except InputError as error:
             raise OSError(f"{copy} cannot be made") from error
+        layout = _layout(bundle.manifest, self._groups)
         if layout.withheld:
             _log.warning(
                 "The model takes the protected attribute %s, which the decision log leaves out, so its "
                 "decisions cannot be scored again. Give --log-groups to keep it.",
                 " and ".join(map(repr, layout.withheld)),
             )
-        return self._layouts.setdefault(layout.bundle, layout)
+        return layout
 
-    def _end_journal(self) -> None:
-        journal, self._journal = self._journal, None
-        if journal is None:
-            return
-        try:
-            journal.close()
-        except OSError as error:  # A network disk reports its faults this late. The file is closed anyway.
-            _log.error("The end of %s may be lost: %s.", journal.path, error.strerror)
-            self._errors.inc()
+    def _keep_synced(self) -> None:
+        while not self._stopped.wait(_TICK_SECONDS):
+            with suppress(OSError):  # The next append meets the same fault.
+                self._journal.sync()
 
-    def _keep_house(self) -> None:
-        period, then, due = _FIRST_SEAL_SECONDS, time.time(), 0.0
+    def _keep_sealed(self) -> None:
+        period, due, merged = _FIRST_SEAL_SECONDS, time.time(), dict[Path, int]()
         while not self._stopped.wait(_TICK_SECONDS):
             now = time.time()
-            if self._seal_wanted or 0 < due <= now:
-                self._seal_wanted, due = False, 0.0
-                if not self._seal():
-                    due = now + 10 * _TICK_SECONDS
-            with self._lock:
-                with suppress(OSError):  # The next append meets the same fault.
-                    if self._journal:
-                        self._journal.sync()
-                if now // period != then // period:
-                    self._end_journal()
-                    period, due = min(2 * period, SEAL_SECONDS), now + 1.5 * _TICK_SECONDS
-            then = now
+            if now < due and not (self._journal.size >= JOURNAL_BYTES and self._journal.path.exists()):
+                continue
+            before = min(due, now)
+            if self._attempt("seal", lambda: seal(self._folder, before)):  # noqa: B023 - it is called at once.
+                self._damaged.set(len(damaged_parts(self._folder)))
+                self._attempt("merge", lambda: merge_days(self._folder, self._stopped, merged))
+                due, period = (now // period + 1) * period, min(2 * period, SEAL_SECONDS)
+            else:
+                self._stopped.wait(_RETRY_SECONDS)
 
-    def _seal(self) -> bool:
+    def _attempt(self, step: str, action: Callable[[], object]) -> bool:
         try:
-            seal(self._folder)
-        except Exception as error:  # The rows are safe in their journals, and this thread must live.
-            self._unsealed.noted(error if isinstance(error, OSError) else describe_failure(error))
-            self._note("seal", failed=True)
+            action()
+        except Exception as error:  # The rows are safe where they are, and the thread must live.
+            self._unsealed.noted(
+                error if isinstance(error, OSError | InputError) else describe_failure(error)
+            )
+            self._note(step, failed=True)
             return False
-        self._unsealed.ended()
-        self._note("seal", failed=False)
+        self._note(step, failed=False)
+        if not self._failing:
+            self._unsealed.ended()
         return True
 
     def _note(self, step: str, *, failed: bool) -> None:
@@ -168,11 +168,3 @@ def _layout(manifest: Manifest, groups: bool) -> Layout:
         withheld=() if groups else tuple(protected_features(names, manifest.attributes)),
         groups=tuple(given) if groups else (),
     )
-
-
-def _original_decisions(bundle: Bundle, requests: Sequence[Scored]) -> bytes:
-    """Give the decisions that callers got in shadow mode."""
-    threshold, favorable = bundle.manifest.threshold, bundle.manifest.schema.favorable
-    if threshold is None:
-        return b""
-    return b"".join(decide(each.scores.original_score, threshold, favorable).tobytes() for each in requests)

@@ -1,26 +1,25 @@
 """Where score events go: a Kafka topic, or a JSON Lines file."""
 
 import logging
+import math
 import os
-import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterable, Sequence
 from io import FileIO
 from pathlib import Path
 from typing import Protocol
 
 import msgspec
 
+from evenscore.core.atomic import append_whole, lock
 from evenscore.core.errors import InputError
-from evenscore.core.events.score_events import ScoreBatch, halves, route
+from evenscore.core.events.score_events import ScoreBatch, halves, pack, route
 from evenscore.core.kafka.records import Message
 from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
+from evenscore.core.private import private_folder, private_opener
 
-from .output import OutputMetrics
+from .output import OutputMetrics, ScoredBatch, by_bundle
 from .producer import TopicWriter
-
-if sys.platform != "win32":
-    import fcntl
 
 _log = logging.getLogger(__name__)
 
@@ -72,61 +71,67 @@ class KafkaSink:
 
 
 class FileSink:
-    def __init__(self, path: Path, metrics: OutputMetrics) -> None:
-        self._path, self._metrics = path, metrics
-        self._lines, self._rows = b"", 0
+    """Appends to a file that workers share. At ``limit_mb`` it is deleted, and another is begun."""
+
+    def __init__(self, path: Path, metrics: OutputMetrics, limit_mb: int | None) -> None:
+        self._path, self._metrics, self._limit = path, metrics, (limit_mb or math.inf) * 2**20
+        self._waiting: deque[ScoreBatch] = deque()
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("ab").close()
+            self._open().close()
         except OSError as error:
             raise InputError(f"Cannot write events to {path}: {error.strerror}. Change --events.") from error
 
     def queue(self, batches: Iterable[ScoreBatch]) -> None:
-        messages = [message for batch in batches for _, message in route(batch, 1)]
-        self._lines += msgspec.json.Encoder().encode_lines(messages)
-        self._rows += sum(message.rows for message in messages)
+        self._waiting += [message for batch in batches for _, message in route(batch, 1)]
 
     def flush(self) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with FileIO(self._path, "ab") as file:  # Opening each time follows a rotated file.
-            if sys.platform != "win32":
-                fcntl.flock(file, fcntl.LOCK_EX)  # Workers share the file.
-            while self._lines:
-                # A line at a time, so that a reader never sees a whole one that is then taken back.
-                end = self._lines.index(b"\n") + 1
-                append_whole(file, self._line_break(file) + self._lines[:end])
-                self._lines = self._lines[end:]
-        self._metrics.sent(self._rows)
-        self._rows = 0
+        while self._waiting:
+            with self._open() as file:  # Opening each time follows a rotated file.
+                lock(file)
+                status = os.fstat(file.fileno())
+                if status.st_nlink and status.st_size >= self._limit:
+                    self._path.unlink()  # A monitor that has it open still reads to its end.
+                elif status.st_nlink:
+                    self._append(file, status.st_size)
 
     def close(self) -> None:
         pass
 
-    def _line_break(self, file: FileIO) -> bytes:
-        """End a line that a killed process left unfinished, so that it does not spoil the next."""
-        if not os.fstat(file.fileno()).st_size:
-            return b""
-        with self._path.open("rb") as reader:
-            reader.seek(-1, os.SEEK_END)
-            return b"" if reader.read(1) == b"\n" else b"\n"
+    def _open(self) -> FileIO:
+        private_folder(self._path.parent)
+        return FileIO(self._path, "a+", opener=private_opener)
+
+    def _append(self, file: FileIO, size: int) -> None:
+        """Write a line at a time, so that a reader never sees a whole one that is then taken back."""
+        file.seek(max(size - 1, 0))
+        if file.read(1) not in b"\n":
+            append_whole(file, b"\n")  # A killed process left this line unfinished.
+        while self._waiting:
+            append_whole(file, msgspec.json.encode(self._waiting[0]) + b"\n")
+            self._metrics.sent(self._waiting.popleft().rows)
 
 
-def append_whole(file: FileIO, data: bytes) -> None:
-    """Append all of the data, or, if the disk fills, none of it."""
-    size, rest = os.fstat(file.fileno()).st_size, memoryview(data)
-    try:
-        while rest:
-            rest = rest[file.write(rest) :]
-    except OSError:
-        with suppress(OSError):
-            file.truncate(size)
-        raise
+class EventWriter:
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._queued: Sequence[ScoredBatch] = ()
+
+    def write(self, batches: Sequence[ScoredBatch]) -> None:
+        if batches is not self._queued:
+            self._queued = batches
+            for run in by_bundle(batches):
+                self._sink.queue(pack(run[0].bundle.manifest, [batch.scored for batch in run], run[0].mode))
+        self._sink.flush()
+        self._queued = ()
+
+    def close(self) -> None:
+        self._sink.close()
 
 
-def open_sink(url: str, metrics: OutputMetrics) -> Sink:
+def open_sink(url: str, metrics: OutputMetrics, limit_mb: int | None) -> Sink:
     """Check an events URL and its settings. No broker is contacted yet."""
     place = parse_events_url(url)
-    return FileSink(place, metrics) if isinstance(place, Path) else KafkaSink(place, metrics)
+    return FileSink(place, metrics, limit_mb) if isinstance(place, Path) else KafkaSink(place, metrics)
 
 
 def _message(partition: int | None, batch: ScoreBatch) -> Message:

@@ -21,11 +21,12 @@ from pathlib import Path
 
 import msgspec
 
+from evenscore.core.atomic import append_whole
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import ScoreBatch
 
 from .output import OutputMetrics
-from .sinks import Sink, append_whole
+from .sinks import Sink
 
 SUFFIX = ".spool1"
 _FILE_BYTES = 2**20

@@ -2,17 +2,44 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
+from evenscore.core.errors import InputError
+
 from ...options import ServiceSettings
-from .decision_log import open_log
-from .events import open_events
 from .output import Output, OutputMetrics, ScoredBatch
+from .sinks import EventWriter, open_sink
+
+
+def _open_events(settings: ServiceSettings, metrics: OutputMetrics, lossless: bool) -> Output | None:
+    metrics.declare("too_large", "spool_damaged")
+    if not settings.events:
+        if settings.spool:
+            raise InputError("--spool keeps score events until they are sent, so give --events too.")
+        return None
+    sink = open_sink(settings.events, metrics, settings.events_mb)
+    if settings.spool:
+        from .spool import Spool, SpooledSink
+
+        spool = Spool(Path(settings.spool), limit_bytes=settings.spool_mb * 2**20, sync=lossless)
+        sink = SpooledSink(spool, sink, metrics)
+    return Output(EventWriter(sink), metrics, lossless=lossless)
+
+
+def _open_log(settings: ServiceSettings, metrics: OutputMetrics, lossless: bool) -> Output | None:
+    if not settings.log:
+        return None
+    from .log_writer import LogWriter  # It loads Arrow, which a service without a log does not need.
+
+    writer = LogWriter(Path(settings.log).expanduser(), metrics, groups=settings.log_groups, sync=lossless)
+    return Output(writer, metrics, lossless=lossless, record=True, refuse=settings.log_overflow == "refuse")
+
 
 OUTPUTS: dict[str, Callable[[ServiceSettings, OutputMetrics, bool], Output | None]] = {
-    "events": open_events,
-    "log": open_log,
+    "events": _open_events,
+    "log": _open_log,
 }
 """By the name of its option and its metrics, what opens each output, or gives None if it is not wanted."""
 
@@ -46,14 +73,14 @@ class Outputs:
     @property
     def fault(self) -> str | None:
         """Say why no decision may be made now, if so. Ask before scoring, and for readiness."""
-        if any(output.full for output in self._outputs):
+        if any(output.refusing for output in self._outputs):
             return "The decision log cannot keep up or cannot be written, so no decisions are made for now."
         return None
 
     @property
     def unwritten(self) -> int:
         """After ``close``, count the decisions that never reached the log. The process should then fail."""
-        return sum(output.unwritten for output in self._outputs)
+        return sum(output.lost_at_shutdown for output in self._outputs if output.record)
 
     def put(self, batch: ScoredBatch) -> None:
         for output in self._outputs:

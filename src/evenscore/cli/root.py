@@ -53,6 +53,7 @@ _COMMANDS = (
     servers.monitor,
     servers.archive,
     offline.history,
+    servers.erase,
     servers.provision,
 )
 

@@ -15,7 +15,13 @@ import click
 
 from evenscore.cli.flags import bundle_argument, command
 from evenscore.core.options import JsonLogsOption
-from evenscore.monitoring.options import ArchiveOptions, MonitorOptions, ProvisionOptions, ReplayOptions
+from evenscore.monitoring.options import (
+    ArchiveOptions,
+    EraseOptions,
+    MonitorOptions,
+    ProvisionOptions,
+    ReplayOptions,
+)
 from evenscore.service.options import ServeOptions, StreamOptions
 
 if TYPE_CHECKING:
@@ -122,6 +128,22 @@ def archive(**options: Any) -> None:
         click.echo(f"Added {archive(**options, stop=stop):,} rows to {options['out']}.", err=True)
 
     _run_until_signalled(run, stop.set)
+
+
+@command(EraseOptions)
+@click.argument("log", type=click.Path(path_type=Path))
+def erase(log: Path, **options: Any) -> None:
+    """Remove a person's decisions from a decision log or an archive, even while it is being written."""
+    from evenscore.core.decision_log.erasing import erase
+
+    rows = erase(log, **options)
+    click.echo(
+        f"Erased {rows:,} {'row' if rows == 1 else 'rows'} from {log}.{'' if rows else ' Check --id.'}"
+    )
+    click.echo(
+        "Not reached: Kafka topics, files of events, spools, other logs and archives, your own files of "
+        "groups and outcomes, exports and backups."
+    )
 
 
 @command(ProvisionOptions)

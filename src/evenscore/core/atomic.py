@@ -1,13 +1,18 @@
-"""Writing a file or a folder so that it appears whole or not at all."""
+"""Writing so that a file, a folder or an addition appears whole or not at all, beside other processes."""
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 
 from evenscore.core.errors import InputError
+
+if sys.platform != "win32":
+    import fcntl
 
 
 @contextmanager
@@ -39,3 +44,25 @@ def _flush(draft: Path) -> None:
         if path.is_file():
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
+
+
+def append_whole(file: FileIO, data: bytes | bytearray) -> None:
+    """Append all of the data, or, if the disk fills, none of it."""
+    size, rest = os.fstat(file.fileno()).st_size, memoryview(data)
+    try:
+        while rest:
+            rest = rest[file.write(rest) :]
+    except OSError:
+        with suppress(OSError):
+            file.truncate(size)
+        raise
+
+
+def lock(file: FileIO, *, wait: bool = True, shared: bool = False) -> bool:
+    """Lock a file until it is closed or the process ends, and say whether that succeeded."""
+    if sys.platform != "win32":
+        try:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            return False
+    return True

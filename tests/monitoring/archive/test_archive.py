@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import evenscore
+from evenscore.core.decision_log.ledger import Ledger
 from evenscore.core.events.score_events import pack, route
-from evenscore.monitoring.archive.ledger import Ledger
 from support.decisions import decided, fitted_bundle, moment, read_log, with_ids, write_log
 from support.processes import eventually
 
@@ -19,7 +19,7 @@ PEOPLE = with_ids(evenscore.lending(400, seed=3))
 def events(rows, month=1, partitions=1, challenger=False):
     bundle = fitted_bundle()
     scored = decided(bundle, rows, moment(month)).scored
-    (whole,) = pack(bundle.manifest, [scored], challenger=challenger)
+    (whole,) = pack(bundle.manifest, [scored], "challenger" if challenger else "live")
     return [msgspec.json.encode(batch) for _, batch in route(whole, partitions)]
 
 

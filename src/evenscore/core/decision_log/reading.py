@@ -1,83 +1,104 @@
 """Reading a decision log, whose files may differ in their columns."""
 
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import date
+from io import FileIO
 from pathlib import Path
 
-import msgspec
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet
 
-from evenscore.core.decision_log.journal import SUFFIX
-from evenscore.core.decision_log.layout import DAY_COLUMN, JOURNALS, LOG_FORMAT, METADATA_KEY, Layout, is_log
-from evenscore.core.decision_log.sealing import seal
-from evenscore.core.errors import InputError
+from evenscore.core.atomic import lock
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.names import fold_name
+from evenscore.core.data.tables import Table
+from evenscore.core.decision_log.files import LogFile, current, day_folders, day_of, day_paths
+from evenscore.core.decision_log.layout import BUNDLES, DAY_COLUMN, JOURNALS, READING_LOCK, check_is_log
+from evenscore.core.decision_log.sealing import damaged_parts, seal
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
 
-_CELLS_AT_ONCE, _ROWS_AT_ONCE = 1_500_000, 125_000
-
-
-@dataclass(frozen=True)
-class LogFile:
-    path: Path
-    layout: Layout
-    rows: int
-    width: int
-
-    @classmethod
-    def open(cls, path: Path) -> "LogFile":
-        try:
-            metadata = pyarrow.parquet.read_metadata(path)
-            layout = _layout((metadata.metadata or {})[METADATA_KEY])
-            if isinstance(layout, int):
-                raise InputError(
-                    f"{path} has format {layout} of the decision log, and this evenscore reads format "
-                    f"{LOG_FORMAT}. Upgrade evenscore."
-                )
-            return cls(path, layout, metadata.num_rows, metadata.num_columns)
-        except (pa.ArrowException, OSError, KeyError, msgspec.DecodeError) as error:
-            raise _unreadable(path) from error
-
-    @property
-    def day(self) -> str:
-        return day_of(self.path)
-
-    def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        try:
-            with pyarrow.parquet.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
-                size = min(_CELLS_AT_ONCE // (len(columns) if columns else self.width), _ROWS_AT_ONCE)
-                yield from map(pl.DataFrame, file.iter_batches(size, columns=columns, use_threads=False))
-        except (pa.ArrowException, OSError) as error:
-            raise _unreadable(self.path) from error
+_RESULTS = ("score", "original_score", "decision")
 
 
-@lru_cache
-def _layout(stored: bytes) -> Layout | int:
-    """Read a layout, which thousands of files may share, or give the number of a format that is unknown."""
-    found: int = msgspec.json.decode(stored)["format"]
-    return msgspec.json.decode(stored, type=Layout) if found == LOG_FORMAT else found
-
-
-def day_of(path: Path) -> str:
-    return path.parent.name.removeprefix(f"{DAY_COLUMN}=")
-
-
-def log_paths(log: Path) -> list[Path]:
-    """List a log's files in order of time, after sealing what a process that was killed left behind."""
-    if not is_log(log):
-        cause = "is not a decision log" if log.exists() else "does not exist"
-        raise InputError(f"{log} {cause}. Give the folder that `serve --log` or `archive` wrote.")
-    if any((log / JOURNALS).glob(f"*{SUFFIX}*")):
+@contextmanager
+def open_log(log: Path, since: date | None = None, until: date | None = None) -> Iterator[list[LogFile]]:
+    """Give the files of some days, in order of time. None is merged or erased until the block ends."""
+    check_is_log(log)
+    with ExitStack() as stack:
+        with suppress(OSError):  # A copy of a log may lack the lock.
+            lock(stack.enter_context(FileIO(log / READING_LOCK)), shared=True)
         with suppress(OSError):  # A reader need not be allowed to write.
-            seal(log)
-    if not (paths := sorted(log.glob(f"{DAY_COLUMN}=*/*.parquet"))):
-        raise InputError(f"The log {log} has no decisions yet. They appear within 15 minutes of being made.")
-    return paths
+            if any((log / JOURNALS).glob("*.journal*")):
+                seal(log)
+        if damaged := damaged_parts(log):
+            _warn(f"Decisions may be missing. Damaged journals: {len(damaged)}, such as {damaged[0]}.")
+        days = {_day(folder): paths for folder in day_folders(log) if (paths := day_paths(folder))}
+        if not days:
+            raise InputError(f"The log {log} has no decisions yet.")
+        wanted = [paths for day, paths in days.items() if (since or day) <= day <= (until or day)]
+        if not wanted:
+            raise InputError(
+                f"No decision is between --since and --until. The log runs from {min(days)} to {max(days)}."
+            )
+        yield [file for paths in wanted for file in current(list(map(LogFile.open, paths)))]
 
 
-def _unreadable(path: Path) -> InputError:
-    return InputError(
-        f"{path} is damaged, or evenscore did not write it. Restore it, or move it out of the log."
-    )
+def read_rows(
+    log: Path,
+    manifest: Manifest,
+    ids: Sequence[str] = (),
+    since: date | None = None,
+    until: date | None = None,
+) -> Iterator[Table]:
+    """Read, in order of day, the decisions that have a bundle's features: all, or those with some ids.
+
+    Each chunk has the log's columns, its ``decision_date``, and the results again as ``logged_score`` etc.
+    """
+    ids, found = [each.strip() for each in ids], dict[str, set[str]]()
+    with open_log(log, since, until) as files:
+        absent = {}
+        for layout in {file.layout for file in files}:
+            present = set(map(fold_name, layout.inputs))
+            absent[layout] = [name for name in manifest.schema.names if fold_name(name) not in present]
+        lacking = listing(sorted({name for names in absent.values() for name in names}), most=5)
+        if all(absent.values()):
+            raise InputError(
+                f"The log {log} has no column {lacking}, which the model takes. An archive holds no "
+                "features, and a protected attribute is logged only with `--log-groups`. "
+                "Use the original rows."
+            )
+        for file in [file for file in files if not absent[file.layout] and (not ids or file.has_any(ids))]:
+            names = file.layout.names
+            for chunk in file.chunks():
+                chunk = chunk.filter(pl.col(names["id"]).str.strip_chars().is_in(ids)) if ids else chunk
+                for name in chunk[names["id"]].str.strip_chars() if ids else ():
+                    found.setdefault(name, set()).add(file.layout.bundle)
+                if len(chunk):
+                    logged = {f"logged_{name}": names[name] for name in _RESULTS}
+                    yield Table(chunk.with_columns(pl.lit(file.day).alias(DAY_COLUMN), **logged))
+    if unknown := [each for each in ids if each not in found]:
+        raise InputError(
+            f"The log {log} has no decision with the id {listing(unknown)} for this model. Check --id."
+        )
+    for name, bundles in found.items():
+        for other in sorted(bundles - {manifest.id}):
+            _warn(
+                f"The bundle {other} decided {name!r}, and this one is {manifest.id}. To explain that "
+                f"decision, score it with {log / BUNDLES / other}."
+            )
+    if not ids and (skipped := sum(file.rows for file in files if absent[file.layout])):
+        _warn(
+            f"{skipped:,} decisions are left out, because they lack {lacking}. Use the bundle that made them."
+        )
+
+
+def _day(folder: Path) -> date:
+    try:
+        return date.fromisoformat(day_of(folder))
+    except ValueError:
+        raise InputError(f"{folder} is no day. Move it out of the log.") from None
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, EvenscoreWarning, stacklevel=3)

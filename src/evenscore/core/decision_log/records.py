@@ -1,6 +1,6 @@
 """Decisions packed as they are cheapest to append, and unpacked into a table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,23 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Mask, Matrix
 from evenscore.core.data.schema import Feature
-from evenscore.core.decision_log.layout import Layout, bin_column
+from evenscore.core.decision_log.layout import LOG_FORMAT, Layout, bin_column
 from evenscore.core.events.score_events import NUMBER, Scored, join_columns
 
 NO_BIN = 255
+LAST_TIME = 253_402_300_799  # The end of the year 9999.
 _ABSENT = b"\xff"
-_BLOCK_ROWS = 1024
 
 
-class DecisionRecord(Struct, kw_only=True, tag="record", gc=False):
+class DecisionRecord(Struct, kw_only=True, forbid_unknown_fields=True, tag="record", gc=False):
     """Some of one bundle's decisions, in columns.
 
     ``times`` (epoch seconds), the scores and the rows of ``values`` are each a ``NUMBER``. The other
-    bytes are one for each row. ``values`` and ``unseen`` are those of a ``Rows``.
+    bytes are one for each row. ``values`` and ``unseen`` are those of a ``Rows``. ``layout`` is the
+    checksum of its layout's frame in a journal.
     """
 
+    layout: int = 0
     bundle: str
     mode: str | None = None
     times: bytes
@@ -43,18 +45,15 @@ class DecisionRecord(Struct, kw_only=True, tag="record", gc=False):
         return len(self.times) // NUMBER.itemsize
 
 
-def pack(layout: Layout, requests: Sequence[Scored], mode: str) -> DecisionRecord:
+def pack(
+    layout: Layout, requests: Sequence[Scored], results: Mapping[str, bytes], mode: str
+) -> DecisionRecord:
     """Pack requests that one bundle scored. Nothing that the layout leaves out is kept."""
     sizes = [len(each.rows.values) for each in requests]
     values = np.concatenate([each.rows.values for each in requests], dtype=NUMBER)
     if layout.withheld:
         values[:, [feature.name in layout.withheld for feature in layout.features]] = np.nan
     unseen = _merge_unseen(layout.features, values, [each.rows.unseen for each in requests], sizes)
-    results = {
-        name: np.concatenate([getattr(each.scores, name) for each in requests], dtype=kind).tobytes()
-        for name, kind in _RESULTS.items()
-        if getattr(requests[0].scores, name) is not None
-    }
     return DecisionRecord(
         bundle=layout.bundle,
         mode=mode,
@@ -70,9 +69,23 @@ def pack(layout: Layout, requests: Sequence[Scored], mode: str) -> DecisionRecor
     )
 
 
-_RESULTS: dict[str, Any] = {"score": NUMBER, "original_score": NUMBER} | dict.fromkeys(
-    ("decision", "decision_before", "flagged"), bool
-)
+def is_sound(layout: Layout, record: DecisionRecord) -> bool:
+    """Say whether a record that came without a checksum can be unpacked."""
+    rows, width = len(record), len(layout.features)
+    numbers = {len(record.times), len(record.score), len(record.original_score)}
+    optional = [record.decision, record.decision_before, record.flagged, record.ids]
+    lengths = set(map(len, [*optional, *record.groups.values(), *record.drivers.values()]))
+    if not rows or numbers != {rows * NUMBER.itemsize} or not lengths <= {0, rows}:
+        return False
+    if layout.format != LOG_FORMAT or record.values.nbytes != rows * width * NUMBER.itemsize:
+        return False
+    times, values = np.frombuffer(record.times, NUMBER), np.frombuffer(record.values, NUMBER)
+    counts = np.array(
+        [np.nan if each.categories is None else len(each.categories) for each in layout.features]
+    )
+    codes = values.reshape(rows, width)[:, ~np.isnan(counts)]
+    no_category = (codes >= counts[~np.isnan(counts)]) | (codes < -len(record.unseen)) | (codes % 1 > 0)
+    return bool(((times >= 0) & (times < LAST_TIME)).all() and not no_category.any())
 
 
 def unpack(layout: Layout, records: Sequence[DecisionRecord]) -> pa.Table:
@@ -94,11 +107,7 @@ def unpack(layout: Layout, records: Sequence[DecisionRecord]) -> pa.Table:
 
     def repeated(name: str) -> pa.Array:
         each = pa.array([getattr(record, name) for record in records], pa.string()).dictionary_encode()
-        if each.null_count:
-            return each.take(np.arange(len(records)).repeat(sizes))
-        return pa.DictionaryArray.from_arrays(
-            each.indices.to_numpy().repeat(sizes), each.dictionary, safe=False
-        )
+        return each.take(np.arange(len(records)).repeat(sizes))
 
     own = {
         "id": texts(lambda record: record.ids),
@@ -112,9 +121,9 @@ def unpack(layout: Layout, records: Sequence[DecisionRecord]) -> pa.Table:
         "flagged": small(lambda record: record.flagged, np.int8),
     }
     columns = {layout.names[name]: column for name, column in own.items()}
-    values = _by_feature(records, len(layout.features))
-    unseen = _merge_unseen(layout.features, values.T, [record.unseen for record in records], sizes)
-    for feature, cells in zip(layout.features, values, strict=True):
+    values = numbers("values").reshape(sum(sizes), len(layout.features))
+    unseen = _merge_unseen(layout.features, values, [record.unseen for record in records], sizes)
+    for feature, cells in zip(layout.features, values.T, strict=True):
         if feature.name not in layout.withheld:
             columns[feature.name] = _feature_column(feature, cells, unseen)
     for name in layout.groups:
@@ -124,18 +133,6 @@ def unpack(layout: Layout, records: Sequence[DecisionRecord]) -> pa.Table:
     if layout.archived:
         columns["event"] = repeated("event")
     return pa.table(columns)
-
-
-def _by_feature(records: Sequence[DecisionRecord], width: int) -> Matrix:
-    """Copy the records' rows into columns, a block that fits the cache at a time."""
-    columns, done = np.empty((width, sum(map(len, records)))), 0
-    for record in records:
-        values = np.frombuffer(record.values, NUMBER).reshape(len(record), width)
-        for first in range(0, len(values), _BLOCK_ROWS):
-            block = values[first : first + _BLOCK_ROWS]
-            columns[:, done : done + len(block)] = block.T
-            done += len(block)
-    return columns
 
 
 def _if_any(missing: Mask) -> Mask | None:

@@ -11,10 +11,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Rows
+from evenscore.core.explain.reasons import protected_features
+from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.scorer import RowGroups, Scores
 
 BATCH_ROWS = 1000
@@ -25,12 +28,16 @@ _PACKED_ROWS = 20_000
 NUMBER, CODE = np.dtype("<f8"), np.dtype("<u2")
 """How a packed column holds each row's number, or its position in a list of values."""
 
-_RESULTS: dict[str, tuple[str, Any]] = {
-    "scores": ("score", NUMBER),
-    "original_scores": ("original_score", NUMBER),
-    "decisions": ("decision", bool),
-    "decisions_before": ("decision_before", bool),
-    "flagged": ("flagged", bool),
+Mode = Literal["live", "shadow", "challenger"]
+"""What the caller was answered: these scores, the original ones, or another bundle's."""
+
+_KEYS = {
+    "score": "scores",
+    "original_score": "original_scores",
+    "decision": "decisions",
+    "decision_before": "decisions_before",
+    "flagged": "flagged",
+    "served_decision": "served_decisions",
 }
 
 
@@ -52,6 +59,9 @@ class ScoreBatch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     in epoch seconds, and how many rows in turn have it. Scores are a ``NUMBER`` for each row. The other
     bytes are one for each row: 0 or 1, or for ``drivers`` its bin in the bundle's reference, never its value.
 
+    In ``shadow`` mode callers got the original scores and ``served_decisions``. ``protected`` names the
+    drivers that are protected attributes. Events from before 0.3.0 have no ``mode``, and say neither.
+
     A challenger's scores travel as ``challenger`` in a batch that has no rows of its own. A monitor that
     knows nothing of challengers then does not take them for decisions.
     """
@@ -66,12 +76,16 @@ class ScoreBatch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     decisions: bytes | None = None
     decisions_before: bytes | None = None
     flagged: bytes | None = None
+    mode: Mode | None = None
+    served_decisions: bytes | None = None
+    protected: tuple[str, ...] = ()
     groups: dict[str, GroupColumn] = {}
     drivers: dict[str, bytes] = {}
     challenger: "ScoreBatch | None" = None
 
     def __post_init__(self) -> None:
-        answers = [one for one in (self.decisions, self.decisions_before, self.flagged) if one is not None]
+        optional = (self.decisions, self.decisions_before, self.flagged, self.served_decisions)
+        answers = [one for one in optional if one is not None]
         if b"".join(answers).translate(None, b"\0\1"):
             raise ValueError("Decisions and flags must be 0 or 1")
         lengths = {
@@ -110,7 +124,24 @@ class Scored:
         return Scored(self.time, self.rows.take(which), Scores(**columns), ids, groups)  # type: ignore[arg-type]
 
 
-def pack(manifest: Manifest, requests: Sequence[Scored], *, challenger: bool = False) -> list[ScoreBatch]:
+def join_results(manifest: Manifest, requests: Sequence[Scored], mode: Mode) -> dict[str, NDArray[Any]]:
+    """Join each field of the requests' scores. In shadow mode, ``served_decision`` is what callers got."""
+    columns = {
+        name: np.concatenate([getattr(each.scores, name) for each in requests], dtype=_dtype(name))
+        for name in _KEYS
+        if getattr(requests[0].scores, name, None) is not None
+    }
+    if mode == "shadow" and (threshold := manifest.original_threshold) is not None:
+        served = decide(columns["original_score"], threshold, manifest.schema.favorable)
+        columns["served_decision"] = served.astype(bool)
+    return columns
+
+
+def _dtype(name: str) -> Any:
+    return NUMBER if name.endswith("score") else bool
+
+
+def pack(manifest: Manifest, requests: Sequence[Scored], mode: Mode = "live") -> list[ScoreBatch]:
     """Pack requests into a few large batches, for ``route`` to cut into messages."""
     if not requests:
         return []
@@ -123,11 +154,7 @@ def pack(manifest: Manifest, requests: Sequence[Scored], *, challenger: bool = F
         for driver in (manifest.reference.drivers if manifest.reference else ())
     }
     times = np.repeat([round(request.time, 3) for request in requests], sizes)
-    columns = {
-        key: np.concatenate([getattr(request.scores, name) for request in requests], dtype=dtype)
-        for key, (name, dtype) in _RESULTS.items()
-        if getattr(requests[0].scores, name) is not None
-    }
+    columns = join_results(manifest, requests, mode)
     batches = [
         ScoreBatch(
             evenscore=1,
@@ -137,12 +164,13 @@ def pack(manifest: Manifest, requests: Sequence[Scored], *, challenger: bool = F
             ids=_take(ids, which) if named else None,
             groups={name: _group_column(_take(column, which)) for name, column in groups.items()},
             drivers={name: bins[which].tobytes() for name, bins in drivers.items()},
-            challenger=None,
-            **{key: column[which].tobytes() for key, column in columns.items()},
+            mode=mode,
+            protected=tuple(protected_features(list(drivers), manifest.attributes)),
+            **{_KEYS[name]: column[which].tobytes() for name, column in columns.items()},  # type: ignore[arg-type]
         )
         for named, which in _with_and_without_ids(ids)
     ]
-    return list(map(_enclosed, batches)) if challenger else batches
+    return list(map(_enclosed, batches)) if mode == "challenger" else batches
 
 
 def route(batch: ScoreBatch, partitions: int) -> Iterator[tuple[int | None, ScoreBatch]]:
@@ -175,8 +203,8 @@ def _cut(batch: ScoreBatch, parts: Sequence[Indices]) -> list[ScoreBatch]:
         return list(map(_enclosed, _cut(batch.challenger, parts)))
     times = np.repeat([time for time, _ in batch.times], [rows for _, rows in batch.times])
     columns = {
-        key: np.frombuffer(packed, dtype)
-        for key, (_, dtype) in _RESULTS.items()
+        key: np.frombuffer(packed, _dtype(name))
+        for name, key in _KEYS.items()
         if (packed := getattr(batch, key)) is not None
     }
     return [

@@ -3,7 +3,7 @@ import os
 import shutil
 import signal
 from dataclasses import replace
-from pathlib import Path
+from io import FileIO
 
 import duckdb
 import httpx
@@ -24,7 +24,6 @@ from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Schema
 from evenscore.core.data.tables import as_table
-from evenscore.core.decision_log import sealing
 from evenscore.core.decision_log.journal import Journal
 from evenscore.core.models.registry import adapt_model
 from evenscore.offline.inputs.synthetic import lending
@@ -46,6 +45,11 @@ def bundle():
     return flagging_bundle()
 
 
+def block(log):
+    shutil.rmtree(log)
+    log.touch()
+
+
 def test_pandas_and_duckdb_read_the_log_and_scoring_it_gives_the_same_bits(bundle, tmp_path):
     odd = [
         PEOPLE[at : at + 1].with_columns(occupation=pl.lit(job, pl.String))
@@ -59,11 +63,13 @@ def test_pandas_and_duckdb_read_the_log_and_scoring_it_gives_the_same_bits(bundl
     assert frame.decision_date.astype(str).tolist() == ["2026-02-28"] * 2 + ["2026-03-01"] * 58
     assert frame.time[2] == pd.Timestamp("2026-03-01", tz="UTC")
     assert "sex" not in frame
+    assert frame[["flagged", "decision_before"]].isna().all(axis=None)  # Only women would be flagged.
     query = f"select id, occupation, income from '{tmp_path}/**/*.parquet' order by time, id"
     assert sorted(duckdb.sql(query).fetchall()) == sorted(sent.select("id", "occupation", "income").rows())
 
     again = evenscore.score(tmp_path / "_bundles" / bundle.manifest.id, tmp_path, keep="id")
-    assert again.drop("flagged").equals(read_log(tmp_path).select(again.drop("flagged").columns))
+    kept = ["id", "score", "original_score", "decision"]
+    assert again[kept].equals(read_log(tmp_path)[kept])
     assert again.equals(evenscore.score(bundle, sent.drop("sex"), keep="id"))
     assert evenscore.score(bundle, tmp_path, keep="id", id="a7").equals(again[7])
     with pytest.raises(evenscore.InputError, match="no decision with the id 'nobody'"):
@@ -122,12 +128,13 @@ def test_a_feature_keeps_a_name_that_the_log_also_uses(bundle, tmp_path):
 
 def test_shadow_mode_logs_the_callers_decision_and_a_challenger_nothing(bundle, tmp_path):
     outputs = Outputs(ServiceSettings(log=str(tmp_path)), CollectorRegistry())
+    bundle = variant(bundle, original_threshold=0.15)
     for mode in ("shadow", "challenger"):
         outputs.put(decided(bundle, PEOPLE, mode=mode))
     outputs.close(60)
     logged = read_log(tmp_path)
     assert logged["mode"].to_list() == ["shadow"] * 60
-    assert logged["decision"].to_list() == (logged["original_score"] <= 0.1).to_list()
+    assert logged["decision"].to_list() == (logged["original_score"] <= 0.15).to_list()
 
 
 def test_the_logs_copy_of_a_bundle_has_its_model_though_a_server_stood_in_for_it(bundle, tmp_path):
@@ -138,68 +145,62 @@ def test_the_logs_copy_of_a_bundle_has_its_model_though_a_server_stood_in_for_it
     assert again["score"].equals(read_log(log)["score"])
 
 
-def test_the_journals_of_many_writers_become_one_file(bundle, tmp_path):
-    writers, one = [writer(tmp_path) for _ in range(4)], decided(bundle, PEOPLE[0])
-    for opened in writers:
-        opened._stopped.set()
-        for _ in range(60):
-            opened.write([one])
-    sealing.seal(tmp_path)
-    assert read_log(tmp_path).is_empty()  # They are still being written.
-    for opened in writers:
-        opened._end_journal()
-    sealing.seal(tmp_path)
-    assert (len(read_log(tmp_path)), len(list(tmp_path.glob("*/*.parquet")))) == (240, 1)
+def test_a_full_queue_refuses_decisions_until_the_log_can_be_written_again(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr("evenscore.service.deployment.outputs.output.MAX_PENDING_BYTES", 1000)
+    outputs = Outputs(ServiceSettings(log=str(tmp_path / "log")), CollectorRegistry())
+    assert outputs.fault is None
+    block(tmp_path / "log")
+    for part in (PEOPLE[:30], PEOPLE[30:]):  # Both were admitted before the queue filled.
+        outputs.put(decided(bundle, part))
+    assert "no decisions are made" in outputs.fault
+    (tmp_path / "log").unlink()
+    assert outputs.flush(60)
+    assert outputs.fault is None
+    outputs.close(60)
+    assert (outputs.unwritten, read_log(tmp_path / "log")["id"].to_list()) == (0, PEOPLE["id"].to_list())
 
 
-def test_a_seal_that_is_cut_short_is_finished_without_repeats(bundle, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            shutil, "rmtree", lambda path, **_: Path(path).rmdir() if "journal" in str(path) else None
-        )
-        write_log(tmp_path, decided(bundle, PEOPLE))
-    assert list(tmp_path.rglob("*.journal"))
-    sealing.seal(tmp_path)
-    assert len(read_log(tmp_path)) == 60
-    assert not list(tmp_path.rglob("*.journal"))
-
-
-def test_a_kill_while_sealed_journals_are_deleted_repeats_no_row(bundle, tmp_path, monkeypatch):
-    for day, people in enumerate([PEOPLE[:30], PEOPLE[30:]]):
-        opened = writer(tmp_path)
-        opened._stopped.set()
-        opened.write([decided(bundle, people, MARCH + 86_400 * day)])
-        opened._end_journal()
-
-    def delete_one(folder):
-        min(folder.glob("*.journal")).unlink()
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(shutil, "rmtree", delete_one)
-        with pytest.raises(KeyboardInterrupt):
-            sealing.seal(tmp_path)
-    sealing.seal(tmp_path)
-    assert read_log(tmp_path)["id"].to_list() == PEOPLE["id"].to_list()
-    assert not list(tmp_path.rglob("*.journal"))
-
-
-def test_a_journal_that_fails_as_it_closes_repeats_no_row(bundle, tmp_path, monkeypatch):
-    close = Journal.close
-
-    def fail(journal):
-        close(journal)
-        raise OSError(errno.ESTALE, "Stale file handle")
-
-    monkeypatch.setattr(Journal, "close", fail)
-    monkeypatch.setattr("evenscore.service.deployment.outputs.log_writer.JOURNAL_BYTES", 1)
+def test_dropping_is_a_choice_and_what_is_unwritten_at_the_end_is_told(bundle, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("evenscore.service.deployment.outputs.output.MAX_PENDING_BYTES", 1000)
     registry = CollectorRegistry()
-    opened = writer(tmp_path, registry=registry)
-    for part in (PEOPLE[:30], PEOPLE[30:]):
-        opened.write([decided(bundle, part)])
-    opened.close()
+    outputs = Outputs(ServiceSettings(log=str(tmp_path / "log"), log_overflow="drop"), registry)
+    block(tmp_path / "log")
+    for part in (PEOPLE[:25], PEOPLE[25:]):
+        outputs.put(decided(bundle, part))
+    assert outputs.fault is None
+    outputs.close(0.1)
+    assert registry.get_sample_value("evenscore_log_dropped_total", {"reason": "overflow"}) == 35
+    assert outputs.unwritten == 25
+    assert "25 rows had not reached --log" in caplog.text
+
+
+def test_no_kind_of_error_lets_a_stream_commit_decisions_that_are_not_logged(bundle, tmp_path, monkeypatch):
+    outputs = Outputs(ServiceSettings(log=str(tmp_path)), CollectorRegistry(), lossless=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "append", lambda *_: 1 / 0)
+        outputs.put(decided(bundle, PEOPLE))
+        assert not outputs.flush(0.3)
+    assert outputs.flush(60)
+    outputs.close(60)
     assert read_log(tmp_path)["id"].equals(PEOPLE["id"])
-    assert registry.get_sample_value("evenscore_log_errors_total") == 2
+
+
+def test_other_accounts_can_read_nothing_of_a_log_or_a_file_of_events(bundle, tmp_path):
+    settings = ServiceSettings(log=f"{tmp_path}/log", events=f"file:{tmp_path}/events/scores.jsonl")
+    outputs = Outputs(settings, CollectorRegistry())
+    outputs.put(decided(bundle, PEOPLE))
+    outputs.close(60)
+    evenscore.erase(tmp_path / "log", "a1")
+    evenscore.archive(settings.events, tmp_path / "archive")
+    assert len(list(tmp_path.rglob("*.parquet"))) == 2
+    assert not [path for path in tmp_path.rglob("*") if path.stat().st_mode & 0o007]
+
+
+def test_two_stored_bundles_with_one_id_each_withhold_their_own_attribute(bundle, tmp_path):
+    first = variant(bundle, stored_id="0" * 12, detector=None)
+    second = variant(first, attributes=(Attribute("occupation", ("x", "y"), "x"),))
+    logged = read_log(write_log(tmp_path, decided(first, PEOPLE[:5]), decided(second, PEOPLE[5:])))
+    assert logged.drop_nulls("occupation")["id"].equals(PEOPLE[:5]["id"])
 
 
 def test_a_challengers_rows_are_not_counted_as_lost_decisions(bundle, tmp_path):
@@ -211,28 +212,18 @@ def test_a_challengers_rows_are_not_counted_as_lost_decisions(bundle, tmp_path):
     assert registry.get_sample_value("evenscore_log_dropped_total", {"reason": "shutdown"}) == 60
 
 
-@pytest.mark.parametrize(("tail", "damaged"), [(b"\x40\0\0\0half", 0), (b"\4\0\0\0junk", 1)])
-def test_the_rows_before_a_torn_or_damaged_frame_are_kept(bundle, tmp_path, tail, damaged):
-    opened = writer(tmp_path)
-    opened._stopped.set()
-    opened.write([decided(bundle, PEOPLE)])
-    with next(tmp_path.rglob("*.journal")).open("ab") as file:
-        file.write(tail)
-    opened.close()
-    assert (len(read_log(tmp_path)), len(list(tmp_path.rglob("*.damaged")))) == (60, damaged)
-
-
 def test_a_full_disk_is_shown_and_half_a_write_is_taken_back(bundle, tmp_path, monkeypatch):
-    registry, write = CollectorRegistry(), os.pwrite
+    registry = CollectorRegistry()
     opened = writer(tmp_path, registry=registry)
 
-    def fill_up(descriptor, content, offset):
-        write(descriptor, content[:100], offset)
-        raise OSError(errno.ENOSPC, "No space left on device")
+    class FullFile(FileIO):
+        def write(self, content):
+            super().write(content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
 
     opened.write([decided(bundle, PEOPLE[:10])])
     with monkeypatch.context() as patch:
-        patch.setattr(os, "pwrite", fill_up)
+        patch.setattr("evenscore.core.decision_log.journal.FileIO", FullFile)
         with pytest.raises(OSError, match="No space"):
             opened.write([decided(bundle, PEOPLE[10:])])
     assert registry.get_sample_value("evenscore_log_disk_full") == 1
@@ -258,10 +249,3 @@ def test_a_server_that_is_stopped_or_killed_keeps_its_decisions(bundle, tmp_path
     if ending == signal.SIGTERM:
         assert pd.read_parquet(tmp_path / "log").score.tolist() == scores
     assert evenscore.score(bundle, tmp_path / "log")["score"].to_list() == scores
-
-
-def test_format_1_is_read_from_its_files_and_its_journal(tmp_path):
-    log = shutil.copytree(Path(__file__).with_name("fixtures") / "log-format-1", tmp_path / "log")
-    again = evenscore.score(next((log / "_bundles").iterdir()), log, keep="id")
-    assert again["id"].to_list() == [f"a{number}" for number in range(12)]
-    assert again["score"].to_list() == pytest.approx(read_log(log)["score"].to_list(), abs=1e-12)

@@ -1,5 +1,5 @@
 from evenscore.service.deployment.outputs import table
-from evenscore.service.deployment.outputs.queued import QueuedOutput
+from evenscore.service.deployment.outputs.output import Output
 from support.streaming import CountedOutputs, scored_batch
 
 
@@ -25,7 +25,7 @@ def add_to_table(monkeypatch, *failures):
 
     def open_list(_settings, metrics, lossless):
         writers.append(ListWriter(metrics, list(failures)))
-        return QueuedOutput(writers[0], metrics, lossless=lossless)
+        return Output(writers[0], metrics, lossless=lossless)
 
     monkeypatch.setitem(table.OUTPUTS, "list", open_list)
     return writers

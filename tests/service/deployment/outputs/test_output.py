@@ -1,12 +1,12 @@
 import threading
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 from prometheus_client import CollectorRegistry
 
 from evenscore.core.data.schema import Rows
-from evenscore.service.deployment.outputs.output import OutputMetrics
-from evenscore.service.deployment.outputs.queued import QueuedOutput
+from evenscore.service.deployment.outputs.output import Output, OutputMetrics
 from support.streaming import scored_batch
 
 
@@ -14,7 +14,8 @@ def kept_and_dropped(batch, times, limit):
     """Put a batch into a queue whose writer is held up, and count the rows."""
     registry, written, released = CollectorRegistry(), [], threading.Event()
     writer = SimpleNamespace(write=lambda lot: released.wait(60) and written.extend(lot), close=lambda: None)
-    queue = QueuedOutput(writer, OutputMetrics("test", registry), max_pending_bytes=limit)
+    with patch("evenscore.service.deployment.outputs.output.MAX_PENDING_BYTES", limit):
+        queue = Output(writer, OutputMetrics("test", registry))
     for _ in range(times):
         queue.put(batch)
     released.set()

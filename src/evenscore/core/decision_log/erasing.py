@@ -1,0 +1,147 @@
+"""Erasing people from a decision log, beside the processes that write it."""
+
+import json
+import re
+import time
+import warnings
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from io import FileIO
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+
+from evenscore.core.atomic import append_whole
+from evenscore.core.decision_log.files import Draft, LogFile, day_folders, has_id
+from evenscore.core.decision_log.layout import (
+    ARCHIVES,
+    ERASURES,
+    JOURNALS,
+    READING_LOCK,
+    SEALING_LOCK,
+    check_is_log,
+    create_log,
+    locked,
+)
+from evenscore.core.decision_log.ledger import REJECTED, SAVE_REQUEST, Ledger
+from evenscore.core.decision_log.sealing import damaged_parts, seal_while_locked, tidy_day
+from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.private import private_opener, write_private
+
+_ARCHIVE_SECONDS = 60
+
+
+def erase(log: str | Path, id: str | int | Sequence[str | int]) -> int:
+    """Remove every decision that has one of these ids from a decision log or an archive.
+
+    A service may be writing to the log meanwhile. The log keeps the date and the count, and not the ids.
+    Kafka topics, files of events, spools, exports and backups are out of its reach.
+
+    Parameters
+    ----------
+    log : str or Path
+        The folder that ``serve --log`` or ``archive`` wrote.
+    id : str or sequence of str
+        The ids that the requests had.
+
+    Returns
+    -------
+    int
+        The number of rows that were removed.
+
+    Examples
+    --------
+    >>> with open("scores.jsonl", "w") as file:
+    ...     _ = file.write('{"id": "a1", "score": 0.3}\\n{"id": "a2", "score": 0.4}\\n')
+    >>> _ = evenscore.archive("file:scores.jsonl", "log")
+    >>> evenscore.erase("log", id="a1")
+    1
+    """
+    log, ids = Path(log), [str(each).strip() for each in ([id] if isinstance(id, str | int) else id)]
+    if not ids or not all(ids):
+        raise InputError("--id is empty. Give the id that the person's requests had.")
+    check_is_log(log)
+    create_log(log, "LOG")
+    rows, faults = 0, []
+    try:
+        for folder in (log / ARCHIVES).glob("*/"):
+            faults += _collect(log, folder)
+            rows += sum(_erase_rejected(path, ids) for path in list(folder.glob(f"*{REJECTED}")))
+        with locked(log / READING_LOCK), locked(log / SEALING_LOCK):
+            seal_while_locked(log)
+            if any((log / JOURNALS).glob("*.v1.journal")):
+                faults.append(InputError("A service older than 0.3.0 still holds a journal. Upgrade it."))
+            for folder in day_folders(log):
+                files, unreadable = tidy_day(folder)
+                faults += unreadable
+                for file in files:
+                    try:
+                        rows += _erase_rows(log, file, ids) if file.has_any(ids) else 0
+                    except InputError as fault:
+                        faults.append(fault)
+            for path in damaged_parts(log):
+                _blank_ids(path, ids)
+            receipt = {"format": 1, "date": datetime.now(UTC).date(), "rows": rows}
+            with FileIO(log / ERASURES, "a", opener=private_opener) as receipts:
+                append_whole(receipts, msgspec.json.encode(receipt) + b"\n")
+    except OSError as error:
+        faults.append(InputError(f"The log cannot be changed: {error}."))
+    if faults:
+        raise InputError(f"Erased {rows:,} rows, but more may be left. {faults[0]} Then erase again.")
+    return rows
+
+
+def _collect(log: Path, folder: Path) -> list[InputError]:
+    """Have the rows that ``archive`` has read handed to the log, by its process or in its place."""
+    FileIO(folder / SAVE_REQUEST, "a", opener=private_opener).close()
+    deadline = time.monotonic() + _ARCHIVE_SECONDS
+    while (folder / SAVE_REQUEST).exists():
+        with locked(folder / "lock", wait=False) as idle:
+            if idle:
+                Ledger(log, folder)
+        if time.monotonic() > deadline:
+            return [InputError("A running `archive` does not save its rows when asked. Stop it.")]
+        time.sleep(0.05)
+    return []
+
+
+def _erase_rows(log: Path, file: LogFile, ids: Sequence[str]) -> int:
+    draft, left = None, 0
+    for table in file.tables():
+        table = table.filter(~has_id(table[file.layout.names["id"]], ids))
+        # A dictionary is made again, or it would keep a text that only the erased rows had.
+        columns = [
+            column.cast(pa.string()).dictionary_encode() if pa.types.is_dictionary(column.type) else column
+            for column in table.columns
+        ]
+        if len(table):
+            draft, left = draft or Draft(log, file.layout, table.schema), left + len(table)
+            draft.write(pa.table(columns, schema=table.schema))
+    if draft:
+        draft.publish(file.path, file.replaces)
+    else:
+        file.path.unlink()
+    return file.rows - left
+
+
+def _erase_rejected(path: Path, ids: Sequence[str]) -> int:
+    """Drop the messages that ``archive`` set aside, if they mention an id anywhere."""
+    spellings = {spelling for each in ids for spelling in (each, json.dumps(each)[1:-1])}
+    mention = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, spellings))})(?![\w.-])")
+    lines = path.read_bytes().splitlines(keepends=True)
+    kept = [line for line in lines if not mention.search(json.loads(line)["message"])]
+    if kept != lines:
+        write_private(path, b"".join(kept))
+    return len(lines) - len(kept)
+
+
+def _blank_ids(path: Path, ids: Sequence[str]) -> None:
+    """Overwrite the ids in a damaged part of a journal, whose rows cannot be told apart."""
+    blanked = content = path.read_bytes()
+    for stored in map(msgspec.msgpack.encode, ids):
+        blanked = blanked.replace(stored, bytes(len(stored)))
+    if blanked != content:
+        write_private(path, blanked)
+        message = f"An id is blanked in the damaged {path}. To remove the rest of its row, delete that file."
+        warnings.warn(message, EvenscoreWarning, stacklevel=3)
