@@ -94,6 +94,12 @@ class ColumnOptions(GroupOptions, heading="Outcomes and segments"):
         None, "The label that a high score predicts. Leave it out for a regression.", "VALUE"
     )
     weight: str | None = option(None, "A column of sample weights.", "COL")
+    id: str | None = option(
+        None,
+        "The column that tells people apart, if one may have several rows, or none. By default, an id column "
+        "whose values repeat and never span two groups.",
+        "COL",
+    )
     criterion: Criterion = option(
         "parity",
         "Compare groups among everyone, among those with a favourable outcome, or within each outcome.",

@@ -1,11 +1,11 @@
 """From events to tallies. Each side of a row is counted once, when what it needs has arrived."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.arrays import Vector
 from evenscore.core.bundle.reference import BINS
 from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.linear import blocks_of, count_mixture
@@ -77,7 +77,7 @@ def _by_group(rows: Records) -> Iterator[tuple[int, Records, Vector]]:
         yield column, rows.take(members), rows["membership"][column].take(members).astype(float)
 
 
-def _driver_bins(rows: Records, weights: Vector | None = None) -> dict[str, Matrix]:
+def _driver_bins(rows: Records, weights: Vector | None = None) -> dict[str, Any]:
     """Count the drivers' bins two at a time, which halves the passes over the rows."""
     if not (given := rows["has_drivers"]).any():
         return {}

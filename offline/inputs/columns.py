@@ -14,6 +14,7 @@ from evenscore.core.data.segments import Criterion, Segment, read_segments
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing
 from evenscore.core.models.links import Link
+from evenscore.offline.inputs.people import NO_ID, id_columns, with_people
 from evenscore.offline.options import ColumnOptions
 
 
@@ -28,6 +29,7 @@ class Columns(Struct, frozen=True, kw_only=True):
     segment: str | None
     segment_weights: dict[str, float] | None
     exposure: str | None = None
+    id: str | None = None
 
     @classmethod
     def of(cls, options: ColumnOptions, favorable: Favorable) -> "Columns":
@@ -48,6 +50,7 @@ class Columns(Struct, frozen=True, kw_only=True):
             criterion=options.criterion,
             segment=column_name(options.segment, role="segment"),
             segment_weights=weights or None,
+            id=column_name(options.id, role="id"),
         )
 
     def not_features(self, table: Table, drop: Collection[str]) -> list[str]:
@@ -56,6 +59,7 @@ class Columns(Struct, frozen=True, kw_only=True):
             "--label": [self.label] if self.label else [],
             "--group": self.groups.columns,
             "--exposure": [self.exposure] if self.exposure else [],
+            "--id": self._id_column(table),
             "--drop": drop,
         }
         headers = {role: [table.find(name, role=role) for name in names] for role, names in roles.items()}
@@ -74,7 +78,23 @@ class Columns(Struct, frozen=True, kw_only=True):
             segment=self.segment,
             segment_weights=self.segment_weights,
         )
-        return labels, read_groups(table, self.groups), segments
+        return labels, self._groups(table), segments
+
+    @property
+    def named(self) -> list[str]:
+        """List the columns that the user has given a role, other than the id."""
+        return [*self.groups.columns, *filter(None, [self.label, self.segment, self.exposure])]
+
+    def _groups(self, table: Table) -> Groups:
+        return with_people(read_groups(table, self.groups), table, self.id, self.named)
+
+    def _id_column(self, table: Table) -> list[str]:
+        if self.id:
+            return [self.id] if self.id != NO_ID or table.has(NO_ID) else []
+        found = (
+            self._groups(table).id_column if len(table) and id_columns(table.columns, self.named) else None
+        )
+        return [found] if found else []
 
     def exposures(self, table: Table) -> Vector | None:
         """Read how long each row was at risk. A label is the total for that time, and a score is a rate."""

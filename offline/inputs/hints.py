@@ -208,7 +208,7 @@ def _repeated_rows(sample: Matrix) -> Iterator[str]:
     ) < 0.001:
         yield (
             f"{share:.0%} of the rows repeat another row, so held-out rows will look like training rows and "
-            "intervals will be too narrow. Remove the copies, or count them in a --weight column."
+            "intervals will be too narrow. Remove the copies, or name the column of people with --id."
         )
 
 

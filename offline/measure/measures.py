@@ -99,6 +99,7 @@ def measure_tally(
         rows=counted.rows,
         excluded_rows=counted.excluded_rows,
         people=counted.people,
+        id_column=counted.id_column,
         level=float(level),
         min_group_size=counted.min_group_size,
         threshold=None if threshold is None else float(threshold),

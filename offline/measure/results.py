@@ -119,13 +119,14 @@ class BiasReport(Struct, frozen=True, kw_only=True):
     """Every comparison on one set of scores, with the scores' performance when outcomes are known.
 
     ``excluded_rows``, of ``rows``, are in no comparison: they lack a score, or a group of every attribute.
-    ``people`` counts those whose rows they are, and is None if no column of ids was used.
+    ``people`` counts those whose rows they are, by ``id_column``. Both are None if nobody has two rows.
     """
 
     favorable: Favorable
     rows: int
     excluded_rows: int
     people: int | None = None
+    id_column: str | None = None
     level: float
     min_group_size: int
     threshold: float | None

@@ -36,6 +36,7 @@ class Breakdown:
     rows: int
     excluded_rows: int
     people: int | None
+    id_column: str | None
     overall: Tallies
     segments: dict[tuple[str, float], Tallies]
     periods: "dict[str, Breakdown]"
@@ -100,6 +101,7 @@ def tally(
             rows=int(rows.sum()),
             excluded_rows=int(rows.sum() - (scored & grouped).sum()),
             people=None if groups.people is None else len(np.unique(groups.people[rows])),
+            id_column=groups.id_column,
             overall=count(scored),
             segments={
                 (one.name, one.weight): count(scored & one.mask) for one in segments if one.name != ALL_ROWS
@@ -141,11 +143,11 @@ def _repeats(weights: Vector, people: Indices, scores: Vector, ranks: Vector) ->
     ranks, whichever is higher.
     """
     totals = by_person(weights, people)
-    squared, shares = totals @ totals, weights / totals[people]
+    squared, shares = float(totals @ totals), weights / totals[people]
     freedom, independence = weights @ (1 - shares), []
     for values in (scores, ranks) if freedom > 0 else ():
         within = weights @ (values - by_person(shares * values, people)[people]) ** 2 / freedom
         overall = np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)
-        independence.append(min(within / overall, 1) if np.ptp(values) else 0)
-    independent = min(independence, default=0) * (squared - weights @ weights)
+        independence.append(min(float(within / overall), 1.0) if np.ptp(values) else 0.0)
+    independent = min(independence, default=0) * (squared - float(weights @ weights))
     return {"squared_weight": squared, "independent_weight": independent}

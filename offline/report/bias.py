@@ -219,6 +219,11 @@ def gaps_in_data(bias: BiasReport) -> Iterator[Finding]:
         yield Finding(
             f"The {bias.rows:,} rows are of {bias.people:,} people, and the intervals count people."
         )
+    if bias.id_column:
+        yield Finding(
+            f"The {bias.rows:,} rows are of {bias.people:,} people, by {quoted(bias.id_column)}. "
+            "The intervals count people, not rows."
+        )
     if bias.excluded_rows:
         yield Finding(f"Left out for lack of a group or a score: {counted(bias.excluded_rows, 'row')}.")
 

@@ -5,15 +5,8 @@ from functools import partial
 from itertools import groupby
 
 from evenscore.core.data.groups import comparison_name
-from evenscore.offline.checks.results import (
-    Change,
-    Check,
-    Estimate,
-    GroupCost,
-    Imputed,
-    PointsTable,
-    Validation,
-)
+from evenscore.core.metrics.intervals import Estimate
+from evenscore.offline.checks.results import Change, Check, GroupCost, Imputed, PointsTable, Validation
 from evenscore.offline.measure.results import BiasReport, InsufficientData
 from evenscore.offline.report import plots
 from evenscore.offline.report.bias import paired

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from evenscore.core.errors import InputError
-from evenscore.offline.checks.results import Estimate
+from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, HistoryFacts
 from evenscore.offline.measure.periods import GroupPeriod
 from evenscore.offline.report import plots

@@ -67,7 +67,8 @@ class Groups:
 
     ``membership`` has shape (rows, groups), with a column for each value of each attribute in order, and
     already includes ``sample_weights``. ``from_probabilities`` names the attributes with uncertain groups.
-    ``people`` has a code, 0 or more, for each row's person. It is None when every row is another person.
+    ``people`` has a code, 0 or more, for each row's person, from ``id_column``. It is None when nobody
+    has two rows.
     """
 
     attributes: tuple[Attribute, ...]
@@ -77,6 +78,7 @@ class Groups:
     min_group_size: int = MIN_GROUP_SIZE
     from_probabilities: tuple[str, ...] = ()
     people: Indices | None = None
+    id_column: str | None = None
 
     @classmethod
     def of(

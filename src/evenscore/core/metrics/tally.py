@@ -110,7 +110,7 @@ def count_outcomes(
         quantities=np.count_nonzero(~(no | yes)),
         outcomes=weights @ labels,
         log_loss=weights @ row_losses(scores.values, labels, probabilities=True),
-        squared_error=weights @ residuals**2,
+        squared_error=float(weights @ residuals**2),
         residuals=weighted_counts(bands, weights * residuals, len(band_edges) + 1),
         negatives=scores.histogram(weights * no),
         positives=scores.histogram(weights * yes),
