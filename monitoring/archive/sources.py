@@ -32,27 +32,17 @@ def read_topic(topic: KafkaTopic, stored: dict[str, int]) -> Generator[Lot, None
 
     try:
         yield from _read_topic(topic, stored)
-    except KafkaError as error:
+    except (KafkaError, ConnectionError) as error:
         raise UpstreamError(f"Cannot read {topic}: {error}. Check that the broker is up.") from error
 
 
 def _read_topic(topic: KafkaTopic, stored: dict[str, int]) -> Generator[Lot, None, None]:
     from kafka import TopicPartition
 
-    from evenscore.core.kafka.consumer import open_consumer
+    from evenscore.core.kafka.reader import TopicReader
 
-    consumer = open_consumer(
-        **topic.client_settings(),
-        client_id="evenscore-archive",
-        enable_auto_commit=False,
-        auto_offset_reset="none",
-        isolation_level="read_committed",
-        metrics_enabled=False,
-        max_poll_records=4000,
-        max_partition_fetch_bytes=_BYTES_AT_ONCE,
-        metadata_max_age_ms=10_000,
-        bootstrap_timeout_ms=_TIMEOUT_MS // 3,
-    )
+    reader = TopicReader(topic, client_id="evenscore-archive")
+    consumer = reader.consumer
     positions, ends, heard = dict(stored), dict[TopicPartition, int](), time.monotonic()
     try:
         while True:
@@ -73,7 +63,7 @@ def _read_topic(topic: KafkaTopic, stored: dict[str, int]) -> Generator[Lot, Non
                     consumer.seek(
                         partition, _resume(topic, positions.get(name), firsts[partition], ends[partition])
                     )
-            fetched = consumer.poll(1000 * _PAUSE_SECONDS)
+            fetched = reader.poll()
             if fetched or time.monotonic() - heard > _TIMEOUT_MS / 3000:
                 heard = time.monotonic()
                 if not fetched:

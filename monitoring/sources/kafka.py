@@ -6,25 +6,17 @@ everything and reads them again from far enough back. So a crash or a rebalance 
 
 import logging
 import math
-import threading
 import time
-from collections.abc import Generator, Iterable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Generator, Mapping
 
-from kafka import ConsumerRebalanceListener, TopicPartition
+from kafka import TopicPartition
 from kafka.errors import KafkaError
 
-from evenscore.core.kafka.consumer import open_consumer
-from evenscore.core.kafka.polling import poll_records
+from evenscore.core.kafka.reader import TIMEOUT_MS, Record, TopicReader
 from evenscore.core.kafka.settings import KafkaTopic
 from evenscore.monitoring.sources.polls import Delivery, Poll, ReadingState, StreamName
 
-FETCH_BYTES = 4 << 20
-"""The most to take from a partition at once. Counting is cheaper for each row in large lots."""
-
 _CHECK_SECONDS = 1.0
-_TIMEOUT_MS = 5000
 _MOST_LEAD_SECONDS = 60
 _log = logging.getLogger(__name__)
 
@@ -33,27 +25,10 @@ def follow_topics(
     topics: Mapping[StreamName, KafkaTopic], *, lookback: float, consumer_group: str | None = None
 ) -> Generator[Poll, None, None]:
     """Read from ``lookback`` seconds ago, and then for ever, through any failure of the broker."""
-    settings = {
-        "client_id": "evenscore-monitor",
-        "group_id": consumer_group,
-        "enable_auto_commit": False,
-        "auto_offset_reset": "earliest",
-        "isolation_level": "read_committed",
-        "metrics_enabled": False,
-        "max_poll_records": 4000,
-        "fetch_max_bytes": 4 * FETCH_BYTES,
-        "max_partition_fetch_bytes": FETCH_BYTES,
-        "fetch_max_wait_ms": 100,
-        "session_timeout_ms": 10_000,
-        "heartbeat_interval_ms": 1000,
-        "metadata_max_age_ms": 10_000,
-        "bootstrap_timeout_ms": _TIMEOUT_MS,
-        "reconnect_backoff_max_ms": 2000,
-    }
     ready, complaint = False, None
     while True:
         try:  # Secrets are read for each connection, since their files may rotate.
-            for poll in _Reader(topics, topics["scores"].client_settings() | settings, lookback).polls():
+            for poll in _Follower(topics, consumer_group, lookback).polls():
                 ready, complaint = poll.progress.ready, None
                 yield poll
         # The client raises the last two when a rebalance takes a partition away between two calls.
@@ -66,27 +41,19 @@ def follow_topics(
         time.sleep(_CHECK_SECONDS)
 
 
-class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
+class _Follower:
     """One connection's worth of reading."""
 
-    def __init__(
-        self, topics: Mapping[StreamName, KafkaTopic], settings: dict[str, Any], lookback: float
-    ) -> None:
+    def __init__(self, topics: Mapping[StreamName, KafkaTopic], group: str | None, lookback: float) -> None:
         self._streams = {topic.topic: stream for stream, topic in topics.items()}
-        self._grouped, self._lookback = settings["group_id"] is not None, lookback
-        self._consumer = open_consumer(**settings)
-        self._reassigned = threading.Event()
+        self._grouped, self._lookback = group is not None, lookback
+        self._reader = TopicReader(topics["scores"], client_id="evenscore-monitor", group=group)
+        self._consumer, self._reassigned = self._reader.consumer, self._reader.reassigned
         self._partitions: set[TopicPartition] = set()
         self._backlog: dict[TopicPartition, int] = {}
         self._reached: dict[TopicPartition, float] = {}
         self._lag: int | None = None
         self._waiting_for: list[str] = []
-
-    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
-        self._reassigned.set()
-
-    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
-        self._reassigned.set()
 
     def polls(self) -> Generator[Poll, None, None]:
         started, checked = False, -math.inf
@@ -95,17 +62,19 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 if time.monotonic() - checked > _CHECK_SECONDS:
                     self._check()
                     checked = time.monotonic()
-                fetched = {} if self._reassigned.is_set() else poll_records(self._consumer)
+                must_rewind = self._reassigned.is_set() and not self._reader.is_rebalancing
+                fetched = {} if must_rewind else self._reader.poll()
                 start_over = self._reassigned.is_set()
-                if start_over:
+                if self._reader.is_rebalancing:
+                    started, fetched, self._backlog = False, {}, {}
+                elif start_over:
                     self._rewind()
                     started, fetched = True, {}
                 self._keep_pace(fetched)
                 progress = ReadingState(not self._waiting_for, started and not self._backlog, self._lag)
                 yield Poll(progress, self._deliveries(fetched), start_over)
         finally:
-            with suppress(KafkaError):
-                self._consumer.close(timeout_ms=1000)
+            self._reader.close()
 
     def _check(self) -> None:
         """Notice new partitions, and measure the lag, which also proves that the broker answers."""
@@ -122,42 +91,39 @@ class _Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._reassigned.set()
             elif existing := {topic: len(found) for topic, found in numbers.items() if found}:
                 # Subscribing would create an absent topic: kafka-python ignores allow_auto_create_topics.
-                self._consumer.subscribe(list(existing), listener=self)
+                self._reader.subscribe(existing)
                 if len(set(existing.values())) > 1:
                     _log.warning("Replicas will miss joins: give the topics the same number of partitions.")
-        ends = self._consumer.end_offsets(list(partitions), _TIMEOUT_MS)
+        ends = self._consumer.end_offsets(list(partitions), TIMEOUT_MS)
         if not self._reassigned.is_set():
             self._lag = sum(
-                max(ends.get(own, 0) - self._position(own), 0) for own in self._consumer.assignment()
+                max(ends.get(own, 0) - self._reader.position(own), 0) for own in self._consumer.assignment()
             )
 
     def _rewind(self) -> None:
         self._reassigned.clear()
         assigned = list(self._consumer.assignment())
         since = max(time.time() - self._lookback, 0)
-        ends = self._consumer.end_offsets(assigned, _TIMEOUT_MS)
-        starts = self._consumer.offsets_for_times(dict.fromkeys(assigned, int(1000 * since)), _TIMEOUT_MS)
+        ends = self._consumer.end_offsets(assigned, TIMEOUT_MS)
+        starts = self._consumer.offsets_for_times(dict.fromkeys(assigned, int(1000 * since)), TIMEOUT_MS)
         for partition in assigned:
             self._consumer.seek(partition, starts[partition].offset if starts[partition] else ends[partition])
         self._backlog, self._reached = ends, dict.fromkeys(assigned, since)
 
-    def _keep_pace(self, fetched: Mapping[TopicPartition, list[Any]]) -> None:
+    def _keep_pace(self, fetched: Mapping[TopicPartition, list[Record]]) -> None:
         """Catch up in roughly the order of time, or a join's two halves might not be in memory together."""
         if not self._backlog:
             return
         self._reached.update(
             {partition: records[-1].timestamp / 1000 for partition, records in fetched.items()}
         )
-        self._backlog = {own: end for own, end in self._backlog.items() if self._position(own) < end}
+        self._backlog = {own: end for own, end in self._backlog.items() if self._reader.position(own) < end}
         slowest = min((self._reached[partition] for partition in self._backlog), default=math.inf)
         ahead = {own for own, reached in self._reached.items() if reached > slowest + _MOST_LEAD_SECONDS}
         self._consumer.pause(*ahead - self._consumer.paused())
         self._consumer.resume(*self._consumer.paused() - ahead)
 
-    def _position(self, partition: TopicPartition) -> int:
-        return self._consumer.position(partition, _TIMEOUT_MS) or 0
-
-    def _deliveries(self, fetched: Mapping[TopicPartition, list[Any]]) -> list[Delivery]:
+    def _deliveries(self, fetched: Mapping[TopicPartition, list[Record]]) -> list[Delivery]:
         deliveries, now = [], time.time()
         for topic, stream in self._streams.items():
             records = [

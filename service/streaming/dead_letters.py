@@ -2,9 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from evenscore.core.kafka.records import Message, Record
+from evenscore.core.kafka.reader import Record
 from evenscore.core.kafka.settings import Headers
 
+from ..deployment.outputs.producer import Message
 from .messages import origin
 
 DeadLetterReason = Literal["unreadable", "invalid", "upstream", "too_large", "error"]

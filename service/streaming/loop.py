@@ -6,8 +6,6 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from kafka.errors import KafkaError
-
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry
@@ -175,10 +173,8 @@ class Stream:
             return MessageFormat(self._registry, self._target.topic)
         except TopicUnavailableError as error:
             raise InputError(f"Cannot use {error}") from error
-        except KafkaError as error:
-            raise InputError(
-                f"Cannot use {self._source}: {error}. Check it, and EVENSCORE_KAFKA_* for TLS or SASL."
-            ) from error
+        except ConnectionError as error:
+            raise InputError(f"Cannot use {self._source}: {error}") from error
         except RegistryUnavailableError as error:
             raise InputError(
                 f"Cannot register the results' schema as '{self._target.topic}-value' at {error}. "

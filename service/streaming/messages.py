@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct
 from evenscore.core.data.names import find_name
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.avro import SchemaRegistry, is_avro
-from evenscore.core.kafka.records import Record
+from evenscore.core.kafka.reader import Record
 from evenscore.core.policy.scorer import RowGroups, Scores
 
 from ..deployment.batch import Batch
@@ -46,9 +46,13 @@ class MessageFormat:
             self.encode = lambda result: as_avro(msgspec.structs.asdict(result))
 
     def decode(self, record: Record) -> Any:
+        if not record.is_readable:
+            raise InputError(
+                "This message, or an earlier one in its batch, has a header whose name is not UTF-8."
+            )
         value = record.value or b""
         if self._registry and is_avro(value, record.headers):
-            return self._registry.decode(value, record.headers)
+            return self._registry.decode(value, record.headers, record.topic)
         try:
             return parse_json(value)
         except InputError:

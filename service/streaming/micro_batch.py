@@ -10,7 +10,7 @@ import numpy as np
 from evenscore.core.errors import InputError, UpstreamError, as_written
 from evenscore.core.events.score_events import Scored
 from evenscore.core.kafka.avro import RegistryUnavailableError
-from evenscore.core.kafka.records import Record
+from evenscore.core.kafka.reader import Record
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.core.policy.scorer import Scores
 from evenscore.core.telemetry.logs import failure_place

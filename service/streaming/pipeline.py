@@ -2,24 +2,21 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from evenscore.core.kafka.avro import SCHEMA_HEADER
-from evenscore.core.kafka.records import Message, Record
+from evenscore.core.kafka.reader import Record
 from evenscore.core.kafka.settings import Headers
 
 from ..deployment.deployment import Deployment
-from ..deployment.outputs.producer import TopicWriter
+from ..deployment.outputs.producer import Message, TopicWriter
 from .dead_letters import DeadLetter
 from .messages import MessageFormat, origin
 from .micro_batch import BundleReplacedError, MicroBatch
 from .progress import StreamProgress
 from .traces import traced
-
-MICRO_BATCH_BYTES = 8 * 2**20
-"""Parsed messages take some ten times their size, so a poll with more than this is scored in parts."""
 
 _OUTPUT_SECONDS = 3
 
@@ -36,15 +33,16 @@ class StreamPipeline:
 
     def handle(self, records: Sequence[Record]) -> None:
         """Return when each record's result or dead letter, its events and its log entry are safe."""
-        for part in _parts(records):
-            with traced(part, spans=self.deployment.settings.trace) as within_traces:
-                batch = self._scored(within_traces)
-                undelivered = self._store_results(batch)
-                for scored in batch.decided({origin(letter.record) for letter in undelivered}):
-                    self.deployment.record(batch.loaded, scored)
-                self._store_dead_letters(batch.dead_letters + undelivered)
-                self.progress.persist("outputs", self._flush_outputs)
-            self.progress.messages.inc(len(part))
+        if not records:
+            return
+        with traced(records, spans=self.deployment.settings.trace) as within_traces:
+            batch = self._scored(within_traces)
+            undelivered = self._store_results(batch)
+            for scored in batch.decided({origin(letter.record) for letter in undelivered}):
+                self.deployment.record(batch.loaded, scored)
+            self._store_dead_letters(batch.dead_letters + undelivered)
+            self.progress.persist("outputs", self._flush_outputs)
+        self.progress.messages.inc(len(records))
 
     def _scored(self, records: Sequence[Record]) -> MicroBatch:
         while True:
@@ -86,11 +84,3 @@ class StreamPipeline:
 
 def _passed_on(headers: Headers) -> Headers:
     return [header for header in headers if header[0] != SCHEMA_HEADER]
-
-
-def _parts(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
-    if len(records) > 1 and sum(len(record.value or b"") for record in records) > MICRO_BATCH_BYTES:
-        yield from _parts(records[: len(records) // 2])
-        yield from _parts(records[len(records) // 2 :])
-    elif records:
-        yield records

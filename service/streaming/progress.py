@@ -43,6 +43,7 @@ class StreamProgress:
         self.lag = metrics.gauge(
             "stream_lag_messages", "Messages not yet done, in this replica's partitions."
         )
+        self.expired = metrics.counter("stream_expired_messages", "Requests that Kafka deleted unscored.")
         dead_letters = metrics.counter("stream_dead_letters", "Messages that were set aside.", "reason")
         self.dead_letters = {reason: dead_letters.labels(reason) for reason in get_args(DeadLetterReason)}
         waiting = metrics.gauge("stream_waiting", "Whether the stream is waiting out a failure.", "on")

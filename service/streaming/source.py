@@ -10,16 +10,13 @@ from typing import Any
 from kafka import TopicPartition, errors
 
 from evenscore.core.errors import as_written
-from evenscore.core.kafka.consumer import open_consumer
-from evenscore.core.kafka.polling import poll_records
-from evenscore.core.kafka.records import Record
+from evenscore.core.kafka.reader import TIMEOUT_MS, Record, TopicReader
 from evenscore.core.kafka.settings import KafkaTopic
 
 from .progress import StreamProgress
 
 _CHECK_SECONDS = 2.0
 _PATIENCE_SECONDS = 20.0
-_TIMEOUT_MS = 3000
 _SLOW_SECONDS = 60.0
 _REBALANCED = (errors.CommitFailedError, errors.RebalanceInProgressError)
 
@@ -32,7 +29,7 @@ class RequestSource:
     def __init__(self, topic: KafkaTopic, group: str, batch_size: int, progress: StreamProgress) -> None:
         self._topic, self._group, self._batch_size, self._progress = topic, group, batch_size, progress
         self._outage = progress.outages["source"]
-        self._consumer: Any = None
+        self._reader: Any = None
         self._unfinished: dict[TopicPartition, int] = {}
         self._is_uncommitted = False
         self._checked_at = self._failed_at = -math.inf
@@ -40,24 +37,10 @@ class RequestSource:
         self._most, self._taken, self._taken_at = batch_size, 0, 0.0
 
     def connect(self) -> None:
-        self._consumer = open_consumer(
-            self._topic.topic,
-            **self._topic.client_settings(),
-            client_id="evenscore-stream",
-            group_id=self._group,
-            fetch_max_bytes=16 * 2**20,
-            max_partition_fetch_bytes=4 * 2**20,
-            fetch_max_wait_ms=100,
-            enable_auto_commit=False,
-            auto_offset_reset="earliest",
-            isolation_level="read_committed",
-            session_timeout_ms=10_000,
-            heartbeat_interval_ms=1000,
-            metadata_max_age_ms=5000,
-            bootstrap_timeout_ms=10_000,
-            reconnect_backoff_max_ms=1000,
-            metrics_enabled=False,
+        self._reader = TopicReader(
+            self._topic, client_id="evenscore-stream", group=self._group, on_expired=self._count_expired
         )
+        self._reader.subscribe([self._topic.topic])
 
     def poll(self) -> list[Record]:
         """Commit what was taken before, which the caller has finished, and take the next records."""
@@ -65,7 +48,7 @@ class RequestSource:
         self._resize()
         self.commit()
         try:
-            if self._consumer is None:
+            if self._reader is None:
                 self.connect()
             if time.monotonic() - self._checked_at > _CHECK_SECONDS:
                 self._check()
@@ -81,10 +64,10 @@ class RequestSource:
         return taken
 
     def commit(self) -> None:
-        if not self._is_uncommitted:
+        if not self._is_uncommitted or self._reader.is_rebalancing:
             return
         try:
-            self._consumer.commit(timeout_ms=_TIMEOUT_MS)
+            self._reader.consumer.commit(timeout_ms=TIMEOUT_MS)
         except _REBALANCED:
             _log.warning("The group was rebalanced before a commit, so some results may repeat.")
             self._is_uncommitted = False
@@ -101,10 +84,13 @@ class RequestSource:
                 self._lag()
 
     def close(self) -> None:
-        consumer, self._consumer, self._is_uncommitted = self._consumer, None, False
-        if consumer is not None:
-            with suppress(Exception):
-                consumer.close(timeout_ms=1000)
+        reader, self._reader, self._is_uncommitted = self._reader, None, False
+        if reader is not None:
+            reader.close()
+
+    def _count_expired(self, _partition: TopicPartition, count: int) -> None:
+        self._progress.expired.inc(count)
+        self._is_uncommitted = True  # Or a restart would count them again.
 
     def _resize(self) -> None:
         """Take fewer records after a slow micro-batch, and more again after quick ones.
@@ -120,33 +106,36 @@ class RequestSource:
 
     def _fetch(self) -> dict[TopicPartition, list[Record]]:
         try:
-            return poll_records(self._consumer, self._most)
+            return self._reader.poll(self._most)
         except Exception:
             self.close()  # It may have moved past records that it did not hand over.
             raise
 
     def _check(self) -> None:
         """Count having nothing to do as progress, provided that the topic and the group can be used."""
-        is_member = self._consumer.group_metadata().generation_id > 0
+        is_member = (
+            self._reader.consumer.group_metadata().generation_id > 0 and not self._reader.is_rebalancing
+        )
         is_quiet = time.monotonic() - self._failed_at > _CHECK_SECONDS
         # The client raises the last two when a rebalance takes a partition away between two calls.
         with suppress(*_REBALANCED, KeyError, ValueError):
             if self._lag() == 0 and is_member and is_quiet and not self._is_uncommitted:
-                self._consumer.commit(timeout_ms=_TIMEOUT_MS)  # A refused heartbeat would go unseen.
+                self._reader.consumer.commit(timeout_ms=TIMEOUT_MS)  # A refused heartbeat would go unseen.
                 self._succeeded()
 
     def _lag(self) -> int:
         self._checked_at = time.monotonic()
-        own = list(self._consumer.assignment())
+        own = [] if self._reader.is_rebalancing else list(self._reader.consumer.assignment())
         # A spare replica has no partition, and still must know that the topic can be read.
-        ends = self._consumer.end_offsets(own or [TopicPartition(self._topic.topic, 0)], _TIMEOUT_MS)
+        ends = self._reader.consumer.end_offsets(own or [TopicPartition(self._topic.topic, 0)], TIMEOUT_MS)
         lag = 0
         for partition in own:
             done = self._unfinished.get(partition)
             if done is None:
-                done = self._consumer.position(partition, _TIMEOUT_MS) or 0
+                done = self._reader.position(partition)
             lag += max(ends[partition] - done, 0)
-        self._progress.lag.set(lag)
+        if not self._reader.is_rebalancing:
+            self._progress.lag.set(lag)
         return lag
 
     def _succeeded(self) -> None:
@@ -158,7 +147,9 @@ class RequestSource:
         remedy = "Check the broker, the login, and that the topic exists."
         if isinstance(error, errors.AuthorizationError):
             remedy = f"Allow this account to read the topic, and the group {self._group}."
-        self._outage.noted(f"{self._topic}: {as_written(error).rstrip('. ')}. {remedy}")
+        elif isinstance(error, ConnectionError):
+            remedy = ""  # It names its own.
+        self._outage.noted(f"{self._topic}: {as_written(error).rstrip('. ')}. {remedy}".strip())
         self._failed_at = now = time.monotonic()
         self._replace_at = min(self._replace_at, now + _PATIENCE_SECONDS)
         # A new client reads the secrets afresh, and forgets a refusal that the old one would keep.

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from msgspec.structs import replace
 
-from evenscore.core.kafka.records import Record
+from evenscore.core.kafka.reader import Record
 from evenscore.core.kafka.settings import Headers
 from evenscore.core.telemetry.tracing import TRACE_HEADERS, span, trace_headers
 

@@ -9,10 +9,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
-from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, admin
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, admin
 from kafka.errors import RetriableError
 
-from evenscore.core.kafka.consumer import open_consumer
 from evenscore.core.kafka.settings import KafkaTopic
 from support import needs
 from support.processes import eventually, free_port, running
@@ -59,6 +58,13 @@ def self_signed(folder, name):
     command = [needs.program("openssl"), *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     return certificate, key
+
+
+class NotUtf8(str):
+    """A header's name that the broker stores, and that kafka-python cannot read."""
+
+    def encode(self, *_):
+        return b"\xff\xfe"
 
 
 class Broker:
@@ -188,6 +194,11 @@ class Broker:
             client.delete_topics([topic.topic])
             eventually(lambda: topic.topic not in client.list_topics())
 
+    def expire(self, topic, offset):
+        """Delete the first partition's messages before an offset, as retention does."""
+        with self.admin() as client:
+            client.delete_records({TopicPartition(topic.topic, 0): offset})
+
     def set_scram_password(self, user, mechanism, password):
         with self.admin() as client:
             client.alter_user_scram_credentials(
@@ -245,7 +256,7 @@ class Broker:
             "auto_offset_reset": "earliest",
             "fetch_max_wait_ms": 10,
         }
-        with closing(open_consumer(**settings)) as consumer:
+        with closing(KafkaConsumer(**settings)) as consumer:
             numbers = eventually(lambda: consumer.partitions_for_topic(topic.topic))
             partitions = [TopicPartition(topic.topic, number) for number in numbers]
             consumer.assign(partitions)

@@ -21,7 +21,7 @@ class Registry(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.schemas, self.refusal, self.authorization, self.requests = [], None, None, 0
+        self.schemas, self.refusal, self.authorization, self.requests = [], None, None, []
 
     def client(self):
         return SchemaRegistryClient({"url": self.url})
@@ -67,7 +67,7 @@ class Registry(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         registry, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        registry.requests += 1
+        registry.requests.append(self.path)
         is_allowed = registry.authorization in (None, self.headers.get("Authorization"))
         document, code = None, registry.refusal if is_allowed else 401
         if not code:

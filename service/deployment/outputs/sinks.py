@@ -14,12 +14,11 @@ import msgspec
 from evenscore.core.atomic import append_whole, lock
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import ScoreBatch, halves, pack, route
-from evenscore.core.kafka.records import Message
 from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
 from evenscore.core.private import private_folder, private_opener
 
 from .output import OutputMetrics, ScoredBatch, by_bundle
-from .producer import TopicWriter
+from .producer import Message, TopicWriter
 
 _log = logging.getLogger(__name__)
 

@@ -24,6 +24,7 @@ import msgspec
 from evenscore.core.atomic import append_whole
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import ScoreBatch
+from evenscore.core.private import private_folder, private_opener
 
 from .output import OutputMetrics
 from .sinks import Sink
@@ -109,7 +110,7 @@ class Spool:
         return sorted(self.folder.glob(f"*{SUFFIX}"))
 
     def _new_file(self) -> FileIO:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        private_folder(self.folder)
         while True:  # Another process may take the empty file for an abandoned one.
             path = self.folder / f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}{SUFFIX}"
             if file := _locked(path, "ab"):
@@ -124,7 +125,7 @@ class Spool:
 
     def _claim(self) -> FileIO | None:
         for path in self._paths():
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, PermissionError):  # An unshared file is its owner's to send.
                 if file := _locked(path, "r+b"):
                     return file
         return None
@@ -205,7 +206,7 @@ class SpooledSink:
 
 def _locked(path: Path, mode: str) -> FileIO | None:
     """Open a file for this holder alone, or give None if another has it or has just deleted it."""
-    file = FileIO(path, mode, opener=lambda name, flags: os.open(name, flags, 0o660))
+    file = FileIO(path, mode, opener=private_opener)
     with suppress(BlockingIOError):
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.fstat(file.fileno()).st_nlink:

@@ -8,6 +8,7 @@ from confluent_kafka.schema_registry import Schema, SchemaReference, header_sche
 
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry, is_avro
+from evenscore.core.kafka.reader import Record
 from support.registry import record_schema, running_registry
 
 PERSON = record_schema("Person", id="string", income=["null", "double"])
@@ -23,10 +24,13 @@ def registry():
 @pytest.mark.parametrize("settings", [None, {"schema.id.serializer": header_schema_id_serializer}])
 def test_confluents_messages_are_read_with_one_request_for_the_schema(settings, registry):
     message, ours = registry.writer("t", PERSON, settings)(ONE), SchemaRegistry(registry.url)
-    asked = registry.requests
+    registry.requests.clear()
     assert (is_avro(*message), bool(message[1])) == (True, bool(settings))
-    assert [ours.decode(*message) for _ in range(3)] == [ONE] * 3
-    assert registry.requests == asked + 1
+    assert [ours.decode(*message, "t") for _ in range(3)] == [ONE] * 3
+    (asked,) = registry.requests
+    registry.read(Record("t", 0, 0, 0, None, *message))
+    assert asked == registry.requests[-1], "it asks as Confluent's deserializer does"
+    assert settings or asked.endswith("?subject=t-value")
 
 
 def test_logical_types_come_as_json_would_give_them(registry):

@@ -10,13 +10,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs
 
 import pytest
-from kafka import TopicPartition
+from kafka import KafkaConsumer, TopicPartition
 
 from evenscore.core.errors import InputError
-from evenscore.core.kafka.consumer import open_consumer
-from evenscore.core.kafka.records import Message
 from evenscore.core.kafka.settings import KafkaTopic
-from evenscore.service.deployment.outputs.producer import TopicUnavailableError, TopicWriter
+from evenscore.service.deployment.outputs.producer import Message, TopicUnavailableError, TopicWriter
 from support.broker import self_signed
 from support.processes import eventually
 from support.streaming import ROWS, at_least, requests, set_kafka_variables, streaming
@@ -36,11 +34,11 @@ def refused_until(mend, broker, address, cause="login|Authentication"):
             return str(raised.value)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("evenscore.service.deployment.outputs.producer._CONNECT_MS", 2000)
+            patch.setattr("evenscore.core.kafka.settings._TIMEOUT_SECONDS", 1)
             assert "wrong-secret" not in eventually(lambda: re.search(cause, refusal())).string
         mend()
         eventually(lambda: writer.flush() == [])
-    with closing(open_consumer(**topic.client_settings(), auto_offset_reset="earliest")) as consumer:
+    with closing(KafkaConsumer(**topic.client_settings(), auto_offset_reset="earliest")) as consumer:
         consumer.assign([partition := TopicPartition(topic.topic, 0)])
         assert [record.value for record in eventually(lambda: consumer.poll(200))[partition]] == [b"kept"]
 
@@ -94,6 +92,13 @@ def test_a_client_certificate_that_is_replaced(broker, tmp_path, monkeypatch):
     refused_until(replace, broker, broker.mutual_tls_address, "Check the broker.*TLS")
 
 
+def test_a_broker_that_is_not_trusted_is_named_as_the_cause(broker, monkeypatch):
+    set_kafka_variables(monkeypatch, SECURITY_PROTOCOL="SSL")
+    monkeypatch.setattr("evenscore.core.kafka.settings._TIMEOUT_SECONDS", 0.2)
+    with pytest.raises(TopicUnavailableError, match="certificate verify failed"):
+        TopicWriter(KafkaTopic((broker.tls_address,), "t")).partitions()
+
+
 def test_an_oauth_token_in_a_file(broker, secret, monkeypatch):
     secret.write_text(token(-600))
     set_kafka_variables(monkeypatch, **SASL, SASL_MECHANISM="OAUTHBEARER", OAUTH_TOKEN_FILE=secret)
@@ -136,6 +141,10 @@ def test_a_running_stream_outlives_its_password(bundle_path, broker, secret, mon
         (SASL | {"SASL_USERNAME": "me", "SASL_USERNAME_FILE": "absent"}, "Keep one"),
         (SASL | {"SASL_MECHANISM": "OAUTHBEARER"}, "needs a token"),
         ({"OAUTH_TOKEN": "abc"}, "set EVENSCORE_KAFKA_SECURITY_PROTOCOL"),
+        ({"SASL_PASSWORD": "abc"}, "PLAINTEXT sends no login"),
+        ({"SECURITY_PROTOCOL": "SSL", "SASL_MECHANISM": "PLAIN"}, "SSL sends no login"),
+        ({"SSL_CAFILE": "ca.pem"}, "PLAINTEXT encrypts nothing"),
+        (SASL | {"SSL_CERTFILE": "me.pem"}, "SASL_PLAINTEXT encrypts nothing"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(variables, fault, monkeypatch):

@@ -51,7 +51,7 @@ def test_every_codec_is_read_and_what_was_aborted_or_is_too_old_is_not(broker):
 
 
 def test_topics_are_caught_up_with_in_step(broker, monkeypatch):
-    monkeypatch.setattr("evenscore.monitoring.sources.kafka.FETCH_BYTES", 1 << 20)
+    monkeypatch.setattr("evenscore.core.kafka.reader.FETCH_BYTES", 1 << 20)
     topics, now = {"scores": broker.topic(), "groups": broker.topic()}, time.time()
     with closing(KafkaProducer(bootstrap_servers=broker.address)) as producer:
         for row in range(100):

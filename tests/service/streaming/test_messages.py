@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenscore.core.kafka.records import Record
+from evenscore.core.kafka.reader import Record
 from evenscore.service.deployment.loaded import LoadedBundle
 from evenscore.service.deployment.metrics import Metrics
 from evenscore.service.options import ServiceSettings

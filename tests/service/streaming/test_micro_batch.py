@@ -7,7 +7,7 @@ import pytest
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError, UpstreamError
-from evenscore.core.kafka.records import Record
+from evenscore.core.kafka.reader import Record
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.service.deployment.loaded import LoadedBundle
 from evenscore.service.deployment.metrics import Metrics

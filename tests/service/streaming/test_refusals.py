@@ -2,21 +2,16 @@
 
 import json
 
+import confluent_kafka
 import pytest
 
-from evenscore.core.kafka.records import Message
-from evenscore.service.deployment.outputs.producer import TopicWriter
+from support.broker import NotUtf8
 from support.processes import eventually
 from support.streaming import ROWS, at_least, event_ids, requests, streaming
 
 
 def keys(records):
     return [record.key for record in records]
-
-
-class NotUtf8(str):
-    def encode(self, *_):
-        return b"\xff\xfe"
 
 
 def test_a_message_too_large_for_a_topic_costs_that_message_alone(bundle, broker, topics):
@@ -62,18 +57,20 @@ def test_odd_headers_and_bodies_stop_nothing(bundle, broker, topics, expected):
         row[:-1] + b', "id": 1e999}',
         None,
     ]
-    writer = TopicWriter(topics["source"])
-    writer.queue([Message(row, b"0", [(NotUtf8("xx"), b"1"), ("empty", None)]), *map(Message, odd)])
-    writer.queue([Message(row, b"last")])
-    writer.flush()
-    writer.close()
+    producer = confluent_kafka.Producer({"bootstrap.servers": broker.address})
+    producer.produce(topics["source"].topic, row, b"0", headers=[("empty", None)])
+    producer.flush()
+    broker.send(topics["source"], [(b"odd", value) for value in odd])
+    broker.send(topics["source"], [(b"spoilt", row, [(NotUtf8("xx"), b"1")])])
+    broker.send(topics["source"], [(b"last", row)])
     with streaming(bundle, **topics) as stream:
-        stream.reaches(7, "stream_messages_total")
+        stream.reaches(8, "stream_messages_total")
     first, *_, last = broker.read(topics["target"])
-    assert first.headers == (("\ufffd\ufffd", b"1"), ("empty", None))
+    assert first.headers == [("empty", b"")]
     assert (last.key, json.loads(last.value)["score"]) == (b"last", expected[0])
     explanations = [dict(one.headers)["evenscore-error"] for one in broker.read(topics["dead_letter"])]
     assert b"--schema-registry" in explanations[1]
+    assert b"not UTF-8" in explanations[-1]
 
 
 @pytest.mark.parametrize(

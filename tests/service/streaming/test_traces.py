@@ -3,7 +3,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from evenscore.core.kafka.records import Record
+from evenscore.core.kafka.reader import Record
 from evenscore.core.telemetry import tracing
 from evenscore.service.streaming.traces import traced
 

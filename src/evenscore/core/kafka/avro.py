@@ -13,8 +13,7 @@ import msgspec
 
 from evenscore.core.errors import InputError, as_written
 from evenscore.core.extras import import_extra
-from evenscore.core.kafka.settings import Headers
-from evenscore.core.kafka.variables import REGISTRY
+from evenscore.core.kafka.settings import REGISTRY, Headers
 
 SCHEMA_HEADER = "__value_schema_id"
 """Where newer producers name the schema, in place of the five bytes before the value."""
@@ -49,6 +48,10 @@ class SchemaRegistry:
             )
         if not url.startswith(("http://", "https://")):
             raise InputError(f"--schema-registry is {url!r}. Give an address such as http://registry:8081.")
+        if url.startswith("http://") and (unused := next(filter(REGISTRY.get, _TLS_OPTIONS.values()), None)):
+            raise InputError(
+                f"{REGISTRY.prefix}{unused} is set, so give --schema-registry an https:// address."
+            )
         self.url = url
         self._fastavro = import_extra("fastavro", extra="avro")
         self._confluent = import_extra("confluent_kafka.schema_registry", extra="avro")
@@ -56,14 +59,15 @@ class SchemaRegistry:
         self._look_up = lru_cache(_CACHED_SCHEMAS)(self._ask)
         self._client_settings()
 
-    def decode(self, value: bytes, headers: Headers = ()) -> Any:
+    def decode(self, value: bytes, headers: Headers = (), topic: str | None = None) -> Any:
         """Give a message as JSON would have: a decimal, a date or a time becomes its text.
 
+        The schema is asked for under the topic's subject, since ids repeat between a registry's contexts.
         Raises ``InputError`` for a bad message, and ``RegistryUnavailableError`` if that cannot be told.
         """
         named = next((text for name, text in headers if name == SCHEMA_HEADER), None)
         body = BytesIO(value)
-        schema = self._schema(named or body.read(5))
+        schema = self._schema(named or body.read(5), topic and f"{topic}-value")
         try:
             document = msgspec.to_builtins(self._fastavro.schemaless_reader(body, schema, None))
         except Exception:  # fastavro raises whatever the wrong bytes lead it to.
@@ -91,10 +95,10 @@ class SchemaRegistry:
 
         return encode
 
-    def _fetch_schema(self, name: bytes) -> Any:
+    def _fetch_schema(self, name: bytes, subject: str | None) -> Any:
         if (name[:1], len(name)) not in ((b"\0", 5), (b"\1", 17)):
             raise InputError("The message does not name its Avro schema.")
-        schemas = self._look_up(name, int(time.monotonic() / _RECHECK_SECONDS))
+        schemas = self._look_up(name, subject, int(time.monotonic() / _RECHECK_SECONDS))
         if not schemas:
             raise InputError("The message names a schema that the registry does not have.")
         if schemas[-1].schema_type not in (None, "AVRO"):
@@ -105,12 +109,12 @@ class SchemaRegistry:
         except Exception:
             raise InputError("The message's schema in the registry is not valid Avro.") from None
 
-    def _ask(self, name: bytes, _period: int) -> list[Any]:
+    def _ask(self, name: bytes, subject: str | None, _period: int) -> list[Any]:
         """Is cached for a period, so that a flood of messages with an unusable schema costs one request."""
         with self._client() as client:
-            return self._with_references(client, name)
+            return self._with_references(client, name, subject)
 
-    def _with_references(self, client: Any, name: bytes) -> list[Any]:
+    def _with_references(self, client: Any, name: bytes, subject: str | None) -> list[Any]:
         """List a schema after those that it refers to, or nothing if the registry lacks any of them."""
         found: dict[str, Any] = {}
 
@@ -125,7 +129,7 @@ class SchemaRegistry:
             if name[0]:
                 schema = client.get_schema_by_guid(str(uuid.UUID(bytes=name[1:])))
             else:
-                schema = client.get_schema(int.from_bytes(name[1:], signed=True))
+                schema = client.get_schema(int.from_bytes(name[1:], signed=True), subject)
             visit(schema)
         except self._confluent.SchemaRegistryError as error:
             if error.error_code in _NOT_FOUND:

@@ -7,7 +7,6 @@ import msgspec
 import pytest
 
 from evenscore.core.errors import InputError
-from evenscore.service.deployment.outputs.producer import TopicWriter
 from support.events import unpacked
 from support.processes import eventually, free_port
 from support.streaming import CountedOutputs, event_ids, scored_batch
@@ -199,22 +198,15 @@ def test_a_clock_that_the_topic_refuses_is_waited_out(bundle, broker, monkeypatc
     assert event_ids(broker.read(topic)) == names(4)
 
 
-def test_rows_whose_acknowledgement_was_lost_are_stored_once(bundle, broker, monkeypatch):
-    topic, answer, lost = broker.topic(), TopicWriter._answer, []
-
-    def losing(writer, future):
-        response = answer(writer, future)
-        if hasattr(response, "responses") and not lost:
-            lost.append(response)
-            raise ConnectionResetError
-        return response
-
-    monkeypatch.setattr(TopicWriter, "_answer", losing)
-    with CountedOutputs(topic) as outputs:
-        for prefix in "ab":
-            outputs.put(scored_batch(bundle, 3, ids=names(3, prefix)))
-            assert outputs.flush(60)
-    assert lost
+def test_rows_whose_acknowledgement_is_late_are_stored_once(bundle, broker, monkeypatch):
+    monkeypatch.setattr("evenscore.service.deployment.outputs.producer._ANSWER_SECONDS", 1)
+    with CountedOutputs(topic := broker.topic()) as outputs:
+        outputs.put(scored_batch(bundle, 3, ids=names(3, "a")))
+        assert outputs.flush(60)
+        with broker.paused():
+            outputs.put(scored_batch(bundle, 3, ids=names(3, "b")))
+            eventually(lambda: outputs.metric("events_failing"))
+        assert outputs.flush(60)
     assert event_ids(broker.read(topic)) == names(3, "a") + names(3, "b")
 
 

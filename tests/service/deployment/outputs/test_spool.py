@@ -3,9 +3,12 @@ import shutil
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from evenscore.core.errors import InputError
+from evenscore.core.events.score_events import ScoreBatch
+from evenscore.service.deployment.outputs.spool import Spool
 from evenscore.service.deployment.outputs.table import Outputs
 from evenscore.service.options import ServiceSettings
 from support import needs
@@ -107,3 +110,17 @@ def test_a_spool_that_cannot_work_is_refused(tmp_path):
         CountedOutputs(AWAY, spool=str(tmp_path / "file"))
     with pytest.raises(InputError, match="give `events` too"):
         Outputs(ServiceSettings(spool=str(tmp_path)), None)
+
+
+@pytest.mark.parametrize(("parent", "for_group"), [(0o755, 0), (0o2775, 0o060)])
+def test_others_get_nothing_and_a_group_can_share_it(parent, for_group, tmp_path):
+    tmp_path.chmod(parent)
+    spool = Spool(tmp_path / "spool", limit_bytes=2**20)
+    spool.append(
+        msgspec.json.decode(
+            next(FORMAT_1.iterdir()).read_bytes().split(b"\n")[0].split(b" ", 2)[2], type=ScoreBatch
+        )
+    )
+    spool.close()
+    modes = [path.stat().st_mode for path in (spool.folder, *spool.folder.iterdir())]
+    assert [(mode & 0o007, mode & for_group) for mode in modes] == [(0, for_group)] * 2
