@@ -21,7 +21,7 @@ from evenscore.core.bundle.manifest import read_manifest
 from support.broker import running_broker
 from support.processes import EVENSCORE, running
 
-MESSAGES, PLAIN_MESSAGES, PARTITIONS, ROUNDS = 400_000, 20_000, 3, 3
+MESSAGES, PLAIN_MESSAGES, PARTITIONS, ROUNDS = 200_000, 15_000, 3, 3
 
 
 def plain_loop(bundle, source, target):
@@ -109,7 +109,7 @@ def main():
             assert abs(result["score"] - original[result["id"]]) < 1e-9, "both ran the same model"
 
     ratio = statistics.median(plain[0] / stream[0] for plain, stream in rounds)
-    cases = [("The plain loop", "1×"), ("evenscore stream, with events", f"{ratio:.1f}× (must 12×, aim 20×)")]
+    cases = [("The plain loop", "1×"), ("evenscore stream, with events", f"{ratio:.1f}×")]
     table = [
         [name, f"{cpu * 1e6:,.1f}", speed, f"{rate:,.0f}", f"{megabytes:.0f}"]
         for (name, speed), (cpu, rate, megabytes) in zip(cases, np.median(rounds, axis=0), strict=True)

@@ -403,6 +403,17 @@ groups:
         annotations:
           summary: The stream {{ $labels.job }} is {{ humanize $value }} messages behind.
           runbook_url: docs/runbook.md#evenscorestreamlagging
+      - alert: EvenscoreRequestsExpired
+        # A stream often finds this as it starts, before the first scrape, and then the counter shows no increase.
+        expr: |
+          sum by (job) (
+            increase(evenscore_stream_expired_messages_total[1h]) > 0
+            or (evenscore_stream_expired_messages_total > 0 unless evenscore_stream_expired_messages_total offset 1h)
+          )
+        labels: { severity: critical }
+        annotations:
+          summary: Kafka deleted requests before the stream {{ $labels.job }} had scored them.
+          runbook_url: docs/runbook.md#evenscorerequestsexpired
       - alert: EvenscoreDeadLetters
         expr: sum by (job, reason) (increase(evenscore_stream_dead_letters_total[15m])) > scalar(evenscore:max_dead_letters)
         for: 1m

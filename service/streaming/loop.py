@@ -18,8 +18,7 @@ from ..deployment.outputs.producer import TopicUnavailableError, TopicWriter
 from ..options import DeploymentOptions, ServiceSettings, StreamOptions
 from .messages import MessageFormat
 from .pipeline import StreamPipeline
-from .probes import serving_probes
-from .progress import STUCK_SECONDS, StoppedError, StreamProgress
+from .progress import STUCK_SECONDS, StoppedError, StreamProgress, serving_probes
 from .source import RequestSource
 
 _log = logging.getLogger(__name__)
@@ -57,24 +56,12 @@ class Stream:
 
     def __init__(self, bundle: Bundle | str | Path, **keywords: Any) -> None:
         options = StreamOptions.of(keywords)
-        self._source, self._target = (
-            parse_topic_url(options.source, "--from"),
-            parse_topic_url(options.target, "--to"),
-        )
-        self._dead_letter = parse_topic_url(
-            options.dead_letter or f"{self._source}.dead-letter", "--dead-letter"
-        )
-        if (
-            len(
-                {
-                    self._source,
-                    self._target,
-                    self._dead_letter,
-                    options.events and parse_events_url(options.events),
-                }
-            )
-            < 4
-        ):
+        self._source = parse_topic_url(options.source, "--from")
+        self._target = parse_topic_url(options.target, "--to")
+        dead_letter = options.dead_letter or f"{self._source}.dead-letter"
+        self._dead_letter = parse_topic_url(dead_letter, "--dead-letter")
+        events = options.events and parse_events_url(options.events)
+        if len({self._source, self._target, self._dead_letter, events}) < 4:
             raise InputError("--from, --to, --dead-letter and --events must be different topics.")
         if isinstance(bundle, Bundle) and (options.watch or options.upstream):
             raise InputError("--watch and --upstream need the bundle's folder, and not a loaded bundle.")
@@ -110,7 +97,7 @@ class Stream:
             source, pipeline = self._open(stack)
             _log.info("Scoring %s into %s, in the group %s.", self._source, self._target.topic, self._group)
             while not self._stopping.is_set():
-                pipeline.progress.stirred()
+                pipeline.progress.mark_alive()
                 pipeline.handle(source.poll())
             source.commit()
 
@@ -149,13 +136,13 @@ class Stream:
         progress = StreamProgress(deployment.metrics, self._stopping)
         source = RequestSource(self._source, self._group, self._batch_size, progress)
         stack.callback(source.close)
-        progress.meanwhile = source.show_lag
+        progress.between_attempts = source.show_lag
         results, dead_letters = (
             stack.enter_context(closing(TopicWriter(topic))) for topic in (self._target, self._dead_letter)
         )
         form = self._connect(source, results)
         if self._port is not None:
-            stuck = f"The stream has not stirred for {STUCK_SECONDS} s."
+            stuck = f"The stream has hung for {STUCK_SECONDS} s."
             probes = serving_probes(
                 self._host,
                 self._port,

@@ -1,38 +1,58 @@
-"""From request messages to a batch, and from its scores to a result for each message."""
+"""From request messages to a batch, and from its scores to a result or a dead letter for each message."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import UNSET, Struct
+from msgspec.structs import astuple
 
 from evenscore.core.data.names import find_name
+from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.avro import SchemaRegistry, is_avro
 from evenscore.core.kafka.reader import Record
+from evenscore.core.kafka.settings import Headers
 from evenscore.core.policy.scorer import RowGroups, Scores
 
 from ..deployment.batch import Batch
 from ..deployment.loaded import LoadedBundle
-from ..protocols.avro import RESULT_SCHEMA
+from ..deployment.outputs.producer import Message
 from ..protocols.json_body import parse_json
 from ..protocols.native import answer
 from ..protocols.reader import BatchReader
-from .bare_rows import BareRowType
+from ..protocols.row_types import row_type
 
 _IdsAndGroups: TypeAlias = tuple[list[Any], dict[str, list[Any]]]
 
-_PLURALS = {
-    "id": "ids",
-    "score": "scores",
-    "original_score": "original_scores",
-    "decision": "decisions",
-    "decision_before": "decisions_before",
-    "flagged": "flagged",
+# Each key of a result for one row, with its key in a result for several rows and its Avro type.
+_FIELDS = {
+    "id": ("ids", "string"),
+    "score": ("scores", "double"),
+    "original_score": ("original_scores", "double"),
+    "decision": ("decisions", "int"),
+    "decision_before": ("decisions_before", "int"),
 }
+_PLURALS = {key: plural for key, (plural, _) in _FIELDS.items()} | {"flagged": "flagged"}
+_AVRO_TYPES: dict[str, list[Any]] = {
+    **{key: [kind] for key, (_, kind) in _FIELDS.items()},
+    **{plural: [{"type": "array", "items": kind}] for plural, kind in _FIELDS.values()},
+    "flagged": ["boolean", {"type": "array", "items": "boolean"}],
+}
+RESULT_SCHEMA = {
+    "type": "record",
+    "name": "Result",
+    "namespace": "evenscore",
+    "doc": "The answer to one request: single values for one row, and lists for a request with rows.",
+    "fields": [
+        {"name": "bundle", "type": "string"},
+        *({"name": name, "type": ["null", *kinds], "default": None} for name, kinds in _AVRO_TYPES.items()),
+    ],
+}
+"""It is the same for every bundle, so a reload never changes it."""
 
 
 class MessageFormat:
@@ -74,6 +94,66 @@ class Request(Struct, gc=False):
 def origin(record: Record) -> str:
     """Name a message by its place. It stands in for an id that the message lacks."""
     return f"{record.topic}-{record.partition}-{record.offset}"
+
+
+DeadLetterReason = Literal["unreadable", "invalid", "upstream", "too_large", "error"]
+
+_EXPLANATION_BYTES, _SHORT_EXPLANATION_BYTES = 1000, 400
+_NOTES = ("evenscore-error", "evenscore-origin", "evenscore-reason", "evenscore-omitted")
+
+
+class DeadLetter(NamedTuple):
+    record: Record
+    reason: DeadLetterReason
+    explanation: str
+
+    def whole(self) -> Message:
+        """Keep the message as it came. Notes from an earlier refusal give way to these."""
+        own = [header for header in self.record.headers if header[0] not in _NOTES]
+        headers = [*own, *self._notes(_EXPLANATION_BYTES)]
+        return Message(self.record.value or b"", self.record.key, headers, about=self)
+
+    def stub(self) -> Message:
+        """Say only where the message is. This is always a small message, which a topic must take."""
+        omitted = ("evenscore-omitted", b"%d" % len(self.record.value or b""))
+        return Message(b"", None, [*self._notes(_SHORT_EXPLANATION_BYTES), omitted])
+
+    def _notes(self, most_bytes: int) -> Headers:
+        explanation = self.explanation.encode(errors="replace")[:most_bytes].decode(errors="ignore")
+        notes = (explanation, origin(self.record), self.reason)
+        return [(name, note.encode()) for name, note in zip(_NOTES, notes, strict=False)]
+
+
+class BareRowType:
+    """Reads the usual message, one row with the bundle's own names and categories, with no dict in between.
+
+    It has a field for each feature, and for each of the ``other`` keys, which are ``UNSET`` if absent.
+    """
+
+    def __init__(self, features: Sequence[Feature], other: Sequence[str]) -> None:
+        self.keys = list(dict.fromkeys([*(feature.name for feature in features), *other]))
+        optional = [
+            (f"other_{place}", Any, msgspec.field(name=key, default=UNSET))
+            for place, key in enumerate(self.keys[len(features) :])
+        ]
+        row = msgspec.defstruct(
+            "BareRow",
+            [*optional, ("rows", None, None)],  # So that a list of rows is declined at once.
+            bases=(row_type(tuple(features)),),
+            forbid_unknown_fields=False,
+            omit_defaults=True,
+        )
+        self.decode = msgspec.json.Decoder(row).decode
+
+    @staticmethod
+    def suits(features: Sequence[Feature], other: Sequence[str]) -> bool:
+        names = [feature.name for feature in features]
+        is_plain = all(msgspec.json.encode(key) == f'"{key}"'.encode() for key in [*names, *other])
+        return is_plain and "id" not in names and "rows" not in [*names, *other]
+
+    def columns(self, rows: Sequence[Struct]) -> dict[str, list[Any]]:
+        cells = list(chain.from_iterable(map(astuple, rows)))
+        return {key: cells[place :: len(self.keys) + 1] for place, key in enumerate(self.keys)}
 
 
 class MessageBinder:

@@ -17,8 +17,7 @@ from evenscore.core.telemetry.logs import failure_place
 
 from ..deployment.batch import Batch
 from ..deployment.loaded import LoadedBundle
-from .dead_letters import DeadLetter
-from .messages import MessageBinder, MessageFormat, Request, origin
+from .messages import DeadLetter, MessageBinder, MessageFormat, Request, origin
 from .progress import StreamProgress
 
 MOST_ATTEMPTS = 5
@@ -79,7 +78,7 @@ class MicroBatch:
             try:
                 message = self._form.decode(record)
             except RegistryUnavailableError:
-                message = self._progress.persist("registry", lambda: self._form.decode(record))
+                message = self._progress.retry("registry", lambda: self._form.decode(record))
         except InputError as error:
             self._progress.pause(0)  # It may have cost a call to the registry.
             self.dead_letters.append(DeadLetter(record, "unreadable", as_written(error)))
@@ -143,7 +142,7 @@ class MicroBatch:
             if not self.loaded.canaries:
                 _check_local_model(self.loaded)
 
-        self._progress.persist("upstream", check)
+        self._progress.retry("upstream", check)
         return checks == 1
 
     def _set_aside(self, record: Record, error: Exception) -> None:

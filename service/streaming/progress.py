@@ -1,16 +1,21 @@
-"""What the stream has done, what it is waiting for, and how long that has lasted."""
+"""What the stream has done, what it is waiting for, and the pages that show it."""
 
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal, TypeVar, get_args
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from evenscore.core.errors import UpstreamError, as_written
+from evenscore.core.telemetry.http import listen
 
 from ..deployment.metrics import Metrics
-from ..deployment.outputs.outage import Outage
-from .dead_letters import DeadLetterReason
+from ..deployment.outputs.output import Outage
+from .messages import DeadLetterReason
 
 Dependency = Literal["source", "results", "dead_letters", "outputs", "upstream", "registry"]
 
@@ -35,10 +40,10 @@ class StoppedError(BaseException):
 
 
 class StreamProgress:
-    """The stream's metrics, and its one way of waiting. ``meanwhile`` is called between two attempts."""
+    """The stream's metrics, and its one way of waiting."""
 
     def __init__(self, metrics: Metrics, stopping: threading.Event) -> None:
-        self.meanwhile: Callable[[], object] = lambda: None
+        self.between_attempts: Callable[[], object] = lambda: None
         self.messages = metrics.counter("stream_messages", "Messages given a result or a dead letter.")
         self.lag = metrics.gauge(
             "stream_lag_messages", "Messages not yet done, in this replica's partitions."
@@ -55,28 +60,28 @@ class StreamProgress:
             "stream_seconds_since_progress", "Seconds since it last committed, or had nothing to do."
         )
         self._metrics, self._stopping = metrics, stopping
-        self._advanced_at = self._stirred_at = time.monotonic()
+        self._progress_at = self._alive_at = time.monotonic()
         self._give_up_at = math.inf
 
     @property
     def is_stuck(self) -> bool:
-        return time.monotonic() - self._stirred_at > STUCK_SECONDS
+        return time.monotonic() - self._alive_at > STUCK_SECONDS
 
-    def advanced(self) -> None:
-        self._advanced_at = time.monotonic()
+    def mark_progress(self) -> None:
+        self._progress_at = time.monotonic()
 
-    def stirred(self) -> None:
-        self._stirred_at = time.monotonic()
+    def mark_alive(self) -> None:
+        self._alive_at = time.monotonic()
 
     def pause(self, seconds: float) -> None:
         """Wait, unless the stream is told to stop. With no wait, work may go on for three seconds more."""
-        self.stirred()
+        self.mark_alive()
         if self._stopping.wait(seconds):
-            self._give_up_at = min(self._give_up_at, self._stirred_at + 3)
-            if seconds or self._stirred_at > self._give_up_at:
+            self._give_up_at = min(self._give_up_at, self._alive_at + 3)
+            if seconds or self._alive_at > self._give_up_at:
                 raise StoppedError
 
-    def persist(self, on: Dependency, step: Callable[[], _Result]) -> _Result:
+    def retry(self, on: Dependency, step: Callable[[], _Result]) -> _Result:
         """Try a step until it works, and show meanwhile what is failing."""
         try:
             while True:
@@ -85,11 +90,43 @@ class StreamProgress:
                 except (OSError, UpstreamError) as error:
                     self.outages[on].noted(as_written(error))
                 self.pause(_RETRY_SECONDS)
-                self.meanwhile()
+                self.between_attempts()
         finally:
             if not self._stopping.is_set():
                 self.outages[on].ended()
 
     def exposition(self) -> bytes:
-        self._stalled.set(time.monotonic() - self._advanced_at)
+        self._stalled.set(time.monotonic() - self._progress_at)
         return self._metrics.exposition()
+
+
+HealthCheck = Callable[[], str | BaseException | None]
+"""Says what is wrong, if anything is."""
+
+
+@contextmanager
+def serving_probes(
+    host: str, port: int, *, live: HealthCheck, ready: HealthCheck, metrics: Callable[[], bytes]
+) -> Iterator[None]:
+    probes = {"/livez": live, "/readyz": ready}
+
+    def application(environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        if (path := environ["PATH_INFO"]) == "/metrics":
+            status, body = "200 OK", metrics()
+        elif path not in probes:
+            status, body = "404 Not Found", b"The pages are /livez, /readyz and /metrics.\n"
+        elif fault := probes[path]():
+            status, body = "503 Service Unavailable", f"{as_written(fault)}\n".encode()
+        else:
+            status, body = "200 OK", b"ok\n"
+        start_response(status, [("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)])
+        return [body]
+
+    with listen(host, port, application) as server:
+        threading.Thread(
+            target=server.serve_forever, args=[0.2], name="evenscore-probes", daemon=True
+        ).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -139,7 +139,7 @@ class RequestSource:
         return lag
 
     def _succeeded(self) -> None:
-        self._progress.advanced()
+        self._progress.mark_progress()
         self._outage.ended()
         self._replace_at = math.inf
 

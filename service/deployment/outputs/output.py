@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,8 +13,6 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.events.score_events import Mode, Scored
 from evenscore.core.telemetry.logs import describe_failure
-
-from .outage import Outage
 
 MAX_PENDING_BYTES = 64 * 2**20
 _LINGER_SECONDS = 0.05
@@ -42,6 +40,37 @@ def by_bundle(batches: Sequence[ScoredBatch]) -> list[list[ScoredBatch]]:
     for batch in batches:
         runs[id(batch.bundle), batch.mode].append(batch)
     return list(runs.values())
+
+
+_REMINDER_SECONDS = 60
+
+_log = logging.getLogger(__name__)
+
+
+class Outage:
+    """Logs a fault when it begins, each minute while it lasts, and when it ends. ``show`` sets a metric."""
+
+    def __init__(self, consequence: str, show: Callable[[bool], None]) -> None:
+        self._consequence, self._show = consequence, show
+        self._began: float | None = None
+        self._logged = 0.0
+        show(False)
+
+    def noted(self, cause: object) -> None:
+        now = time.monotonic()
+        if self._began is None:
+            self._began = now
+            self._show(True)
+        elif now - self._logged < _REMINDER_SECONDS:
+            return
+        self._logged = now
+        _log.warning("%s. %s", self._consequence, cause)
+
+    def ended(self) -> None:
+        if self._began is not None:
+            _log.info("Over after %.0f s: %s.", time.monotonic() - self._began, self._consequence)
+            self._began = None
+            self._show(False)
 
 
 class OutputMetrics:

@@ -425,7 +425,23 @@ tests:
       - { series: 'evenscore_stream_lag_messages{job="silent", instance="a"}', values: 10x20 }
       - { series: 'evenscore_stream_dead_letters_total{job="fires", reason="invalid"}', values: 0x10 1x10 }
       - { series: 'evenscore_stream_dead_letters_total{job="silent", reason="invalid"}', values: 4x20 }
+      - { series: 'evenscore_stream_expired_messages_total{job="fires", instance="a"}', values: 6x90 }
+      - { series: 'evenscore_stream_expired_messages_total{job="later", instance="a"}', values: 0x79 6x10 }
     alert_rule_test:
+      - alertname: EvenscoreRequestsExpired
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: fires, severity: critical }
+            exp_annotations:
+              summary: Kafka deleted requests before the stream fires had scored them.
+              runbook_url: docs/runbook.md#evenscorerequestsexpired
+      - alertname: EvenscoreRequestsExpired
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: { job: later, severity: critical }
+            exp_annotations:
+              summary: Kafka deleted requests before the stream later had scored them.
+              runbook_url: docs/runbook.md#evenscorerequestsexpired
       - alertname: EvenscoreStreamStalled
         eval_time: 20m
         exp_alerts:

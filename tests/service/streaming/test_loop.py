@@ -205,7 +205,7 @@ def test_a_watched_path_is_followed(bundle, broker, topics, tmp_path):
         assert json.loads(at_least(1, broker, topics["target"])[0].value)["bundle"] == plain.manifest.id
 
 
-def test_a_loop_that_has_stopped_stirring_fails_liveness(bundle, topics, monkeypatch):
+def test_a_loop_that_hangs_fails_liveness(bundle, topics, monkeypatch):
     with streaming(bundle, **topics) as stream:
         monkeypatch.setattr("evenscore.service.streaming.progress.STUCK_SECONDS", -1)
         assert stream.get("/livez").status == 503

@@ -5,7 +5,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from evenscore.core.kafka.reader import Record
 from evenscore.core.telemetry import tracing
-from evenscore.service.streaming.traces import traced
+from evenscore.service.streaming.pipeline import traced
 
 FIRST, SECOND = (f"00-{digit * 32}-{digit * 16}-01" for digit in "12")
 

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from evenscore.service.streaming.probes import serving_probes
+from evenscore.service.streaming.progress import serving_probes
 from support.processes import free_port
 from support.streaming import Probes
 
