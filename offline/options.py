@@ -76,7 +76,7 @@ class GroupOptions(Options, heading="Groups"):
         repeat=True,
     )
     intersections: bool = option(False, "Also compare each combination of the groups.")
-    min_group_size: int = option(MIN_GROUP_SIZE, "A group with fewer rows is insufficient data.")
+    min_group_size: int = option(MIN_GROUP_SIZE, "A group with fewer rows is insufficient data.", low=2)
 
     def arguments(self) -> list[str]:
         """Put references that are given by column in the columns' order, as the command takes them."""
@@ -343,6 +343,8 @@ class HistoryOptions(GroupOptions, ConfidenceOption):
         None,
         "The days until an outcome is final. By default, it is judged by how many outcomes are known.",
         "DAYS",
+        low=0,
+        high=36_500,
     )
     id: str = option("id", "The column of ids in --groups and --labels.", "COL")
     label: str | None = option(None, "The column of outcomes, if it is not the fit's or the only one.", "COL")

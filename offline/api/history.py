@@ -1,28 +1,36 @@
 """Reporting on a decision log, period by period."""
 
-from datetime import date, datetime
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import GroupSpec
-from evenscore.core.errors import InputError
+from evenscore.core.data.group_spec import GroupSpec, several
+from evenscore.core.data.names import fold_name
+from evenscore.core.decision_log.reading import open_log
+from evenscore.core.errors import InputError, listing
 from evenscore.core.options import takes
 from evenscore.offline.checks.frames import data_frame, summary_html
-from evenscore.offline.history.late import LateRows
-from evenscore.offline.history.results import BundlePeriod, HistoryFacts
-from evenscore.offline.history.run import HistoryRequest
+from evenscore.offline.history.bundles import KnownBundle, find_bundles
+from evenscore.offline.history.decisions import Decisions, files_by_period
+from evenscore.offline.history.figures import measure_cells, tally_cells, young_periods
+from evenscore.offline.history.groups import GroupReader, spec_of
+from evenscore.offline.history.late import LabelReader, LateRows
+from evenscore.offline.history.results import BundlePeriod, HistoryFacts, Join
+from evenscore.offline.history.spill import Lookup
 from evenscore.offline.measure.measures import check_settings
 from evenscore.offline.options import HistoryOptions
 from evenscore.offline.progress import Progress, silent
+from evenscore.offline.provenance import versions
 from evenscore.offline.report.history import HistoryReport
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_LONGEST_MATURITY = 36_500
 
 
 class History(HistoryFacts, frozen=True, kw_only=True):
@@ -63,14 +71,7 @@ class History(HistoryFacts, frozen=True, kw_only=True):
         return HistoryReport.of(self)
 
     def periods_frame(self) -> "pd.DataFrame":
-        """Give the figures that describe a whole period.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each period and bundle, with approvals, coverage, performance and calibration. A figure
-            such as ``auc`` has its interval in ``auc_low`` and ``auc_high``.
-        """
+        """Give a row for each period and bundle. Beside ``auc`` are ``auc_low``, ``auc_high`` and so on."""
         return data_frame(
             _place(one)
             | _flat(one, "decisions", "approved", "outcomes")
@@ -83,13 +84,7 @@ class History(HistoryFacts, frozen=True, kw_only=True):
         )
 
     def comparisons_frame(self) -> "pd.DataFrame":
-        """Give each group's bias and impact.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each period, bundle and group, with the baselines, the ``limit`` and ``above_limit``.
-        """
+        """Give a row for each period, bundle and group, with baselines, ``limit`` and ``above_limit``."""
         return data_frame(
             _place(one) | _flat(group) | {"above_limit": group.above_limit}
             for one in self.periods
@@ -97,13 +92,7 @@ class History(HistoryFacts, frozen=True, kw_only=True):
         )
 
     def drift_frame(self) -> "pd.DataFrame":
-        """Give the drift of the score and of each driver.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each period, bundle and ``name``, with ``psi`` and its interval.
-        """
+        """Give a row for each period, bundle and ``name`` of the score or a driver, with its ``psi``."""
         return data_frame(_place(one) | _flat(drift) for one in self.periods for drift in one.drifts)
 
     def __repr__(self) -> str:
@@ -146,44 +135,108 @@ def history(log: str | Path, *, progress: Progress = silent, **keywords: Any) ->
     """
     options = HistoryOptions.of(keywords)
     check_settings(threshold=None, approval_rate=None, level=options.confidence)
-    if options.maturity is not None and not 0 <= options.maturity <= _LONGEST_MATURITY:
-        raise InputError(f"--maturity is {options.maturity}. Give a number of days, such as 365.")
-    if options.min_group_size < 2:
-        raise InputError(f"--min-group-size is {options.min_group_size}. It must be 2 or more.")
-    spec = None
-    if (
-        options.group
-        or options.group_probabilities
-        or options.bands
-        or options.reference not in ((), None)
-        or options.intersections
-    ):
-        spec = GroupSpec.of(
-            options.group,
-            options.reference,
-            options.group_probabilities,
-            None,
-            options.intersections,
-            options.min_group_size,
-            options.bands,
-        )
-    request = HistoryRequest(
-        log=Path(log),
+    log, since, until = Path(log), _day(options.since, "--since"), _day(options.until, "--until")
+    late_groups = LateRows(options.groups, "--groups", options.id)
+    late_labels = LateRows(options.labels, "--labels", options.id)
+    given = [options.bundle] if isinstance(options.bundle, Bundle | str | Path) else options.bundle
+    with ExitStack() as stack:
+        files = stack.enter_context(open_log(log, since, until))
+        by_period = files_by_period(files, options.period)
+        layouts = list(dict.fromkeys(file.layout for file in files))
+        bundles = find_bundles(log, (each.bundle for each in layouts), given, options.favorable)
+        latest = max(reversed([bundles[each.bundle] for each in layouts]), key=lambda one: bool(one.manifest))
+        logged = {fold_name(name) for layout in layouts for name in layout.inputs}
+        reader = GroupReader(_find_groups(options, late_groups, latest, logged), options.min_group_size)
+        decisions = stack.enter_context(closing(Decisions(bundles, reader, logged)))
+        labels = stack.enter_context(closing(Lookup(1)))
+        groups = {each.name: stack.enter_context(closing(Lookup(each.width))) for each in reader.columns}
+
+        progress("Reading groups and outcomes", 0)
+        for chunk in late_groups.chunks():
+            ids = late_groups.ids(chunk)
+            for column in [each for each in reader.columns if any(map(chunk.has, each.columns))]:
+                groups[column.name].put(ids, column.read(chunk))
+        label = _read_labels(options, late_labels, latest, labels)
+        total = sum(file.rows for file in files)
+        for period, own in by_period.items():
+            for rows in decisions.take(period, own):
+                progress("Reading the log", rows / total)
+        tallies = tally_cells(decisions, bundles, reader, groups, labels, partial(progress, "Joining"))
+    _check_joined(late_groups, list(groups.values()), decisions)
+    _check_joined(late_labels, [labels], decisions)
+
+    progress("Measuring", 0)
+    young = young_periods(tallies, options.maturity, options.period, options.confidence) if label else None
+    periods, last = measure_cells(tallies, bundles, young, options.confidence)
+    lookups = [*groups.items(), (label or "", labels)]
+    return History(
         period=options.period,
-        since=_day(options.since, "--since"),
-        until=_day(options.until, "--until"),
-        groups=LateRows(options.groups, "--groups", options.id),
-        labels=LateRows(options.labels, "--labels", options.id),
-        spec=spec,
-        label=options.label,
-        positive=options.positive,
+        periods=periods,
+        latest=last,
+        joins=tuple(Join(name, own.matched, own.unmatched, own.revised) for name, own in lookups if own.rows),
+        repeated_decisions=decisions.rows - sum(each.decisions for each in periods),
+        decisions_without_id=decisions.without_id,
         maturity=options.maturity,
-        bundles=[options.bundle] if isinstance(options.bundle, Bundle | str | Path) else options.bundle,
-        favorable=options.favorable,
-        min_group_size=options.min_group_size,
-        level=options.confidence,
+        provenance={
+            "log": str(log),
+            "days": f"{files[0].day} to {files[-1].day}, in UTC",
+            "files": len(files),
+            "groups": late_groups.names,
+            "labels": late_labels.names,
+            "bundles": {
+                name: f"model {own.manifest.model_hash[:12]}" if own.manifest else "not given"
+                for name, own in bundles.items()
+            },
+            "made": str(datetime.now(UTC).date()),
+            "versions": versions(),
+        },
     )
-    return History(**msgspec.structs.asdict(request.measure(progress)))
+
+
+def _find_groups(
+    options: HistoryOptions, late: LateRows, bundle: KnownBundle, logged: set[str]
+) -> GroupSpec | None:
+    """Take the user's groups, or else those of the bundle's that the log or the late files have."""
+    heads = late.heads
+
+    def has(name: str) -> bool:
+        return fold_name(name) in logged or any(head.has(name) for head in heads)
+
+    attributes = bundle.manifest.attributes if bundle.manifest else ()
+    named = options.group, options.reference, options.group_probabilities
+    spec = spec_of(attributes, has, options.min_group_size)
+    if any(map(several, named)) or options.bands or options.intersections:
+        spec = GroupSpec.of(*named, None, options.intersections, options.min_group_size, options.bands)
+    if spec and (absent := [name for name in spec.protected if not has(name)]):
+        raise InputError(f"Neither the log nor --groups has the column {listing(absent)}. Check its name.")
+    for name, head in zip(late.names, heads, strict=True):
+        if not (spec and any(map(head.has, spec.protected))):
+            wanted = spec.protected if spec else [each.name for each in attributes if not each.parts]
+            raise InputError(
+                f"--groups is {name}, which has {listing(late.other_columns(head))}"
+                + (f" and not {listing(wanted)}" if wanted else "")
+                + ". Say which column to compare by, with --group and --reference."
+            )
+    return spec
+
+
+def _read_labels(options: HistoryOptions, late: LateRows, bundle: KnownBundle, lookup: Lookup) -> str | None:
+    if not late.sources:
+        return None
+    reader = LabelReader(late, bundle, options.label, options.positive)
+    for chunk in late.chunks():
+        lookup.put(late.ids(chunk), reader.read(chunk)[:, None])
+    reader.check()
+    return reader.column
+
+
+def _check_joined(rows: LateRows, lookups: Sequence[Lookup], decisions: Decisions) -> None:
+    if any(each.rows for each in lookups) and not any(each.matched for each in lookups):
+        logged = f"look like {decisions.example!r}" if decisions.example else "are all missing"
+        raise InputError(
+            f"No id in {rows.flag} belongs to a decision of these days. Its ids look like "
+            f"{rows.examples[0]!r}, and the log's {logged}. Give the ids that the requests had."
+        )
 
 
 def _day(given: date | str | None, flag: str) -> date | None:

@@ -66,9 +66,9 @@ class KnownBundle:
     def reference(self) -> Reference | None:
         return self.manifest.reference if self.manifest else None
 
-    @property
-    def threshold(self) -> float | None:
-        return self.manifest.threshold if self.manifest else None
+    def threshold(self, *, shadow: bool) -> float | None:
+        """Return the cut-off that decided, which in shadow mode is on the original score."""
+        return self.manifest and (self.manifest.original_threshold if shadow else self.manifest.threshold)
 
     def baselines(self, compared: GroupBias | InsufficientData) -> tuple[Baseline | None, float | None]:
         """Find a group's held-out W1 and impact ratio, if it had the same reference group then."""

@@ -14,6 +14,7 @@ from evenscore.core.decision_log.files import LogFile
 from evenscore.core.decision_log.layout import Layout, bin_column
 from evenscore.core.decision_log.records import NO_BIN
 from evenscore.core.errors import InputError
+from evenscore.core.metrics.histogram import score_grid
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.groups import GroupReader
 from evenscore.offline.history.spill import ROWS_AT_ONCE, Spill, SpilledRows, keys_of
@@ -96,13 +97,10 @@ class Decisions(Spill):
                 yield self.rows
 
     def grid(self, bundle: str) -> Vector:
-        """Place points evenly for W1, at quantiles for ranks and ties, and on each side of the threshold."""
-        spread, threshold = self._spreads[bundle], self._bundles[bundle].threshold
-        even = np.linspace(spread.low, spread.high if spread.high > spread.low else spread.low + 1, _POINTS)
+        spread = self._spreads[bundle]
         quantiles = np.quantile(spread.sample, np.linspace(0, 1, _POINTS), method="lower")
-        cut = 0.5 if threshold is None else threshold
-        edges = [cut, np.nextafter(cut, np.inf)] if spread.low <= cut < spread.high else []
-        return np.unique(np.concatenate([even, quantiles, edges]))
+        cuts = [self._bundles[bundle].threshold(shadow=shadow) for shadow in (False, True)]
+        return score_grid(spread.low, spread.high, quantiles, cuts)
 
     def _columns(self, layout: Layout) -> list[str]:
         reference = self._bundles[layout.bundle].reference

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Set
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,8 @@ from evenscore.offline.history.decisions import Cell, Decisions
 from evenscore.offline.history.groups import GroupReader
 from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, OutcomeStatus, Performance
 from evenscore.offline.history.spill import Lookup, SpilledRows, parts
-from evenscore.offline.measure.periods import GroupPeriod, measure_period
+from evenscore.offline.measure.measures import measure_tally
+from evenscore.offline.measure.periods import GroupPeriod, PeriodLength, measure_period, period_names
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.measure.tally import Breakdown, tally
 
@@ -77,8 +79,16 @@ def _tally(
     return counted
 
 
-def young_by_coverage(tallies: Mapping[Cell, Breakdown], level: float) -> set[str]:
-    """Find the last periods, in each of which clearly fewer outcomes are known than in an earlier one."""
+def young_periods(
+    tallies: Mapping[Cell, Breakdown], maturity: int | None, length: PeriodLength, level: float
+) -> set[str]:
+    """Find the periods with a decision that is under ``maturity`` days old.
+
+    Without that, find the last ones in which clearly fewer outcomes are known than in an earlier one.
+    """
+    if maturity is not None:
+        first = period_names(pl.Series([datetime.now(UTC).date() - timedelta(maturity - 1)]), length)[0]
+        return {cell.period for cell in tallies if maturity and cell.period >= first}
     sums: dict[str, Vector] = {}
     for cell, counted in tallies.items():
         own = counted.everyone  # The refused are left out, since they seldom get an outcome.
@@ -95,12 +105,29 @@ def young_by_coverage(tallies: Mapping[Cell, Breakdown], level: float) -> set[st
     return young
 
 
-def measure_cell(
-    cell: Cell, counted: Breakdown, bundle: KnownBundle, *, young: Set[str] | None, level: float, cells: int
+def measure_cells(
+    tallies: Mapping[Cell, Breakdown],
+    bundles: Mapping[str, KnownBundle],
+    young: Set[str] | None,
+    level: float,
+) -> tuple[tuple[BundlePeriod, ...], BiasReport]:
+    """Measure every period and bundle, and the last in full. ``young`` is None if no outcomes were given."""
+    periods = tuple(
+        _measure_cell(cell, own, bundles[cell.bundle], young, level, len(tallies))
+        for cell, own in tallies.items()
+    )
+    last = periods[-1].bias
+    full = measure_tally([*tallies.values()][-1], last.favorable, threshold=last.threshold, level=level)
+    return periods, replace(last, comparisons=full.comparisons)
+
+
+def _measure_cell(
+    cell: Cell, counted: Breakdown, bundle: KnownBundle, young: Set[str] | None, level: float, cells: int
 ) -> BundlePeriod:
-    """``young`` is None if no outcomes were given. Verdicts allow for the number of ``cells``."""
+    """The verdicts allow for the number of ``cells``."""
     z, least, rows = deviations(level), counted.min_group_size, counted.everyone
-    measured = measure_period(cell.period, counted, bundle.favorable, threshold=bundle.threshold, level=level)
+    threshold = bundle.threshold(shadow=cell.shadow)
+    measured = measure_period(cell.period, counted, bundle.favorable, threshold=threshold, level=level)
     labels = _coverage(rows, rows.labelled, rows.labelled_decided, rows.labelled_approved)
     status: OutcomeStatus = "known"
     if young is None or cell.period in young:
@@ -126,7 +153,7 @@ def measure_cell(
         performance = _performance(rows, measured.bias, baseline, status, z, deviations(level, cells))
     return BundlePeriod(
         **cell._asdict(),
-        bias=measured.bias if performance else without_outcomes(measured.bias),
+        bias=measured.bias if performance else replace(measured.bias, auc=None, loss=None, loss_name=None),
         groups=tuple(_with_baselines(group, baseline) for group in measured.groups),
         decisions=counted.rows,
         approved=wilson(rows.approved / rows.decided, rows.decided, z) if rows.decided else None,
@@ -137,10 +164,6 @@ def measure_cell(
         outcomes=status,
         performance=performance,
     )
-
-
-def without_outcomes(bias: BiasReport) -> BiasReport:
-    return replace(bias, auc=None, loss=None, loss_name=None)
 
 
 def _coverage(everyone: Tally, rows: float, decided: float, approved: float) -> Coverage:

@@ -13,9 +13,8 @@ from evenscore.core.models.model import Model
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.measure.explanations.contrast import Contrast
-from evenscore.offline.measure.explanations.dependence import dependence_biases
-from evenscore.offline.measure.explanations.games import MarginalGame
-from evenscore.offline.measure.explanations.results import Explanation, FeatureBias, Flows, Method
+from evenscore.offline.measure.explanations.drivers import Explanation, FeatureBias, Flows, Method
+from evenscore.offline.measure.explanations.explainers import MarginalGame, dependence_biases
 
 __all__ = ["Explanation", "FeatureBias", "Flows", "Method", "explain"]
 
@@ -60,10 +59,12 @@ def explain(
     def feature_bias(column: int, place: int) -> FeatureBias:
         name, (positive, negative) = model.features[column].name, parts[column, place].tolist()
         error = None if errors is None else float(errors[column, place])
-        if method != "bias-game":
-            return FeatureBias.of(name, column, positive, negative, error)
-        flows = Flows.of(positive, negative)
-        return FeatureBias.of(name, column, flows.for_reference, flows.against_reference, error, flows)
+        flows = Flows.of(positive, negative) if method == "bias-game" else None
+        if flows:
+            positive, negative = flows.for_reference, flows.against_reference
+        return FeatureBias(
+            name, column, positive, negative, positive - negative, positive + negative, error, flows
+        )
 
     def ranked(place: int) -> tuple[FeatureBias, ...]:
         features = (feature_bias(column, place) for column in range(len(model.features)))

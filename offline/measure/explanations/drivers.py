@@ -1,4 +1,4 @@
-"""Choosing the features that drive the bias (Miroshnikov et al., section 5.1.2)."""
+"""What an explanation holds, in units of the score, and the drivers chosen from it (Miroshnikov, 5.1)."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal, TypeAlias
@@ -6,12 +6,67 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from evenscore.core.errors import InputError
-from evenscore.offline.measure.explanations.results import Explanation
+from evenscore.offline.options import Explainer
 
+Method: TypeAlias = Explainer
 Direction: TypeAlias = Literal["positive", "negative", "mixed"]
 
 _DOMINANCE = 4.0
 _NEGLIGIBLE = 0.01  # As a share of the largest explanation.
+
+
+class Flows(Struct, frozen=True):
+    """What a feature adds to and takes from each part of the model's bias (Miroshnikov et al., 5.1).
+
+    Over all features, what is raised less what is lowered is the model's bias.
+    """
+
+    raises_positive: float
+    lowers_positive: float
+    raises_negative: float
+    lowers_negative: float
+
+    @classmethod
+    def of(cls, positive_share: float, negative_share: float) -> "Flows":
+        """Split a feature's Shapley values in the positive and the negative bias game by their signs."""
+        return cls(
+            *(max(0.0, sign * share) for share in (positive_share, negative_share) for sign in (1, -1))
+        )
+
+    @property
+    def for_reference(self) -> float:
+        return self.raises_positive + self.lowers_negative
+
+    @property
+    def against_reference(self) -> float:
+        return self.raises_negative + self.lowers_positive
+
+
+class FeatureBias(Struct, frozen=True):
+    """How far one feature moves scores in favour of the reference group (``positive``) and against it.
+
+    The two Shapley methods give in ``error`` the standard error from their sampling, and the bias game
+    also gives ``flows``.
+    """
+
+    feature: str
+    column: int
+    positive: float
+    negative: float
+    net: float
+    total: float
+    error: float | None = None
+    flows: Flows | None = None
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    """Every feature's part in one comparison's bias, largest first."""
+
+    attribute: str
+    group: str
+    reference: str
+    method: Method
+    features: tuple[FeatureBias, ...]
 
 
 class Driver(Struct, frozen=True):

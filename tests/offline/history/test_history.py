@@ -123,6 +123,7 @@ def test_each_bundle_and_shadow_mode_stand_apart_and_a_repeated_id_counts_once(b
     original = [part["original_score"] for part in rows.partition_by("sex")]
     assert shadow.groups[0].w1.value == pytest.approx(wasserstein_distance(*original), abs=1e-4)
     assert (shadow.groups[0].limit, shadow.score_drift) == (None, None)
+    assert shadow.bias.threshold == bundle.manifest.original_threshold
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 Histograms on one grid add up, across time, partitions and machines.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +52,18 @@ class Binned:
             return weighted_counts(self.cells, weights, points)
         below = weighted_counts(self.cells, weights * (1 - self.upper_shares), points)
         return below + weighted_counts(self.cells + 1, weights * self.upper_shares, points)
+
+
+def score_grid(low: float, high: float, quantiles: Vector, cut_offs: Sequence[float | None]) -> Vector:
+    """Place points at the scores' quantiles, for ranks and ties, and as many evenly over their range, for W1.
+
+    A point on each side of a cut-off, which is 0.5 if None, keeps any score from being split across it.
+    """
+    if low == high:
+        return np.array([low, low + max(abs(low), 1)])
+    cuts = np.array([0.5 if cut is None else cut for cut in cut_offs])
+    edges = np.concatenate([np.nextafter(cuts, -np.inf), cuts, np.nextafter(cuts, np.inf)]).clip(low, high)
+    return np.unique(np.concatenate([np.linspace(low, high, len(quantiles)), quantiles, edges]))
 
 
 def weighted_counts(cells: Indices, weights: Vector | None, count: int) -> Vector:

@@ -8,7 +8,9 @@ PARTS = {"a": (0.5, 0.0), "b": (0.2, 0.15), "c": (0.01, 0.1), "d": (0.05, 0.0), 
 
 
 def explanation(parts):
-    features = tuple(FeatureBias.of(name, column, *parts[name]) for column, name in enumerate(parts))
+    features = tuple(
+        FeatureBias(name, column, *parts[name], 0, sum(parts[name])) for column, name in enumerate(parts)
+    )
     return Explanation(attribute="g", group="x", reference="y", method="pdp", features=features)
 
 
