@@ -8,7 +8,13 @@ import numpy as np
 
 from evenscore.core.errors import InputError, as_written
 from evenscore.core.extras import import_extra
-from evenscore.core.models.outputs import are_labels, one_score_each, returns_labels, warn_if_unrelated
+from evenscore.core.models.outputs import (
+    answer_columns,
+    are_labels,
+    check_classes,
+    one_score_each,
+    returns_labels,
+)
 from evenscore.core.models.upstream.protocols import json_scores, oip_scores
 
 _KSERVE = "org.kubeflow.serving.inference."
@@ -67,7 +73,7 @@ def _scores(answer: dict[str, Any], key: str) -> list[float]:
         if found.dtype.kind != "f" and found.size == len(found) and are_labels(found):
             raise returns_labels()
         scores: list[float] = one_score_each(found, len(found), 1).tolist()
-        warn_if_unrelated(found)
+        check_classes(answer_columns(found, len(found)))
     except InputError as error:
         raise ValueError(as_written(error).replace("--upstream-output", "--field score=NAME")) from None
     except (KeyError, TypeError, ValueError):

@@ -29,7 +29,7 @@ class PointsModel(Model):
         return cls(json.loads(path.read_text().removeprefix("POINTS")))
 
     @classmethod
-    def restore(cls, stored, features, folder):
+    def restore(cls, stored, features, folder, *, allow_pickle):
         return cls(json.loads((folder / "model.json").read_text()))
 
     def margins(self, values, unseen=()):

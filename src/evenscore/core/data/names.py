@@ -1,5 +1,7 @@
 """Matching the names and values that people type: headers, groups and labels."""
 
+import csv
+import io
 import re
 import unicodedata
 from collections.abc import Iterable, Sized
@@ -89,3 +91,19 @@ def find_value(wanted: object, values: Iterable[str]) -> str | None:
             if key(value) == key(str(wanted)):
                 return value
     return None
+
+
+def class_list(positive: object) -> str | None:
+    """Write Python's ``positive``, one class or several, as ``--positive`` has it."""
+    if isinstance(positive, str) or not isinstance(positive, Iterable):
+        return None if positive is None else str(positive)
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(names := list(positive))
+    return line.getvalue() + "," * (len(names) == 1)
+
+
+def named_classes(positive: object, values: Iterable[str] = ()) -> list[str]:
+    """Split ``--positive`` at its commas, unless the whole of it is one of the values."""
+    text = str(class_list(positive))
+    if "," not in text or text.casefold() in map(str.casefold, values):
+        return [text]
+    return [name.strip() for name in next(csv.reader([text])) if name.strip()]

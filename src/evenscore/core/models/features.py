@@ -10,6 +10,7 @@ import numpy as np
 from evenscore.core.data.names import find_rewritten_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.models.model import Classes, ScoredClass
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
@@ -88,12 +89,17 @@ def offered_columns(table: "Table", not_features: Collection[str]) -> list[str]:
 
 
 def declared_directions(
-    constraints: Any, features: Sequence[Feature], scored_class: int, names: Sequence[str] | None = None
+    constraints: Any,
+    features: Sequence[Feature],
+    scored_class: ScoredClass,
+    names: Sequence[str] | None = None,
 ) -> tuple[int, ...]:
     """Read constraints as the libraries spell them: in order, by name or position, or either as text.
 
     ``names`` are the model's own names for the features, where those differ.
     """
+    if isinstance(scored_class, Classes):  # A class's share of rising sums may fall.
+        return (0,) * len(features)
     if isinstance(constraints, str):
         pairs = re.findall(r"([^,(\[]+):\s*([+-]?\d)", constraints)
         constraints = {key.strip(): way for key, way in pairs} or re.findall(r"[+-]?\d", constraints)

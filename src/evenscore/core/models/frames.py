@@ -94,11 +94,9 @@ def in_batches_of_one_type(
     if not (misfits := [rows for rows in (*misfits, harmless) if rows.any()]):
         return predict(values)
     _, batches = np.unique(np.packbits(misfits, axis=0), axis=1, return_inverse=True)
-    scores = np.empty(len(values))
-    for batch in range(batches.max() + 1):
-        rows = batches.ravel() == batch
-        scores[rows] = predict(values[rows])
-    return scores
+    batches = batches.ravel()
+    answers = np.concatenate([predict(values[batches == batch]) for batch in range(batches.max() + 1)])
+    return answers[batches.argsort(kind="stable").argsort()]
 
 
 def _misfits(feature: Feature, values: Vector, unseen: Sequence[str]) -> Mask:

@@ -1,5 +1,6 @@
 """A model's link, between its margin and its score, and the loss that it was trained to lower."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -43,9 +44,14 @@ class Loss:
         return cls("log loss" if link == "logit" else "Poisson" if link == "log" else "squared error")
 
     @classmethod
-    def tweedie(cls, power: float) -> "Loss":
-        named = {0.0: cls("squared error"), 1.0: cls("Poisson"), 2.0: cls("gamma")}
-        return named.get(power, cls("Tweedie", float(power)))
+    def named(cls, objective: str, power: float | str | None = None) -> "Loss | None":
+        """Recognise a library's name, such as ``count:poisson``, for a loss that a link does not tell."""
+        found = re.search("poisson|gamma|tweedie|rank", objective.lower())
+        if found is None or found[0] == "rank":
+            return found and cls("ranking")
+        power = {"poisson": 1.0, "gamma": 2.0}.get(found[0], float(1.5 if power is None else power))
+        special = {0.0: cls("squared error"), 1.0: cls("Poisson"), 2.0: cls("gamma")}
+        return special.get(power, cls("Tweedie", power))
 
     @property
     def is_for_prices(self) -> bool:

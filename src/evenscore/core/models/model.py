@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
@@ -24,6 +24,22 @@ class StoredModel(Struct, frozen=True, omit_defaults=True):
     monotone: tuple[int, ...] = ()
     gives_both_classes: bool = False
 
+    @property
+    def scored_class(self) -> "ScoredClass":
+        stored = self.settings.get("scored_class")
+        return convert(stored, Classes) if isinstance(stored, dict) else int(stored != 0)
+
+
+class Classes(Struct, frozen=True):
+    """A model's classes, where it has more than two, and the positions of those that make up its score."""
+
+    names: tuple[str, ...]
+    positive: tuple[int, ...]
+
+
+ScoredClass: TypeAlias = int | Classes
+"""Whose probability the score is: that of the first class or the second, 0 or 1, or of some among more."""
+
 
 class Model(Protocol):
     """Encoded rows in, margins out. Adapters subclass this to inherit the general methods."""
@@ -32,8 +48,9 @@ class Model(Protocol):
     link: Link
     remote: bool = False
     """Whether each prediction is a call to a server, and so to be spent sparingly."""
-    classes: tuple[str, ...] = ()
-    """The names of a classifier's classes, if it has more than two."""
+    scored_class: ScoredClass = 1
+    guesses_link: bool = False
+    """Whether it is known only by its answers, so that those from 0 to 1 were taken for probabilities."""
     needs_offset: bool = False
     """Whether it is known to have been trained with an offset, so that it predicts per unit of exposure."""
 

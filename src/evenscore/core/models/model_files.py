@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import re
+import runpy
 import sys
 import warnings
 from collections.abc import Mapping
@@ -39,37 +40,27 @@ _NOT_READ = {
     ),
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the model with `git lfs pull`"),
 }
-_MLFLOW_FILES = {
-    "lightgbm": "data",
-    "xgboost": "data",
-    "catboost": "data",
-    "onnx": "data",
-    "statsmodels": "data",
-    "sklearn": "pickled_model",
-}
 
 
 @dataclass(frozen=True)
 class NativeFile:
-    """A file in a library's own format, which that library's adapter reads."""
+    """A file in a library's own format, which its adapter reads, and the output named as ``FILE:output``."""
 
     kind: str
     path: Path
+    output: str | None = None
 
 
-def open_model(path: Path, file_starts: Mapping[str, bytes], *, allow_pickle: bool) -> Any:
+def open_model(path: Path, file_starts: Mapping[str, bytes | None], *, allow_pickle: bool) -> Any:
     """Load a file that holds Python objects. ``file_starts`` has the pattern of each library's own files."""
-    script, _, name = str(path).rpartition(":")
-    is_function = script.endswith(".py")
-    path = Path(script) if is_function else path
+    file, _, part = str(path).rpartition(":")
+    path, name = (Path(file), part) if not path.exists() and Path(file).suffix else (path, None)
     if path.is_dir() or (path.name == "MLmodel" and path.is_file()):
         return _open_mlflow(path if path.is_dir() else path.parent, file_starts, allow_pickle=allow_pickle)
     if not path.is_file():
         raise InputError(f"There is no model file {path}. Check --model.")
-    if is_function or path.suffix == ".py":
-        from evenscore.core.models.adapters.function import load_function
-
-        return load_function(path, name if is_function else "predict")
+    if path.suffix == ".py":
+        return _load_function(path, name or "predict")
 
     start, is_gzip = _start(path)
     if re.match(_PICKLE, start):
@@ -77,10 +68,10 @@ def open_model(path: Path, file_starts: Mapping[str, bytes], *, allow_pickle: bo
     if start.startswith(b"PK") and b"schema.json" in start.split():
         return load_skops(path, allow_pickle=allow_pickle)
     for kind, pattern in file_starts.items():
-        if re.match(pattern, start, re.DOTALL):
+        if pattern and re.match(pattern, start, re.DOTALL):
             if is_gzip:
                 raise InputError(f"{path} is a compressed {kind} model. Unpack it, and give that file.")
-            return NativeFile(kind, path)
+            return NativeFile(kind, path, name)
     for pattern, (what, remedy) in _NOT_READ.items():
         if re.match(pattern, start, re.DOTALL):
             raise InputError(f"{path} is {what}, which evenscore does not read. {remedy}.")
@@ -88,6 +79,16 @@ def open_model(path: Path, file_starts: Mapping[str, bytes], *, allow_pickle: bo
         f"{path} is {'not a model that evenscore knows' if start else 'empty'}. Give a file that LightGBM, "
         f"XGBoost, CatBoost, ONNX, skops or pickle wrote, or an MLflow folder. For any other model, {_WRAP}."
     )
+
+
+def _load_function(path: Path, name: str) -> Any:
+    try:
+        defined = runpy.run_path(str(path))
+    except Exception as error:  # The file is the user's own program, which may raise anything.
+        raise InputError(f"Running {path} failed: {error!r}.") from error
+    if name not in defined:
+        raise InputError(f"{path} defines no {name!r}. Give --model as FILE.py:function.")
+    return defined[name]
 
 
 def _start(path: Path) -> tuple[bytes, bool]:
@@ -109,7 +110,10 @@ def _start(path: Path) -> tuple[bytes, bool]:
 
 @dataclass(frozen=True)
 class _Pyfunc:
-    """An MLflow model of the user's own code, as a function of the columns in its signature."""
+    """An MLflow model of the user's own code, as a function of the columns in its signature.
+
+    Stored bundles name this class in their pickles, so it keeps its name and its module.
+    """
 
     model: Any
     feature_names_in_: list[str] | None
@@ -122,7 +126,7 @@ def is_mlflow_folder(path: Path) -> bool:
     return (path / "MLmodel").is_file()
 
 
-def _open_mlflow(folder: Path, file_starts: Mapping[str, bytes], *, allow_pickle: bool) -> Any:
+def _open_mlflow(folder: Path, file_starts: Mapping[str, bytes | None], *, allow_pickle: bool) -> Any:
     import yaml
 
     if not is_mlflow_folder(folder):
@@ -131,7 +135,12 @@ def _open_mlflow(folder: Path, file_starts: Mapping[str, bytes], *, allow_pickle
         )
     try:
         flavors = dict(yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"])
-        native = next((flavors[name][key] for name, key in _MLFLOW_FILES.items() if name in flavors), None)
+        files = (
+            flavors[name].get("data") or flavors[name]["pickled_model"]
+            for name in file_starts
+            if name in flavors
+        )
+        native = next(files, None)
         code = flavors.get("python_function", {}).get("code")
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{folder / 'MLmodel'} does not describe an MLflow model. Save it again.") from error

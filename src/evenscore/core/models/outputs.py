@@ -9,85 +9,112 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.data.names import find_value
+from evenscore.core.data.names import class_list, find_value, named_classes
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, listing
 from evenscore.core.models.links import Link, to_margin
+from evenscore.core.models.model import Classes, ScoredClass
 
 _ROUNDING = 1e-5  # Summed in float32, a forest's probabilities stray past 0 and 1.
-_ROUNDED_SUMS = 0.025  # Two probabilities, each given to two decimals, add up to 0.99 or 1.01.
+_ROUNDED = 0.006  # The most that giving a probability to two decimals moves it, and a little more.
 
 
-def positive_class(positive: object, classes: Sequence[object] = (0, 1)) -> int:
-    """Return 0 or 1: the position among a model's classes of the one that is scored.
+def positive_class(positive: object, classes: Sequence[object] = (0, 1)) -> ScoredClass:
+    """Find ``--positive`` among a model's classes.
 
     A model that knows its classes only as 0 and 1 is taken to have been trained with ``positive`` as 1,
     unless ``positive`` itself means 0.
     """
-    names = [str(name) for name in classes]
-    if len(names) != 2:
-        raise multiclass(len(names))
-    if positive is not None and (found := find_value(positive, names)) is not None:
-        return names.index(found)
-    if positive is None or find_value(1, names) == names[1]:
+    names = tuple(map(str, classes))
+    wanted = [] if positive is None else named_classes(positive, names)
+    found = [find_value(name, names) for name in wanted]
+    places = tuple(at for at, name in enumerate(names) if name in found)
+    if len(names) == 2 and len(places) == len(wanted) == 1:
+        return places[0]
+    if len(names) == 2 and (positive is None or (find_value(1, names) == names[1] and len(places) < 2)):
         return 1
-    raise InputError(
-        f"--positive is {positive!r}, but the model's classes are {listing(names)}. Give one of them."
-    )
+    if positive is None:
+        raise InputError(
+            f"The model has {len(names)} classes: {listing(names)}. Say with --positive which of them the "
+            "score is the probability of: one, or several with commas between."
+        )
+    if None in found or not 0 < len(places) < len(names):
+        numbered = " It knows them by number, so number the label likewise." * (names[:3] == ("0", "1", "2"))
+        raise InputError(
+            f"--positive is {class_list(positive)!r}, but the model's classes are {listing(names)}. "
+            f"Give {'one' if len(names) == 2 else 'some, and not all,'} of them.{numbered}"
+        )
+    return Classes(names, places)
 
 
-def multiclass(classes: int) -> InputError:
+def several_outputs(count: int) -> InputError:
     return InputError(
-        f"The model has {classes} classes or outputs, and evenscore needs one score for each row. "
-        "Give a binary classifier or a regressor."
+        f"The model answers {count} numbers for each row that are not the probabilities of classes, so no "
+        "one of them is plainly its score. If they are logits, add a softmax at its end. Otherwise wrap it "
+        "in a function that returns the score."
     )
 
 
-def one_score_each(answer: ArrayLike, rows: int, scored_class: int) -> Vector:
-    """Reduce one score a row, or two probabilities a row, to the scored class's."""
+def answer_columns(answer: ArrayLike, rows: int) -> Matrix:
+    """Check a model's answer, and give it a line for each row."""
     try:
-        scores: Matrix = np.asarray(answer, dtype=np.float64)
+        columns: Matrix = np.asarray(answer, dtype=np.float64)
     except (TypeError, ValueError):
         raise returns_labels() from None
     except OverflowError:
         raise InputError("The model answered a number too large to be a score.") from None
-    if scores.ndim == 0 or len(scores) != rows:
+    if columns.ndim == 0 or len(columns) != rows or not columns.size:
         raise InputError(
-            f"The model answered {scores.size:,} values for {rows:,} rows. It must score every row."
+            f"The model answered {columns.size:,} values for {rows:,} rows. It must score every row."
         )
-    scores = scores.reshape(rows, -1)
-    if scores.shape[1] > 2:
-        raise multiclass(scores.shape[1])
-    if not np.isfinite(scores).all():
+    if not np.isfinite(columns).all():
         raise InputError("The model answered a missing or infinite score. It must score every row.")
-    if scores.shape[1] == 2:
-        return scores[:, scored_class]
-    return scores[:, 0] if scored_class else 1 - scores[:, 0]
+    return columns.reshape(rows, -1)
 
 
-def warn_if_unrelated(answer: ArrayLike) -> None:
-    """Warn of two columns that do not mirror each other, so that neither alone is the model's score."""
-    columns = np.asarray(answer, dtype=np.float64)
-    if columns.size == 2 * len(columns) and np.ptp(columns.reshape(-1, 2).sum(axis=1)) > _ROUNDED_SUMS:
-        warnings.warn(
-            "The model answers two numbers for each row that are not two classes' probabilities, and "
-            "only one is used. If they are logits, add a softmax at the model's end.",
-            EvenscoreWarning,
-            stacklevel=2,
-        )
+def one_score_each(answer: ArrayLike, rows: int, scored_class: ScoredClass) -> Vector:
+    """Reduce one score a row, or each class's probability, to the score."""
+    columns = answer_columns(answer, rows)
+    width = columns.shape[1]
+    if isinstance(scored_class, Classes):
+        if width != len(scored_class.names):
+            raise InputError(f"The model answered {width} classes, and has {len(scored_class.names)}.")
+        # Classes that were each trained against the rest need not add up to one.
+        shares: Vector = columns[:, scored_class.positive].sum(axis=1) / columns.sum(axis=1)
+        return shares
+    if width > 2:
+        raise InputError(f"The model answered {width} numbers for each row. It should give one or two.")
+    if width == 2:
+        return columns[:, scored_class]
+    return columns[:, 0] if scored_class else 1 - columns[:, 0]
 
 
-def link_of(scores: Vector) -> Link:
-    """Tell probabilities from other scores, for a model that is known only by its answers."""
-    if are_labels(scores):
+def check_classes(columns: Matrix) -> None:
+    """Refuse several numbers a row unless they are the probabilities of classes."""
+    width, excess = columns.shape[1], abs(columns.sum(axis=1) - 1).max()
+    if width > 1 and not (_are_probabilities(columns) and excess <= width * _ROUNDED):
+        raise several_outputs(width)
+
+
+def interpret(
+    columns: Matrix, positive: object, classes: Sequence[object] | None = None
+) -> tuple[Link, ScoredClass]:
+    """Tell from its answers for some rows what a model's score is."""
+    width = columns.shape[1]
+    if are_labels(columns):
         raise returns_labels()
-    return "logit" if _are_probabilities(scores) else "identity"
+    check_classes(columns)
+    if not _are_probabilities(columns):
+        return "identity", 1
+    return "logit", positive_class(positive, classes or range(max(width, 2)))
 
 
 def checked_margins(scores: Vector, link: Link) -> Vector:
-    """Apply a link that ``link_of`` chose from other rows, and refuse scores that it would cut off."""
+    """Apply a link that ``interpret`` chose from other rows, and refuse scores that it would cut off."""
     if link == "logit" and not _are_probabilities(scores):
         raise InputError("The model answered a score outside 0 to 1, which is no probability.")
+    if link == "log" and (scores < 0).any():
+        raise InputError("The model answered a score below 0, which is no rate or price.")
     return to_margin(scores, link)
 
 
@@ -163,10 +190,3 @@ def custom_objective() -> Link:
         stacklevel=4,
     )
     return "logit"
-
-
-def ranking() -> InputError:
-    return InputError(
-        "The model ranks rows within queries, so its scores cannot be compared between people. "
-        "Give a binary classifier or a regressor."
-    )

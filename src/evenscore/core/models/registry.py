@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from importlib import import_module
-from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,17 +47,19 @@ def adapt_model(
     *,
     positive: object = None,
     not_features: Collection[str] = (),
+    exposure: str | None = None,
     allow_pickle: bool = False,
 ) -> Model:
     """Adapt a fitted model, a model file or folder, a URL or a callable to the rows of a table.
 
     The score is the probability of ``positive``. ``not_features`` matters for a model that does not
-    know its features' names, which takes the table's other columns in order.
+    know its features' names, which takes the table's other columns in order. With ``exposure``, the
+    score is a rate.
     """
     if isinstance(source, str) and source.startswith(("http://", "https://")):
         source = Endpoint.configured({}, url=source)
     elif isinstance(source, str | PathLike):
-        starts = {kind: library.file_start for kind, library in LIBRARIES.items() if library.file_start}
+        starts = {kind: library.file_start for kind, library in LIBRARIES.items()}
         source = open_model(Path(source), starts, allow_pickle=allow_pickle)
     if _package(getattr(type(source), "predict", None)) == "sklearn":
         source = getattr(source, "best_estimator_", source)  # What a search over settings predicts with.
@@ -66,9 +67,20 @@ def adapt_model(
         given: Model = source
         return given
     adapter = _adapter(_kind(source))
-    source = source.path if isinstance(source, NativeFile) else source
+    if isinstance(source, NativeFile) and not (source.output and source.kind == "onnx"):
+        if source.output:
+            raise InputError(f"Only an ONNX model has outputs to choose from. Leave out :{source.output}.")
+        source = source.path
     model: Model = adapter.adapt(source, table, positive=positive, not_features=not_features)
     model.features = table.with_missing_codes(model.features)
+    if exposure and model.guesses_link and positive is None:
+        model.link = "log"
+    if model.needs_offset and not (exposure and model.link == "log"):
+        raise InputError(
+            "The model was trained with an offset, which its scores would lack. If that was the log of the "
+            "exposure, name the column with --exposure. Otherwise pass a function that calls the model with "
+            "its offset."
+        )
     return model
 
 
@@ -86,9 +98,7 @@ def restore_model(
         endpoint = Endpoint.configured(stored.settings if stored.kind == "remote" else own, url=upstream)
         remote: Model = _adapter("remote")(endpoint, features, stored.link)
         return remote
-    restore = _adapter(stored.kind).restore
-    options = {"allow_pickle": allow_pickle} if "allow_pickle" in signature(restore).parameters else {}
-    model: Model = restore(stored, features, folder, **options)
+    model: Model = _adapter(stored.kind).restore(stored, features, folder, allow_pickle=allow_pickle)
     return model
 
 

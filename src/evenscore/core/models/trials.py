@@ -18,6 +18,7 @@ from evenscore.core.data.tables.table import MAX_CATEGORIES, Table, check_catego
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.models.features import categorical_feature
 from evenscore.core.models.frames import decode_frame, is_integer_type
+from evenscore.core.models.outputs import answer_columns, refusals
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
@@ -167,7 +168,7 @@ def trial_table(table: "Table") -> "Table":
 
 @dataclass(frozen=True)
 class Trials:
-    """A table, and a way to score encoded rows as any features. It raises ``InputError`` for a refusal."""
+    """A table, and a way to predict its rows as any features, which raises ``InputError`` for a refusal."""
 
     table: "Table"
     predict: Callable[[Features, Matrix, Sequence[str]], Vector]
@@ -198,7 +199,7 @@ class Trials:
         self._check_category_order(features, scores)
         return self._with_strict_integers(features, scores), scores
 
-    def verify(self, features: Features, scores: Vector, own_predict: Callable[[Any], Vector]) -> None:
+    def verify(self, features: Features, scores: Vector, own_predict: Callable[[Any], Any]) -> None:
         """Compare the scores with those for the user's own frame, where the features were read from one."""
         own = self.sample.own_rows()
         if own is None:
@@ -214,9 +215,9 @@ class Trials:
 
         def differs(names: Sequence[str]) -> bool:
             try:
-                return not are_same(
-                    own_predict(ours.assign(**{name: theirs[name] for name in names})), scores
-                )
+                with refusals():
+                    answer = own_predict(ours.assign(**{name: theirs[name] for name in names}))
+                return not are_same(answer_columns(answer, len(ours)), scores)
             except InputError:  # The model takes evenscore's form of a column, and not the frame's.
                 return False
 
@@ -336,7 +337,7 @@ class Trials:
 
 
 def without_plain_types(features: Features, plain: Sequence[str] = ("float64",)) -> Features:
-    """Forget the types that say no more than "a number", so that older versions can read the bundle."""
+    """Forget the types that say no more than "a number", so that a model can be handed a plain matrix."""
     return tuple(
         structs.replace(feature, input_type=UNSET)
         if feature.categories is None and feature.takes in map(InputType, plain)
@@ -357,4 +358,8 @@ def _with(features: Features, column: int, feature: Feature) -> Features:
 
 
 def are_same(one: Vector | None, other: Vector) -> bool:
-    return one is not None and np.allclose(one, other, rtol=0, atol=1e-7 * max(abs(other).max(), 1e-9))
+    return (
+        one is not None
+        and one.shape == other.shape
+        and np.allclose(one, other, rtol=0, atol=1e-7 * max(abs(other).max(), 1e-9))
+    )

@@ -1,11 +1,14 @@
 """CatBoost models and their ``.cbm`` files."""
 
+import re
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import to_builtins
+from scipy.special import expit, softmax
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
@@ -14,24 +17,20 @@ from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
 from evenscore.core.models.features import declared_directions, feature_names
 from evenscore.core.models.frames import decode_frame
-from evenscore.core.models.links import Link
-from evenscore.core.models.model import Model, StoredModel
-from evenscore.core.models.outputs import multiclass, positive_class, ranking, refusals
+from evenscore.core.models.links import Link, Loss, to_margin
+from evenscore.core.models.model import Model, ScoredClass, StoredModel
+from evenscore.core.models.outputs import one_score_each, positive_class, refusals, several_outputs
 from evenscore.core.models.trials import Trials, as_categories, readings
 
 _FILE = "model.cbm"
-_LINKS: dict[str, Link] = {
-    "Logloss": "logit",
-    "CrossEntropy": "logit",
-    "Focal": "logit",
-    "Poisson": "log",
-    "Tweedie": "log",
-}
+_CLASSIFYING = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 _RANKING_LOSSES = ("Group", "Lambda", "Pair", "Query", "Stochastic", "Yeti")
 
 
 class CatBoostModel(Model):
-    def __init__(self, native: Any, features: tuple[Feature, ...], link: Link, *, scored_class: int) -> None:
+    def __init__(
+        self, native: Any, features: tuple[Feature, ...], link: Link, scored_class: ScoredClass
+    ) -> None:
         self.native, self.features, self.link, self.scored_class = native, features, link, scored_class
 
     @classmethod
@@ -41,11 +40,9 @@ class CatBoostModel(Model):
         native = _load(source) if isinstance(source, Path) else source
         if not native.is_fitted():
             raise InputError(f"This {type(native).__name__} is not fitted. Call its fit method first.")
-        loss = native.get_all_params()["loss_function"].partition(":")[0]
-        if loss.startswith(_RANKING_LOSSES):
-            raise ranking()
-        if (outputs := np.size(native.get_scale_and_bias()[1])) > 1:
-            raise multiclass(outputs)
+        objective = _objective(native).partition(":")[0]
+        if (outputs := np.size(native.get_scale_and_bias()[1])) > 1 and objective not in _CLASSIFYING:
+            raise several_outputs(outputs)
         if native.get_text_feature_indices() or native.get_embedding_feature_indices():
             raise InputError(
                 "The model has text or embedding features, and evenscore takes numbers and categories."
@@ -64,21 +61,33 @@ class CatBoostModel(Model):
         features = tuple(choices[0] for choices in options)
         if any(len(set(choices)) > 1 for choices in options):
             features, _ = Trials(table, partial(_raw_scores, native)).settle(options)
-        link = _LINKS.get(loss, "identity")
+        if objective not in _CLASSIFYING:
+            return cls(native, features, "log" if objective in ("Poisson", "Tweedie") else "identity", 1)
         classes = native.classes_ if len(native.classes_) else (0, 1)
-        return cls(
-            native, features, link, scored_class=positive_class(positive, classes) if link == "logit" else 1
-        )
+        return cls(native, features, "logit", positive_class(positive, classes))
 
     @classmethod
-    def restore(cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path) -> "CatBoostModel":
-        return cls(_load(folder / _FILE), features, stored.link, **stored.settings)
+    def restore(
+        cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path, *, allow_pickle: bool
+    ) -> "CatBoostModel":
+        return cls(_load(folder / _FILE), features, stored.link, stored.scored_class)
+
+    @cached_property
+    def loss(self) -> Loss:
+        objective = _objective(self.native)
+        if objective.startswith(_RANKING_LOSSES):
+            return Loss("ranking")
+        power = re.search(r"variance_power=([\d.]+)", objective)
+        return Loss.named(objective, power and power[1]) or Loss.usual(self.link)
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         if not len(values):
             return np.empty(0)
         margins = _raw_scores(self.native, self.features, values, unseen)
-        return margins if self.scored_class else -margins
+        if margins.ndim == 1:
+            return margins if self.scored_class else -margins
+        shares = softmax(margins, axis=1) if _objective(self.native) == "MultiClass" else expit(margins)
+        return to_margin(one_score_each(shares, len(values), self.scored_class), "logit")
 
     def monotone_directions(self) -> tuple[int, ...]:
         constraints = self.native.get_all_params().get("monotone_constraints")
@@ -86,7 +95,11 @@ class CatBoostModel(Model):
 
     def save(self, folder: Path) -> StoredModel:
         self.native.save_model(str(folder / _FILE))
-        return StoredModel("catboost", self.link, {"scored_class": self.scored_class})
+        return StoredModel("catboost", self.link, {"scored_class": to_builtins(self.scored_class)})
+
+
+def _objective(native: Any) -> str:
+    return str(native.get_all_params()["loss_function"])
 
 
 def _as_it_comes(feature: Feature) -> Feature:
@@ -98,12 +111,17 @@ def _raw_scores(native: Any, features: Sequence[Feature], values: Matrix, unseen
     frame = decode_frame(features, values, unseen, missing="nan")
     frame.columns = native.feature_names_
     with refusals(features, values):
-        margins: Vector = native.predict(frame, prediction_type="RawFormulaVal")
+        # A ranker's own method lacks this option.
+        margins: Vector = _library().CatBoost.predict(native, frame, prediction_type="RawFormulaVal")
     return margins
 
 
+def _library() -> Any:
+    return import_extra("catboost", extra="catboost")
+
+
 def _load(path: Path) -> Any:
-    catboost = import_extra("catboost", extra="catboost")
+    catboost = _library()
     try:
         return catboost.CatBoost().load_model(str(path))
     except catboost.CatBoostError as error:

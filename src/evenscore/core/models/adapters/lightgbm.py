@@ -21,14 +21,13 @@ from evenscore.core.models.features import (
     feature_names,
     with_spelling_rule,
 )
-from evenscore.core.models.links import Link, to_margin
-from evenscore.core.models.model import StoredModel
+from evenscore.core.models.links import Link, Loss, to_margin
+from evenscore.core.models.model import ScoredClass, StoredModel
 from evenscore.core.models.outputs import (
     custom_objective,
-    multiclass,
     one_score_each,
     positive_class,
-    ranking,
+    several_outputs,
 )
 from evenscore.core.models.trees.ensemble import Ensemble
 from evenscore.core.models.trees.lightgbm import CATEGORICAL, ModelText, category_sets, from_lightgbm, numbers
@@ -45,7 +44,6 @@ _LINKS: dict[str, Link] = {
     **dict.fromkeys(("binary", "cross_entropy", "multiclass", "multiclassova"), "logit"),
     **dict.fromkeys(("poisson", "gamma", "tweedie"), "log"),
 }
-_RANKING = ("lambdarank", "rank_xendcg")
 # These do more to the sum of the trees than a link does, as does the option ``sqrt``.
 _INDIRECT = {"cross_entropy_lambda", "multiclass", "multiclassova", "sqrt"}
 _ROWS_FOR_THREADS = 1000
@@ -58,18 +56,17 @@ class LightGBMSettings(Struct, frozen=True):
     ``prediction`` holds a scikit-learn wrapper's options for ``Booster.predict``.
     """
 
-    scored_class: int = 1
+    scored_class: ScoredClass = 1
     self_coded: tuple[int, ...] = ()
     prediction: dict[str, Any] = {}
 
 
 class LightGBMModel(TreeModel):
-    """A LightGBM binary classifier or regressor."""
-
     def __init__(
         self, text: ModelText, features: tuple[Feature, ...], link: Link, settings: LightGBMSettings
     ) -> None:
         self.text, self.features, self.link, self.settings = text, features, link, settings
+        self.scored_class = settings.scored_class
 
     @classmethod
     def adapt(
@@ -80,12 +77,14 @@ class LightGBMModel(TreeModel):
         link = _link(text, source, positive)
         features, self_coded = read_features(text, table, not_features)
         options = source.get_params() if hasattr(source, "get_params") else {}
+        classes = getattr(source, "classes_", range(max(int(text.header["num_class"]), 2)))
         settings = LightGBMSettings(
-            positive_class(positive, getattr(source, "classes_", (0, 1))) if link == "logit" else 1,
+            positive_class(positive, classes) if link == "logit" else 1,
             self_coded,
             {key: value for key, value in options.items() if key.startswith("pred_early_stop")},
         )
         model = cls(text, features, link, settings)
+        model.needs_offset = link == "log" and _had_init_score(text)
         model.accelerate(model.ensemble())
         return model
 
@@ -128,7 +127,9 @@ class LightGBMModel(TreeModel):
         return model
 
     @classmethod
-    def restore(cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path) -> "LightGBMModel":
+    def restore(
+        cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path, *, allow_pickle: bool
+    ) -> "LightGBMModel":
         text = ModelText.parse((folder / _FILE).read_bytes().decode())
         model = cls(text, features, stored.link, msgspec.convert(stored.settings, LightGBMSettings))
         if stored.settings.get("kernel_agrees") and (ensemble := model.ensemble()):
@@ -139,6 +140,11 @@ class LightGBMModel(TreeModel):
         (folder / _FILE).write_bytes(str(self.text).encode())
         settings = msgspec.json.decode(msgspec.json.encode(self.settings))
         return StoredModel("lightgbm", self.link, settings | {"kernel_agrees": self.kernel is not None})
+
+    @property
+    def loss(self) -> Loss:
+        power = _parameter(self.text, "tweedie_variance_power")
+        return Loss.named(" ".join(self.text.objective[:1]), power) or super().loss
 
     def monotone_directions(self) -> tuple[int, ...]:
         is_one_sum = self.text.header["num_class"] == "1"  # The difference of two rising sums may fall.
@@ -222,12 +228,28 @@ def _read_file(path: Path) -> ModelText:
         ) from error
 
 
+def _parameter(text: ModelText, name: str) -> str | None:
+    found = re.search(rf"^\[{name}: (.*)\]$", text.footer, re.MULTILINE)
+    return found and found[1]
+
+
+def _had_init_score(text: ModelText) -> bool:
+    """LightGBM adds the labels' mean to its first tree, and sets that tree's shrinkage to 1, unless it was
+    given an ``init_score``.
+    """
+    from_average = _parameter(text, "boost_from_average") == "1" and _parameter(text, "boosting") in (
+        "gbdt",
+        "goss",
+    )
+    return from_average and any(float(tree["shrinkage"]) != 1 for tree in text.trees[:1])
+
+
 def _link(text: ModelText, source: Any, positive: object) -> Link:
     objective = text.objective[0] if text.objective else "custom"
-    if objective in _RANKING or type(source).__name__ == "LGBMRanker":
-        raise ranking()
-    if (classes := int(text.header["num_class"])) > (1 if objective == "custom" else 2):
-        raise multiclass(classes)
+    if objective == "custom" and (classes := int(text.header["num_class"])) > 1:
+        raise several_outputs(classes)
+    if type(source).__name__ == "LGBMRanker":
+        return "identity"
     if objective == "custom" and (positive is not None or hasattr(source, "classes_")):
         return custom_objective()
     return _LINKS.get(objective, "identity")

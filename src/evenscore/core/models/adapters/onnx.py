@@ -1,28 +1,30 @@
 """ONNX models, with one matrix for an input or an input for each column."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import to_builtins
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature, InputType
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import InputError
+from evenscore.core.errors import InputError, listing
 from evenscore.core.extras import import_extra
 from evenscore.core.models.features import feature_names
 from evenscore.core.models.frames import decode_column
 from evenscore.core.models.links import Link
-from evenscore.core.models.model import Model, StoredModel
+from evenscore.core.models.model import Model, ScoredClass, StoredModel
+from evenscore.core.models.model_files import NativeFile
 from evenscore.core.models.outputs import (
+    answer_columns,
     checked_margins,
-    link_of,
+    interpret,
     one_score_each,
-    positive_class,
     refusals,
     returns_labels,
-    warn_if_unrelated,
 )
 from evenscore.core.models.trials import text_feature, trial_table
 
@@ -39,54 +41,67 @@ _TYPES = {
 
 
 class OnnxModel(Model):
+    """``output`` names the output that holds the score. Bundles of formats 1 and 2 mean the last."""
+
+    guesses_link = True
+
     def __init__(
-        self, content: bytes, features: tuple[Feature, ...], link: Link, *, scored_class: int
+        self,
+        content: bytes,
+        features: tuple[Feature, ...],
+        link: Link,
+        scored_class: ScoredClass = 1,
+        output: str | None = None,
     ) -> None:
         self.content, self.features, self.link, self.scored_class = content, features, link, scored_class
+        self.output = output
         runtime = import_extra("onnxruntime", extra="onnx")
         runtime.disable_telemetry_events()
         try:
             self._session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
         except Exception as error:  # The runtime's errors share no narrower base.
             raise InputError(f"The ONNX model cannot be loaded: {error}") from error
-        self._inputs = self._session.get_inputs()
-        scores = [
-            output
-            for output in self._session.get_outputs()
-            if "float" in output.type or "double" in output.type
-        ]
-        if not scores:
+        self._inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+        self._scores: list[str] = [each.name for each in outputs if re.search("float|double", each.type)]
+        self._labels: list[str] = [each.name for each in outputs if each.name not in self._scores]
+        if not self._scores:
             raise returns_labels()
-        self._output = scores[-1].name
 
     @classmethod
     def adapt(
         cls, source: Any, table: Table, *, positive: object, not_features: Collection[str]
     ) -> "OnnxModel":
-        content = source.read_bytes() if isinstance(source, Path) else source.SerializeToString()
-        model = cls(content, (), "identity", scored_class=1)
+        source, output = (source.path, source.output) if isinstance(source, NativeFile) else (source, None)
+        model = cls(
+            source.read_bytes() if isinstance(source, Path) else source.SerializeToString(), (), "identity"
+        )
+        if output or len(model._scores) > 1:
+            model.output = _chosen_output(model._scores, output)
         model.features = model._read_features(table, not_features)
         rows = trial_table(table).encode(model.features)
-        outputs = model._run(rows.values, rows.unseen, None)
-        model.link = link_of(model.margins(rows.values, rows.unseen))
-        if model.link == "logit":
-            model.scored_class = positive_class(positive, _classes(outputs))
-        warn_if_unrelated(model._answer(rows.values, rows.unseen))
+        answer, *labels = model._run(rows.values, rows.unseen, model._labels[:1])
+        columns = _columns(answer, len(rows))
+        classes = list(answer[0]) if isinstance(answer, list) else _classes(columns, labels)
+        model.link, model.scored_class = interpret(columns, positive, classes)
         return model
 
     @classmethod
-    def restore(cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path) -> "OnnxModel":
-        return cls((folder / _FILE).read_bytes(), features, stored.link, **stored.settings)
+    def restore(
+        cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path, *, allow_pickle: bool
+    ) -> "OnnxModel":
+        content, output = (folder / _FILE).read_bytes(), stored.settings.get("output")
+        return cls(content, features, stored.link, stored.scored_class, output)
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         if not len(values):
             return np.empty(0)
-        answer = self._answer(values, unseen)
-        return checked_margins(one_score_each(answer, len(values), self.scored_class), self.link)
+        columns = _columns(self._run(values, unseen)[0], len(values))
+        return checked_margins(one_score_each(columns, len(values), self.scored_class), self.link)
 
     def save(self, folder: Path) -> StoredModel:
         (folder / _FILE).write_bytes(self.content)
-        return StoredModel("onnx", self.link, {"scored_class": self.scored_class})
+        settings = {"scored_class": to_builtins(self.scored_class)}
+        return StoredModel("onnx", self.link, settings | ({"output": self.output} if self.output else {}))
 
     def _read_features(self, table: Table, not_features: Collection[str]) -> tuple[Feature, ...]:
         widths = [tensor.shape[1] if len(tensor.shape) == 2 else 1 for tensor in self._inputs]
@@ -105,11 +120,8 @@ class OnnxModel(Model):
             "The ONNX model must take one numeric matrix of a fixed width, or one input for each column."
         )
 
-    def _answer(self, values: Matrix, unseen: Sequence[str]) -> Any:
-        (answer,) = self._run(values, unseen, [self._output])
-        return [list(by_class.values()) for by_class in answer] if isinstance(answer, list) else answer
-
-    def _run(self, values: Matrix, unseen: Sequence[str], outputs: list[str] | None) -> list[Any]:
+    def _run(self, values: Matrix, unseen: Sequence[str], others: Sequence[str] = ()) -> list[Any]:
+        """Return the output that holds the score, and then some others."""
         columns: list[Any] = [values]
         if len(self._inputs) == len(self.features):
             pairs = zip(self.features, values.T, strict=True)
@@ -119,7 +131,7 @@ class OnnxModel(Model):
                 tensor.name: _as_tensor(column, tensor)
                 for tensor, column in zip(self._inputs, columns, strict=True)
             }
-            answers: list[Any] = self._session.run(outputs, feed)
+            answers: list[Any] = self._session.run([self.output or self._scores[-1], *others], feed)
         return answers
 
 
@@ -144,12 +156,30 @@ def _as_tensor(column: Any, tensor: Any) -> Any:
     return column.astype(_TYPES[tensor.type]).reshape((len(column), -1)[: len(tensor.shape)])
 
 
-def _classes(outputs: list[Any]) -> Sequence[object]:
-    """Read a classifier's classes from its map of probabilities, or from the label that goes with each."""
-    labels, probabilities = outputs[0], outputs[-1]
-    if isinstance(probabilities, list):
-        return list(probabilities[0])
-    if len(outputs) == 1 or probabilities.shape[1:] != (2,):
-        return (0, 1)
-    named = dict(zip(probabilities.argmax(axis=1).tolist(), labels.ravel().tolist(), strict=True))
-    return named.get(0, 0), named.get(1, 1)
+def _chosen_output(names: list[str], wanted: str | None) -> str:
+    fitting = [name for name in names if (name == wanted if wanted else "probabilit" in name.lower())]
+    if len(fitting) != 1:
+        raise InputError(
+            f"The ONNX model has the outputs {listing(names)}. Say which is the score after the file's name, "
+            f"as in `--model model.onnx:{names[0]}`."
+        )
+    return fitting[0]
+
+
+def _columns(answer: Any, rows: int) -> Matrix:
+    """Read a tensor, or a map of the classes' probabilities for each row."""
+    return answer_columns(
+        [list(each.values()) for each in answer] if isinstance(answer, list) else answer, rows
+    )
+
+
+def _classes(columns: Matrix, labels: list[Any]) -> Sequence[object] | None:
+    """Name each column by the label that comes with it when it is the likeliest."""
+    if not labels or columns.shape[1] == 1 or labels[0].size != len(columns):
+        return None
+    named = dict(zip(columns.argmax(axis=1).tolist(), labels[0].ravel().tolist(), strict=True))
+    is_numbered = all(place == name for place, name in named.items())
+    return [
+        named.get(at, at if is_numbered or columns.shape[1] == 2 else f"#{at}")
+        for at in range(columns.shape[1])
+    ]

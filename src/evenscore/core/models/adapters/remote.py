@@ -16,12 +16,11 @@ from evenscore.core.models.frames import in_batches_of_one_type
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import (
+    answer_columns,
     checked_margins,
-    link_of,
+    interpret,
     one_score_each,
-    positive_class,
     suspects,
-    warn_if_unrelated,
 )
 from evenscore.core.models.upstream import protocols
 from evenscore.core.models.upstream.client import Reply, UnreachableError, UpstreamClient
@@ -37,7 +36,7 @@ _CRASH = 500  # What MLServer and KServe answer when a row makes the model raise
 class RemoteModel(Model):
     """Calls a model server in batches. ``budget`` is None when serving."""
 
-    remote = True
+    remote = guesses_link = True
 
     def __init__(
         self, endpoint: Endpoint, features: tuple[Feature, ...], link: Link, budget: int | None = None
@@ -46,7 +45,7 @@ class RemoteModel(Model):
         self.protocol = endpoint.protocol or protocols.protocol_of(endpoint.url)
         self._calls = itertools.count(1)
         self._client = UpstreamClient(endpoint)
-        self._most_varied_trial: Any = ()
+        self.scored_class = 1 if endpoint.scored_class is None else endpoint.scored_class
 
     @classmethod
     def adapt(
@@ -55,13 +54,11 @@ class RemoteModel(Model):
         """Send some rows, to learn what the server takes and whether it gives probabilities."""
         from evenscore.core.models.upstream.limits import explore
 
-        if endpoint.scored_class is None and not positive_class(positive):
-            endpoint = msgspec.structs.replace(endpoint, scored_class=0)
         model = cls(endpoint, (), "identity", endpoint.budget)
         try:
             declared = model._declared_inputs if model.protocol == "oip" else ()
-            model.features, scores, batch_rows = explore(
-                model._scores,
+            model.features, answers, batch_rows = explore(
+                model._answers,
                 table,
                 not_features,
                 declared,
@@ -70,15 +67,18 @@ class RemoteModel(Model):
             )
         except UpstreamError as error:
             raise InputError(" ".join([as_written(error), *getattr(error, "__notes__", ())])) from error
-        model.endpoint = msgspec.structs.replace(endpoint, batch_rows=batch_rows)
-        model.link = link_of(scores)
-        warn_if_unrelated(model._most_varied_trial)
+        given = endpoint.scored_class
+        model.link, model.scored_class = interpret(answers, given if isinstance(given, int) else positive)
+        stored = given if model.scored_class == 1 else model.scored_class
+        model.endpoint = msgspec.structs.replace(endpoint, batch_rows=batch_rows, scored_class=stored)
         return model
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        scores = self._scores(self.features, values, unseen, self.endpoint.batch_rows)
+        if not len(values):
+            return np.empty(0)
+        answers = self._answers(self.features, values, unseen, self.endpoint.batch_rows)
         try:
-            return checked_margins(scores, self.link)
+            return checked_margins(one_score_each(answers, len(values), self.scored_class), self.link)
         except InputError as error:
             raise _unusable(error) from error
 
@@ -93,20 +93,16 @@ class RemoteModel(Model):
         """Pass on a caller's request, and give the server's answer as it is."""
         return _accepted(self._client.call("POST", self.endpoint.url, bytes(body), media_type))
 
-    def _scores(
+    def _answers(
         self, features: Sequence[Feature], values: Matrix, unseen: Sequence[str], size: int
-    ) -> Vector:
-        def predict(rows: Matrix) -> Vector:
-            scores = np.empty(len(rows))
-            for start in range(0, len(rows), size):
-                scores[start : start + size] = self._batch_scores(
-                    features, rows[start : start + size], unseen
-                )
-            return scores
+    ) -> Matrix:
+        def predict(rows: Matrix) -> Matrix:
+            batches = (rows[start : start + size] for start in range(0, len(rows), size))
+            return np.concatenate([self._answer(features, batch, unseen) for batch in batches])
 
         return in_batches_of_one_type(features, values, unseen, predict, strict_only=True)
 
-    def _batch_scores(self, features: Sequence[Feature], values: Matrix, unseen: Sequence[str]) -> Vector:
+    def _answer(self, features: Sequence[Feature], values: Matrix, unseen: Sequence[str]) -> Matrix:
         if self.budget is not None and next(self._calls) > self.budget:
             raise InputError(
                 f"The budget of {self.budget:,} calls to the upstream model is spent. "
@@ -130,11 +126,10 @@ class RemoteModel(Model):
         reply = self._client.call("POST", self.endpoint.url, msgspec.json.encode(request))
         return _accepted(reply, "" if reply.status == 200 else suspects(features, values))
 
-    def _read(self, body: bytes, rows: int) -> Vector:
+    def _read(self, body: bytes, rows: int) -> Matrix:
         find_scores = protocols.oip_scores if self.protocol == "oip" else protocols.json_scores
         try:
-            answer = find_scores(msgspec.json.decode(body), self.endpoint.output)
-            scores = one_score_each(answer, rows, int(self.endpoint.scored_class != 0))
+            return answer_columns(find_scores(msgspec.json.decode(body), self.endpoint.output), rows)
         except InputError as error:
             raise _unusable(error) from error
         except (KeyError, OverflowError, RecursionError, TypeError, ValueError, msgspec.DecodeError) as error:
@@ -142,11 +137,6 @@ class RemoteModel(Model):
                 f"The upstream's answer is not JSON in the {self.protocol!r} protocol. "
                 "Check the URL, or give --upstream-protocol."
             ) from error
-        if not self.features:  # Only while `adapt` tries the server.
-            self._most_varied_trial = max(
-                self._most_varied_trial, answer, key=lambda one: len(np.unique(one))
-            )
-        return scores
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Any object with ``predict_proba`` or ``predict``: scikit-learn's estimators, and their like."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -38,17 +39,17 @@ from evenscore.core.models.features import (
     with_spelling_rule,
 )
 from evenscore.core.models.frames import INTEGERS, decode_frame, in_batches_of_one_type
-from evenscore.core.models.links import Link
-from evenscore.core.models.model import StoredModel
+from evenscore.core.models.links import Link, Loss
+from evenscore.core.models.model import ScoredClass, StoredModel
 from evenscore.core.models.model_files import load_stored, serialize
 from evenscore.core.models.outputs import (
+    answer_columns,
     are_labels,
     checked_margins,
-    link_of,
-    multiclass,
+    interpret,
     one_score_each,
-    positive_class,
     refusals,
+    several_outputs,
 )
 from evenscore.core.models.trees.model import TreeModel
 from evenscore.core.models.trees.sklearn import from_sklearn
@@ -65,7 +66,7 @@ _METHODS = ("predict_proba", "_pmf_predict", "predict")
 class SklearnSettings(Struct, frozen=True, omit_defaults=True):
     """``method`` and ``takes_frame`` are None where scikit-learn's conventions tell them."""
 
-    scored_class: int
+    scored_class: ScoredClass
     method: str | None = None
     takes_frame: bool | None = None
 
@@ -82,7 +83,7 @@ class SklearnModel(TreeModel):
         file: tuple[str, bytes] | None = None,
     ) -> None:
         self.estimator, self.features, self.link, self.settings = estimator, features, link, settings
-        self._file = file
+        self.scored_class, self._file = settings.scored_class, file
         self._method = settings.method or _usual_method(estimator)
         has_names = hasattr(estimator, "feature_names_in_")
         self._takes_frame = has_names if settings.takes_frame is None else settings.takes_frame
@@ -100,7 +101,7 @@ class SklearnModel(TreeModel):
                 None if takes_frame == hasattr(estimator, "feature_names_in_") else takes_frame,
             )
             try:
-                features, scores = _find_features(estimator, settings, names, table)
+                features, answers = _find_features(estimator, settings, names, table)
                 break
             except InputError as error:
                 refusal = refusal or error
@@ -108,10 +109,8 @@ class SklearnModel(TreeModel):
             assert refusal
             raise refusal
 
-        link = _link(estimator, method, scores)
-        if link == "logit":
-            scored_class = positive_class(positive, _classes(estimator))
-            settings = msgspec.structs.replace(settings, scored_class=scored_class)
+        link, scored_class = _interpret(estimator, method, answers, positive)
+        settings = msgspec.structs.replace(settings, scored_class=scored_class)
         return cls(estimator, features, link, settings)._accelerated()
 
     @classmethod
@@ -122,22 +121,26 @@ class SklearnModel(TreeModel):
         settings = msgspec.convert(stored.settings, SklearnSettings)
         return cls(estimator, features, stored.link, settings, file)._accelerated()
 
-    def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        return checked_margins(self.scores(values, unseen), self.link) if len(values) else np.empty(0)
+    @property
+    def loss(self) -> Loss:
+        return _stated_loss(self.estimator) or super().loss
 
-    def scores(self, values: Matrix, unseen: Sequence[str]) -> Vector:
-        def predict(batch: Matrix) -> Vector:
+    def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        if not len(values):
+            return np.empty(0)
+        scores = one_score_each(self.answers(values, unseen), len(values), self.scored_class)
+        return checked_margins(scores, self.link)
+
+    def answers(self, values: Matrix, unseen: Sequence[str]) -> Matrix:
+        def predict(batch: Matrix) -> Matrix:
             with refusals(self.features, batch):
-                return self.predict(self._inputs(batch, unseen))
+                return answer_columns(self.predict(self._inputs(batch, unseen)), len(batch))
 
         return in_batches_of_one_type(self.features, values, unseen, predict)
 
-    def predict(self, inputs: Any) -> Vector:
-        """Score a frame or an array that is in the estimator's own form."""
-        answer = getattr(self.estimator, self._method)(inputs if self._takes_frame else np.asarray(inputs))
-        if self._method == "predict" and np.size(answer) > len(inputs):
-            raise multiclass(np.size(answer) // len(inputs))
-        return one_score_each(answer, len(inputs), self.settings.scored_class)
+    def predict(self, inputs: Any) -> Any:
+        """Call the estimator on a frame or an array that is in its own form."""
+        return getattr(self.estimator, self._method)(inputs if self._takes_frame else np.asarray(inputs))
 
     def monotone_directions(self) -> tuple[int, ...]:
         return constrained_directions(self.estimator, self.features, self.settings.scored_class)
@@ -145,13 +148,11 @@ class SklearnModel(TreeModel):
     def save(self, folder: Path) -> StoredModel:
         self._file = name, content = self._file or serialize(self.estimator, skops_first=True)
         (folder / name).write_bytes(content)
-        settings = msgspec.to_builtins(self.settings)
-        if self.link == "logit" and self._method == "predict":
-            settings["method"] = "predict"  # Format 1 has no probabilities but those of predict_proba.
-        return StoredModel("sklearn", self.link, settings)
+        return StoredModel("sklearn", self.link, msgspec.to_builtins(self.settings))
 
     def _accelerated(self) -> "SklearnModel":
-        self.accelerate(from_sklearn(self.estimator, self.features, positive=self.settings.scored_class))
+        if isinstance(self.scored_class, int):
+            self.accelerate(from_sklearn(self.estimator, self.features, positive=self.scored_class))
         return self
 
     def _inputs(self, values: Matrix, unseen: Sequence[str]) -> Any:
@@ -191,11 +192,7 @@ def _usual_method(estimator: Any) -> str:
 def _method(estimator: Any) -> str:
     name = type(estimator).__name__
     try:
-        if library(estimator) in (
-            "sklearn",
-            "lightgbm",
-            "xgboost",
-        ):  # Others may keep no trace of a fit.
+        if library(estimator) in _LIBRARIES:  # Others may keep no trace of a fit.
             check_is_fitted(estimator)
     except NotFittedError as error:
         raise InputError(f"This {name} is not fitted. Call its fit method first.") from error
@@ -207,24 +204,34 @@ def _method(estimator: Any) -> str:
     return method
 
 
-def _classes(estimator: Any) -> Sequence[object]:
+def _interpret(estimator: Any, method: str, answers: Matrix, positive: object) -> tuple[Link, ScoredClass]:
+    loss = _stated_loss(estimator)
+    if method == "predict" and (loss or (isinstance(estimator, BaseEstimator) and is_regressor(estimator))):
+        if answers.shape[1] > 1:
+            raise several_outputs(answers.shape[1])
+        is_log = loss and loss.is_for_prices and getattr(_steps(estimator)[-1], "link", None) != "identity"
+        return "log" if is_log else "identity", 1
     known = (getattr(part, "classes_", None) for part in parts(estimator))
-    return next((list(classes) for classes in known if classes is not None), (0, 1))
-
-
-def _link(estimator: Any, method: str, scores: Vector) -> Link:
+    classes = next((list(classes) for classes in known if classes is not None), None)
     if method == "predict":
-        return (
-            "identity"
-            if isinstance(estimator, BaseEstimator) and is_regressor(estimator)
-            else link_of(scores)
-        )
-    if are_labels(scores.round(9)):
+        return interpret(answers, positive, classes)
+    if are_labels(answers.round(9)):
         raise InputError(
             "The model's probabilities are all 0 or 1, so they are labels, not scores. Give rows that "
             "it was not trained on or, if it is a single tree, prune it."
         )
-    return "logit"
+    return interpret(answers, positive, classes)
+
+
+def _stated_loss(estimator: Any) -> Loss | None:
+    """Read a loss for prices or ranking off the last step's class or options."""
+    last = _steps(estimator)[-1]
+    options = last.get_params() if library(last) in (*_LIBRARIES, "catboost") else {}
+    names = [type(last).__name__, *map(options.get, ("objective", "loss_function", "loss", "criterion"))]
+    objective = " ".join(name for name in names if isinstance(name, str))
+    power = options.get("power", options.get("tweedie_variance_power"))
+    in_name = re.search(r"variance_power=([\d.]+)", objective)
+    return Loss.named(objective, in_name[1] if in_name else power) if options else None
 
 
 def _ways_in(
@@ -267,13 +274,9 @@ def _find_features(
     def model(features: tuple[Feature, ...]) -> SklearnModel:
         return SklearnModel(estimator, features, "identity", settings)
 
-    def own_predict(frame: Any) -> Vector:
-        with refusals():
-            return model(features).predict(frame)
-
-    trials = Trials(table, lambda features, values, unseen: model(features).scores(values, unseen))
+    trials = Trials(table, lambda features, values, unseen: model(features).answers(values, unseen))
     features, scores = trials.settle(_options(estimator, names, table))
-    trials.verify(features, scores, own_predict)
+    trials.verify(features, scores, model(features).predict)
     plain = ("float64", *INTEGERS) if runs_no_users_code(estimator) else ("float64",)
     return without_plain_types(features, plain), scores
 
@@ -389,7 +392,9 @@ def booster_categories(estimator: Any, names: list[str], table: Table) -> dict[s
     return found
 
 
-def constrained_directions(estimator: Any, features: Sequence[Feature], scored_class: int) -> tuple[int, ...]:
+def constrained_directions(
+    estimator: Any, features: Sequence[Feature], scored_class: ScoredClass
+) -> tuple[int, ...]:
     """Follow each feature, through steps that keep its order, to the constraints of the final model."""
     if isinstance(estimator, CalibratedClassifierCV):
         folds = [fold.estimator for fold in estimator.calibrated_classifiers_]

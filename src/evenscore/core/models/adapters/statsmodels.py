@@ -10,6 +10,7 @@ import numpy as np
 from evenscore.core.errors import InputError
 from evenscore.core.models.adapters.function import FunctionModel
 from evenscore.core.models.features import feature_names
+from evenscore.core.models.links import Loss
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
@@ -17,12 +18,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StatsmodelsFunction:
-    """Fitted results as a function. ``constant`` is where a matrix model has its column of ones."""
+    """Fitted results as a function. ``constant`` is where a matrix model has its column of ones.
+
+    Stored bundles name this class in their pickles, so it keeps its name and its module.
+    """
 
     results: Any
     feature_names_in_: list[str]
     by_formula: bool
     constant: int | None = None
+
+    @property
+    def loss(self) -> Loss | None:
+        family = getattr(self.results.model, "family", self.results.model)
+        name = type(family).__name__.replace("NegativeBinomial", "Poisson")
+        return Loss.named(name, getattr(family, "var_power", None))
 
     def __call__(self, rows: Any) -> Any:
         if self.by_formula:
@@ -45,7 +55,14 @@ class StatsmodelsModel(FunctionModel):
                 f"This {type(results).__name__} is not fitted. Give what its fit method returns."
             )
         function = _regression(results, table, not_features)
-        return FunctionModel.adapt(function, table, positive=positive, not_features=not_features)
+        model = FunctionModel.adapt(function, table, positive=positive, not_features=not_features)
+        if model.loss.is_for_prices:
+            model.link, model.scored_class = "log", 1
+        model.guesses_link = False
+        model.needs_offset = any(
+            np.any(getattr(results.model, name, None)) for name in ("offset", "exposure")
+        )
+        return model
 
 
 def _regression(results: Any, table: "Table", not_features: Collection[str]) -> StatsmodelsFunction:
@@ -54,8 +71,6 @@ def _regression(results: Any, table: "Table", not_features: Collection[str]) -> 
         terms = formula.partition("~")[2]
         used = [name for name in table.columns if re.search(rf"(?<!\w){re.escape(name)}(?![\w(])", terms)]
         return StatsmodelsFunction(results, used, by_formula=True)
-    if any(getattr(model, name, None) is not None for name in ("offset", "exposure")):
-        raise InputError("The model has an offset or an exposure. Pass a function that calls it with them.")
     names = list(model.data.xnames)
     constant = next((at for at, name in enumerate(names) if name in ("const", "Intercept")), None)
     names = [name for at, name in enumerate(names) if at != constant]

@@ -3,10 +3,13 @@
 import json
 import warnings
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec import to_builtins
+from scipy.special import softmax
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
@@ -18,14 +21,14 @@ from evenscore.core.models.features import (
     feature_names,
     with_spelling_rule,
 )
-from evenscore.core.models.links import Link
-from evenscore.core.models.model import StoredModel
+from evenscore.core.models.links import Link, Loss, to_margin
+from evenscore.core.models.model import ScoredClass, StoredModel
 from evenscore.core.models.outputs import (
     custom_objective,
-    multiclass,
+    one_score_each,
     positive_class,
-    ranking,
     returns_labels,
+    several_outputs,
 )
 from evenscore.core.models.trees.model import TreeModel
 from evenscore.core.models.trees.xgboost import from_xgboost
@@ -51,7 +54,7 @@ _LINKS: dict[str, Link] = {
 class XGBoostModel(TreeModel):
     """``missing`` is the number that stood for a missing value in training, if it was not NaN.
 
-    ``outputs`` is 2 for a model that has trees for each of two classes.
+    ``outputs`` counts the classes of a model that has trees for each.
     """
 
     def __init__(
@@ -60,7 +63,7 @@ class XGBoostModel(TreeModel):
         features: tuple[Feature, ...],
         link: Link,
         *,
-        scored_class: int,
+        scored_class: ScoredClass,
         missing: float | None,
         outputs: int = 1,
         monotone: tuple[int, ...] = (),
@@ -70,7 +73,7 @@ class XGBoostModel(TreeModel):
         self.booster, self.features, self.link = booster, features, link
         self.scored_class, self.missing = scored_class, missing
         self._categorical = np.array([feature.categories is not None for feature in features])
-        if missing is None and outputs == 1:
+        if missing is None and outputs == 1 and isinstance(scored_class, int):
             self.accelerate(from_xgboost(booster, positive=scored_class))
 
     @classmethod
@@ -99,7 +102,7 @@ class XGBoostModel(TreeModel):
         missing_code = None if np.isnan(missing) else missing
         if positive is not None and _learner(booster)["objective"]["name"] == "reg:squarederror":
             link = _link_by_output(cls(booster, features, link, scored_class=1, missing=missing_code), table)
-        scored_class = positive_class(positive) if link == "logit" else 1
+        scored_class = positive_class(positive, range(max(outputs, 2))) if link == "logit" else 1
         return cls(
             booster,
             features,
@@ -111,7 +114,9 @@ class XGBoostModel(TreeModel):
         )
 
     @classmethod
-    def restore(cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path) -> "XGBoostModel":
+    def restore(
+        cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path, *, allow_pickle: bool
+    ) -> "XGBoostModel":
         path = folder / _FILE
         return cls(
             _load(path),
@@ -119,8 +124,16 @@ class XGBoostModel(TreeModel):
             stored.link,
             monotone=stored.monotone,
             file=path.read_bytes(),
-            **stored.settings,
+            **stored.settings | {"scored_class": stored.scored_class},
         )
+
+    @cached_property
+    def loss(self) -> Loss:
+        objective = _learner(self.booster)["objective"]
+        if objective["name"].startswith("survival:"):  # Its labels are censored times.
+            return Loss("ranking")
+        power = objective.get("tweedie_regression_param", {}).get("tweedie_variance_power")
+        return Loss.named(objective["name"], power) or Loss.usual(self.link)
 
     def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         if not len(values):
@@ -135,6 +148,10 @@ class XGBoostModel(TreeModel):
         margins: Vector = self.booster.predict(data, output_margin=True, validate_features=False).astype(
             np.float64
         )
+        if self.outputs > 2:
+            return to_margin(
+                one_score_each(softmax(margins, axis=1), len(values), self.scored_class), "logit"
+            )
         if self.outputs == 2:
             margins = margins[:, 1] - margins[:, 0]
         return margins if self.scored_class else -margins
@@ -144,7 +161,7 @@ class XGBoostModel(TreeModel):
 
     def save(self, folder: Path) -> StoredModel:
         (folder / _FILE).write_bytes(self._file or self.booster.save_raw("ubj"))
-        settings = {"scored_class": self.scored_class, "missing": self.missing}
+        settings = {"scored_class": to_builtins(self.scored_class), "missing": self.missing}
         settings |= {"outputs": self.outputs} if self.outputs > 1 else {}
         return StoredModel("xgboost", self.link, settings, self._monotone if any(self._monotone) else ())
 
@@ -176,11 +193,9 @@ def _learner(booster: Any) -> Any:
 def _link(booster: Any) -> tuple[Link, int]:
     learner = _learner(booster)
     objective, shape = learner["objective"]["name"], learner["learner_model_param"]
-    if objective.startswith("rank:"):
-        raise ranking()
     outputs = max(int(shape["num_class"]), int(shape.get("num_target", 1)))
-    if outputs > (2 if objective.startswith("multi:") else 1):
-        raise multiclass(outputs)
+    if outputs > 1 and not objective.startswith("multi:"):
+        raise several_outputs(outputs)
     if objective == "binary:hinge":
         raise returns_labels()
     return _LINKS.get(objective, "identity"), outputs

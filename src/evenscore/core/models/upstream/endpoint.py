@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from evenscore.core.errors import InputError, UpstreamError
+from evenscore.core.models.model import Classes
 
 _PREFIX = "EVENSCORE_UPSTREAM_"
 
@@ -52,7 +53,7 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
     protocol: Literal["oip", "mlflow", "json"] | None = None
     field: str = "rows"
     output: str | None = None
-    scored_class: Literal[0, 1] | None = None
+    scored_class: Literal[0, 1] | Classes | None = None
     timeout: Annotated[float, Meta(gt=0)] = 5.0
     retries: Annotated[int, Meta(ge=0, le=10)] = 2
     batch_rows: Annotated[int, Meta(ge=1)] = 1000
