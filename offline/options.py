@@ -91,7 +91,15 @@ class GroupOptions(Options, heading="Groups"):
 class ColumnOptions(GroupOptions, heading="Outcomes and segments"):
     label: str | None = option(None, "The column with the outcome.", "COL")
     positive: Any = option(
-        None, "The label that a high score predicts. Leave it out for a regression.", "VALUE"
+        None,
+        "The label that a high score predicts, or several as A,B. Leave it out for a regression.",
+        "VALUE",
+    )
+    exposure: str | None = option(
+        None, "Each row's time at risk. The label is the total for that time, and the score is a rate.", "COL"
+    )
+    not_missing: Any = option(
+        (), "A number that looks like a code for a missing value, and is real.", "NUMBER", repeat=True
     )
     weight: str | None = option(None, "A column of sample weights.", "COL")
     id: str | None = option(

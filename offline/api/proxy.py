@@ -45,8 +45,12 @@ def proxy(data: Any, **keywords: Any) -> pl.DataFrame:
     >>> found["p_b"].to_list()
     [0.75]
     """
-    options = ProxyOptions.of(keywords)
-    table = as_table(data)
+    return with_races(data, ProxyOptions.of(keywords), as_text=False)
+
+
+def with_races(data: Any, options: ProxyOptions, *, as_text: bool) -> pl.DataFrame:
+    """Add the probabilities. For a text file, ``as_text`` keeps each cell as written, and its decimal mark."""
+    table = as_table(data, as_written=True)
     surnames = table.texts(str(column_name(options.surname, role="surname")), role="--surname")
     areas = table.texts(str(column_name(options.zip, role="zip")), role="--zip")
     tables = read_census_tables(options.surname_table, options.zip_table)
@@ -56,9 +60,10 @@ def proxy(data: Any, **keywords: Any) -> pl.DataFrame:
     probabilities, matches = tables.probabilities(surnames, areas)
     _warn_of_few_matches(matches)
     found = pl.DataFrame(probabilities, schema=names, orient="row").fill_nan(None)
-    return pl.DataFrame(
-        [*(_typed(table, name) for name in table.columns), *found, matches.alias(MATCH_COLUMN)]
-    )
+    if as_text and table.notation and table.notation.decimal == ",":
+        found = found.select(pl.all().cast(pl.String).str.replace(".", ",", literal=True))
+    given = table.frame if as_text else [_typed(table, name) for name in table.columns]
+    return pl.DataFrame([*given, *found, matches.alias(MATCH_COLUMN)])
 
 
 def _warn_of_few_matches(matches: pl.Series) -> None:
@@ -72,14 +77,18 @@ def _warn_of_few_matches(matches: pl.Series) -> None:
 
 
 def _typed(table: Table, name: str) -> pl.Series:
-    """Give a text file's numbers as numbers, so that they are written in one notation with the rest."""
+    """Give a text file's numbers as numbers, unless they may be codes or have signs."""
     column = table.frame[name]
     if table.notation is None or column.dtype.is_numeric():
         return column
     texts = column.cast(pl.String)
     numbers = table.notation.parse(texts)
     written = texts.filter(numbers.is_not_nan())
-    if numbers.has_nulls() or written.is_empty() or written.str.contains(rf"{CODE}|^\D*$").any():
+    if (
+        numbers.has_nulls()
+        or written.is_empty()
+        or written.str.contains(rf"{CODE}|^\D*$|^\+|[\p{{Sc}}(]|^\d+[eE]\d+$").any()
+    ):
         return texts
     numbers = numbers.fill_nan(None).alias(name)
     return numbers.cast(pl.Int64) if written.str.contains(r"^-?\d+$").all() else numbers

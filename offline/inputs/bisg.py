@@ -4,12 +4,13 @@ The tables are the user's own, or those of the 2010 Census that surgeo ships.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+from anyascii import anyascii
 
 from evenscore.core.arrays import Matrix
 from evenscore.core.data.names import MISSING_WORDS, fold_name
@@ -19,7 +20,20 @@ from evenscore.core.extras import import_extra
 
 MATCHES = ("surname and zip", "surname only", "zip only", "none")
 
-_SUFFIX = r"[\s,]+(JR|SR|II|III|IV)\.?$"
+# What follows a surname. Do, Ma and Ba are surnames too, so such degrees need their points or their capitals.
+_SUFFIX = (
+    r"(\s+((?i:[js]n?r|junior|senior|i{2,3}|iv|vi{0,3}|\d\w*|esq|md|ph\.?\s?d|dds|dmd|dvm|jd|ll[bm]|mba|mph|msw"
+    r"|[bm]sc?|cpa|cfa|cfp|rn|lpn|np|edd|psyd|pharmd|ret)\.?|([A-Za-z]+\.){1,}[A-Za-z]\.?|[A-Z]\.?))+$"
+)
+_CAPITAL_DEGREE = r"([a-z])\s+(DO|MA|BA|PA|PE)$"
+_CENSUS_HEADERS = dict(
+    pctwhite="white",
+    pctblack="black",
+    pctapi="api",
+    pctaian="native",
+    pct2prace="multiple",
+    pcthispanic="hispanic",
+)
 _ZIP_DIGITS = 5
 
 
@@ -66,7 +80,12 @@ class CensusTables:
 
 def surname_keys(surnames: pl.Series) -> pl.Series:
     """Spell surnames as the Census does: in capitals, with no accent, space or punctuation."""
-    return surnames.str.normalize("NFKD").str.to_uppercase().str.replace_all("[^A-Z]", "")
+    return _in_ascii(surnames).str.to_uppercase().str.replace_all("[^A-Z]", "")
+
+
+def _in_ascii(names: pl.Series) -> pl.Series:
+    others = names.filter(names.str.contains(r"[^\x00-\x7f]")).unique()
+    return names.replace({name: anyascii(name) for name in others})
 
 
 def area_keys(codes: pl.Series, *, width: int) -> pl.Series:
@@ -81,7 +100,9 @@ def _surname_spellings(surnames: pl.Series) -> list[pl.Series]:
     """List the ways to look a surname up: whole, by the part before a hyphen, and by its last word."""
     # "Null" and "Na" are surnames, and "NULL" and "NA" are how exports write that there is none.
     missing = surnames.str.to_lowercase().is_in(MISSING_WORDS) & ~surnames.str.contains("^[A-Z][a-z]+$")
-    names = surnames.set(missing.fill_null(False), None).str.to_uppercase().str.replace(_SUFFIX, "")
+    names = _in_ascii(surnames.set(missing.fill_null(False), None))
+    names = names.str.replace_all(r"\(.*?\)|[,;].*", "").str.strip_chars()  # A first name, or a degree.
+    names = names.str.replace(_SUFFIX, "").str.replace(_CAPITAL_DEGREE, "$1").str.replace(_SUFFIX, "")
     parts = (names, names.str.extract(r"^([^-]+)-"), names.str.extract(r"[-\s]([^-\s]+)$"))
     return list(map(surname_keys, parts))
 
@@ -92,6 +113,9 @@ _SHIPPED_RACES = ("white", "black", "api", "native", "multiple", "hispanic")
 def read_census_tables(surname_table: Any = None, zip_table: Any = None) -> CensusTables:
     """Read the tables that are given, and take the others from the ``bisg`` extra."""
     names, areas = (None if each is None else as_table(each) for each in (surname_table, zip_table))
+    if names is not None and all(map(names.has, _CENSUS_HEADERS)):  # The Census's own file.
+        kept = {race: names.find(header) for header, race in _CENSUS_HEADERS.items()}
+        names = replace(names, frame=names.frame.select(names.columns[0], **kept))
     races = _SHIPPED_RACES if names is None or areas is None else tuple(map(fold_name, names.columns[1:]))
     return CensusTables(
         races,
@@ -117,8 +141,13 @@ def _shipped_areas() -> RaceTable:
 
 
 def _own_surnames(table: Table, races: Sequence[str]) -> RaceTable:
+    """Share what a surname's other races leave among those that the Census has suppressed, as ``(S)``."""
     flag = "--surname-table"
-    return _lookup(surname_keys(table.texts(table.columns[0])), _amounts(table, races, flag), table, flag)
+    shares = _amounts(replace(table, missing=dict.fromkeys(table.columns[1:], ("(S)",))), races, flag)
+    suppressed = np.column_stack([table.texts(race).eq_missing("(S)").to_numpy() for race in races])
+    left = np.maximum((100 if shares.max() > 1 else 1) - shares.sum(axis=1, keepdims=True), 0)
+    shares += suppressed * left / np.maximum(suppressed.sum(axis=1, keepdims=True), 1)
+    return _lookup(surname_keys(table.texts(table.columns[0])), shares, table, flag)
 
 
 def _own_areas(table: Table, races: Sequence[str]) -> RaceTable:

@@ -6,14 +6,14 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Vector
-from evenscore.core.data.group_spec import GroupSpec, read_groups
+from evenscore.core.data.group_spec import GroupSpec, read_groups, several
 from evenscore.core.data.groups import Groups
-from evenscore.core.data.names import column_name
+from evenscore.core.data.names import class_list, column_name
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Criterion, Segment, read_segments
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing
-from evenscore.core.models.links import Link
+from evenscore.core.models.model import Model
 from evenscore.offline.inputs.people import NO_ID, id_columns, with_people
 from evenscore.offline.options import ColumnOptions
 
@@ -30,13 +30,20 @@ class Columns(Struct, frozen=True, kw_only=True):
     segment_weights: dict[str, float] | None
     exposure: str | None = None
     id: str | None = None
+    not_missing: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, options: ColumnOptions, favorable: Favorable) -> "Columns":
         weights = {str(name): float(share) for name, share in (options.segment_weights or {}).items()}
+        try:
+            real = tuple(map(float, several(options.not_missing)))
+        except ValueError:
+            raise InputError(
+                f"--not-missing is {listing(several(options.not_missing))}. Give numbers."
+            ) from None
         return cls(
             label=column_name(options.label, role="label"),
-            positive=None if options.positive is None else str(options.positive),
+            positive=class_list(options.positive),
             favorable=favorable,
             groups=GroupSpec.of(
                 options.group,
@@ -51,6 +58,8 @@ class Columns(Struct, frozen=True, kw_only=True):
             segment=column_name(options.segment, role="segment"),
             segment_weights=weights or None,
             id=column_name(options.id, role="id"),
+            exposure=column_name(options.exposure, role="exposure"),
+            not_missing=real,
         )
 
     def not_features(self, table: Table, drop: Collection[str]) -> list[str]:
@@ -67,9 +76,11 @@ class Columns(Struct, frozen=True, kw_only=True):
             raise InputError(f"{listing(both)} cannot be both the label and a group or weight column.")
         return [header for own in headers.values() for header in own]
 
-    def read(self, table: Table, link: Link | None) -> tuple[Vector | None, Groups, tuple[Segment, ...]]:
-        """Read the labels, groups and segments. ``link`` is the model's, if there is one yet."""
-        labels = self._labels(table, link)
+    def read(self, table: Table, model: Model | None) -> tuple[Vector | None, Groups, tuple[Segment, ...]]:
+        """Read the labels, groups and segments, for a model if there is one yet."""
+        labels = self._labels(table, model)
+        for name, _ in self.groups.bands:
+            table.refuse_code(name, self.not_missing, role="--bands")
         segments = read_segments(
             table,
             favorable=self.favorable,
@@ -111,19 +122,28 @@ class Columns(Struct, frozen=True, kw_only=True):
             )
         return exposures
 
-    def _labels(self, table: Table, link: Link | None) -> Vector | None:
+    def _labels(self, table: Table, model: Model | None) -> Vector | None:
         if self.label is None:
             return None
         if self.positive is not None:
-            return table.labels(self.label, self.positive)
+            return table.labels(self.label, self.positive, model.classes if model else ())
         values = table.classes(self.label, role="--label").drop_nulls().unique().sort()
         if len(values) < 2:
             holds = f"is always {values[0]!r}" if len(values) else "is empty"
             raise InputError(f"The label {self.label!r} {holds}. Give rows with different outcomes.")
-        if link == "logit" or (link is None and len(values) == 2):
+        if model.link == "logit" if model else len(values) == 2 and not self.exposure:
             raise InputError(
                 f"Say with --positive which value of {self.label!r} the score is the probability of. "
                 f"Its values are {listing(values)}."
             )
-        labels: Vector = np.asarray(table.numbers(self.label, role="--label without --positive"))
+        labels = table.numbers(self.label, role="--label without --positive")
+        table.refuse_code(self.label, self.not_missing, role="--label", any_digits=False)
+        if model and model.loss.is_for_prices:
+            is_gamma = model.loss.family == "gamma"
+            for row in np.flatnonzero(labels <= 0 if is_gamma else labels < 0)[:1].tolist():
+                raise InputError(
+                    f"The label {self.label!r} is {labels[row]:g} in {table.place(row)}, and a "
+                    f"{model.loss.family} model's is {'above 0' if is_gamma else '0 or more'}. Leave the "
+                    "cell empty, or remove the row."
+                )
         return labels

@@ -1,4 +1,4 @@
-"""Warnings about the mistakes that people make in choosing features and rows."""
+"""The mistakes that people make in choosing a model, its features and its rows: refusals and warnings."""
 
 import re
 import warnings
@@ -9,33 +9,39 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.data.groups import Attribute
+from evenscore.core.data.group_spec import unknown_notes
 from evenscore.core.data.names import fold_name, fold_value, is_named_like_protected
 from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import EvenscoreWarning, listing
+from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.metrics.performance import score_auc
+from evenscore.core.models.model import Model
+from evenscore.offline.inputs.columns import Columns
 
 _SAMPLE_ROWS = 20_000
 _FEWEST_ROWS = 100
 _GIVEAWAY = 0.9  # The share of a column's variance that one feature must explain to give it away.
-_UNKNOWN_GROUP = re.compile(r"unknown|declin|prefer not|(\bun|not )(disclos|specif|provid|stated|report)")
+_LEVEL_FACTOR = 1.5  # How far the sum of a model's prices may be from that of the outcomes.
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[_ ])(id|uuid|key|index|no|number|ssn)$)|[a-z]I[dD]$")
 
 
 def warn_about(
     table: Table,
+    columns: Columns,
     *,
     features: Sequence[Feature],
     values: Matrix,
     labels: Vector | None = None,
     scores: Vector | None = None,
-    group_columns: Collection[str] = (),
+    model: Model | None = None,
 ) -> tuple[str, ...]:
     """Warn of what looks like a mistake, and return the warnings, for the report.
 
-    ``values`` are the table's encoded rows. ``scores`` are those of a model that the user trained.
+    ``values`` are the table's encoded rows. ``scores`` are the user's own, from a column or their ``model``.
     """
+    if labels is not None and scores is not None:
+        check_scores(table, columns, scores, labels, model)
+    group_columns = columns.groups.protected
     hints = list(_protected(features, group_columns))
     count = min(len(values), _SAMPLE_ROWS)
     sample = np.sort(np.random.default_rng(0).choice(len(values), count, replace=False))
@@ -48,8 +54,52 @@ def warn_about(
     if count >= _FEWEST_ROWS and features:
         hints += _repeated_rows(values[sample])
     if labels is not None and scores is not None:
-        hints += _doubtful_scores(scores[sample], labels[sample])
-    return _warned(hints)
+        hints += _training_rows(scores[sample], labels[sample])
+    return (*unknown_notes(table, columns.groups), *_warned(hints))
+
+
+def check_scores(table: Table, columns: Columns, scores: Vector, labels: Vector, model: Model | None) -> None:
+    """Refuse scores that rank backwards, and rates or prices that are not on their labels' level."""
+    known = np.flatnonzero(~np.isnan(labels + scores))
+    exposures = columns.exposures(table)
+    exposures = np.ones(len(table)) if exposures is None else exposures
+    some = np.random.default_rng(0).choice(known, min(len(known), _SAMPLE_ROWS), replace=False)
+    ranks = [pl.Series(own[some]).rank().to_numpy() for own in (scores, labels / exposures)]
+    if len(some) and all(map(np.ptp, ranks)) and np.corrcoef(*ranks)[0, 1] < -3 / np.sqrt(len(some)):
+        auc = score_auc(scores[known], labels[known]) if np.isin(labels[known], (0, 1)).all() else None
+        raise backwards(columns, auc)
+    if model and model.loss.is_for_prices and len(known):
+        weights = table.numbers(columns.groups.weight)[known] if columns.groups.weight else 1.0
+        _check_level(columns, weights * labels[known], (weights * (scores * exposures)[known]).sum())
+
+
+def backwards(columns: Columns, auc: float | None) -> InputError:
+    if auc is None:
+        return InputError(
+            f"The score falls as {columns.label!r} rises, so it does not predict it. Give the --label that "
+            "it predicts, or none."
+        )
+    return InputError(
+        f"AUC is {auc:.2f}: the score falls as {columns.label!r} becomes likelier to be "
+        f"{columns.positive or '1'!r}, so it predicts the other class. Give that one as --positive, and say "
+        "with --favorable whether a high or a low score is then good for a person."
+    )
+
+
+def _check_level(columns: Columns, outcomes: Vector, expected: float) -> None:
+    total, noise = outcomes.sum(), 4 * outcomes.std() * np.sqrt(len(outcomes))
+    if abs(total - expected) > noise and not total / _LEVEL_FACTOR < expected < total * _LEVEL_FACTOR:
+        remedy = (
+            "If the label is already a rate, give the exposure as --weight. If the model allows for the "
+            "exposure itself, leave out --exposure."
+            if columns.exposure
+            else "If it predicts a rate, or was trained with an offset, name the column with --exposure."
+        )
+        raise InputError(
+            f"The model expects {columns.label!r} to total {expected:,.5g}, and it totals {total:,.5g}. "
+            f"{remedy} An XGBoost model that was trained with a base_margin also needs "
+            "`set_param('base_score', 1)` on its booster."
+        )
 
 
 def warn_if_undecided(scores: Vector, threshold: float | None) -> tuple[str, ...]:
@@ -64,22 +114,6 @@ def warn_if_undecided(scores: Vector, threshold: float | None) -> tuple[str, ...
             f"Scores run from {lowest:g} to {highest:g}, so the threshold {threshold:g} decides "
             "every row alike. Check --threshold."
         ]
-    )
-
-
-def warn_if_backwards(auc: float | None) -> tuple[str, ...]:
-    """Warn of the wrong ``--positive``, given an AUC from so many rows that its noise is small."""
-    return _warned(() if auc is None else _backwards(auc, margin=0.05))
-
-
-def warn_if_unknown_is_a_group(attributes: Iterable[Attribute]) -> tuple[str, ...]:
-    """Warn of a group that seems to hold the people who gave none."""
-    return _warned(
-        f"{value!r} is taken as a category of {attribute.name!r}. "
-        f"If it means unknown, pass --missing {value!r}."
-        for attribute in attributes
-        for value in attribute.values
-        if not attribute.parts and _UNKNOWN_GROUP.search(fold_value(value))
     )
 
 
@@ -212,14 +246,11 @@ def _repeated_rows(sample: Matrix) -> Iterator[str]:
         )
 
 
-def _doubtful_scores(scores: Vector, labels: Vector) -> Iterator[str]:
-    """Notice a classifier that predicts the other class, or does as well as it does on rows that it knows."""
+def _training_rows(scores: Vector, labels: Vector) -> Iterator[str]:
+    """Notice a classifier that does as well as it does on rows that it knows."""
     known = ~np.isnan(labels + scores)
     scores, labels = scores[known], labels[known]
-    if not np.isin(labels, (0, 1)).all() or (auc := score_auc(scores, labels)) is None:
-        return
-    yield from _backwards(auc, margin=3 / np.sqrt(12 * len(labels) * labels.var()))  # Three standard errors.
-    if len(labels) < _FEWEST_ROWS or scores.min() < 0 or scores.max() > 1:
+    if len(labels) < _FEWEST_ROWS or set(labels) != {0, 1} or scores.min() < 0 or scores.max() > 1:
         return
     errors = np.sum((labels - scores) ** 2)
     expected = np.sum(scores * (1 - scores))
@@ -230,12 +261,4 @@ def _doubtful_scores(scores: Vector, labels: Vector) -> Iterator[str]:
             "These look like the model's training rows: it predicts their labels better than its own "
             "probabilities expect, or almost perfectly. Use holdout rows that it has not seen, since bias "
             "and accuracy on training rows mislead."
-        )
-
-
-def _backwards(auc: float, *, margin: float) -> Iterator[str]:
-    if auc < 0.5 - margin:
-        yield (
-            f"AUC is {auc:.2f}: the score falls as --positive becomes likelier, so it seems to predict the "
-            "other class. Give that one as --positive, and check --favorable."
         )

@@ -21,6 +21,8 @@ from evenscore.core.models.model import Model
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 
+_FEW_SCORES = 10
+
 
 @dataclass(frozen=True)
 class RecordedDecisions:
@@ -68,19 +70,29 @@ class Subject:
 
     @classmethod
     def of_column(
-        cls, table: Table, score: str | RecordedDecisions, features: Sequence[str], others: Collection[str]
+        cls,
+        table: Table,
+        score: str | RecordedDecisions,
+        features: Sequence[str],
+        others: Collection[str],
+        real: Collection[float] = (),
     ) -> "Subject":
-        """``others`` are the headers that have another role."""
+        """``others`` are the headers that have another role, and ``real`` the numbers that are no codes."""
         name, role = (score, "score") if isinstance(score, str) else (score.column, "decision")
         header = table.find(name, role=f"--{role}")
         if header in others:
             raise InputError(
                 f"--{role} is {header!r}, which another option also names. Give the {role}s' column."
             )
-        scores = _read_scores(table, header) if isinstance(score, str) else score.read(table)
+        scores = _read_scores(table, header, real) if isinstance(score, str) else score.read(table)
         described = tuple(table.infer_feature(table.find(name, role="--features")) for name in features)
         origin = {role: header} if isinstance(score, str) else score.origin
-        return cls(scores, described, table.encode(described) if described else _no_rows(table), origin)
+        return cls(
+            scores,
+            described,
+            table.encode(described) if described else Rows(np.empty((len(table), 0))),
+            origin,
+        )
 
     @classmethod
     def of_model(cls, table: Table, model: Model, favorable: Favorable) -> "Subject":
@@ -116,7 +128,7 @@ class Subject:
         )
 
 
-def _read_scores(table: Table, header: str) -> Vector:
+def _read_scores(table: Table, header: str, real: Collection[float]) -> Vector:
     scores = table.numbers(header, role="--score")
     if np.isnan(scores).all():
         raise InputError(f"--score {header!r} is empty. Give a column of numbers.")
@@ -125,8 +137,12 @@ def _read_scores(table: Table, header: str) -> Vector:
             f"--score {header!r} is {scores[row]:g} in {table.place(row)}, and the limit is "
             f"{LARGEST_VALUE:g}. If that stands for a missing score, name it with --missing."
         )
+    table.refuse_code(header, real, role="--score")
+    top = int(np.nanargmax(np.abs(scores)))
+    if np.count_nonzero(scores) > _FEW_SCORES and np.isclose(
+        np.nansum(scores), 2 * scores[top], rtol=1e-6, atol=0
+    ):
+        raise InputError(
+            f"--score {header!r} has the total of its rows in {table.place(top)}. Delete that row."
+        )
     return scores
-
-
-def _no_rows(table: Table) -> Rows:
-    return Rows(np.empty((len(table), 0)))

@@ -334,14 +334,14 @@ def proxy(data: str, out: Path, **options: Any) -> None:
     Writes DATA with a probability for each race, for the --group-probabilities of audit and fit.
     """
     from evenscore.core.data.tables.writing import write_frames
-    from evenscore.offline.api.proxy import MATCH_COLUMN, proxy
+    from evenscore.offline.api.proxy import MATCH_COLUMN, with_races
     from evenscore.offline.inputs.bisg import MATCHES
 
     inputs = (data, options.get("surname_table"), options.get("zip_table"))
     if out.resolve() in [Path(path).resolve() for path in inputs if path]:
         raise click.BadParameter(f"{out} is being read. Choose another name.", param_hint="--out")
     file = _table_file(data, options)
-    rows = proxy(file, **options)
+    rows = with_races(file, ProxyOptions.of(options), as_text=out.suffix.lower() in (".csv", ".tsv"))
     write_frames(iter([rows]), out)
     click.echo(f"Wrote {len(rows):,} rows to {out}. Found in the tables:")
     for match in MATCHES:

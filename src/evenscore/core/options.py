@@ -33,6 +33,7 @@ from typing import (
 from evenscore.core.errors import InputError, in_python_terms, listing
 
 Favorable: TypeAlias = Literal["high", "low"]
+Percent: TypeAlias = Literal["points", "fraction"]
 Criterion: TypeAlias = Literal["parity", "equal-opportunity", "equalized-odds"]
 Names: TypeAlias = str | Sequence[str]
 
@@ -299,6 +300,9 @@ class ReadOptions(Options, heading="Reading the file"):
         "A word or number that means a missing value, in every column or, as in income=-9, in one.",
         "[COL=]WORD",
         repeat=True,
+    )
+    percent: Percent | None = option(
+        None, "Whether the model takes 15% as 15 or as 0.15, if its splits do not show that."
     )
     categorical: Sequence[str] = option(
         (), "Columns that hold categories, though they look like numbers.", "COL,COL", parse=comma_list

@@ -1,4 +1,3 @@
-import warnings
 from contextlib import ExitStack
 
 import numpy as np
@@ -7,6 +6,8 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from evenscore.core.data.tables import as_table
+from evenscore.core.errors import InputError
+from evenscore.core.models.links import to_score
 from evenscore.core.models.registry import adapt_model
 from support.upstreams import json_server
 
@@ -25,7 +26,7 @@ TABLE = as_table(pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), co
         (lambda logits: logits[:, 1:], False),
     ],
 )
-def test_two_columns_are_warned_of_unless_they_are_probabilities(finish, is_doubtful, remote):
+def test_two_columns_are_refused_unless_they_are_probabilities(finish, is_doubtful, remote):
     def model(frame):
         return finish(frame.to_numpy(float) @ [[1, 2], [3, -1]])
 
@@ -33,7 +34,10 @@ def test_two_columns_are_warned_of_unless_they_are_probabilities(finish, is_doub
         frame = pd.DataFrame(request["rows"]).astype(float).fillna(0)
         return 200, model(frame).tolist()
 
-    with ExitStack() as stack, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default")
-        adapt_model(stack.enter_context(json_server(answer)) if remote else model, TABLE)
-    assert sum("softmax" in str(one.message) for one in caught) == is_doubtful
+    with ExitStack() as stack:
+        source = stack.enter_context(json_server(answer)) if remote else model
+        if is_doubtful:
+            stack.enter_context(pytest.raises(InputError, match="softmax"))
+        adapted = adapt_model(source, TABLE)
+        scores = to_score(adapted.margins(TABLE.encode(adapted.features).values), adapted.link)
+        assert scores == pytest.approx(model(TABLE.source).reshape(len(TABLE), -1)[:, -1], abs=1e-9)

@@ -65,7 +65,8 @@ def test_responses_count_and_join_their_groups_and_requests_do_not(response, enc
     ("data", "cause"),
     [
         ({"predictions": [1, 0]}, "returns labels, not scores"),
-        ({"predictions": [[0.2, 0.3, 0.5]]}, "3 classes"),
+        ({"predictions": [[0.2, 0.3, 0.5]]}, "3 numbers"),
+        ({"predictions": [[0.9, 0.3], [0.1, 0.4]]}, "softmax"),
         ({"outputs": [TENSOR | {"name": name} for name in "xy"]}, "--field score=NAME"),
         ({"outputs": 3}, "must have 'predictions' or 'outputs'"),
     ],
@@ -73,11 +74,6 @@ def test_responses_count_and_join_their_groups_and_requests_do_not(response, enc
 def test_a_response_without_scores_is_refused_with_its_cause(data, cause, caplog):
     assert send(InProcess(), logged(data)).scrape().rejected() == {"broken": 1}
     assert cause in caplog.text
-
-
-def test_two_numbers_that_are_not_two_probabilities_are_warned_of():
-    with pytest.warns(evenscore.EvenscoreWarning, match="softmax"):
-        send(InProcess(), logged({"predictions": [[0.9, 0.3], [0.1, 0.4]]})).scrape()
 
 
 def test_any_other_cloud_event_wraps_a_plain_one():

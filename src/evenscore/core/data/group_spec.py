@@ -12,7 +12,7 @@ import polars as pl
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import LARGEST_VALUE, MIN_GROUP_SIZE, PROBABLE_ATTRIBUTE, Attribute, Groups
-from evenscore.core.data.names import column_name, find_name, fold_name, fold_value, meaning
+from evenscore.core.data.names import column_name, find_name, fold_name, fold_value, meaning, unknown_groups
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 
@@ -208,7 +208,9 @@ def _group_values(table: Table, column: str, *, least: int) -> tuple[str, ...]:
         )
     count = len(texts)
     if count <= _MOST_SPELLINGS:
-        values = distinct_values(table.classes(column, role="--group"))
+        every = distinct_values(table.classes(column, role="--group"))
+        unknown = _unknown_values(table, column, every)
+        values = tuple(value for value in every if value not in unknown)
         count = len(values)
     if count > MAX_GROUPS:
         raise InputError(
@@ -218,10 +220,34 @@ def _group_values(table: Table, column: str, *, least: int) -> tuple[str, ...]:
     if count < least:
         found = f"only one group, {values[0]!r}" if values else "no values"
         raise InputError(f"--group {column!r} has {found}. Bias is measured between two groups or more.")
-    if "NA" in values:
-        message = f"'NA' is taken as a group of {column!r}. If it means unknown, pass --missing NA."
-        warnings.warn(message, EvenscoreWarning, stacklevel=2)
+    if unknown:
+        warnings.warn(_unknown_note(column, unknown), EvenscoreWarning, stacklevel=2)
     return values
+
+
+def unknown_notes(table: Table, spec: GroupSpec) -> list[str]:
+    """Say, for a report, which values of the protected columns were counted as unknown."""
+    found = {
+        name: _unknown_values(table, name, distinct_values(table.classes(name, role="--group")))
+        for name in spec.group_columns
+        if name not in dict(spec.bands)
+    }
+    return [_unknown_note(name, unknown) for name, unknown in found.items() if unknown]
+
+
+def _unknown_values(table: Table, column: str, values: Sequence[str]) -> list[str]:
+    if table.notation and table.is_declared_categorical(column):
+        return []
+    if table.notation and "NA" in values:
+        raise InputError(
+            f"--group {column!r} has 'NA'. If that means unknown, pass --missing NA. If it is a group, pass "
+            f"--categorical {column!r}."
+        )
+    return unknown_groups(values)
+
+
+def _unknown_note(column: str, unknown: Sequence[str]) -> str:
+    return f"In {column!r}, rows with {listing(unknown)} are counted as unknown, and are in no group."
 
 
 def _attribute(name: str, values: tuple[str, ...], reference: str, edges: tuple[float, ...]) -> Attribute:
@@ -237,7 +263,9 @@ def _attribute(name: str, values: tuple[str, ...], reference: str, edges: tuple[
 
 
 def _probabilities(table: Table, columns: Sequence[str]) -> Matrix:
-    shares = np.column_stack([table.numbers(column, role="--group-probabilities") for column in columns])
+    shares = np.column_stack(
+        [table.numbers(column, role="--group-probabilities", percent="fraction") for column in columns]
+    )
     for row, column in np.argwhere((shares < 0) | (shares > 1))[:1].tolist():
         raise InputError(
             f"--group-probabilities {columns[column]!r} is {shares[row, column]:g} in {table.place(row)}. "

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Sized
+from collections.abc import Collection, Iterable, Sized
 
 from evenscore.core.errors import InputError, listing
 
@@ -19,7 +19,22 @@ PANDAS_MISSING = frozenset(
 
 TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
-_PROTECTED_NAME = re.compile(r"(^|_)(sex|gender|race|ethnicity|religion|disability|national_origin)($|_)")
+# The bases that US credit and housing law prohibit. Age alone is also that of accounts, cars and houses.
+_PERSON = "applicant|borrower|customer|client|candidate|employee|driver|person|policyholder|insured|driv"
+_PROTECTED_NAME = re.compile(
+    r"\b(sex|gender|female|male|race|ethnic\w*|skin colou?r|religio\w+|disab\w+|handicap\w*|pregnan\w+"
+    r"|national origin|nationality|citizenship|(native|birth) country|country of (birth|origin)"
+    r"|marital\w*|married|marriage|divorced|widowed|familial status|sexual orientation"
+    r"|public assistance|welfare|dob|birth ?(date|year)|(date|year) of birth|days birth"
+    rf"|({_PERSON}) age|age (of )?({_PERSON}))\b|^age\b(?! of)"
+)
+_UNKNOWN_GROUP = re.compile(
+    r"\b(unknown|unsure|declin|refus|withh[eo]ld|opt(ed)?.out|no (answer|response|reply|data|info)"
+    r"|(prefer|rather|cho+se|wish|elect)\w* not|(not|n.t) (wish|want|know|sure|self|ask)"
+    r")|(\bun|\bnon.?|\bnot |n.t )(disclos|specif|provid|stated|report|answer|respon|availab|applicab|collect"
+    r"|record|given|identified|indicat|determin|declar|defin)"
+    r"|^\W*(missing|blank|empty|unk|tbd|n\.a)\W*$|^[-–—?.*]+$"
+)
 
 
 def tidy(text: str) -> str:
@@ -39,7 +54,16 @@ def fold_name(name: str) -> str:
 
 def is_named_like_protected(name: str) -> bool:
     """Say whether a header, such as ``applicant_race``, seems to be that of a protected attribute."""
-    return bool(_PROTECTED_NAME.search(fold_name(name)))
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return bool(_PROTECTED_NAME.search(" ".join(words).lower()))
+
+
+def unknown_groups(values: Collection[str]) -> list[str]:
+    """Pick the values of a protected column, such as ``Declined``, that say that the group is not known."""
+    is_sex = {"m", "f"} <= set(map(fold_value, values))
+    return [
+        value for value in values if _UNKNOWN_GROUP.search(fold_value(value)) or (is_sex and value in "Uu")
+    ]
 
 
 def column_name(name: object, *, role: str) -> str | None:

@@ -15,6 +15,7 @@ from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.names import MISSING_WORDS, fold_value, meaning
 from evenscore.core.errors import InputError
 from evenscore.core.options import Favorable as Favorable
+from evenscore.core.options import Percent as Percent
 
 
 def favorable_sign(favorable: str) -> float:
@@ -53,7 +54,8 @@ class Feature(Struct, frozen=True, dict=True):
 
     A numeric feature has no ``categories``. Categories are kept as text, and ``category_type`` says
     what they were when the model was trained. A model that takes only floats and codes needs no
-    ``input_type``. ``missing`` has the codes, such as ``-9``, that stand for a missing value.
+    ``input_type``. ``missing`` has the codes, such as ``-9``, that stand for a missing value, and
+    ``percent`` says how a cell with a percent sign is read.
     """
 
     name: str
@@ -61,6 +63,7 @@ class Feature(Struct, frozen=True, dict=True):
     category_type: Literal["text", "number", "boolean"] = "text"
     input_type: InputType | UnsetType = UNSET
     missing: tuple[str, ...] | UnsetType = UNSET
+    percent: Percent | UnsetType = UNSET
 
     @property
     def takes(self) -> InputType:

@@ -5,22 +5,25 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from evenscore.core.arrays import Indices, Matrix
+from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute
 from evenscore.core.data.names import find_name, fold_name, is_named_like_protected
 from evenscore.core.data.schema import Feature, Rows, favorable_sign
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.explain.explainer import Explainer
+from evenscore.core.metrics.decisions import decide
 
 DEFAULT_REASONS = 4
 NO_REASON = -1
 _ROUNDING = 1e-12
+_CUT_OFF_ROWS = 10
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
@@ -113,13 +116,39 @@ class ReasonFinder:
         if count < 1:
             raise InputError(f"The number of reasons is {count}. Ask for at least 1.")
         found, sign = self._explainer.contributions(rows), favorable_sign(self._explainer.scorer.favorable)
-        benefits = totals = sign * found.values
+        benefits = sign * found.values
+        if (refused := self._refused_above_average(rows, benefits)).any():
+            benefits[refused] -= self._at_cut_off
+        totals = benefits
         if self.coded:
             totals = np.column_stack([sum(benefits.T[columns]) for columns in self.members])
         ranked = totals.argsort(axis=1, kind="stable")[:, :count]
         amounts = np.take_along_axis(totals, ranked, axis=1)
         ranked[amounts >= -_ROUNDING] = NO_REASON
         return Reasons(self, rows, ranked, sign * amounts * found.scale[:, None], benefits)
+
+    def _refused_above_average(self, rows: Rows, benefits: Matrix) -> Mask:
+        """Find the refusals that a comparison with the average person does not explain."""
+        scorer, refused = self._explainer.scorer, benefits.sum(axis=1) >= -_ROUNDING
+        if scorer.threshold is None or not len(self._explainer.background) or not refused.any():
+            return np.zeros(len(rows), bool)
+        refused[refused] = ~decide(scorer.mitigated(rows.take(refused)), scorer.threshold, scorer.favorable)
+        return refused
+
+    @cached_property
+    def _at_cut_off(self) -> Vector:
+        """Average each feature's benefit over the background rows that are only just approved.
+
+        If none is approved, take the most that each feature gives any of them.
+        """
+        scorer, rows = self._explainer.scorer, Rows(self._explainer.background)
+        assert scorer.threshold is not None
+        scores, sign = scorer.mitigated(rows), favorable_sign(scorer.favorable)
+        approved = np.flatnonzero(decide(scores, scorer.threshold, scorer.favorable))
+        nearest = approved[(sign * scores[approved]).argsort(kind="stable")[:_CUT_OFF_ROWS]]
+        benefits = sign * self._explainer.contributions(rows.take(nearest) if len(nearest) else rows).values
+        typical: Vector = benefits.mean(axis=0) if len(nearest) else benefits.max(axis=0)
+        return typical
 
     def warm(self) -> None:
         """Load what a local model's reasons need, so that the first request does not wait for it."""

@@ -55,6 +55,11 @@ class Model(Protocol):
     """Whether it is known to have been trained with an offset, so that it predicts per unit of exposure."""
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of a classifier's classes, if it has more than two."""
+        return self.scored_class.names if isinstance(self.scored_class, Classes) else ()
+
+    @property
     def loss(self) -> Loss:
         return Loss.usual(self.link)
 

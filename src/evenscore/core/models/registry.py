@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
 from evenscore.core.models.model import Model, StoredModel
@@ -72,7 +74,7 @@ def adapt_model(
             raise InputError(f"Only an ONNX model has outputs to choose from. Leave out :{source.output}.")
         source = source.path
     model: Model = adapter.adapt(source, table, positive=positive, not_features=not_features)
-    model.features = table.with_missing_codes(model.features)
+    model.features = table.with_read_options(_with_percent(model, table))
     if exposure and model.guesses_link and positive is None:
         model.link = "log"
     if model.needs_offset and not (exposure and model.link == "log"):
@@ -100,6 +102,21 @@ def restore_model(
         return remote
     model: Model = _adapter(stored.kind).restore(stored, features, folder, allow_pickle=allow_pickle)
     return model
+
+
+def _with_percent(model: Model, table: "Table") -> list[Feature]:
+    """Let a model's splits say whether it knows 15% as 15 or as 0.15: the wrong scale hardly meets any."""
+    features = list(model.features)
+    for column, feature in enumerate(() if table.percent else features):
+        is_unsettled = table.has(feature.name) and table.has_percentages(feature.name)
+        if is_unsettled and (edges := model.thresholds(column)) is not None:
+            numbers = table.numbers(feature.name)
+            points, fraction = (len(set(edges.searchsorted(numbers / scale))) for scale in (1, 100))
+            if not len(edges) or max(points, fraction) > 2 * min(points, fraction):
+                features[column] = structs.replace(
+                    feature, percent="fraction" if fraction > points else "points"
+                )
+    return features
 
 
 def _kind(source: object) -> str:

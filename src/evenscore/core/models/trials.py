@@ -118,12 +118,13 @@ def _of_text(cells: pl.Series, notation: Notation, *, declared: bool) -> list[Fe
     if len(distinct) and len(distinct) <= 6 and set(map(fold_value, distinct)) <= set(_TRUTHS):
         return [Feature(name, _TRUTHS, "boolean", InputType("object" if has_gaps else "bool"))]
     tidy = distinct.str.strip_chars()
-    numbers, integers = notation.parse(tidy), tidy.cast(pl.Int64, strict=False)
+    numbers, integers = notation.parse(tidy, "points"), tidy.cast(pl.Int64, strict=False)
     is_numbers = not numbers.has_nulls() and bool(tidy.str.contains(r"\d").all())
     if not is_numbers and (declared or not mostly_numbers(present, notation)):
         is_time = bool(tidy.str.contains(_ISO_TIME).all())
         return [_listed(present, dtype) for dtype in (("str", "datetime64[ns]") if is_time else ("str",))]
 
+    has_signs = bool(tidy.str.contains(r"[%\p{Sc}]").any())  # A pipeline may take these off itself.
     is_whole = len(distinct) > 0 and bool((integers == numbers).fill_null(False).all())
     found = _of_typed(integers.extend_constant(None, has_gaps) if is_whole else numbers)
     if declared:
@@ -137,7 +138,7 @@ def _of_text(cells: pl.Series, notation: Notation, *, declared: bool) -> list[Fe
         return [_listed(present, "str"), *found]
     return (
         [*found, _listed(present, "str")]
-        if declared or (is_whole and tidy.str.contains(CODE).any())
+        if declared or has_signs or (is_whole and tidy.str.contains(CODE).any())
         else found
     )
 

@@ -221,8 +221,8 @@ def onnx_layer(input_type, weights):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
 
 
-def test_an_onnx_model_that_answers_two_logits_is_warned_of():
-    with pytest.warns(EvenscoreWarning, match="softmax"):
+def test_an_onnx_model_that_answers_two_logits_is_refused():
+    with pytest.raises(InputError, match="softmax"):
         adapt(onnx_layer("FLOAT", [[1, 2], [3, -1]]), FRESH[NUMBERS[1:3]])
 
 
@@ -231,31 +231,6 @@ def test_a_missing_value_is_not_true_to_an_onnx_model():
     assert model.margins(np.array([[1.0, 0.0], [1.0, 1.0]])).tolist() == [2, 5]
     with pytest.raises(InputError, match="has a missing value"):
         model.margins(np.array([[1.0, np.nan]]))
-
-
-def test_multiclass_and_ranking_models_are_refused():
-    needs.module("xgboost")
-    needs.module("catboost")
-    import catboost
-    import xgboost
-
-    frame, labels = training()
-    rows, three = frame[NUMBERS[1:3]], frame["late_payments"].clip(0, 2)
-    quiet = {"iterations": 2, "verbose": 0, "allow_writing_files": False}
-    for model in (
-        LogisticRegression(),
-        xgboost.XGBClassifier(n_estimators=2),
-        catboost.CatBoostClassifier(**quiet),
-    ):
-        with pytest.raises(InputError, match="3 classes"):
-            adapt(model.fit(rows, three))
-    queries = np.arange(len(rows)) // 10
-    for ranker in (
-        xgboost.XGBRanker(n_estimators=2).fit(rows, labels, qid=queries),
-        catboost.CatBoostRanker(**quiet).fit(rows, labels, group_id=queries),
-    ):
-        with pytest.raises(InputError, match="ranks rows"):
-            adapt(ranker)
 
 
 @pytest.mark.parametrize(
@@ -267,7 +242,7 @@ def test_multiclass_and_ranking_models_are_refused():
         (lambda: lambda rows: [0.5], "must score every row"),
         (lambda: lambda rows: rows["sex"], "asks for 'sex'"),
         (lambda: lambda rows: rows.sex, "refuses these rows"),
-        (lambda: LinearRegression().fit(FRESH[NUMBERS[:2]], FRESH[NUMBERS[2:4]]), "2 classes or outputs"),
+        (lambda: LinearRegression().fit(FRESH[NUMBERS[:2]], FRESH[NUMBERS[2:4]]), "2 numbers for each row"),
         (lambda: DecisionTreeClassifier().fit(FRESH[NUMBERS], FRESH["default"]), "labels, not scores"),
         (lambda: 7, "not a model"),
         (lambda: "nowhere.txt", "no model file"),

@@ -31,7 +31,7 @@ def assert_scores(model, frame, expected):
 
 
 def reloaded(model, folder):
-    return LightGBMModel.restore(model.save(folder), model.features, folder)
+    return LightGBMModel.restore(model.save(folder), model.features, folder, allow_pickle=False)
 
 
 def test_each_kind_of_column_is_recognised(booster):
@@ -193,12 +193,7 @@ def test_a_custom_objective_is_taken_as_log_odds_with_a_warning():
     assert_scores(adapted(booster, FRAME), FRAME, booster.predict(FRAME))
 
 
-def test_multi_class_ranking_and_unfitted_models_are_refused():
-    grades = FRAME.grade.cat.codes
-    with pytest.raises(InputError, match="3 classes"):
-        adapted(lightgbm.LGBMClassifier(**QUIET).fit(FRAME, grades), FRAME)
-    with pytest.raises(InputError, match="ranks rows"):
-        adapted(lightgbm.LGBMRanker(**QUIET).fit(FRAME, grades, group=np.int32([len(FRAME)])).booster_, FRAME)
+def test_an_unfitted_model_is_refused():
     with pytest.raises(InputError, match="not fitted"):
         adapted(lightgbm.LGBMClassifier(), FRAME)
 

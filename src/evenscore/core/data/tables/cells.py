@@ -1,30 +1,57 @@
 """One column's cells: how numbers are written, what stands for a missing value, and categories' codes."""
 
+import re
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from itertools import product
 from typing import TypeAlias, cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evenscore.core.arrays import Vector
 from evenscore.core.data.names import MISSING_WORDS, PANDAS_MISSING, TRUTH_WORDS, find_name, fold_value
-from evenscore.core.data.schema import Feature
+from evenscore.core.data.schema import Feature, Percent
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 
 _WORDS = dict.fromkeys(MISSING_WORDS | {"none", "?", "."}, float("nan")) | TRUTH_WORDS
 _AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _DIGITS = r"[+-]?\d[\d.,\s'’]*"
+_SIGNS = r"\s?[%\p{Sc}]\s?"
 
 CODE = r"^(0\d+|\d{16,})$"
 """Digits that a number would not keep: leading zeros, or more of them than a float holds."""
 
-AMOUNT = rf"^[(\-−]?\p{{Sc}}?\s?{_DIGITS}[%\p{{Sc}})]?$"
+AMOUNT = rf"^[(\-−]?\p{{Sc}}?\s?{_DIGITS}[%\p{{Sc}}]?\)?$"
 """A number with the signs of money or percent."""
 
 QUANTITY = rf"^{_DIGITS}\s\p{{L}}+\.?$"
 """A number with a unit."""
+
+
+_MANY_ROWS = 2_000
+_CODE_DIGITS = re.compile(r"-?(9{2,}[0-9]|99|7{3,}|8{3,}|1{4,})|-(77|88)")
+_FEWEST_VALUES, _VARIED_VALUES = 5, 20
+_QUARTER = re.compile(r"(?i)q ([1-4]) (\d{4})|(\d{4}) q ([1-4])")
+# Of dates whose parts have one space between them, whatever divided them in the file.
+_DATE_FORMS = (
+    *("%Y %m %d", "%Y%m%d", "%Y %b %d", "%Y %m", "%Y%m", "%Y %b", "%m %Y", "%b %Y", "%B %Y", "%b %y"),
+    *(
+        f"{day} {year}"
+        for day in ("%m %d", "%d %m", "%d %b", "%d %B", "%b %d", "%B %d")
+        for year in ("%Y", "%y")
+    ),
+)
+_MOST_BANDS = 20  # "36 months" is a category among this many values, and a number with its unit among more.
+
+
+_Codes: TypeAlias = str | float | Sequence[str | float]
+MissingCodes: TypeAlias = _Codes | Mapping[str, _Codes]
+"""Codes for every column, among which ``COLUMN=CODE`` is for one. Or a mapping from columns to codes."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +64,18 @@ class Notation:
     @classmethod
     def shown_by(cls, cells: pl.Series, *, otherwise: "Notation") -> "Notation":
         """Take the notation from cells that can be read in only one way, such as ``0,5`` or ``1,234.5``."""
-        cells = cells.str.strip_chars()
+        cells = cells.str.strip_chars().str.replace(_SIGNS, "")
         telling = cells.filter(~cells.str.contains(_AMBIGUOUS))
         marks = [mark for mark in ".," if telling.str.contains(_pattern(mark, fraction="")).any()]
         if len(marks) == 1:
             return cls(marks[0], thousands=True)
         return cls() if marks else otherwise
 
-    def parse(self, cells: pl.Series) -> pl.Series:
-        """Read text as numbers: NaN for a missing value, and null for what is not a number."""
+    def parse(self, cells: pl.Series, percent: Percent | None = None) -> pl.Series:
+        """Read text as numbers: NaN for a missing value, and null for what is not a number.
+
+        Money in one currency is read, with ``(5)`` for −5. A percentage is read only given ``percent``.
+        """
         if self.decimal == ".":
             numbers = cells.fill_null("nan").cast(pl.Float64, strict=False)
             if numbers.has_nulls():
@@ -54,7 +84,16 @@ class Notation:
                 return numbers
         text = cells.fill_null("").str.normalize("NFKC").str.strip_chars().str.replace("−", "-")
         words = text.str.to_lowercase().replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
-        return self._plain(text).cast(pl.Float64, strict=False).fill_null(words)
+        numbers = self._plain(text).cast(pl.Float64, strict=False).fill_null(words)
+        if not numbers.has_nulls() or not (amounts := text.str.contains(AMOUNT) & numbers.is_null()).any():
+            return numbers
+        signs = set(text.filter(amounts).str.extract(r"([%\p{Sc}])").drop_nulls().unique())
+        if len(signs) > 1 or (signs == {"%"} and percent is None):
+            return numbers
+        bare = self._plain(text.str.replace(_SIGNS, "").str.replace(r"^\((.*)\)$", "-$1"))
+        if percent == "fraction":  # Dividing by 100 would miss the float that 0.149 is read as.
+            bare = (bare + "e-2").zip_with(text.str.contains("%", literal=True), bare)
+        return bare.cast(pl.Float64, strict=False).zip_with(amounts, numbers)
 
     def _plain(self, text: pl.Series) -> pl.Series:
         if self.decimal is None:
@@ -72,9 +111,6 @@ def _thousands_marks(decimal: str) -> str:
 def _pattern(decimal: str, *, fraction: str) -> str:
     whole = rf"\d+|[1-9]\d{{0,2}}({_thousands_marks(decimal)}\d{{3}})+"
     return rf"^[+-]?({whole})([{decimal}]\d+){fraction}([eE][+-]?\d+)?$"
-
-
-_MOST_BANDS = 20  # "36 months" is a category among this many values, and a number with its unit among more.
 
 
 def is_scalar(kind: pl.DataType) -> bool:
@@ -112,11 +148,6 @@ def mostly_numbers(texts: pl.Series, notation: Notation) -> bool:
     if not meant.all() and texts.n_unique() > _MOST_BANDS:
         meant |= texts.str.contains(QUANTITY)
     return 2 * meant.sum() > len(texts)
-
-
-_Codes: TypeAlias = str | float | Sequence[str | float]
-MissingCodes: TypeAlias = _Codes | Mapping[str, _Codes]
-"""Codes for every column, among which ``COLUMN=CODE`` is for one. Or a mapping from columns to codes."""
 
 
 def codes_by_column(missing: MissingCodes, headers: Sequence[str]) -> dict[str, tuple[str, ...]]:
@@ -174,9 +205,6 @@ def _written_numbers(texts: pl.Series, notation: Notation | None) -> pl.Series:
     return numbers.set(~texts.str.contains(r"\d"), None)
 
 
-_MANY_ROWS = 2_000
-
-
 def category_codes(
     column: pl.Series, feature: Feature, unseen: dict[str, int], notation: Notation | None
 ) -> NDArray[np.floating]:
@@ -230,3 +258,59 @@ def _plain_numbers(texts: pl.Series, notation: Notation | None) -> pl.Series:
         numbers = notation.parse(texts)
         texts = as_text(numbers).zip_with(texts.str.contains("[.,]") & numbers.is_not_null(), texts)
     return texts.str.replace(",", ".", literal=True)
+
+
+def find_code(numbers: Vector, real: Collection[float] = (), *, any_digits: bool = True) -> float | None:
+    """Find a number that seems to stand for "none", such as 8888 among credit scores, unless it is ``real``.
+
+    It is among the five largest or smallest, and lies beyond a wide gap. With ``any_digits`` it need not look
+    like a code, if it is a repeated whole number and the gap is wider than all the other numbers' range.
+    """
+    values, counts = np.unique(
+        numbers[~np.isnan(numbers) & ~np.isin(numbers, list(real))], return_counts=True
+    )
+    for low, high in sorted(product(range(6), repeat=2), key=sum):
+        rest = values[low : len(values) - high]
+        if len(rest) < _FEWEST_VALUES or low + high + len(rest) != len(values):
+            continue
+        span = rest[-1] - rest[0]
+        for at, edge in [(low - 1, rest[0])] * (low > 0) + [(-high, rest[-1])] * (high > 0):
+            value, gap = float(values[at]), abs(values[at] - edge)
+            is_wide = gap > span / 5 and gap > 1.5 * np.diff(rest).max()
+            if is_wide and (_CODE_DIGITS.fullmatch(f"{value:.15g}") or (value in range(-9, 0) and edge >= 0)):
+                return value
+            is_apart = (
+                gap > span
+                and len(rest) >= _VARIED_VALUES
+                and not 0 <= min(value, edge) <= max(value, edge) <= 1
+            )
+            if any_digits and is_apart and value.is_integer() and counts[at] > 2:
+                return value
+    return None
+
+
+def iso_dates(texts: Sequence[str], *, role: str) -> list[str] | None:
+    """Rewrite days as ``2025-01-31``, months as ``2025-01`` and quarters as ``2025-Q1``.
+
+    Gives None unless one way of writing dates fits all the texts, and refuses those that two ways fit.
+    """
+    tidied = [re.sub(r"(?i)(?<=\d)(st|nd|rd|th)\b|(?<=\bsep)t\b", "", text) for text in texts]
+    tidied = [" ".join(re.findall(r"\d+|[^\W\d_]+", text)) for text in tidied]
+    if all(quarters := [_QUARTER.fullmatch(text) for text in tidied]):
+        return [f"{found[2] or found[3]}-Q{found[1] or found[4]}" for found in filter(None, quarters)]
+    readings: set[tuple[str, ...]] = set()
+    for form in _DATE_FORMS:
+        with suppress(ValueError):
+            dates = [datetime.strptime(text, form) for text in tidied]
+            written = "%Y-%m-%d" if "%d" in form else "%Y-%m"
+            is_whole = " " in form or all(len(text) == len(form) + 2 for text in tidied)
+            if is_whole and all(1900 < date.year < 2200 for date in dates):
+                readings.add(tuple(date.strftime(written) for date in dates))
+    if len(readings) > 1:
+        one, other, *_ = sorted(readings)
+        text, *ways = next(each for each in zip(texts, one, other, strict=True) if each[1] != each[2])
+        raise InputError(
+            f"{role} has {text!r}, which could be {ways[0]} or {ways[1]}, and no other row settles it. "
+            "Write the dates with the year first, as 2025-03-31."
+        )
+    return list(readings.pop()) if readings else None

@@ -8,6 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ import polars as pl
 import pyarrow as pa
 
 from evenscore.core.data.names import PANDAS_MISSING
-from evenscore.core.data.tables.cells import CODE, blank, codes_by_column
+from evenscore.core.data.tables.cells import CODE, codes_by_column
 from evenscore.core.data.tables.delimited import inner_suffix, read_delimited
 from evenscore.core.data.tables.formats import (
     read_feather,
@@ -86,6 +87,8 @@ class TableFile(ReadOptions):
             raise InputError(f"--separator is {self.separator!r}. Give one ASCII character, or 'tab'.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal is {self.decimal!r}. Give a point or a comma.")
+        if self.percent not in (None, "points", "fraction"):
+            raise InputError(f"--percent is {self.percent!r}. Give points or fraction.")
         try:
             "a".encode(self.encoding)
         except (LookupError, UnicodeError) as error:
@@ -93,9 +96,9 @@ class TableFile(ReadOptions):
                 f"--encoding is {self.encoding!r}. Give a name such as cp1252 or utf-16."
             ) from error
 
-    def read(self) -> Table:
-        """Read the whole file."""
-        return gather(self.chunks)
+    def read(self, *, as_written: bool = False) -> Table:
+        """Read the whole file, and pack its text to save memory unless the cells must stay ``as_written``."""
+        return _joined(list(self.chunks())) if as_written else _packed(self.chunks)
 
     def chunks(self) -> Iterator[Table]:
         """Read the file a few megabytes at a time, in order."""
@@ -107,17 +110,8 @@ class TableFile(ReadOptions):
             kind = self._kind()
             for chunk in filter(len, self._parts(kind)):
                 codes = codes_by_column(self.missing, chunk.columns) if codes is None else codes
-                chunk = replace(
-                    chunk,
-                    frame=chunk.frame.with_columns(
-                        blank(chunk.frame[name], own, chunk.notation) for name, own in codes.items()
-                    ),
-                    categorical=[
-                        *chunk.categorical,
-                        *(chunk.find(name, role="--categorical") for name in self.categorical),
-                    ],
-                    missing=codes,
-                )
+                categorical = [chunk.find(name, role="--categorical") for name in self.categorical]
+                chunk = replace(chunk, categorical=categorical, missing=codes, percent=self.percent)
                 if len(chunk := without_notes(chunk) if kind in _GRIDS else chunk):
                     rows += len(chunk)
                     yield (last := chunk)
@@ -137,7 +131,7 @@ class TableFile(ReadOptions):
             remedy = "Check --skip-rows" if self.skip_rows else "Export it again"
             raise InputError(f"{self.path} is empty: it has no rows of data. {remedy}.")
         if kind in _GRIDS:
-            refuse_totals(last, rows)
+            refuse_totals(last, rows, partial(self._parts, kind))
 
     def _kind(self) -> str:
         if self.path.is_dir():
@@ -184,45 +178,46 @@ class TableFile(ReadOptions):
 _FEW_VALUES = 1_000
 
 
-def gather(read_chunks: Callable[[], Iterator[Table]], *, as_text: frozenset[str] = frozenset()) -> Table:
+def _packed(read_chunks: Callable[[], Iterator[Table]], as_text: frozenset[str] = frozenset()) -> Table:
     """Join a file's chunks, packing each as it arrives.
 
     A column with few values is held as categories, which keeps its spelling, and one of varied numbers
     as numbers. If such a column later turns out to hold text, the file is read again to keep that text.
     """
     chunks = read_chunks()
-    first = next(chunks)
-    repetitive = numeric = set[str]()
-    if first.notation:
-        few = min(_FEW_VALUES, len(first) // 2)
-        repetitive = {column.name for column in first.frame if column.n_unique() <= few}
-        varied = set(first.columns) - repetitive - as_text - set(first.categorical)
-        numeric = {name for name in varied if _numbers(first, name) is not None}
-    second = next(chunks, None)
-    if second is None:
-        return first
-
-    frames: list[pl.DataFrame] = []
-    rows = []
+    first, second = next(chunks), next(chunks, None)
+    if second is None or first.notation is None:
+        return _joined([first, *filter(None, [second]), *chunks])
+    few = min(_FEW_VALUES, len(first) // 2)
+    repetitive = {column.name for column in first.frame if column.n_unique() <= few}
+    varied = set(first.columns) - repetitive - as_text - set(first.categorical)
+    numeric = {name for name in varied if _numbers(first, name) is not None}
+    parts: list[Table] = []
     for chunk in chain([first, second], chunks):
         numbers = {name: _numbers(chunk, name) for name in numeric}
         if texts := {name for name, column in numbers.items() if column is None}:
-            frames.clear()
-            return gather(read_chunks, as_text=as_text | texts)
+            parts.clear()
+            return _packed(read_chunks, as_text | texts)
         packed = chunk.frame.with_columns(column for column in numbers.values() if column is not None)
-        frames.append(packed.cast(dict.fromkeys(repetitive, pl.Categorical)))
-        rows.append(np.asarray(chunk.rows))
-    return replace(
-        first, frame=pl.concat(frames, how="vertical_relaxed", rechunk=False), rows=np.concatenate(rows)
-    )
+        parts.append(replace(chunk, frame=packed.cast(dict.fromkeys(repetitive, pl.Categorical))))
+    return _joined(parts)
+
+
+def _joined(parts: list[Table]) -> Table:
+    if len(parts) == 1:
+        return parts[0]
+    frame = pl.concat([part.frame for part in parts], how="vertical_relaxed", rechunk=False)
+    return replace(parts[0], frame=frame, rows=np.concatenate([np.asarray(part.rows) for part in parts]))
 
 
 def _numbers(chunk: Table, name: str) -> pl.Series | None:
     """Parse a column, unless that loses what a model may need: leading zeros, or a word such as ``?``."""
     assert chunk.notation
-    cells = chunk.frame[name].str.strip_chars()
+    cells = chunk.column(name).str.strip_chars()
     numbers = chunk.notation.parse(cells)
-    if numbers.has_nulls() or cells.filter(numbers == numbers.floor()).str.contains(CODE).any():
+    if numbers.has_nulls() or cells.head(_FEW_VALUES).str.contains(r"\p{Sc}").any():
+        return None
+    if cells.filter(numbers == numbers.floor()).str.contains(CODE).any():
         return None
     if not cells.filter(numbers.is_nan()).drop_nulls().is_in(list(PANDAS_MISSING)).all():
         return None
@@ -230,13 +225,13 @@ def _numbers(chunk: Table, name: str) -> pl.Series | None:
     return integers if ((integers == numbers).fill_null(False) | numbers.is_nan()).all() else numbers
 
 
-def as_table(data: Any) -> Table:
+def as_table(data: Any, *, as_written: bool = False) -> Table:
     """Take a path, a ``TableFile``, or pandas, Polars, Arrow or NumPy data, or a dict of columns."""
     if isinstance(data, Table):
         return data
     if isinstance(data, str | Path | TableFile):
         file = data if isinstance(data, TableFile) else TableFile(Path(data))
-        table = file.read()
+        table = file.read(as_written=as_written)
         return table if table.notation else replace(table, path=file.path)
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
         return _from_pandas(data)

@@ -1,8 +1,9 @@
 """Grids of text, as worksheets and CSV files hold them: the header above, and the notes and totals below."""
 
+import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -12,7 +13,7 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from evenscore.core.arrays import Indices
+from evenscore.core.arrays import Indices, Matrix
 from evenscore.core.data.names import find_name, fold_name
 from evenscore.core.data.tables.cells import Notation
 from evenscore.core.data.tables.table import Table, check_width
@@ -166,6 +167,7 @@ def without_notes(table: Table) -> Table:
     first = next((column for column in cells if column.null_count() < len(column)), None)
     if first is None or cells.width < 2 or not (lone := (filled == 1) & first.is_not_null()).any():
         return table
+    first = table.column(first.name)
     usual = first.filter(~lone).drop_nulls()
     if _are_numbers(table, usual):
         remark = first.str.contains(r"\p{L}") & _numbers(table, first).is_null()
@@ -185,12 +187,43 @@ def warn_of_notes(first: str, place: str, count: int) -> None:
     warnings.warn(message, EvenscoreWarning, stacklevel=2)
 
 
-def refuse_totals(table: Table, rows: int) -> None:
+def refuse_totals(table: Table, rows: int, read_again: Callable[[], Iterator[Table]]) -> None:
     """Refuse a row near the end that sums up or counts the others. ``table`` ends a file of ``rows`` rows."""
     for position in range(max(len(table) - _FOOTER_ROWS, 0), len(table)):
-        column = next((column for column in table.frame if column[position]), None)
-        if column is not None and _sums_up(table, column, position, above=rows - len(table) + position):
+        column, above = (
+            next((each for each in table.frame if each[position]), None),
+            rows - len(table) + position,
+        )
+        if column is not None and (
+            _sums_up(table, column, position, above=above) or _adds_up(table, position, above, read_again)
+        ):
             raise InputError(f"The table ends with totals, in {table.place(position)}. Delete that row.")
+
+
+def _adds_up(table: Table, position: int, above: int, read_again: Callable[[], Iterator[Table]]) -> bool:
+    """Say whether a row holds only numbers, most of them the sums or the averages of the rows above."""
+    cells = {name: cell for name, cell in table.frame.row(position, named=True).items() if cell}
+    figures = _numbers(table, pl.Series(list(cells.values()))).to_numpy()
+    if above < _FOOTER_ROWS or np.isnan(figures).any():
+        return False
+
+    def numbers(frame: pl.DataFrame) -> Matrix:
+        return np.column_stack([_numbers(table, frame[name]).to_numpy() for name in cells])
+
+    nearby = table.frame[max(position - _TELLING_COUNT, 0) : position]
+    lacks_text = any(not _are_numbers(table, nearby[name]) for name in table.columns if name not in cells)
+    stands_out = 2 * np.sum(abs(figures) > np.fmax.reduce(abs(numbers(nearby)), initial=0)) >= len(cells)
+    if not (lacks_text or stands_out):  # Spare an ordinary file the second reading.
+        return False
+    sums, counts, left = np.zeros(len(cells)), np.zeros(len(cells)), above
+    for chunk in [table] if above == position else read_again():
+        values, left = numbers(chunk.frame[: max(left, 0)]), left - len(chunk)
+        sums, counts = sums + np.nansum(values, axis=0), counts + np.isfinite(values).sum(axis=0)
+    decimals = [len(re.sub(r"^.*[.,](\d*)\D*$|^.*$", r"\1", cell)) for cell in cells.values()]
+    rounding = np.minimum(0.51 * 10.0 ** -np.array(decimals), 0.01 * abs(figures)) + 1e-9 * abs(figures)
+    is_sum = (abs(figures - sums) <= rounding) & (figures != 0) & stands_out
+    is_mean = (abs(figures - sums / np.maximum(counts, 1)) <= rounding) & (figures % 1 != 0) & lacks_text
+    return bool(2 * is_sum.sum() > len(cells) or (len(cells) > 1 and is_mean.all()))
 
 
 def _sums_up(table: Table, column: pl.Series, position: int, *, above: int) -> bool:
@@ -212,7 +245,7 @@ def _sums_up(table: Table, column: pl.Series, position: int, *, above: int) -> b
 
 def _numbers(table: Table, cells: pl.Series) -> pl.Series:
     assert table.notation
-    return table.notation.parse(cells)
+    return table.notation.parse(cells, "points")
 
 
 def _are_numbers(table: Table, cells: pl.Series) -> bool:

@@ -16,19 +16,22 @@ from numpy.typing import NDArray
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.names import (
     MISSING_WORDS,
+    class_list,
     find_name,
     find_value,
     fold_name,
     fold_value,
     meaning,
+    named_classes,
     tidy,
 )
-from evenscore.core.data.schema import Feature, Rows
+from evenscore.core.data.schema import Feature, Percent, Rows
 from evenscore.core.data.tables.cells import (
     Notation,
     as_text,
     blank,
     category_codes,
+    find_code,
     is_scalar,
     mostly_numbers,
     usual_spellings,
@@ -50,8 +53,9 @@ class Table:
     a caller asks for numbers. ``rows`` holds each row's number in its file, counted from the line after
     ``header_line``. A ``positional`` table had no headers, so its columns bind to features in order.
 
-    ``missing`` has, by header, the codes that were read as missing values. ``copies`` has, for a header that
-    the file repeats, the names of its later columns. ``header_advice`` is for when a column is not found.
+    ``frame`` has the cells as they were written, and ``missing``, by header, the codes that are read as
+    missing values. ``copies`` has, for a header that the file repeats, the names of its later columns.
+    ``header_advice`` is for when a column is not found.
     ``source`` is the pandas frame that the table was made from, whose own types a model may need. A ``path``
     names a file with types of its own, in which pandas may have noted them.
     """
@@ -63,6 +67,7 @@ class Table:
     header_line: int = 0
     positional: bool = False
     missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    percent: Percent | None = None
     copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     header_advice: str = ""
     source: Any = field(default=None, repr=False, compare=False)
@@ -113,9 +118,21 @@ class Table:
         rows = np.arange(1, len(self) + 1) if self.rows is None else self.rows
         return replace(self, frame=self.frame[which], rows=rows[which])
 
-    def numbers(self, name: str, *, role: str = "the model") -> Vector:
+    def numbers(self, name: str, *, role: str = "the model", percent: Percent = "points") -> Vector:
         """Read a column as finite numbers, with NaN where one is missing."""
-        return np.array(self._numbers(self.column(name, role), role), dtype=np.float64)
+        column = self.column(name, role)
+        return np.array(self._numbers(column, role, self.percent or _if_alike(column, percent)), np.float64)
+
+    def refuse_code(self, name: str, real: Collection[float], *, role: str, any_digits: bool = True) -> None:
+        """Stop at a number that seems to be a code for a missing value, unless the user says it is real."""
+        numbers = self.numbers(name, role=role)
+        if (code := find_code(numbers, real, any_digits=any_digits)) is not None:
+            rows, text = np.flatnonzero(numbers == code), f"{code:.15g}"
+            raise InputError(
+                f"{role} {name!r} is {text} in {len(rows):,} of the rows, such as {self.place(rows[0])}, far "
+                f"from its other values. If that is a code for 'none', pass --missing {f'{name}={text}'!r}, "
+                f"or empty those cells. If it is real, pass --not-missing {text}."
+            )
 
     def texts(self, name: str, *, role: str = "the model") -> pl.Series:
         """Read a column as text without stray spaces, with null where a cell is empty."""
@@ -133,28 +150,42 @@ class Table:
         }
         return texts.replace_strict(spellings, default=None, return_dtype=pl.String)
 
-    def labels(self, name: str, positive: object) -> Vector:
-        """Read ``--label`` as 1 for ``positive``, 0 for the other class, and NaN where it is missing."""
+    def labels(self, name: str, positive: object, classes: Sequence[str] = ()) -> Vector:
+        """Read ``--label`` as 1 for ``positive``, 0 for any other class, and NaN where it is missing.
+
+        A third value is a mistake, unless it is among a model's ``classes`` or ``positive`` is a list.
+        """
         labels = self.classes(name, role="--label").replace("NA", None)
         values = labels.drop_nulls().unique().sort().to_list()
         if len(values) < 2:
             holds = f"is always {values[0]!r}" if values else "is empty"
             raise InputError(f"The label {name!r} {holds}. Give rows with both outcomes.")
-        if len(values) > 2:
-            rarest = labels.drop_nulls().alias("value").value_counts().sort("count", "value")["value"][0]
-            place = self.place((labels == rarest).arg_true()[0])
-            raise InputError(
-                f"The label {name!r} has {len(values):,} values, and --positive needs two: "
-                f"{listing(values)}. The rarest, {rarest!r}, is in {place}. "
-                "Correct the extra values, or name those that mean 'unknown' with --missing."
+        if stray := stray_labels(values, positive, classes):
+            counts = labels.filter(labels.is_in(stray)).alias("value").value_counts().sort("count", "value")
+            rarest = counts["value"][0]
+            remedy = (
+                f"The model's classes are {listing(classes)}: write the label as those"
+                if classes
+                else f"If they are all classes, give --positive as a list, such as {values[0]},{values[1]} or "
+                f"{values[0]}, with its comma. Otherwise correct the extra values"
             )
-        found = find_value(positive, values)
-        if found is None:
             raise InputError(
-                f"--positive is {positive!r}, which is not in the column {name!r}. "
+                f"The label {name!r} has {len(values):,} values: {listing(values)}. {rarest!r} is in "
+                f"{self.place((labels == rarest).arg_true()[0])}. {remedy}, or name those that mean "
+                "'unknown' with --missing."
+            )
+        found = {wanted: find_value(wanted, values) for wanted in named_classes(positive, values)}
+        if absent := [
+            wanted for wanted, own in found.items() if own is None and not find_value(wanted, classes)
+        ]:
+            raise InputError(
+                f"--positive is {listing(absent)}, which is not in the column {name!r}. "
                 f"Choose from {listing(values)}."
             )
-        return (labels == found).cast(pl.Float64).to_numpy(writable=True)
+        chosen = [value for value in values if value in found.values()]
+        if not 0 < len(chosen) < len(values):
+            raise InputError(f"--positive must name some of {listing(values)} in {name!r}, and not all.")
+        return labels.is_in(chosen).cast(pl.Float64).to_numpy(writable=True)
 
     def feature_headers(self, *, without: Collection[str] = ()) -> list[str]:
         """List every column but the named ones, and an index that was saved with them."""
@@ -164,18 +195,24 @@ class Table:
 
     def infer_features(self, *, without: Collection[str] = ()) -> tuple[Feature, ...]:
         """Describe each of the ``feature_headers``, for a model that evenscore is to train."""
-        return self.with_missing_codes(list(map(self.infer_feature, self.feature_headers(without=without))))
+        return self.with_read_options(list(map(self.infer_feature, self.feature_headers(without=without))))
 
-    def with_missing_codes(self, features: Sequence[Feature]) -> tuple[Feature, ...]:
-        """Note in each feature the codes that its column was read with, so that they always mean the same."""
-        own = [
-            self.missing.get(self.find(item.name)) if self.missing and self.has(item.name) else ()
-            for item in features
-        ]
-        return tuple(
-            structs.replace(feature, missing=codes) if codes else feature
-            for feature, codes in zip(features, own, strict=True)
-        )
+    def with_read_options(self, features: Sequence[Feature]) -> tuple[Feature, ...]:
+        """Note in each feature how its column was read, so that later files mean the same."""
+
+        def noted(feature: Feature) -> Feature:
+            if not self.has(feature.name):
+                return feature
+            if self.missing and (codes := self.missing.get(self.find(feature.name))):
+                feature = structs.replace(feature, missing=codes)
+            if self.percent and feature.categories is None and self.has_percentages(feature.name):
+                feature = structs.replace(feature, percent=self.percent)
+            return feature
+
+        return tuple(map(noted, features))
+
+    def has_percentages(self, name: str) -> bool:
+        return bool(_percentages(self.frame[self.find(name)]).any())
 
     def is_declared_categorical(self, name: str) -> bool:
         return fold_name(name) in map(fold_name, self.categorical)
@@ -189,7 +226,8 @@ class Table:
         texts = as_text(column).drop_nulls()
         texts = texts.str.strip_chars() if self.notation else texts
         if self.notation and not declared and mostly_numbers(texts, self.notation):
-            return Feature(name)
+            percent = self.percent or _if_alike(column, "points")
+            return Feature(name, percent=percent) if percent and self.has_percentages(name) else Feature(name)
         check_categories(name, texts.n_unique())
         categories = {usual for usual in usual_spellings(texts, tidy).values() if usual.strip()}
         if column.dtype.is_numeric():
@@ -252,14 +290,14 @@ class Table:
         if feature.missing and feature.missing != self.missing.get(header):
             column = blank(column, feature.missing, self.notation)
         if feature.categories is None:
-            values = self._numbers(column, "the model")
+            values = self._numbers(column, "the model", self.percent or feature.percent or None)
         else:
             values = category_codes(column, feature, unseen, self.notation)
         if fault := feature.fault(values):
             raise InputError(f"In {self.place(fault[0])}, the column {header!r} {fault[1]}. Correct it.")
         return values
 
-    def _numbers(self, column: pl.Series, role: str) -> NDArray[Any]:
+    def _numbers(self, column: pl.Series, role: str, percent: Percent | None) -> NDArray[Any]:
         if column.dtype in (pl.Int64, pl.Int32, pl.Int16, pl.Int8) and not column.has_nulls():
             return column.to_numpy()
         if column.dtype.is_float() and not np.isinf(floats := column.to_numpy()).any():
@@ -267,27 +305,29 @@ class Table:
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             numbers = column.cast(pl.Float64).fill_null(np.nan)
         else:
-            numbers = (self.notation or Notation()).parse(as_text(column))
+            numbers = (self.notation or Notation()).parse(as_text(column), percent)
         if (unreadable := numbers.is_infinite().fill_null(True)).any():
             raise self._not_a_number(column, unreadable.arg_true(), role)
         return numbers.to_numpy()
 
     def column(self, name: str, role: str = "the model") -> pl.Series:
-        """Return a column as it was read."""
+        """Return a column, with the cells that hold a missing value's code emptied."""
         column = self.frame[self.find(name, role=role)]
         if not is_scalar(column.dtype):
             raise InputError(
                 f"The column {column.name!r} holds values of the type {column.dtype}, and {role} needs one "
                 "number or text in each row. Convert the column, or leave it out."
             )
-        return column
+        return blank(column, self.missing.get(column.name, ()), self.notation)
 
     def _not_a_number(self, column: pl.Series, positions: pl.Series, role: str) -> InputError:
         text = str(column[positions[0]]).strip()
-        if re.fullmatch(r"[+-]?\d[\d\s']*[.,\s][\d.,\s]+", text):
+        if re.search(r"\d\s?%", text) and self.percent is None:
+            remedy = "Say whether 15% is 15 or 0.15 there, with --percent points or --percent fraction."
+        elif re.fullmatch(r"[(+-]?[$€£¥]?\s?\d[\d\s']*[.,\s][\d.,\s]+[$€£¥%]?\)?", text):
             remedy = "Say which mark starts the decimals, with --decimal , or --decimal ."
-        elif re.search(r"\d", text) and re.search(r"[%$€£¥]", text):
-            remedy = "Export plain numbers, without signs for money or percent."
+        elif re.search(r"\d", text) and re.search(r"[$€£¥]", text):
+            remedy = "Export plain numbers, in one currency."
         elif "inf" in text.lower():
             remedy = "Replace it with a finite number, or leave the cell empty."
         else:
@@ -299,6 +339,30 @@ class Table:
             f"The column {column.name!r} has {text[:40]!r} in {self.place(positions[0])}{more}, "
             f"where {role} needs a number. {remedy}"
         )
+
+
+def stray_labels(values: Sequence[str], positive: object, classes: Sequence[str]) -> list[str]:
+    """List the values of a label that may be no class at all."""
+    if classes:
+        return [value for value in values if find_value(value, classes) is None]
+    if len(values) <= 2:
+        return []
+    if named_classes(positive, values) == [class_list(positive)]:
+        return list(values)
+    return [value for value in values if fold_value(value) in ("unknown", "missing", "?", "-")]
+
+
+def _percentages(column: pl.Series) -> pl.Series:
+    if column.dtype not in (pl.String, pl.Categorical):
+        return pl.Series([False])
+    return column.cast(pl.String).str.contains(r"\d\s?%")
+
+
+def _if_alike(column: pl.Series, percent: Percent) -> Percent | None:
+    """Keep a reading of percentages unless plain numbers stand among them, whose scale is not known."""
+    if percent == "points" and (signed := _percentages(column)).any():
+        return None if (column.cast(pl.String).str.contains("[1-9]") & ~signed).any() else percent
+    return percent
 
 
 def check_width(columns: int) -> None:

@@ -54,7 +54,7 @@ _WRITERS: dict[str, Callable[[Iterator[pl.DataFrame], Path], None]] = {
 
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_NUMBER = r"^[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?$"
+_NUMBER = r"^[+-][\d ,.%\p{Sc}]*([eE][+-]?\d+)?$"
 
 
 def spreadsheet_safe(frame: pl.DataFrame) -> pl.DataFrame:
