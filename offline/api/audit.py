@@ -133,14 +133,15 @@ def audit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Audit:
     table = as_table(data)
     not_features = columns.not_features(table, drop)
     if recorded is not None:
-        subject = Subject.of_column(table, recorded, features, not_features)
+        subject = Subject.of_column(table, recorded, features, not_features, columns.not_missing)
     elif bundle is not None:
         subject = Subject.of_bundle(table, bundle)
     else:
         model = adapt_model(
             model,
             table,
-            positive=options.positive,
+            positive=columns.positive,
+            exposure=columns.exposure,
             not_features=not_features,
             allow_pickle=options.allow_pickle,
         )

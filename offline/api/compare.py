@@ -19,6 +19,7 @@ from evenscore.core.options import takes
 from evenscore.offline.checks.alternatives import CommonRows, ComparisonFacts, measure_alternatives
 from evenscore.offline.checks.frames import summary_html
 from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.hints import check_scores
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.measure.measures import check_settings, measure
 from evenscore.offline.options import CompareOptions
@@ -130,12 +131,16 @@ def compare(
                 subjects[name] = Subject.of_bundle(table, bundles[name])
                 opposite = bundles[name].manifest.schema.favorable != options.favorable
             elif column := _column(source, table, others):
-                subjects[name], opposite = Subject.of_column(table, column, (), ()), column != source
+                subjects[name], opposite = (
+                    Subject.of_column(table, column, (), (), columns.not_missing),
+                    column != source,
+                )
             else:
                 model = adapt_model(
                     source,
                     table,
-                    positive=options.positive,
+                    positive=columns.positive,
+                    exposure=columns.exposure,
                     not_features=others,
                     allow_pickle=options.allow_pickle,
                 )
@@ -150,10 +155,19 @@ def compare(
             )
         scores[name] = _turned(subjects[name].scores) if opposite else subjects[name].scores
 
-    links = [subject.link for subject in subjects.values()]
+    models = {name: subject.scorer.model for name, subject in subjects.items() if subject.scorer}
     labels, groups, segments = columns.read(
-        table, "logit" if "logit" in links else next(filter(None, links), None)
+        table,
+        max(models.values(), key=lambda model: (len(model.classes), model.link == "logit"), default=None),
     )
+    for name, own in scores.items() if labels is not None else ():
+        try:
+            check_scores(table, columns, own, labels, models.get(name))
+        except InputError as error:
+            error.add_note(
+                f"This is about the candidate {name!r}. A minus sign before a column turns it round."
+            )
+            raise
     fitted_here = [
         name
         for name, bundle in bundles.items()
@@ -182,12 +196,7 @@ def compare(
         options.confidence,
     )
     measured = measure_alternatives({name: own[kept] for name, own in scores.items()}, common)
-    doubts = [
-        f"{each.name!r} ranks outcomes the wrong way round (AUC {each.auc.value:.2f}). "
-        "Check --positive, and put a minus sign before a column whose other end is the favourable one."
-        for each in measured
-        if each.auc and each.auc.high < 0.5
-    ]
+    doubts = []
     if fitted_here:
         doubts.append(
             f"These rows were used to fit {listing(fitted_here)}, which they flatter. Compare on fresh rows."

@@ -102,7 +102,8 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
         model = adapt_model(
             model,
             table,
-            positive=options.positive,
+            positive=columns.positive,
+            exposure=columns.exposure,
             not_features=not_features,
             allow_pickle=options.allow_pickle,
         )

@@ -49,7 +49,7 @@ def proxy(data: Any, **keywords: Any) -> pl.DataFrame:
 
 
 def with_races(data: Any, options: ProxyOptions, *, as_text: bool) -> pl.DataFrame:
-    """Add the probabilities. For a text file, ``as_text`` keeps each cell as written, and its decimal mark."""
+    """Add the probabilities. ``as_text`` keeps a text file's cells as written, and its decimal mark."""
     table = as_table(data, as_written=True)
     surnames = table.texts(str(column_name(options.surname, role="surname")), role="--surname")
     areas = table.texts(str(column_name(options.zip, role="zip")), role="--zip")

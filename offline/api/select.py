@@ -68,7 +68,7 @@ def select(bundle: Bundle | str | Path, data: Any, *, progress: Progress = silen
 
     progress("Reading the data", 0)
     table, model = as_table(data), bundle.model
-    labels, groups, segments = saved.columns.read(table, model.link)
+    labels, groups, segments = saved.columns.read(table, model)
     sample = Sample(model, table.encode(model.features), groups, saved.columns.favorable, labels, segments)
     if sample.data_hash() != saved.data_hash:
         raise InputError(

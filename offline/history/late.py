@@ -8,9 +8,11 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Vector
-from evenscore.core.data.names import fold_name, meaning
+from evenscore.core.data.names import class_list, fold_name, meaning, named_classes
 from evenscore.core.data.tables import Table, TableFile, as_table
+from evenscore.core.data.tables.table import stray_labels
 from evenscore.core.errors import InputError, listing
+from evenscore.core.models.model import Classes
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.spill import ROWS_AT_ONCE
 
@@ -66,7 +68,9 @@ class LabelReader:
             positive = fitted.positive
         if positive is None and bundle.manifest and bundle.manifest.model.link == "logit":
             positive = 1
-        self.positive = None if positive is None else str(positive)
+        self.positive = class_list(positive)
+        scored = bundle.manifest.model.scored_class if bundle.manifest else None
+        self._classes = scored.names if isinstance(scored, Classes) else ()
         self._seen: dict[str | float, str] = {}
 
     def read(self, table: Table) -> Vector:
@@ -75,20 +79,24 @@ class LabelReader:
         texts = table.classes(self.column, role="--label").replace("NA", None)
         values = texts.drop_nulls().unique().sort().to_list()
         self._seen |= {meaning(text): text for text in values}
-        if len(self._seen.keys() - {meaning(self.positive)}) > 1:
+        seen = list(self._seen.values())
+        wanted = set(map(meaning, named_classes(self.positive, seen)))
+        if stray_labels(seen, self.positive, self._classes):
             raise self._mismatch()
-        codes = {text: meaning(text) == meaning(self.positive) for text in values}
+        codes = {text: meaning(text) in wanted for text in values}
         return texts.replace_strict(codes, default=None, return_dtype=pl.Float64).to_numpy()
 
     def check(self) -> None:
         """Refuse outcomes that are all negative only because ``positive`` is not one of their values."""
-        if self.positive is not None and self._seen and not {meaning(self.positive), 0} & self._seen.keys():
+        if self.positive is None or self._classes or self._seen.keys() <= {0}:
+            return
+        if not self._seen.keys() & map(meaning, named_classes(self.positive, self._seen.values())):
             raise self._mismatch()
 
     def _mismatch(self) -> InputError:
         return InputError(
-            f"The label {self.column!r} has {listing(self._seen.values(), most=6)}, and needs two values, of "
-            f"which one is {self.positive!r}. Give as --positive the one that a high score predicts, and "
+            f"The label {self.column!r} has {listing(self._seen.values(), most=6)}, and needs the model's classes, "
+            f"with {self.positive!r} among them. Give as --positive what a high score predicts, and "
             "leave a cell empty if its outcome is not known."
         )
 

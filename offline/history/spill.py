@@ -20,8 +20,11 @@ _RANGE_BITS = 10
 
 
 def keys_of(ids: pl.Series) -> Keys:
-    """Hash ids to 64 bits. A row without an id gets a random key, which joins nothing."""
-    keys: Keys = ids.hash().to_numpy(writable=True)
+    """Hash ids to 64 bits. A row without an id gets a random key, which joins nothing.
+
+    ``102001.0``, as pandas saves ids after a merge, has the key of ``102001``.
+    """
+    keys: Keys = ids.cast(pl.String).str.replace(r"^(-?\d+)[.,]0+$", "$1").hash().to_numpy(writable=True)
     absent = ids.is_null().to_numpy()
     keys[absent] = np.random.default_rng().integers(2**64, size=absent.sum(), dtype=np.uint64)
     return keys

@@ -26,14 +26,7 @@ _SUFFIX = (
     r"|[bm]sc?|cpa|cfa|cfp|rn|lpn|np|edd|psyd|pharmd|ret)\.?|([A-Za-z]+\.){1,}[A-Za-z]\.?|[A-Z]\.?))+$"
 )
 _CAPITAL_DEGREE = r"([a-z])\s+(DO|MA|BA|PA|PE)$"
-_CENSUS_HEADERS = dict(
-    pctwhite="white",
-    pctblack="black",
-    pctapi="api",
-    pctaian="native",
-    pct2prace="multiple",
-    pcthispanic="hispanic",
-)
+_CENSUS_HEADERS = ("pctwhite", "pctblack", "pctapi", "pctaian", "pct2prace", "pcthispanic")
 _ZIP_DIGITS = 5
 
 
@@ -114,7 +107,7 @@ def read_census_tables(surname_table: Any = None, zip_table: Any = None) -> Cens
     """Read the tables that are given, and take the others from the ``bisg`` extra."""
     names, areas = (None if each is None else as_table(each) for each in (surname_table, zip_table))
     if names is not None and all(map(names.has, _CENSUS_HEADERS)):  # The Census's own file.
-        kept = {race: names.find(header) for header, race in _CENSUS_HEADERS.items()}
+        kept = dict(zip(_SHIPPED_RACES, map(names.find, _CENSUS_HEADERS), strict=True))
         names = replace(names, frame=names.frame.select(names.columns[0], **kept))
     races = _SHIPPED_RACES if names is None or areas is None else tuple(map(fold_name, names.columns[1:]))
     return CensusTables(

@@ -1,5 +1,6 @@
 """Bias over time: dividing rows into periods, and measuring each."""
 
+import calendar
 import re
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, get_args
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from evenscore.core.arrays import Mask
 from evenscore.core.data.names import MISSING_WORDS, fold_value
 from evenscore.core.data.schema import Favorable
+from evenscore.core.data.tables.cells import iso_dates
 from evenscore.core.errors import InputError, listing
 from evenscore.core.metrics.decisions import impact_ratio, share_approved
 from evenscore.core.metrics.intervals import Estimate, around, deviations, impact_error
@@ -22,10 +24,13 @@ from evenscore.offline.measure.tally import Breakdown
 PeriodLength: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
 
 MAX_PERIODS = 120
-TIME_OF_DAY = r"^(\d{4}-\d{2}-\d{2})[T ].*"
-"""Matches a time in ISO form, and captures its date."""
+TIME_OF_DAY = r"^(.{5,}?\d)[T :,]+\d{1,2}:\d\d.*"
+"""Matches a date with a time, and captures the date."""
 
 _USUAL_PERIODS = 13
+_MONTHS = {
+    name.lower(): at for names in (calendar.month_name, calendar.month_abbr) for at, name in enumerate(names)
+}
 _OTHER_DATE = r"^\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}"
 _FORMATS = {"day": "%F", "week": "%G-W%V", "month": "%Y-%m", "quarter": "%Y-Q%q", "year": "%Y"}
 _NO_CURVES = Curves(**dict.fromkeys(Curves.__struct_fields__, ()))
@@ -87,10 +92,9 @@ def find_periods(cells: pl.Series, length: PeriodLength | None) -> dict[str, lis
     )
     if texts.is_empty():
         raise InputError(f"--period {cells.name!r} is empty. Give a column of dates.")
-    dates = texts.str.to_date("%F", strict=False).zip_with(
-        texts.str.contains(r"^\d{4}-"), pl.Series([None], dtype=pl.Date)
-    )
-    names = texts
+    names = pl.Series(iso_dates(texts.to_list(), role=f"--period {cells.name!r}") or texts)
+    days = names.str.replace(r"^(\d{4}-\d\d)$", "$1-01") if length in ("month", "quarter", "year") else names
+    dates = days.str.extract(r"^(\d{4}-.*)").str.to_date("%F", strict=False)
     if not dates.has_nulls():
         lengths = (period_names(dates, each) for each in ([length] if length else get_args(PeriodLength)))
         names = next(
@@ -123,6 +127,7 @@ def _days(cells: pl.Series) -> pl.Series:
 
 
 def _natural_order(name: str) -> str:
+    name = str(_MONTHS.get(name.lower(), name))
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 

@@ -11,7 +11,7 @@ from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Favorable
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.decisions import threshold_for
-from evenscore.offline.inputs.hints import warn_if_undated, warn_if_unknown_is_a_group
+from evenscore.offline.inputs.hints import warn_if_undated
 from evenscore.offline.measure.measures import check_settings, measure_tally
 from evenscore.offline.measure.periods import PeriodBias, PeriodLength, measure_period
 from evenscore.offline.measure.results import BiasReport
@@ -92,7 +92,7 @@ class BiasRequest:
             for name, own in counted.periods.items()
             if own.everyone.weight
         )
-        doubts = warn_if_unknown_is_a_group(counted.attributes) if rates else ()
+        doubts: tuple[str, ...] = ()
         if counted.periods:
             doubts += warn_if_undated(counted.rows - sum(each.rows for each in counted.periods.values()))
         return Measured(bias, rates, periods, counted.attributes, doubts)

@@ -19,7 +19,7 @@ from evenscore.core.models.registry import adapt_model
 from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.checks.run import fitted_original_threshold
 from evenscore.offline.inputs.columns import Columns
-from evenscore.offline.inputs.hints import warn_if_backwards
+from evenscore.offline.inputs.hints import backwards
 from evenscore.offline.inputs.subject import RecordedDecisions
 from evenscore.offline.measure.request import BiasRequest, Measured
 from evenscore.offline.measure.results import BiasReport
@@ -32,6 +32,8 @@ from evenscore.offline.spark.tallies import Census, tally_scores, with_days
 
 _ADAPTING_ROWS = 1_000
 _SELECTED = "evenscore_selected"
+
+_BACKWARDS = 0.45  # With as many rows as need Spark, an AUC below this is not noise.
 
 
 def audit_frame(
@@ -56,12 +58,14 @@ def audit_frame(
         return asked.measure(partial(tally_scores, scored, name, census))
 
     def result(measured: Measured, original: BiasReport | None, origin: dict[str, str]) -> AuditFacts:
+        if (auc := (original or measured.bias).auc) is not None and auc < _BACKWARDS:
+            raise backwards(columns, auc)
         return AuditFacts(
             bias=measured.bias,
             original=original,
             selection_rates=measured.selection_rates,
             periods=measured.periods,
-            warnings=warn_if_backwards((original or measured.bias).auc) + measured.warnings,
+            warnings=measured.warnings,
             declared=columns,
             provenance={**origin, "versions": versions()},
         )
@@ -110,6 +114,7 @@ def _unchanged(
         source,
         first,
         positive=columns.positive,
+        exposure=columns.exposure,
         not_features=columns.not_features(first, drop),
         allow_pickle=allow_pickle,
     )

@@ -38,18 +38,20 @@ class AuditedRows:
 
     @classmethod
     def read(cls, table: Table, subject: Subject, columns: Columns, request: BiasRequest) -> "AuditedRows":
-        labels, groups, segments = columns.read(table, subject.link)
+        model = subject.scorer.model if subject.scorer else None
+        labels, groups, segments = columns.read(table, model)
         periods = {}
         if request.period:
             dates = table.texts(request.period, role="--period")
             periods = period_masks(dates, find_periods(dates, request.period_length))
         hints = warn_about(
             table,
+            columns,
             features=subject.features if subject.scorer else (),
             values=subject.rows.values if subject.scorer else subject.rows.values[:, :0],
             labels=labels,
             scores=subject.scores if subject.original_scores is None else subject.original_scores,
-            group_columns=columns.groups.protected,
+            model=model,
         )
         return cls(subject, labels, groups, segments, periods, hints)
 

@@ -32,7 +32,7 @@ def prepare(
 
     The warnings are also returned, for the report.
     """
-    labels, groups, segments = columns.read(table, None if model is None else model.link)
+    labels, groups, segments = columns.read(table, model)
     reads_labels = settings.reads_labels or columns.criterion != "parity"
     split = split_rows(groups, labels, trains=model is None, search_reads_labels=reads_labels, seed=seed)
     searchable(groups, segments, split)  # Refuses too little data before any is trained on.
@@ -42,11 +42,12 @@ def prepare(
     some = np.sort(np.random.default_rng(seed).permutation(len(table))[:_HINT_ROWS])
     hints = warn_about(
         table.take(some),
+        columns,
         features=features,
         values=rows.values[some],
         labels=None if labels is None else labels[some],
         scores=None if model is None else to_score(model.margins(rows.values[some], rows.unseen), model.link),
-        group_columns=columns.groups.protected,
+        model=model,
     )
     if model is None:
         if labels is None:

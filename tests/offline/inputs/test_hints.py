@@ -7,10 +7,14 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from evenscore.core.data.tables import as_table
+from evenscore.core.errors import InputError
+from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import warn_about
 from evenscore.offline.inputs.synthetic import lending
+from evenscore.offline.options import ColumnOptions
 
 DATA = lending(3000)
+COLUMNS = Columns.of(ColumnOptions(label="default", positive=1, group="sex", reference="male"), "low")
 SHUFFLED = np.random.default_rng(0).permutation(len(DATA))
 
 
@@ -21,11 +25,11 @@ def hints(frame, *, without=("sex", "default"), scores=None, features=None):
         warnings.simplefilter("always")
         warn_about(
             table,
+            COLUMNS,
             features=features,
             values=table.encode(features).values,
             labels=table.labels("default", 1),
             scores=scores,
-            group_columns=["sex"],
         )
     return [str(warning.message) for warning in caught]
 
@@ -83,15 +87,10 @@ def test_training_rows_are_told_from_holdout_rows():
     assert hints(holdout, scores=model.predict(numbers(holdout))) == []
 
 
-def test_a_model_of_the_other_class():
-    (found,) = hints(DATA, scores=DATA["income"].rank().to_numpy() / len(DATA))
-    assert "predict the other class" in found
-
-
-def test_a_backwards_score_is_noticed_on_any_scale_and_its_auc_is_exact():
+def test_a_backwards_score_is_refused_on_any_scale_and_its_auc_is_exact():
     scores = np.round(DATA["income"].fill_null(0).to_numpy(), -3)
-    (found,) = hints(DATA, scores=scores)
-    assert found.startswith(f"AUC is {roc_auc_score(DATA['default'], scores):.2f}")
+    with pytest.raises(InputError, match=f"AUC is {roc_auc_score(DATA['default'], scores):.2f}.*other class"):
+        hints(DATA, scores=scores)
 
 
 def test_a_score_that_is_mere_noise_is_not_called_backwards():

@@ -120,9 +120,11 @@ def test_the_test_of_equal_rates_is_close_to_fishers(cells):
     assert 0.5 < found / fisher_exact(table).pvalue < 2.5
 
 
-def test_a_category_that_seems_to_mean_unknown_is_a_warning():
-    with pytest.warns(EvenscoreWarning, match="'Prefer not to say' is taken as a category"):
-        audit(PEOPLE.fill_null("Prefer not to say"), **HIRES)
+def test_a_category_that_means_unknown_is_counted_as_an_empty_cell_is():
+    with pytest.warns(EvenscoreWarning, match="'Prefer not to say' are counted as unknown"):
+        found = audit(PEOPLE.fill_null("Prefer not to say"), **HIRES)
+    assert found.selection_rates == audit(PEOPLE, **HIRES).selection_rates
+    assert any("Prefer not to say" in warning for warning in found.warnings)
 
 
 @pytest.mark.parametrize(

@@ -304,7 +304,9 @@ def iso_dates(texts: Sequence[str], *, role: str) -> list[str] | None:
             dates = [datetime.strptime(text, form) for text in tidied]
             written = "%Y-%m-%d" if "%d" in form else "%Y-%m"
             is_whole = " " in form or all(len(text) == len(form) + 2 for text in tidied)
-            if is_whole and all(1900 < date.year < 2200 for date in dates):
+            if is_whole and all(
+                1900 < date.year <= (datetime.now().year + 1 if "%y" in form else 2200) for date in dates
+            ):
                 readings.add(tuple(date.strftime(written) for date in dates))
     if len(readings) > 1:
         one, other, *_ = sorted(readings)

@@ -166,7 +166,8 @@ class Table:
             remedy = (
                 f"The model's classes are {listing(classes)}: write the label as those"
                 if classes
-                else f"If they are all classes, give --positive as a list, such as {values[0]},{values[1]} or "
+                else "If they are all classes, give --positive as a list, such as "
+                f"{values[0]},{values[1]} or "
                 f"{values[0]}, with its comma. Otherwise correct the extra values"
             )
             raise InputError(
