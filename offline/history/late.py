@@ -95,9 +95,9 @@ class LabelReader:
 
     def _mismatch(self) -> InputError:
         return InputError(
-            f"The label {self.column!r} has {listing(self._seen.values(), most=6)}, and needs the model's classes, "
-            f"with {self.positive!r} among them. Give as --positive what a high score predicts, and "
-            "leave a cell empty if its outcome is not known."
+            f"The label {self.column!r} has {listing(self._seen.values(), most=6)}, and needs "
+            f"the model's classes, with {self.positive!r} among them. Give as --positive what a high score "
+            "predicts, and leave a cell empty if its outcome is not known."
         )
 
 
