@@ -143,8 +143,16 @@ class DecisionOptions(Options, heading="Decisions"):
 class BusinessOptions(Options, heading="Decisions"):
     amount: str | None = option(None, "Each row's sum of money, to report what is approved and lost.", "COL")
     tiers: Sequence[float] = option(
-        (), "The scores that divide price tiers, to report who changes tier.", "SCORE,SCORE", parse=comma_list
+        (),
+        "The scores that divide tiers, to report each group's share of each, and who changes tier.",
+        "SCORE,SCORE",
+        parse=comma_list,
     )
+
+
+class ShortlistOptions(Options, heading="Decisions"):
+    shortlist: int | None = option(None, "Select the best K for each value of --per.", "K", low=1)
+    per: str | None = option(None, "The column that names the vacancy, for --shortlist.", "COL")
 
 
 class ExplanationOptions(Options, heading="Tracing bias to features"):
@@ -266,7 +274,11 @@ class SelectionRateOptions(Options, heading="Selection rates and recorded decisi
         False,
         "Give each category's selection rate over the highest, as NYC Local Law 144 asks.",
     )
-    min_share: float = option(0.02, "With --against-highest: a smaller category gets no ratio.", "SHARE")
+    min_share: float = option(
+        0.0,
+        "With --against-highest: give a smaller category no ratio. The law lets an auditor choose 0.02.",
+        "SHARE",
+    )
     decision: str | None = option(None, "A column of recorded decisions to audit, in place of scores.", "COL")
     selected: Any = option(
         None, "A value of --decision that means selected, if it is not yes, true or 1.", "VALUE", repeat=True
@@ -288,6 +300,7 @@ class AuditOptions(
     ModelOptions,
     DecisionOptions,
     BusinessOptions,
+    ShortlistOptions,
     SelectionRateOptions,
     PeriodOptions,
     ExplanationOptions,
@@ -326,7 +339,7 @@ class SelectOptions(TargetOptions, BusinessOptions, PickleOption, IgdChoices, No
     pass
 
 
-class CompareOptions(ColumnOptions, PickleOption, ConfidenceOption):
+class CompareOptions(ColumnOptions, ShortlistOptions, PickleOption, ConfidenceOption):
     favorable: Favorable = option(REQUIRED, _FAVORABLE)
     approval_rate: float | None = option(
         None, "The share that each candidate approves. By default, as many as the first approves.", "SHARE"

@@ -1,36 +1,188 @@
 """The audit: is a model biased, how sure are we, and which features cause it?"""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import msgspec
+import numpy as np
+import polars as pl
+from msgspec import structs
 
+from evenscore.core.arrays import Indices, Mask, Vector
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import several
-from evenscore.core.data.names import column_name
-from evenscore.core.data.tables import as_table
+from evenscore.core.data.group_spec import ANY_GROUP, distinct_values, several, value_positions
+from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute, Groups
+from evenscore.core.data.names import column_name, find_name
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import MAX_SEGMENTS, Segment
+from evenscore.core.data.tables import Table, as_table
+from evenscore.core.data.tables.writing import write_frames
+from evenscore.core.errors import InputError
+from evenscore.core.models.model import Model
 from evenscore.core.models.registry import adapt_model
 from evenscore.core.options import takes
-from evenscore.offline.api.audit_steps.guards import (
-    check_options,
-    direction,
-    for_selection_rates,
-    with_groups_of,
-)
-from evenscore.offline.api.audit_steps.result import Audit
-from evenscore.offline.api.audit_steps.rows import AuditedRows
-from evenscore.offline.checks.business import LoanTerms
+from evenscore.offline.checks import frames
+from evenscore.offline.checks.accuracy import Accuracy
+from evenscore.offline.checks.approvals import Shortlist
+from evenscore.offline.checks.audit import AuditFacts, original_threshold
+from evenscore.offline.checks.business import LoanTerms, measure_tiers
+from evenscore.offline.checks.prices import are_prices, with_prices
+from evenscore.offline.checks.results import Validation
 from evenscore.offline.inputs.columns import Columns
-from evenscore.offline.inputs.hints import warn_of_no_checks
+from evenscore.offline.inputs.hints import warn_about, warn_if_undecided, warn_of_no_checks
 from evenscore.offline.inputs.subject import RecordedDecisions, Subject
-from evenscore.offline.measure.explanations import Explanation
+from evenscore.offline.measure.explanations import explain
 from evenscore.offline.measure.explanations.drivers import select_drivers
+from evenscore.offline.measure.explanations.predictors import predictor_biases
+from evenscore.offline.measure.periods import find_periods, period_masks
 from evenscore.offline.measure.request import BiasRequest
+from evenscore.offline.measure.results import BiasReport
+from evenscore.offline.measure.selection_rates import RateTables, Selection, SelectionCounts, SelectionRates
+from evenscore.offline.measure.tally import tally
 from evenscore.offline.options import AuditOptions
 from evenscore.offline.progress import Progress, silent
+from evenscore.offline.provenance import data_hash, versions
+from evenscore.offline.report.audit import AuditReport, audit_headline
 from evenscore.offline.spark import is_spark_frame
 
-__all__ = ["Audit", "audit"]
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SOURCES = "score", "model", "bundle", "decision"
+_GOES_WITH = {
+    "features": ("score", "decision"),
+    "probe": ("model", "bundle"),
+    "selected": ("decision",),
+    "amount": ("bundle",),
+    **dict.fromkeys(("threshold", "approval_rate", "tiers", "shortlist", "exposure"), _SOURCES[:3]),
+}
+_NOT_ON_SPARK = "features", "probe", "amount", "tiers", "shortlist", "per", "exposure"
+_CUT_OFFS = "threshold", "approval_rate", "shortlist"
+_BRIEF = "attribute group reference w1 low high linear_w1 rank_w1 impact_ratio status"
+
+
+class Audit(AuditFacts, frozen=True, kw_only=True):
+    """What ``audit`` found, and its report.
+
+    Attributes
+    ----------
+    comparisons : tuple
+        Each group against its reference, with ``w1``, its parts ``positive`` and ``negative``, its bounds
+        ``low`` and ``high``, ``impact_ratio`` and more. With too few rows, ``w1`` is None.
+    bias : BiasReport
+        The comparisons, with ``auc``, ``loss``, ``threshold`` and ``approval_rate``. ``unknown_outcomes``
+        says whether outcomes were estimated, and ``auc_range`` and ``loss_range`` then bound those two. For
+        premiums, ``prices`` has what each group pays.
+    original : BiasReport or None
+        For a bundle, the same for its model's own scores.
+    validation : Validation or None
+        For a bundle, the ``checks`` of its correction, those that ``failed``, and its ``business`` cost. It
+        is None on Spark.
+    explanations : tuple
+        For a model, each feature's part in each comparison.
+    drivers : tuple
+        The features that move the bias.
+    predictors : tuple
+        How the features themselves differ between the groups.
+    probe : tuple or None
+        With `probe`, the inputs whose decision reverses.
+    selection_rates : SelectionRates or None
+        With `against_highest`, each category's rate over the highest.
+    tiers, original_tiers : Tiers or None
+        With `tiers`, each group's share of each tier, and its impact ratio at each cut-off.
+    periods : tuple
+        With `period`, the figures of each.
+    excluded_rows : int
+        The number of rows that lack a score or a group.
+    warnings : tuple of str
+        The doubts that were raised about the data.
+    declared : Columns
+        How the data was read.
+    provenance : dict
+        Hashes of the data and the model, and the libraries' versions.
+    report : Report
+        The findings in words, the plots, and the page that its ``save`` writes.
+
+    Examples
+    --------
+    >>> rows = {"score": [0.7] * 50 + [0.4] * 50, "sex": ["male"] * 50 + ["female"] * 50}
+    >>> found = evenscore.audit(rows, score="score", group="sex", reference="male", favorable="high")
+    >>> found
+    <Audit: female against male: W1 0.3>
+    >>> found.comparisons_frame()[["group", "w1", "rank_w1"]]
+        group   w1  rank_w1
+    0  female  0.3      0.5
+    """
+
+    @property
+    def report(self) -> AuditReport:
+        """The findings in words, the plots, and the page that ``save`` writes."""
+        return AuditReport.of(self)
+
+    def comparisons_frame(self) -> "pd.DataFrame":
+        """Give a row for each group. With group probabilities, ``linear_*`` columns have that estimate."""
+        return frames.comparisons_frame(self.bias)
+
+    def explanations_frame(self) -> "pd.DataFrame":
+        """Give a row for each group and feature. There are none for a column of scores."""
+        return frames.explanations_frame(self.explanations)
+
+    def before_after_frame(self) -> "pd.DataFrame":
+        """Give two rows for each group, whose ``stage`` is before or after the bundle's correction."""
+        if self.original is None:
+            raise InputError("Only a bundle has a before and an after. Audit one with --bundle.")
+        return frames.before_after_frame(self.original, self.bias)
+
+    def checks_frame(self) -> "pd.DataFrame":
+        """Give a row for each check of a bundle's correction, with its ``result``."""
+        return frames.checks_frame(self._validation())
+
+    def business_frame(self) -> "pd.DataFrame":
+        """Give what a bundle changes in approvals, bad rates and money, by scenario and group."""
+        return frames.business_frame(self._validation())
+
+    def tiers_frame(self) -> "pd.DataFrame":
+        """Give a row for each group and tier: its ``share``, and the ``impact_ratio`` at its cut-off."""
+        if self.tiers is None:
+            raise InputError("There are no tiers. Audit with --tiers, the scores that divide them.")
+        return frames.tiers_frame(self.tiers)
+
+    def prices_frame(self) -> "pd.DataFrame":
+        """Give a row for each group, with its mean ``premium`` and the ``ratio`` to its reference's."""
+        return frames.prices_frame(self.bias)
+
+    def periods_frame(self) -> "pd.DataFrame":
+        """Give a row for each period and group."""
+        if not self.periods:
+            raise InputError("There are no periods. Audit with --period, the column of dates.")
+        return frames.periods_frame(self.periods)
+
+    def selection_rates_frame(self) -> "pd.DataFrame":
+        """Give a row for each category, and for each attribute's unknowns, in each ``segment`` if any."""
+        return frames.data_frame(self._rates().rows())
+
+    def save_selection_rates(self, path: str | Path) -> None:
+        """Write that table to a ``.csv``, ``.tsv``, ``.jsonl`` or ``.parquet`` file."""
+        write_frames(iter([pl.DataFrame(self._rates().rows(), infer_schema_length=None)]), Path(path))
+
+    def _validation(self) -> Validation:
+        if self.validation is None:
+            raise InputError("Only a bundle's correction is checked. Audit one with --bundle, without Spark.")
+        return self.validation
+
+    def _rates(self) -> SelectionRates:
+        if self.selection_rates is None:
+            raise InputError("There is no table of selection rates. Audit with --against-highest.")
+        return self.selection_rates
+
+    def _repr_html_(self) -> str:
+        table = (
+            self.selection_rates_frame()
+            if self.selection_rates
+            else self.comparisons_frame().filter(_BRIEF.split())
+        )
+        return frames.summary_html(audit_headline(self), table)
 
 
 @takes(AuditOptions)
@@ -59,113 +211,385 @@ def audit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Audit:
     0.3
     """
     options = AuditOptions.of(keywords)
-    model, bundle, threshold = options.model, options.bundle, options.threshold
-    drop, features = several(options.drop), several(options.features)
-    score, decision = column_name(options.score, role="score"), column_name(options.decision, role="decision")
-    chosen = () if options.selected is None else several(options.selected)
-    sources = {"--score": score, "--model": model, "--bundle": bundle, "--decision": decision}
-    values = sources | {
-        "--threshold": threshold,
-        "--approval-rate": options.approval_rate,
-        "--amount": options.amount,
-    }
-    switches = {
-        "--features": features,
-        "--probe": options.probe,
-        "--selected": chosen,
-        "--tiers": several(options.tiers),
-    }
-    check_options(
-        {flag: value is not None for flag, value in values.items()}
-        | {flag: bool(value) for flag, value in switches.items()},
-        on_spark=is_spark_frame(data),
-    )
-    own_references = options.reference not in ((), None)
+    _check_options(options, on_spark=is_spark_frame(data))
+    data, bundle = data if is_spark_frame(data) else as_table(data), options.bundle
     if isinstance(bundle, str | Path):
         bundle = Bundle.load(bundle, allow_pickle=options.allow_pickle)
-    original_threshold = None
-    if bundle:
-        data = data if is_spark_frame(data) else as_table(data)
-        keywords = with_groups_of(bundle, keywords, data.columns)
-        threshold = (
-            bundle.manifest.threshold if threshold is None and options.approval_rate is None else threshold
-        )
-        if threshold == bundle.manifest.threshold:
-            from evenscore.offline.checks.run import fitted_original_threshold  # It brings the search.
+    request = _request(options, bundle)
+    keywords = _with_groups_of(bundle, keywords, data.columns) if bundle else keywords
+    keywords = _for_selection_rates(keywords, request) if options.against_highest else keywords
+    columns = Columns.of(AuditOptions.of(keywords), request.favorable)
+    if is_spark_frame(data):
+        return Audit(**structs.asdict(_on_spark(data, options, bundle, columns, request)))
 
-            original_threshold = fitted_original_threshold(bundle)
-    if options.against_highest:
-        keywords = for_selection_rates(keywords, own_references=own_references)
-    favorable = direction(options.favorable, bundle, decisions=decision is not None)
-    columns = Columns.of(AuditOptions.of(keywords), favorable)
-    request = BiasRequest(
-        favorable=favorable,
+    progress("Reading the data", 0)
+    rows = _Rows.read(data, options, bundle, columns)
+    del data  # It is as large as the encoded rows.
+
+    progress("Measuring the bias", 0)
+    facts, rows = _measure(rows, request, options)
+    if bundle:
+        progress("Checking the correction", 0)
+        facts = _validate(facts, rows, bundle, options.seed)
+    elif rows.terms.tiers:
+        tiers = measure_tiers(rows.subject.scores, rows.terms.tiers, rows.groups, facts.bias)
+        facts = structs.replace(facts, tiers=tiers)
+    if model := rows.subject.model:
+        progress("Explaining the bias", 0)
+        facts = _explain(facts, rows, model, options)
+    if options.probe:
+        progress("Probing for changed decisions", 0)
+        facts = _probe(facts, rows, options)
+    return Audit(**structs.asdict(facts))
+
+
+# What was asked
+
+
+def _check_options(options: AuditOptions, *, on_spark: bool) -> None:
+    """Refuse options that do not go together."""
+
+    def given(name: str) -> bool:
+        value = getattr(options, name)
+        if name in ("features", "tiers", "selected"):
+            return value is not None and bool(several(value))
+        return value is not None and value is not False
+
+    def flags(names: Sequence[str], word: str = "and") -> str:
+        return f" {word} ".join("--" + name.replace("_", "-") for name in names)
+
+    sources = list(filter(given, _SOURCES))
+    if len(sources) != 1:
+        found = f", not {flags(sources)} together" if sources else ""
+        raise InputError(
+            f"Say what to audit with one of --score COL, --model FILE, --bundle FOLDER and "
+            f"--decision COL{found}."
+        )
+    for name in filter(given, _GOES_WITH):
+        if sources[0] not in _GOES_WITH[name]:
+            allowed = flags(_GOES_WITH[name], "or")
+            raise InputError(
+                f"{flags([name])} goes with {allowed}, and not with {flags(sources)}. Leave it out."
+            )
+    if len(cut_offs := list(filter(given, _CUT_OFFS))) > 1:
+        raise InputError(f"{flags(cut_offs[:2])} both set the cut-off. Give only one.")
+    by_job = ["segment"] if options.against_highest else []
+    for name in filter(given, [*_NOT_ON_SPARK, *by_job] if on_spark else []):
+        raise InputError(f"{flags([name])} needs the rows, which stay on Spark. Use it on a sample.")
+
+
+def _request(options: AuditOptions, bundle: Bundle | None) -> BiasRequest:
+    threshold = options.threshold
+    if bundle and all(getattr(options, name) is None for name in _CUT_OFFS):
+        threshold = bundle.manifest.threshold
+    as_fitted = bundle and threshold == bundle.manifest.threshold
+    return BiasRequest(
+        favorable=_direction(options, bundle),
         threshold=threshold,
-        original_threshold=original_threshold,
+        original_threshold=original_threshold(bundle) if bundle and as_fitted else None,
         approval_rate=options.approval_rate,
         level=options.confidence,
-        recorded=decision is not None,
+        recorded=options.decision is not None,
         against_highest=options.against_highest,
-        highest_as_reference=options.against_highest and not own_references,
+        highest_as_reference=options.against_highest and options.reference in ((), None),
         min_share=options.min_share,
         period=column_name(options.period, role="period"),
         period_length=options.period_length,
     )
-    recorded = score if decision is None else RecordedDecisions(decision, chosen)
 
-    if is_spark_frame(data):
-        from evenscore.offline.spark.audit import audit_frame
 
-        found = audit_frame(
-            data,
-            columns,
-            request,
-            score=recorded,
-            model=model,
-            bundle=bundle,
-            drop=drop,
-            allow_pickle=options.allow_pickle,
+def _direction(options: AuditOptions, bundle: Bundle | None) -> Favorable:
+    """Settle which scores are good for a person."""
+    favorable, decisions = options.favorable, options.decision is not None
+    if decisions and favorable == "low":
+        raise InputError(
+            "With --decision, the favourable values are those of --selected. Leave out --favorable."
         )
-        unchecked = warn_of_no_checks() if bundle else ()
-        return Audit.of(msgspec.structs.replace(found, warnings=found.warnings + unchecked))
-
-    progress("Reading the data", 0)
-    table = as_table(data)
-    not_features = columns.not_features(table, drop)
-    if recorded is not None:
-        subject = Subject.of_column(table, recorded, features, not_features, columns.not_missing)
-    elif bundle is not None:
-        subject = Subject.of_bundle(table, bundle)
-    else:
-        model = adapt_model(
-            model,
-            table,
-            positive=columns.positive,
-            exposure=columns.exposure,
-            not_features=not_features,
-            allow_pickle=options.allow_pickle,
+    known = bundle.manifest.schema.favorable if bundle else "high" if decisions else favorable
+    if known is None:
+        raise InputError("Say which scores are good for a person, with --favorable high or --favorable low.")
+    if favorable not in (None, known):
+        raise InputError(
+            f"--favorable is {favorable!r}, and the bundle was fitted with {known!r}. Leave it out."
         )
-        subject = Subject.of_model(table, model, favorable)
-    rows, terms = (
-        AuditedRows.read(table, subject, columns, request),
-        LoanTerms.read(table, options.amount, options.tiers),
+    return known
+
+
+def _with_groups_of(bundle: Bundle, given: dict[str, Any], headers: Sequence[str]) -> dict[str, Any]:
+    """Take from a bundle whatever the user has not said about the groups."""
+    attributes = [each for each in bundle.manifest.attributes if not each.parts]
+    keywords = given.copy()
+    if not any(map(given.get, ("group", "group_probabilities", "bands"))):
+        keywords["group"] = [each.name for each in attributes if not _probability_columns(each, headers)]
+        keywords["group_probabilities"] = [
+            name for each in attributes for name in _probability_columns(each, headers)
+        ]
+    if not given.get("bands"):
+        named = several(keywords.get("group"))
+        keywords["bands"] = {
+            each.name: each.edges for each in attributes if each.edges and find_name(each.name, named)
+        }
+    if given.get("reference") in ((), None):
+        keywords["reference"] = {each.name: each.reference for each in attributes}
+    return keywords
+
+
+def _probability_columns(attribute: Attribute, headers: Sequence[str]) -> Sequence[str]:
+    """A bundle that was fitted on probabilities has their columns' names as the groups of one attribute."""
+    first, *others = attribute.values
+    if attribute.name != PROBABLE_ATTRIBUTE or not find_name(first, headers):
+        return ()
+    return [first] if others == [f"not {first}"] else attribute.values
+
+
+def _for_selection_rates(given: dict[str, Any], request: BiasRequest) -> dict[str, Any]:
+    """Add the intersections that the table has. It needs no reference groups, so they may be left out."""
+    if several(given.get("group_probabilities")):
+        raise InputError(
+            "--against-highest counts people by their known category, and --group-probabilities would dilute "
+            "its ratios. Give --group, or compare with a --reference."
+        )
+    names = several(given.get("group"))
+    names += tuple(name for name in given.get("bands") or () if not find_name(name, names))
+    keywords = given | {"intersections": len(names) > 1}
+    return (
+        keywords | {"reference": dict.fromkeys(names, ANY_GROUP)}
+        if request.highest_as_reference
+        else keywords
     )
-    del table  # It is as large as the encoded rows.
 
-    progress("Measuring the bias", 0)
-    facts, rows = rows.measure(columns, request, seed=options.seed)
-    if bundle:
-        progress("Checking the correction", 0)
-        facts = rows.validate(bundle, facts, terms, seed=options.seed)
-    explanations: tuple[Explanation, ...] = ()
-    if subject.model:
-        progress("Explaining the bias", 0)
-        explanations = rows.explain(
-            subject.model, favorable, options.explainer, budget=options.explain_budget, seed=options.seed
+
+def _recorded(options: AuditOptions) -> str | RecordedDecisions | None:
+    """Give the column of scores or of decisions, if that is what is audited."""
+    if (decision := column_name(options.decision, role="decision")) is None:
+        return column_name(options.score, role="score")
+    return RecordedDecisions(decision, () if options.selected is None else several(options.selected))
+
+
+def _on_spark(
+    frame: Any, options: AuditOptions, bundle: Bundle | None, columns: Columns, request: BiasRequest
+) -> AuditFacts:
+    from evenscore.offline.spark.audit import audit_frame
+
+    found = audit_frame(
+        frame,
+        columns,
+        request,
+        score=_recorded(options),
+        model=options.model,
+        bundle=bundle,
+        drop=several(options.drop),
+        allow_pickle=options.allow_pickle,
+    )
+    return structs.replace(found, warnings=found.warnings + (warn_of_no_checks() if bundle else ()))
+
+
+# Rows in memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rows:
+    """All that an audit reads from a table. ``jobs`` has the rows of each table of selection rates."""
+
+    subject: Subject
+    columns: Columns
+    labels: Vector | None
+    accuracy: Accuracy
+    groups: Groups
+    segments: tuple[Segment, ...]
+    jobs: dict[str, Indices]
+    periods: dict[str, Mask]
+    shortlist: Shortlist | None
+    prices: bool
+    terms: LoanTerms
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def read(cls, table: Table, options: AuditOptions, bundle: Bundle | None, columns: Columns) -> "_Rows":
+        shortlist = Shortlist.read(table, options.shortlist, options.per)
+        subject = _subject(table, options, bundle, columns)
+        jobs = _rows_by_value(table, columns.segment) if options.against_highest and columns.segment else {}
+        if len(jobs) > MAX_SEGMENTS and not columns.segment_weights:  # Then only the tables are by job.
+            columns = structs.replace(columns, segment=None)
+        model = subject.scorer.model if subject.scorer else None
+        labels, groups, segments = columns.read(table, model)
+        original = subject.scores if subject.original_scores is None else subject.original_scores
+        warnings = warn_about(
+            table,
+            columns,
+            features=subject.features if subject.scorer else (),
+            values=subject.rows.values if subject.scorer else subject.rows.values[:, :0],
+            labels=labels,
+            scores=original,
+            model=model,
         )
+        scores = [original, subject.scores] if bundle else [original]
+        loss = model.loss if model else None
+        accuracy = Accuracy.of(columns, labels, groups, scores, loss, columns.exposures(table))
+        decides = any(getattr(options, name) is not None for name in _CUT_OFFS) or options.against_highest
+        periods = {}
+        if period := column_name(options.period, role="period"):
+            dates = table.texts(period, role="--period")
+            periods = period_masks(dates, find_periods(dates, options.period_length))
+        return cls(
+            subject=subject,
+            columns=columns,
+            labels=labels,
+            accuracy=accuracy,
+            groups=groups,
+            segments=accuracy.segments(segments, groups),
+            jobs=jobs,
+            periods=periods,
+            shortlist=shortlist,
+            prices=not decides and are_prices(accuracy, columns.favorable),
+            terms=LoanTerms.read(table, options.amount, options.tiers),
+            warnings=warnings,
+        )
+
+    def restate(
+        self, bias: BiasReport, scores: Vector, original: Vector | None = None, within: Mask | bool = True
+    ) -> BiasReport:
+        """Allow for what a tally does not know: estimated outcomes, exposures, shortlists and prices."""
+        own, exposures = np.where(within, scores, np.nan), self.accuracy.exposures
+        bias = self.accuracy.restate(bias, own, self.groups, self.segments)
+        if self.shortlist:
+            chances = np.where(within, self.shortlist.chances(scores, bias.favorable), np.nan)
+            return self.shortlist.restate(bias, chances, self.groups)
+        if self.prices:
+            return with_prices(
+                bias, own, self.groups, labels=self.labels, exposures=exposures, original=original
+            )
+        return bias
+
+
+def _subject(table: Table, options: AuditOptions, bundle: Bundle | None, columns: Columns) -> Subject:
+    others = columns.not_features(table, [*several(options.drop), *filter(None, [options.per])])
+    if (recorded := _recorded(options)) is not None:
+        return Subject.of_column(table, recorded, several(options.features), others, columns.not_missing)
+    if bundle:
+        return Subject.of_bundle(table, bundle)
+    model = adapt_model(
+        options.model,
+        table,
+        positive=columns.positive,
+        exposure=columns.exposure,
+        not_features=others,
+        allow_pickle=options.allow_pickle,
+    )
+    return Subject.of_model(table, model, columns.favorable)
+
+
+def _rows_by_value(table: Table, column: str) -> dict[str, Indices]:
+    cells = table.classes(column, role="--segment")
+    names = distinct_values(cells)
+    places = value_positions(cells, names)
+    order = np.argsort(places, kind="stable")
+    return dict(zip(names, np.split(order, places[order].searchsorted(range(len(names))))[1:], strict=True))
+
+
+def _measure(rows: _Rows, request: BiasRequest, options: AuditOptions) -> tuple[AuditFacts, _Rows]:
+    """Return the figures, and the rows with the reference groups that the figures use."""
+    subject, labels, segments = rows.subject, rows.labels, rows.segments
+    selecting, listed = subject.scores, None
+    if rows.shortlist:
+        selecting = rows.shortlist.chances(subject.scores, request.favorable)
+        listed = SelectionCounts.of_rows(Selection("shortlist", None, "high"), selecting, rows.groups)
+    if rows.prices:  # Nobody is approved, so the impact ratio is that of paying less than the median.
+        request = replace(request, threshold=None, approval_rate=0.5)
+    counted = tally(subject.scores, rows.groups, labels=labels, segments=segments, periods=rows.periods)
+    measured = request.measure(lambda _: counted, listed)
+    rows, original = replace(rows, groups=rows.groups.against(measured.attributes)), None
+    if subject.original_scores is not None:
+        unchanged = tally(subject.original_scores, rows.groups, labels=labels, segments=segments)
+        original = rows.restate(
+            request.measure_original(lambda _: unchanged, measured), subject.original_scores
+        )
+    if (rates := measured.selection_rates) and rows.jobs:
+        tables = RateTables(
+            rows.groups.attributes, request.min_share, rows.groups.min_group_size, request.level
+        )
+        rule = Selection(rates.basis, rates.cut_off, request.favorable)
+        rates = structs.replace(rates, segments=tables.for_segments(rule, selecting, rows.groups, rows.jobs))
+
+    values = subject.rows.values
+    read = values if subject.scorer else np.column_stack([subject.scores, values])
+    chosen = request.threshold if options.approval_rate is None else measured.bias.threshold
+    facts = AuditFacts(
+        bias=rows.restate(measured.bias, subject.scores, subject.original_scores),
+        original=original,
+        predictors=predictor_biases(subject.features, values, rows.groups, segments=segments),
+        selection_rates=rates,
+        periods=tuple(
+            structs.replace(
+                each, bias=rows.restate(each.bias, subject.scores, within=rows.periods[each.period])
+            )
+            for each in measured.periods
+        ),
+        warnings=rows.warnings + warn_if_undecided(subject.scores, chosen) + measured.warnings,
+        declared=rows.columns,
+        provenance={
+            "data_hash": data_hash(read, labels, rows.groups, segments),
+            **subject.origin,
+            "seed": int(options.seed),
+            "versions": versions(),
+        },
+    )
+    return facts, rows
+
+
+def _validate(facts: AuditFacts, rows: _Rows, bundle: Bundle, seed: int) -> AuditFacts:
+    """Add the checks that a fit runs, the correction's cost to the business, and both scores' tiers."""
+    from evenscore.offline.checks.run import validate_bundle  # It brings the search.
+
+    subject, manifest = rows.subject, bundle.manifest
+    assert facts.original
+    assert subject.original_scores is not None
+    terms = replace(rows.terms, tiers=rows.terms.tiers or manifest.original_tiers)
+    tiers = manifest.tiers if terms.tiers == manifest.original_tiers else terms.tiers
+    validation = validate_bundle(
+        bundle,
+        subject.rows,
+        rows.groups,
+        labels=rows.labels,
+        before=facts.original,
+        after=facts.bias,
+        terms=replace(terms, corrected_tiers=tiers, shortlist=rows.shortlist),
+        seed=seed,
+    )
+    if not tiers:
+        return structs.replace(facts, validation=validation)
+    return structs.replace(
+        facts,
+        validation=validation,
+        tiers=measure_tiers(subject.scores, tiers, rows.groups, facts.bias),
+        original_tiers=measure_tiers(subject.original_scores, terms.tiers, rows.groups, facts.original),
+    )
+
+
+def _explain(facts: AuditFacts, rows: _Rows, model: Model, options: AuditOptions) -> AuditFacts:
+    explanations = explain(
+        model,
+        rows.subject.rows.values,
+        rows.groups,
+        facts.bias.favorable,
+        method=options.explainer,
+        segments=rows.segments,
+        budget=options.explain_budget,
+        unseen=rows.subject.rows.unseen,
+        seed=options.seed,
+    )
     drivers = select_drivers(explanations, thresholds=options.driver_thresholds, top=options.top)
-    facts = msgspec.structs.replace(facts, explanations=explanations, drivers=drivers)
-    if options.probe:
-        progress("Probing for changed decisions", 0)
-        facts = rows.probe(facts, budget=options.probe_budget, seed=options.seed)
-    return Audit.of(facts)
+    return structs.replace(facts, explanations=explanations, drivers=drivers)
+
+
+def _probe(facts: AuditFacts, rows: _Rows, options: AuditOptions) -> AuditFacts:
+    """Add the inputs whose decision reverses when their drivers are moved to the reference group's."""
+    from evenscore.offline import igd  # It brings scikit-learn.
+
+    assert rows.subject.scorer
+    scorer = replace(rows.subject.scorer, threshold=facts.bias.threshold)
+    moved = [each.column for each in facts.drivers] or None
+    probes = igd.probe(
+        scorer, rows.subject.rows, rows.groups, budget=options.probe_budget, drivers=moved, seed=options.seed
+    )
+    return structs.replace(facts, probe=probes)

@@ -1,10 +1,11 @@
 """Comparing any mix of bundles, models and score columns on the same rows."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,12 @@ from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.models.model_files import is_mlflow_folder
 from evenscore.core.models.registry import adapt_model
 from evenscore.core.options import takes
+from evenscore.offline.checks.accuracy import Accuracy
 from evenscore.offline.checks.alternatives import CommonRows, ComparisonFacts, measure_alternatives
+from evenscore.offline.checks.approvals import Shortlist
+from evenscore.offline.checks.audit import original_threshold
 from evenscore.offline.checks.frames import summary_html
+from evenscore.offline.checks.prices import are_prices
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import check_scores
 from evenscore.offline.inputs.subject import Subject
@@ -38,7 +43,8 @@ class Alternatives(ComparisonFacts, frozen=True, kw_only=True):
     candidates : tuple
         For each candidate, in order: its ``name``, the names that it is ``dominated_by``, and its
         ``impact_ratio``, ``rank_w1``, ``auc``, ``loss`` and ``bad_rate``. Each figure has a ``value``, an
-        interval from ``low`` to ``high``, and its ``difference`` from the first candidate's.
+        interval from ``low`` to ``high``, and its ``difference`` from the first candidate's. It is
+        ``estimated`` if it rests on estimated outcomes. ``changed`` counts the decisions that differ.
     dominated : tuple of str
         The candidates that another matches or beats on both fairness and accuracy.
     report : ComparisonReport
@@ -105,97 +111,67 @@ def compare(
     ('income',)
     """
     options = CompareOptions.of(keywords)
-    approval_rate = options.approval_rate
     columns = Columns.of(options, options.favorable)
-    check_settings(threshold=None, approval_rate=approval_rate, level=options.confidence)
+    check_settings(threshold=None, approval_rate=options.approval_rate, level=options.confidence)
     if not isinstance(candidates, Mapping) or not 2 <= len(candidates) <= _MOST_CANDIDATES:
         raise InputError(f"Give from 2 to {_MOST_CANDIDATES} candidates, each with a name.")
     if len(set(map(str, candidates))) < len(candidates):
         raise InputError(f"The candidates are named {listing(candidates)}. Give each a name of its own.")
+    if options.approval_rate is not None and options.shortlist is not None:
+        raise InputError("--approval-rate and --shortlist both set the cut-off. Give only one.")
 
     progress("Reading the data", 0)
     table = as_table(data)
-    others = columns.not_features(table, several(options.drop))
-    subjects: dict[str, Subject] = {}
-    scores: dict[str, Vector] = {}
-    bundles: dict[str, Bundle] = {}
-    for place, (name, source) in enumerate((str(name), source) for name, source in candidates.items()):
-        progress("Scoring the candidates", place / len(candidates))
-        try:
-            if _is_bundle(source, table):
-                bundles[name] = (
-                    source
-                    if isinstance(source, Bundle)
-                    else Bundle.load(source, allow_pickle=options.allow_pickle)
-                )
-                subjects[name] = Subject.of_bundle(table, bundles[name])
-                opposite = bundles[name].manifest.schema.favorable != options.favorable
-            elif column := _column(source, table, others):
-                subjects[name], opposite = (
-                    Subject.of_column(table, column, (), (), columns.not_missing),
-                    column != source,
-                )
-            else:
-                model = adapt_model(
-                    source,
-                    table,
-                    positive=columns.positive,
-                    exposure=columns.exposure,
-                    not_features=others,
-                    allow_pickle=options.allow_pickle,
-                )
-                subjects[name], opposite = Subject.of_model(table, model, options.favorable), False
-        except InputError as error:
-            error.add_note(f"This is about the candidate {name!r}.")
-            raise
-        if opposite and columns.label and columns.positive is None:
-            raise InputError(
-                f"The candidate {name!r} runs the other way, so it does not predict {columns.label!r} and "
-                "has no error to compare. Give --positive for a yes-or-no outcome, or leave out --label."
-            )
-        scores[name] = _turned(subjects[name].scores) if opposite else subjects[name].scores
-
-    models = {name: subject.scorer.model for name, subject in subjects.items() if subject.scorer}
-    labels, groups, segments = columns.read(
-        table,
-        max(models.values(), key=lambda model: (len(model.classes), model.link == "logit"), default=None),
+    shortlist = Shortlist.read(table, options.shortlist, options.per)
+    read: dict[str, _Candidate] = {}
+    for name, source in candidates.items():
+        progress("Scoring the candidates", len(read) / len(candidates))
+        with _about(name):
+            read[str(name)] = _Candidate.read(source, table, columns, options)
+    models = {name: each.subject.scorer.model for name, each in read.items() if each.subject.scorer}
+    classifier = max(
+        models.values(), key=lambda model: (len(model.classes), model.link == "logit"), default=None
     )
-    for name, own in scores.items() if labels is not None else ():
-        try:
-            check_scores(table, columns, own, labels, models.get(name))
-        except InputError as error:
-            error.add_note(
-                f"This is about the candidate {name!r}. A minus sign before a column turns it round."
-            )
-            raise
+    labels, groups, segments = columns.read(table, classifier)
+    for name, each in read.items() if labels is not None else ():
+        with _about(name, " A minus sign before a column turns it round."):
+            check_scores(table, columns, each.scores, labels, models.get(name))
     fitted_here = [
         name
-        for name, bundle in bundles.items()
-        if bundle.manifest.provenance.get("data_hash")
-        == data_hash(subjects[name].rows.values, labels, groups, segments)
+        for name, (subject, _, _, bundle) in read.items()
+        if bundle
+        and bundle.manifest.provenance.get("data_hash")
+        == data_hash(subject.rows.values, labels, groups, segments)
     ]
-    every = np.column_stack(list(scores.values()))
+    every = np.column_stack([each.scores for each in read.values()])
     provenance = {"data_hash": data_hash(every, labels, groups, segments), "versions": versions()}
-    kept = np.flatnonzero(~np.isnan(every).any(axis=1))
-    groups, labels = groups.take(kept), None if labels is None else labels[kept]
 
     progress("Measuring the candidates", 0)
-    if approval_rate is None:
-        name, first = next(iter(subjects.items()))
-        threshold, side = (
-            (first.scorer.threshold, first.scorer.favorable) if first.scorer else (None, options.favorable)
-        )
-        own = first.scores if first.scorer else scores[name]
-        approval_rate = measure(own[kept], groups, side, threshold=threshold).approval_rate
+    kept = np.flatnonzero(~np.isnan(every).any(axis=1))
+    scores, groups = {name: each.scores[kept] for name, each in read.items()}, groups.take(kept)
+    labels, exposures = (None if each is None else each[kept] for each in (labels, columns.exposures(table)))
+    losses = [model.loss for model in models.values()]
+    accuracy = Accuracy.of(columns, labels, groups, [*scores.values()], next(iter(losses), None), exposures)
+    prices = options.approval_rate is None and not shortlist and are_prices(accuracy, options.favorable)
+    thresholds = {name: each.threshold(read.values()) for name, each in read.items()}
+    (name, first), *_ = read.items()
+    side, own = options.favorable, first.scores
+    if first.bundle:  # Its threshold is on its own scores, whichever way they run.
+        side, own = first.bundle.manifest.schema.favorable, first.subject.scores
+    approval_rate = 0.5 if prices else options.approval_rate
     common = CommonRows(
         groups,
-        labels,
-        [each.take(kept) for each in segments],
+        accuracy,
+        accuracy.segments([each.take(kept) for each in segments], groups),
         options.favorable,
-        approval_rate,
+        approval_rate or measure(own[kept], groups, side, threshold=thresholds[name]).approval_rate,
         options.confidence,
+        shortlist.take(kept) if shortlist else None,
+        prices,
     )
-    measured = measure_alternatives({name: own[kept] for name, own in scores.items()}, common)
+    forwards = {name: threshold for name, threshold in thresholds.items() if not read[name].turned}
+    measured = measure_alternatives(scores, forwards, common)
+
     doubts = []
     if fitted_here:
         doubts.append(
@@ -208,8 +184,68 @@ def compare(
         unscored_rows=len(every) - len(kept),
         warnings=tuple(doubts),
         declared=columns,
-        provenance=provenance | {"candidates": {name: each.origin for name, each in subjects.items()}},
+        provenance=provenance | {"candidates": {name: each.subject.origin for name, each in read.items()}},
     )
+
+
+@contextmanager
+def _about(name: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.add_note(f"This is about the candidate {str(name)!r}.{advice}")
+        raise
+
+
+class _Candidate(NamedTuple):
+    """``scores`` are the subject's, ``turned`` round if its other end is the favourable one."""
+
+    subject: Subject
+    scores: Vector
+    turned: bool
+    bundle: Bundle | None
+
+    @classmethod
+    def read(cls, source: Any, table: Table, columns: Columns, options: CompareOptions) -> "_Candidate":
+        others = columns.not_features(table, [*several(options.drop), *filter(None, [options.per])])
+        bundle, pickles = None, options.allow_pickle
+        if _is_bundle(source, table):
+            bundle = source if isinstance(source, Bundle) else Bundle.load(source, allow_pickle=pickles)
+            subject = Subject.of_bundle(table, bundle)
+            turned = bundle.manifest.schema.favorable != options.favorable
+        elif column := _column(source, table, others):
+            subject, turned = Subject.of_column(table, column, (), (), columns.not_missing), column != source
+        else:
+            model = adapt_model(
+                source,
+                table,
+                positive=columns.positive,
+                exposure=columns.exposure,
+                not_features=others,
+                allow_pickle=pickles,
+            )
+            subject, turned = Subject.of_model(table, model, options.favorable), False
+        if turned and columns.label and columns.positive is None:
+            raise InputError(
+                f"This candidate runs the other way, so it does not predict {columns.label!r} and has no "
+                "error to compare. Give --positive for a yes-or-no outcome, or leave out --label."
+            )
+        return cls(subject, _turned(subject.scores) if turned else subject.scores, turned, bundle)
+
+    def threshold(self, candidates: Iterable["_Candidate"]) -> float | None:
+        """Give a bundle's cut-off. A bundle's original scores decide as they did at its fit."""
+        if self.bundle:
+            return self.bundle.manifest.threshold
+        for subject, _, turned, bundle in candidates:
+            original = subject.original_scores
+            if (
+                bundle
+                and original is not None
+                and not turned
+                and np.allclose(original, self.scores, equal_nan=True)
+            ):
+                return original_threshold(bundle)
+        return None
 
 
 def _is_bundle(source: object, table: Table) -> bool:

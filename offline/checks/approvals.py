@@ -1,15 +1,25 @@
-"""Who is approved at a cut-off, and how a cut-off that is set from the rows adds to the sampling noise."""
+"""Who is approved, at a cut-off or on a shortlist, and how setting it from the rows adds to the noise."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
-from evenscore.core.arrays import Indices, Vector
+from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.data.group_spec import distinct_values, value_positions
+from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Favorable, favorable_sign
-from evenscore.core.metrics.decisions import approval_chances, decide, favorable_label
+from evenscore.core.data.tables import Table
+from evenscore.core.errors import InputError
+from evenscore.core.metrics.decisions import approval_chances, decide, favorable_label, impact_ratio
+from evenscore.core.metrics.intervals import equal_rates_p_value, impact_error
+from evenscore.core.metrics.linear import LinearBias, linear_membership
 from evenscore.offline.checks.estimates import Statistic
-from evenscore.offline.checks.unknown_outcomes import FilledLabels, is_binary
+from evenscore.offline.checks.unknown_outcomes import FilledLabels
+from evenscore.offline.measure.results import BiasReport, GroupBias, ShortlistRule
 
+_Rated = TypeVar("_Rated", GroupBias, LinearBias)
 _LEAST_EXCESS = 0.005  # If those at the cut-off are no worse than the rest, the rows barely say where it is.
 
 
@@ -110,8 +120,94 @@ class Ranking:
         return marginal
 
 
+@dataclass(frozen=True)
+class Shortlist:
+    """The rule, and the number of each row's vacancy."""
+
+    rule: ShortlistRule
+    vacancies: Indices
+
+    @classmethod
+    def read(cls, table: Table, size: int | None, per: str | None) -> "Shortlist | None":
+        """Take ``--shortlist`` and ``--per`` as users give them."""
+        if size is None and per is None:
+            return None
+        if size is None or per is None:
+            raise InputError(
+                "--shortlist, the number of places, and --per, the vacancy's column, go together."
+            )
+        if not (isinstance(size, int | np.integer) and size > 0):
+            raise InputError(f"--shortlist is {size!r}. Give the number of places, such as 5.")
+        names = table.classes(per, role="--per")
+        vacancies = value_positions(names, distinct_values(names))
+        for row in np.flatnonzero(vacancies < 0)[:1].tolist():
+            raise InputError(f"--per {per!r} is empty in {table.place(row)}. Give every row its vacancy.")
+        counts = np.bincount(vacancies)
+        if counts.max() <= size:
+            raise InputError(
+                f"No value of --per {per!r} has more than {size:,} rows, so everyone would be selected. Give "
+                "the column that names the vacancy, and a row for every candidate."
+            )
+        return cls(ShortlistRule(int(size), table.find(per), len(counts)), vacancies)
+
+    def take(self, which: Indices) -> "Shortlist":
+        return Shortlist(self.rule, self.vacancies[which])
+
+    def chances(self, scores: Vector, favorable: Favorable) -> Vector:
+        """Give each row's chance of a place: 0 or 1, except in a tie for the last. NaN has NaN."""
+        places = np.unique(-favorable_sign(favorable) * scores, return_inverse=True)[1]
+        firsts = self.vacancies * len(scores)
+        keys = firsts + places
+        order = np.sort(keys)
+        start, end = order.searchsorted(keys), order.searchsorted(keys, side="right")
+        chances = (self.rule.size - (start - order.searchsorted(firsts))) / (end - start)
+        return np.where(np.isnan(scores), np.nan, chances.clip(0, 1))
+
+    def approvals(self, ranking: Ranking) -> Approvals:
+        fixed = np.zeros(len(ranking.scores))
+        return Approvals(self.chances(ranking.scores, ranking.favorable), fixed, fixed, ranking.people)
+
+    def restate(self, bias: BiasReport, chances: Vector, groups: Groups) -> BiasReport:
+        """Put the shortlists' rates and ratios in place of those at one cut-off for everyone."""
+        groups, chances = groups.take(~np.isnan(chances)), chances[~np.isnan(chances)]
+        unmixed = linear_membership(groups)
+        comparisons = list(bias.comparisons)
+        for place, (each, found) in enumerate(zip(groups.comparisons, bias.comparisons, strict=True)):
+            if not isinstance(found, GroupBias):
+                continue
+            pair = [each.reference_column, each.group_column]
+            rates, sizes = _rates(chances, groups.membership[:, pair]), groups.effective_sizes[pair]
+            found = _with_rates(found, rates)
+            if linear := found.linear:
+                rates = _rates(chances, unmixed[:, pair])
+                sizes = np.array([linear.reference_size, linear.group_size])
+                error = float(impact_error(rates[1] / rates[0], rates[0], *sizes)) if rates[0] else None
+                found = replace(found, linear=replace(_with_rates(linear, rates), impact_error=error))
+            differ = equal_rates_p_value(rates, sizes) < (1 - bias.level) / len(bias.measured)
+            comparisons[place] = replace(
+                found, threshold_impact_ratio=None, threshold_impact_error=None, approvals_differ=bool(differ)
+            )
+        return replace(
+            bias,
+            threshold=None,
+            approval_rate=float(np.average(chances, weights=groups.sample_weights)),
+            comparisons=tuple(comparisons),
+            shortlist=self.rule,
+        )
+
+
+def _rates(chances: Vector, membership: Matrix) -> Vector:
+    return np.asarray((chances @ membership / membership.sum(axis=0)).clip(0, 1))
+
+
+def _with_rates(found: _Rated, rates: Vector) -> _Rated:
+    reference, group = rates.tolist()
+    ratio = impact_ratio(group, reference)
+    return replace(found, reference_approval=reference, group_approval=group, impact_ratio=ratio)
+
+
 def bad_outcomes(filled: FilledLabels | None, favorable: Favorable) -> FilledLabels | None:
     """Make 1 the outcome that is bad for the person. None unless it is yes or no, and known well enough."""
-    if filled is None or filled.withheld or not is_binary(filled.values[~filled.estimated]):
+    if filled is None or filled.withheld or not filled.binary:
         return None
     return filled.flipped() if favorable_label(favorable) else filled

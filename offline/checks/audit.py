@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct
 
+from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import ANY_GROUP
+from evenscore.offline.checks.business import Tiers
 from evenscore.offline.checks.results import Validation
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.measure.explanations import Explanation
@@ -32,6 +34,8 @@ class AuditFacts(Struct, frozen=True, kw_only=True):
     predictors: tuple[PredictorBias, ...] = ()
     probe: tuple[Probe, ...] | None = None
     selection_rates: SelectionRates | None = None
+    tiers: Tiers | None = None
+    original_tiers: Tiers | None = None
     periods: tuple[PeriodBias, ...] = ()
     warnings: tuple[str, ...] = ()
     declared: Columns
@@ -56,22 +60,19 @@ class AuditFacts(Struct, frozen=True, kw_only=True):
         return f"<Audit: {self.bias.brief()}>"
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the facts as plain data.
-
-        Returns
-        -------
-        dict
-            Every field, with those of ``bias`` at the top level.
-        """
+        """Give every field as plain data, with those of ``bias`` at the top level."""
         facts: dict[str, Any] = msgspec.to_builtins(self)
         return {**facts.pop("bias"), **facts}
 
     def to_json(self) -> bytes:
-        """Give the facts as JSON.
-
-        Returns
-        -------
-        bytes
-            What ``evenscore audit --json`` prints.
-        """
+        """Give what ``evenscore audit --json`` prints."""
         return msgspec.json.encode(self.to_dict())
+
+
+def original_threshold(bundle: Bundle) -> float | None:
+    """Give the cut-off on a bundle's original score. Formats 1 and 2 have it only in the fit's report."""
+    manifest = bundle.manifest
+    if manifest.stored_id is None:
+        return manifest.original_threshold
+    before = msgspec.json.decode(bundle.evidence.get("report.json", b"{}")).get("before")
+    return before["threshold"] if before else manifest.original_threshold

@@ -1,9 +1,11 @@
 """What a correction costs the business: approvals, bad rates, swaps, money and price tiers."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.group_spec import band_names
@@ -14,7 +16,7 @@ from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.intervals import Estimate
 from evenscore.core.metrics.linear import linear_membership
-from evenscore.offline.checks.approvals import Approvals, Ranking, bad_outcomes
+from evenscore.offline.checks.approvals import Approvals, Ranking, Shortlist, bad_outcomes
 from evenscore.offline.checks.estimates import Statistic
 from evenscore.offline.checks.results import (
     ALL_ROWS,
@@ -28,17 +30,23 @@ from evenscore.offline.checks.results import (
     TierMoves,
 )
 from evenscore.offline.checks.unknown_outcomes import FilledLabels, fill_labels
+from evenscore.offline.measure.results import BiasReport, GroupBias
 
 _MOST_TIERS = 20
 
 
 @dataclass(frozen=True)
 class LoanTerms:
-    """Each row's amount, which is NaN where it is unknown, and the ascending scores that divide the tiers."""
+    """Each row's amount, which is NaN where it is unknown, and the ascending scores that divide the tiers.
+
+    ``tiers`` are on the original score. With a ``shortlist``, approval is a place on one.
+    """
 
     amount: str | None = None
     amounts: Vector | None = None
     tiers: tuple[float, ...] = ()
+    corrected_tiers: tuple[float, ...] | None = None
+    shortlist: Shortlist | None = None
 
     @classmethod
     def read(cls, table: Table, amount: str | None, tiers: Sequence[float]) -> "LoanTerms":
@@ -89,8 +97,9 @@ def business_cost(
 ) -> BusinessCost:
     """Compare two scores' decisions, overall and by group. ``linear`` groups get both estimates.
 
-    With no thresholds, each score approves its best ``approval_rate``. The tiers of ``terms`` are the
-    original's, and the corrected ones by default hold the same shares. A label that is unknown is NaN.
+    With no thresholds, each score approves its best ``approval_rate``, or fills the shortlists. The tiers
+    of ``terms`` are the original's, and the corrected ones by default hold the same shares. A label that is
+    unknown is NaN.
     """
     weights, terms = groups.sample_weights, terms or LoanTerms()
     filled = None if labels is None else fill_labels(labels, original, weights, [corrected])
@@ -104,12 +113,15 @@ def business_cost(
         "equal approval": new.as_many_as(before),
         "equal bad rate": new.as_safe_as(before, bad) if bad else None,
     }
+    if shortlist := terms.shortlist:
+        before, scenarios = shortlist.approvals(old), {"equal approval": shortlist.approvals(new)}
 
     amounts = None if terms.amounts is None else np.nan_to_num(terms.amounts)
     named = {ALL_ROWS: weights, **group_weights(groups)}
     unmixed = group_weights(groups, linear_membership(groups)) if linear else {}
     both = named | {name + LINEAR: own for name, own in unmixed.items() if name in linear}
     books = [_Book(name, own, weights, groups.people, bad, amounts, level) for name, own in both.items()]
+    corrected_tiers = corrected_tiers or terms.corrected_tiers
     if corrected_tiers is None:
         corrected_tiers = matching_tiers(terms.tiers, original, corrected, weights)
     tiers = tier_of(original, terms.tiers, favorable), tier_of(corrected, corrected_tiers, favorable)
@@ -137,6 +149,75 @@ def group_weights(groups: Groups, membership: Matrix | None = None) -> dict[str,
     columns = {place for each in groups.sufficient for place in (each.reference_column, each.group_column)}
     membership = groups.membership if membership is None else membership
     return {names[column]: membership[:, column] for column in sorted(columns)}
+
+
+def named_weights(groups: Groups, bias: BiasReport) -> dict[str, tuple[Vector, str | None]]:
+    """Give each measured group's weights and the name of its reference, by each estimate that it has."""
+    named: dict[str, tuple[Vector, str | None]] = {}
+    unmixed = linear_membership(groups) if groups.from_probabilities else groups.membership
+    for each, found in zip(groups.comparisons, bias.comparisons, strict=True):
+        if isinstance(found, GroupBias):
+            for suffix, membership in [("", groups.membership), (LINEAR, unmixed)][: 1 + bool(found.linear)]:
+                reference = comparison_name(each.attribute, each.reference) + suffix
+                named[reference] = membership[:, each.reference_column], None
+                name = comparison_name(each.attribute, each.group) + suffix
+                named[name] = membership[:, each.group_column], reference
+    return named
+
+
+class GroupTiers(Struct, frozen=True):
+    """A group's ``shares`` of the tiers, from the best, and its impact ratio at the cut-off below each.
+
+    A reference group has no ratios, and a ratio is None where nobody in the reference group passes.
+    """
+
+    name: str
+    shares: tuple[float, ...]
+    impact_ratios: tuple[Estimate | None, ...]
+
+
+class Tiers(Struct, frozen=True):
+    """The tiers and the cut-offs between them, from the best. ``groups`` has all rows first."""
+
+    names: tuple[str, ...]
+    cut_offs: tuple[float, ...]
+    groups: tuple[GroupTiers, ...]
+
+
+def measure_tiers(scores: Vector, tiers: Sequence[float], groups: Groups, bias: BiasReport) -> Tiers:
+    scored, places = ~np.isnan(scores), tier_of(scores, tiers, bias.favorable)
+    named = {ALL_ROWS: (groups.sample_weights, None), **named_weights(groups, bias)}
+
+    def passing(name: str, tier: int) -> Estimate:
+        weights = named[name][0] * scored
+        passed = Statistic.sum_of(weights * (places <= tier), groups.people)
+        return passed.share_of(Statistic.sum_of(weights)).estimate(bias.level)
+
+    rates = {name: [passing(name, tier) for tier in range(len(tiers))] for name in named}
+    return Tiers(
+        tier_names(tiers, bias.favorable),
+        tuple(sorted(tiers, reverse=bias.favorable == "high")),
+        tuple(
+            GroupTiers(
+                name,
+                tuple(np.diff([0, *(each.value for each in rates[name]), 1]).tolist()),
+                tuple(map(_ratio, rates[name], rates[reference])) if reference else (),
+            )
+            for name, (_, reference) in named.items()
+        ),
+    )
+
+
+def _ratio(rate: Estimate, reference: Estimate) -> Estimate | None:
+    """Bound a ratio from the intervals of its two shares, in logarithms, so that few people do no harm."""
+    if reference.low <= 1e-12:
+        return None
+    if rate.low <= 1e-12:
+        return Estimate(rate.value / reference.value, 0.0, rate.high / reference.value)
+    ratio = rate.value / reference.value
+    down = math.hypot(math.log(rate.value / rate.low), math.log(reference.high / reference.value))
+    up = math.hypot(math.log(rate.high / rate.value), math.log(reference.value / reference.low))
+    return Estimate(ratio, ratio * math.exp(-down), ratio * math.exp(up))
 
 
 def matching_tiers(

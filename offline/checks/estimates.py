@@ -59,3 +59,7 @@ class Statistic:
             return Estimate(value, value - z * error, value + z * error)
         variance = value * (1 - value)
         return wilson(value, variance / max(error**2, 1e-300) if variance > 1e-12 else self.out_of, z)
+
+
+def mean_of(values: Vector, weights: Vector, people: Indices | None = None) -> Statistic:
+    return Statistic.sum_of(weights * values, people) / Statistic.sum_of(weights)

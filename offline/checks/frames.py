@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import polars as pl
 
 from evenscore.core.data.tables.writing import spreadsheet_safe
+from evenscore.core.errors import InputError
 from evenscore.core.metrics.intervals import Estimate
-from evenscore.offline.checks.results import GroupCost, PointsTable, Validation
+from evenscore.offline.checks.business import Tiers
+from evenscore.offline.checks.results import GroupCost, Imputed, PointsTable, Validation
 from evenscore.offline.measure.explanations import Explanation
 from evenscore.offline.measure.periods import PeriodBias
 from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
@@ -25,6 +28,7 @@ _ESTIMATED = (
 )
 _OTHERS = ("threshold_impact_ratio", "group_mean", "reference_mean")
 _EXPLAINED = ("feature", "positive", "negative", "net", "total", "error")
+_ENDS = {"": "value", "_low": "low", "_high": "high"}
 _NOTEBOOK_ROWS = 12
 
 
@@ -60,6 +64,36 @@ def periods_frame(periods: Sequence[PeriodBias]) -> "pd.DataFrame":
     )
 
 
+def tiers_frame(tiers: Tiers) -> "pd.DataFrame":
+    return data_frame(
+        {"group": group.name, "tier": tier, "share": share, "cut_off": cut_off} | _ends("impact_ratio", ratio)
+        for group in tiers.groups
+        for tier, share, cut_off, ratio in zip_longest(
+            tiers.names, group.shares, tiers.cut_offs, group.impact_ratios
+        )
+    )
+
+
+def prices_frame(bias: BiasReport) -> "pd.DataFrame":
+    """Give a row for each group. After a correction, it also says who pays how much more or less."""
+    if not bias.prices:
+        raise InputError(
+            "These scores are not premiums. Give --exposure and --favorable low, with no cut-off."
+        )
+    changes = "original_premium", "original_ratio", "pay_more", "pay_less", "lowest", "highest"
+    return data_frame(
+        {"group": each.name, "premium": each.premium}
+        | _ends("ratio", each.ratio)
+        | _ends("claims_ratio", each.claims_ratio)
+        | (_ends("change", each.change.total) | _fields(each.change, changes) if each.change else {})
+        for each in bias.prices
+    )
+
+
+def _ends(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    return {name + suffix: getattr(estimate, end, None) for suffix, end in _ENDS.items()}
+
+
 def data_frame(rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = None) -> "pd.DataFrame":
     """Make a frame in which a figure that is None is NaN."""
     import pandas as pd
@@ -88,10 +122,6 @@ def _fields(result: object, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(result, name, None) for name in names}
 
 
-_STAGES = "before", "after", "change"
-_ENDS = {"": "value", "_low": "low", "_high": "high"}
-
-
 def checks_frame(validation: Validation) -> "pd.DataFrame":
     names = "measure", "original", "corrected", "result", "detail"
     return data_frame(
@@ -103,14 +133,13 @@ def business_frame(validation: Validation) -> "pd.DataFrame":
     """Give a row for each scenario, group and figure. Those of swaps have only an ``after``."""
     return data_frame(
         {"scenario": scenario, "group": book.name, "figure": figure}
-        | {
-            stage + suffix: getattr(estimate, end, None)
-            for stage, estimate in zip(_STAGES, estimates, strict=True)
-            for suffix, end in _ENDS.items()
-        }
+        | _ends("before", before)
+        | _ends("after", after)
+        | _ends("change", change)
+        | {"estimated": any(isinstance(each, Imputed) for each in (before, after))}
         for scenario, books in validation.business.scenarios.items()
         for book in books
-        for figure, *estimates in _figures(book)
+        for figure, before, after, change in _figures(book)
     )
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from evenscore.core.errors import listing
 from evenscore.core.metrics.calibration import Reliability
 from evenscore.core.metrics.intervals import Estimate
-from evenscore.offline.checks.unknown_outcomes import UnknownOutcomes
+from evenscore.offline.measure.results import UnknownOutcomes
 
 ALL_ROWS = "All rows"
 LINEAR = " (linear estimate)"

@@ -58,7 +58,7 @@ def validate(
         threshold=None if scored.original_threshold is None else scored.scorer.threshold,
         approval_rate=scored.approval_rate,
         terms=terms,
-        corrected_tiers=terms.tiers if terms else (),
+        corrected_tiers=terms and (terms.corrected_tiers or terms.tiers),
         level=scored.level,
         linear=linear,
     )
@@ -123,12 +123,6 @@ class _Report(Struct):
 
 def _read_report(bundle: Bundle) -> _Report:
     return msgspec.json.decode(bundle.evidence.get(REPORT_FILE, b"{}"), type=_Report)
-
-
-def fitted_original_threshold(bundle: Bundle) -> float | None:
-    """Return the threshold at which the fit had the model decide before its correction, if it is recorded."""
-    before = _read_report(bundle).before
-    return before.threshold if before else None
 
 
 def validate_bundle(

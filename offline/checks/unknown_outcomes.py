@@ -6,25 +6,19 @@ unknown ones are estimated by a logistic regression of the known ones on the ori
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
-from msgspec import Struct
 
-from evenscore.core.arrays import Mask, Matrix, Vector
+from evenscore.core.arrays import Indices, Mask, Matrix, Vector
+from evenscore.core.data.groups import Groups
 from evenscore.core.metrics.performance import row_losses
 from evenscore.core.metrics.wasserstein import mid_ranks
+from evenscore.offline.checks.estimates import Statistic
+from evenscore.offline.measure.results import UnknownOutcomes
 
 FEWEST_OF_EACH = 10
 _CLEAR = 3.3  # Standard errors. Chance goes so far once in 1,000 times.
 _SUREST = 1e-6
-
-
-class UnknownOutcomes(Struct, frozen=True):
-    """How many ``rows`` have no outcome, and what became of the figures that need one."""
-
-    rows: int
-    treatment: Literal["left out", "estimated", "withheld"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +41,10 @@ class FilledLabels:
         return self.unknown is not None and self.unknown.treatment == "withheld"
 
     @property
+    def binary(self) -> bool:
+        return _is_binary(self.values[~self.estimated])
+
+    @property
     def known(self) -> Vector:
         """Mark with 1 the rows that have a label or an estimate."""
         return (~np.isnan(self.values)).astype(float)
@@ -61,15 +59,27 @@ class FilledLabels:
             return replace(self, values=1 - self.values)
         return replace(self, values=1 - self.values, slopes=-self.slopes, scatter=-self.scatter)
 
-    def influence(self, weights: Vector) -> Vector:
+    def influence(self, weights: Vector, *, scatter: bool = True) -> Vector:
         """Give what estimating adds to each row's influence on ``weights @ values``."""
         if self.slopes is None or self.pulls is None or self.scatter is None:
             return np.zeros(len(weights))
-        added: Vector = self.pulls @ (weights @ self.slopes) + weights * self.scatter
+        added: Vector = self.pulls @ (weights @ self.slopes) + scatter * weights * self.scatter
         return added
 
+    def total(self, weights: Vector, people: Indices | None = None) -> Statistic:
+        """Sum some weights over the rows whose label is 1."""
+        return Statistic.sum_of(weights * self.ones, people) + Statistic(0.0, self.influence(weights))
 
-def is_binary(labels: Vector) -> bool:
+    def rounded(self, groups: Groups) -> Vector:
+        """Make each estimate 0 or 1, so that any run of a group's scores has as many 1s as expected."""
+        rows, labels = np.flatnonzero(self.estimated), self.values.copy()
+        members = groups.membership[rows] > groups.sample_weights[rows, None] / 2
+        rows = rows[np.lexsort([labels[rows], *members.T])]
+        labels[rows] = np.diff(labels[rows].cumsum().round(), prepend=0)
+        return labels
+
+
+def _is_binary(labels: Vector) -> bool:
     known = labels[~np.isnan(labels)]
     return bool(len(known) and np.isin(known, (0, 1)).all())
 
@@ -90,7 +100,7 @@ def fill_labels(
     if not any(_depends_on(each[counted], missing[counted]) for each in (scores, *others)):
         return FilledLabels(labels, nobody, UnknownOutcomes(count, "left out"))
     ones = labels[known].sum()
-    if not is_binary(labels) or min(ones, known.sum() - ones) < FEWEST_OF_EACH or _few_values(scores[known]):
+    if not _is_binary(labels) or min(ones, known.sum() - ones) < FEWEST_OF_EACH or _few_values(scores[known]):
         return FilledLabels(labels, nobody, UnknownOutcomes(count, "withheld"))
 
     weights = np.where(known, weights, 0) / weights[known].mean()
@@ -119,11 +129,16 @@ def fill_labels(
 
 
 def _depends_on(scores: Vector, missing: Mask) -> bool:
-    """Test whether the rows without an outcome rank apart from the rest, as Mann and Whitney do."""
-    _, places, counts = np.unique(scores, return_inverse=True, return_counts=True)
-    ranks = mid_ranks(counts.astype(float))[places]
-    error = ranks.std() * np.sqrt(1 / missing.sum() + 1 / (~missing).sum())
-    return bool(abs(ranks[missing].mean() - ranks[~missing].mean()) > _CLEAR * error + 1e-12)
+    places = np.unique(scores, return_inverse=True)[1]
+    return rank_apart(np.bincount(places, missing), np.bincount(places, ~missing))
+
+
+def rank_apart(first: Vector, second: Vector) -> bool:
+    """Test whether two sets of rows, counted on the same ascending scores, differ as Mann and Whitney do."""
+    ranks = mid_ranks(first + second) - 0.5
+    variance = np.average(ranks**2, weights=first + second) * (1 / first.sum() + 1 / second.sum())
+    gap = np.average(ranks, weights=first) - np.average(ranks, weights=second)
+    return bool(abs(gap) > _CLEAR * np.sqrt(variance) + 1e-12)
 
 
 def _few_values(scores: Vector) -> bool:

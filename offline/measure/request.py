@@ -11,16 +11,16 @@ from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Favorable
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.decisions import threshold_for
+from evenscore.core.metrics.tally import Tally
 from evenscore.offline.inputs.hints import warn_if_undated
 from evenscore.offline.measure.measures import check_settings, measure_tally
 from evenscore.offline.measure.periods import PeriodBias, PeriodLength, measure_period
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.measure.selection_rates import (
-    MIN_SHARE,
-    Basis,
+    RateTables,
+    Selection,
+    SelectionCounts,
     SelectionRates,
-    measure_selection,
-    median_score,
 )
 from evenscore.offline.measure.tally import Breakdown
 
@@ -33,6 +33,7 @@ class Measured(NamedTuple):
     periods: tuple[PeriodBias, ...]
     attributes: tuple[Attribute, ...]
     warnings: tuple[str, ...]
+    everyone: Tally
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,29 +52,31 @@ class BiasRequest:
     recorded: bool = False
     against_highest: bool = False
     highest_as_reference: bool = False
-    min_share: float = MIN_SHARE
+    min_share: float = 0.0
     period: str | None = None
     period_length: PeriodLength | None = None
 
     def __post_init__(self) -> None:
         check_settings(threshold=self.threshold, approval_rate=self.approval_rate, level=self.level)
-        if self.threshold is not None and self.approval_rate is not None:
-            raise InputError("--threshold and --approval-rate both set the cut-off. Give only one.")
         if not 0 <= self.min_share < 1:
             raise InputError(f"--min-share is {self.min_share:g}. Give a share from 0 to 1, such as 0.02.")
         if self.period_length and not self.period:
             raise InputError("--period-length needs --period, the column of dates.")
 
-    def measure(self, count: Callable[[float | None], Breakdown]) -> Measured:
-        """``count`` tallies the scores so that none is split across the cut-off that it is given."""
+    def measure(
+        self, count: Callable[[float | None], Breakdown], listed: SelectionCounts | None = None
+    ) -> Measured:
+        """``count`` tallies the scores so that none is split across the cut-off that it is given.
+
+        ``listed`` counts those on shortlists, who are then the selected.
+        """
         counted, rates = count(self.threshold), None
         threshold = self._cut_off(counted, self.threshold)
         if self.against_highest:
-            basis, cut_off = _selection_rule(counted, threshold)
-            exact = counted if cut_off == self.threshold else count(cut_off)
-            rates = measure_selection(
-                exact, self.favorable, basis, cut_off, min_share=self.min_share, level=self.level
-            )
+            rule = Selection.of(counted.everyone.support, counted.everyone.scores, threshold, self.favorable)
+            exact = counted if rule.cut_off == self.threshold else count(rule.cut_off)
+            tables = RateTables(counted.attributes, self.min_share, counted.min_group_size, self.level)
+            rates = tables.table(listed or SelectionCounts.of_tally(rule, exact))
             if self.highest_as_reference:
                 counted = counted.against(_with_highest(counted.attributes, rates))
         bias = measure_tally(
@@ -95,7 +98,7 @@ class BiasRequest:
         doubts: tuple[str, ...] = ()
         if counted.periods:
             doubts += warn_if_undated(counted.rows - sum(each.rows for each in counted.periods.values()))
-        return Measured(bias, rates, periods, counted.attributes, doubts)
+        return Measured(bias, rates, periods, counted.attributes, doubts, counted.everyone)
 
     def measure_original(self, count: Callable[[float | None], Breakdown], served: Measured) -> BiasReport:
         """Measure a bundle's own model, at the served approval rate and at a threshold on its own scale."""
@@ -116,20 +119,12 @@ class BiasRequest:
         return threshold_for(self.approval_rate, scores.support, scores.scores, self.favorable)
 
 
-def _selection_rule(counted: Breakdown, threshold: float | None) -> tuple[Basis, float]:
-    if threshold is not None:
-        return "threshold", threshold
-    if _are_decisions(counted):
-        return "decisions", 0.5
-    return "median", median_score(counted.everyone)
-
-
 def _are_decisions(counted: Breakdown) -> bool:
     return bool(np.isin(counted.everyone.support[counted.everyone.scores > 0], (0, 1)).all())
 
 
 def _with_highest(attributes: tuple[Attribute, ...], rates: SelectionRates) -> tuple[Attribute, ...]:
     return tuple(
-        msgspec.structs.replace(attribute, reference=own.highest or attribute.reference)
+        msgspec.structs.replace(attribute, reference=own.highest_measurable or attribute.reference)
         for attribute, own in zip(attributes, rates.attributes, strict=True)
     )

@@ -1,11 +1,15 @@
 """What a measurement of bias holds. A positive signed figure always favours the reference group."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from evenscore.core.data.schema import Favorable
+from evenscore.core.metrics.intervals import Estimate
 from evenscore.core.metrics.linear import LinearBias
 
 _BRIEF = 4
+NOTICEABLE = 0.05
 
 
 class Curves(Struct, frozen=True, kw_only=True):
@@ -115,11 +119,62 @@ class InsufficientData(_Compared, frozen=True, kw_only=True, tag="insufficient d
     negative: None = None
 
 
+class UnknownOutcomes(Struct, frozen=True):
+    """How many ``rows`` have no outcome, and what became of the figures that need one.
+
+    If estimates put rows ``in_segments``, as for equal opportunity, W1 rests on them too.
+    """
+
+    rows: int
+    treatment: Literal["left out", "estimated", "withheld"]
+    in_segments: bool = False
+
+
+class ShortlistRule(Struct, frozen=True):
+    """The best ``size`` are selected for each of some ``vacancies``, which the column ``per`` names."""
+
+    size: int
+    per: str | None
+    vacancies: int
+
+
+class PriceChange(Struct, frozen=True, kw_only=True):
+    """A group's premiums against the original ones. A change of 0.1 is a rise by a tenth.
+
+    ``total`` is the change in all that it pays. ``pay_more`` and ``pay_less`` are the shares of it whose
+    change is ``NOTICEABLE``, and nine in ten of its changes lie between ``lowest`` and ``highest``.
+    """
+
+    original_premium: float
+    original_ratio: float | None
+    total: Estimate
+    pay_more: float
+    pay_less: float
+    lowest: float
+    highest: float
+
+
+class GroupPrice(Struct, frozen=True, kw_only=True):
+    """A group's mean ``premium`` for a unit of exposure, and its ``ratio`` to the reference group's.
+
+    ``claims_ratio`` is its outcomes over its premiums, which is 1 where the price matches the cost.
+    """
+
+    name: str
+    reference: str | None
+    premium: float
+    ratio: Estimate | None
+    claims_ratio: Estimate | None
+    change: PriceChange | None
+
+
 class BiasReport(Struct, frozen=True, kw_only=True):
     """Every comparison on one set of scores, with the scores' performance when outcomes are known.
 
     ``excluded_rows``, of ``rows``, are in no comparison: they lack a score, or a group of every attribute.
     ``people`` counts those whose rows they are, by ``id_column``. Both are None if nobody has two rows.
+    AUC and the loss have a range if they rest on estimated outcomes. With a ``shortlist``, approval is a
+    place on one. If the scores are premiums, ``prices`` describes all rows and then each group.
     """
 
     favorable: Favorable
@@ -135,6 +190,11 @@ class BiasReport(Struct, frozen=True, kw_only=True):
     loss: float | None
     loss_name: str | None
     comparisons: tuple[GroupBias | InsufficientData, ...]
+    unknown_outcomes: UnknownOutcomes | None = None
+    auc_range: Estimate | None = None
+    loss_range: Estimate | None = None
+    shortlist: ShortlistRule | None = None
+    prices: tuple[GroupPrice, ...] = ()
 
     @property
     def measured(self) -> tuple[GroupBias, ...]:

@@ -1,33 +1,30 @@
 """Each category's selection rate over the highest one: the table of New York City's Local Law 144."""
 
-from collections.abc import Iterator
-from itertools import compress
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from math import comb
 from typing import Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 
-from evenscore.core.arrays import Mask
-from evenscore.core.data.groups import Attribute, group_columns
+from evenscore.core.arrays import Indices, Mask, Vector
+from evenscore.core.data.groups import Attribute, Groups, group_columns
 from evenscore.core.data.schema import Favorable
-from evenscore.core.metrics.decisions import check_weight, cumulative_shares, decide, impact_ratio
+from evenscore.core.metrics.decisions import check_weight, cumulative_shares, decide
 from evenscore.core.metrics.intervals import equal_rates_p_value
-from evenscore.core.metrics.tally import Tally
 from evenscore.offline.measure.tally import Breakdown
 
-Basis: TypeAlias = Literal["decisions", "threshold", "median"]
-
-MIN_SHARE = 0.02
+Basis: TypeAlias = Literal["decisions", "threshold", "median", "shortlist"]
 
 
 class CategoryRate(Struct, frozen=True, kw_only=True):
     """One category. ``share`` is of all the people assessed, and ``rate`` is None if it has nobody.
 
-    ``selected`` counts those behind the rate, and is None if the rows have unequal weights.
-
-    A ``small`` category is left out of the ratios. ``significant`` says whether its rate is below the highest
-    by more than chance can explain, among all the pairs that the table could have compared.
+    ``selected`` counts those behind the rate, and is None if the rows have unequal weights. A ``small``
+    category is one that the auditor left out of the ratios. ``clearly_below`` names the category whose rate
+    it is below by more than chance can explain: the highest or, failing that, the highest of those with
+    enough people to be measured. It is ``significant`` in the first case.
     """
 
     category: str
@@ -38,22 +35,27 @@ class CategoryRate(Struct, frozen=True, kw_only=True):
     small: bool
     impact_ratio: float | None
     significant: bool
+    clearly_below: str | None
 
 
 class AttributeRates(Struct, frozen=True, kw_only=True):
-    """The categories of one attribute or intersection. ``unknown`` counts the people in none of them."""
+    """The categories of one attribute or intersection. ``unknown`` counts the people in none of them.
+
+    ``highest_measurable`` differs from ``highest`` when that one has too few people to be a reference group.
+    """
 
     attribute: str
     unknown: int
     highest: str | None
+    highest_measurable: str | None
     categories: tuple[CategoryRate, ...]
 
 
 class SelectionRates(Struct, frozen=True, kw_only=True):
     """The whole table. ``people`` were assessed, and ``unscored`` more had no score, decision or weight.
 
-    By ``basis``, a person is selected by a recorded decision, by the threshold, or for a score better than
-    the median. ``cut_off`` is that threshold or median.
+    By ``basis``, a person is selected by a recorded decision, by the threshold, for a score better than the
+    median, or for a shortlist. ``cut_off`` is that threshold or median. ``segments`` has each job's table.
     """
 
     basis: Basis
@@ -62,10 +64,13 @@ class SelectionRates(Struct, frozen=True, kw_only=True):
     unscored: int
     min_share: float
     attributes: tuple[AttributeRates, ...]
+    segments: "dict[str, SelectionRates]" = {}
 
     def rows(self) -> Iterator[dict[str, object]]:
         """Give the table as it is published, with a row for each attribute's unknowns."""
-        for each in self.attributes:
+        for name, own in self.segments.items():
+            yield from ({"segment": name} | row for row in own.rows())
+        for each in () if self.segments else self.attributes:
             for one in each.categories:
                 yield {
                     "attribute": each.attribute,
@@ -89,73 +94,161 @@ class SelectionRates(Struct, frozen=True, kw_only=True):
         return "highest rate" if category.category == attribute.highest else ""
 
 
-def median_score(scores: Tally) -> float:
-    """Return the median of all the rows, which lies midway between two that are equally central."""
-    check_weight(scores.scores)
-    through = cumulative_shares(scores.scores)[1:]
-    return float(scores.support[through.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])].mean())
+@dataclass(frozen=True)
+class Selection:
+    """Who is selected. For a shortlist or a decision, the scores are the chances themselves."""
+
+    basis: Basis
+    cut_off: float | None
+    favorable: Favorable
+
+    @classmethod
+    def of(
+        cls, scores: Vector, weights: Vector, threshold: float | None, favorable: Favorable
+    ) -> "Selection":
+        """Choose the rule for some ascending scores."""
+        if threshold is not None:
+            return cls("threshold", float(threshold), favorable)
+        if np.isin(scores[weights > 0], (0, 1)).all():
+            return cls("decisions", None, favorable)
+        return cls("median", _median(scores, weights), favorable)
+
+    def chances(self, scores: Vector) -> Vector:
+        if self.basis == "shortlist":
+            return scores
+        selected = decide(scores, 0.5 if self.cut_off is None else self.cut_off, self.favorable)
+        return (selected & (scores != self.cut_off) if self.basis == "median" else selected).astype(float)
 
 
-def measure_selection(
-    counted: Breakdown, favorable: Favorable, basis: Basis, cut_off: float, *, min_share: float, level: float
-) -> SelectionRates:
-    """Make the table for every attribute of a tally."""
-    overall = counted.everyone
-    selected = decide(overall.support, cut_off, favorable)
-    if basis == "median":
-        selected &= overall.support != cut_off
-    totals = np.array(
-        [counted.overall[at].weight for at in range(len(counted.comparisons) + len(counted.attributes))]
-    )
-    large = (totals > 0) & (totals / overall.weight >= min_share)
-    pairs = sum(
-        comb(large[group_columns(counted.attributes, each.name)].sum(), 2) for each in counted.attributes
-    )
-    return SelectionRates(
-        basis=basis,
-        cut_off=None if basis == "decisions" else float(cut_off),
-        people=round(overall.rows),
-        unscored=counted.rows - round(overall.rows),
-        min_share=float(min_share),
-        attributes=tuple(
-            _attribute_rates(counted, each, selected, large, (1 - level) / max(pairs, 1))
-            for each in counted.attributes
-        ),
-    )
+@dataclass(frozen=True, kw_only=True)
+class SelectionCounts:
+    """For each category: its weight, the part that is selected, its rows and its effective size."""
 
+    rule: Selection
+    weights: Vector
+    selected: Vector
+    people: Vector
+    sizes: Vector
+    total_weight: float
+    assessed: int
+    unscored: int
 
-def _attribute_rates(
-    counted: Breakdown, attribute: Attribute, selected: Mask, large: Mask, risk: float
-) -> AttributeRates:
-    overall, own = counted.everyone, group_columns(counted.attributes, attribute.name)
-    tallies, large = [counted.overall[at] for at in range(own.start, own.stop)], large[own]
-    people = np.array([round(each.rows) for each in tallies])
-    totals, sizes = np.array([(each.weight, each.size) for each in tallies]).T
-    rates = np.array([each.scores @ selected for each in tallies]) / np.where(totals > 0, totals, 1)
-    equal_weights = np.allclose(sizes, people, rtol=1e-9)
-    best = max(
-        compress(range(len(rates)), large & (rates > 0)), key=lambda at: (rates[at], people[at]), default=None
-    )
-
-    def category(at: int) -> CategoryRate:
-        ratio, significant = None, False
-        if best is not None and large[at]:
-            ratio = impact_ratio(rates[at], rates[best])
-            significant = equal_rates_p_value(rates[[at, best]], sizes[[at, best]]) < risk
-        return CategoryRate(
-            category=attribute.values[at],
-            people=int(people[at]),
-            selected=round(rates[at] * people[at]) if equal_weights else None,
-            share=float(totals[at] / overall.weight),
-            rate=float(rates[at]) if totals[at] else None,
-            small=not large[at],
-            impact_ratio=ratio,
-            significant=bool(significant),
+    @classmethod
+    def of_tally(cls, rule: Selection, counted: Breakdown) -> "SelectionCounts":
+        everyone, chances = counted.everyone, rule.chances(counted.everyone.support)
+        tallies = [counted.overall[at] for at in range(sum(len(each.values) for each in counted.attributes))]
+        return cls(
+            rule=rule,
+            weights=np.array([each.weight for each in tallies]),
+            selected=np.array([(each.scores * chances).sum() for each in tallies]),
+            people=np.array([each.rows for each in tallies]),
+            sizes=np.array([each.size for each in tallies]),
+            total_weight=everyone.weight,
+            assessed=round(everyone.rows),
+            unscored=counted.rows - round(everyone.rows),
         )
 
-    return AttributeRates(
-        attribute=attribute.name,
-        unknown=round(overall.rows) - int(people.sum()),
-        highest=None if best is None else attribute.values[best],
-        categories=tuple(map(category, range(len(rates)))),
-    )
+    @classmethod
+    def of_rows(cls, rule: Selection, scores: Vector, groups: Groups) -> "SelectionCounts":
+        """Count some rows, about their own median if that is the rule."""
+        counted = np.flatnonzero(~np.isnan(scores) & (groups.sample_weights > 0))
+        rows, counted = len(scores), counted[np.argsort(scores[counted])]
+        scores, groups = scores[counted], groups.take(counted)
+        if rule.basis == "median" and len(scores):
+            rule = Selection("median", _median(scores, groups.sample_weights), rule.favorable)
+        return cls(
+            rule=rule,
+            weights=groups.membership.sum(axis=0),
+            selected=rule.chances(scores) @ groups.membership,
+            people=groups.members,
+            sizes=groups.effective_sizes,
+            total_weight=float(groups.sample_weights.sum()),
+            assessed=len(scores),
+            unscored=rows - len(scores),
+        )
+
+
+def _median(scores: Vector, weights: Vector) -> float:
+    """Return the median of ascending scores, which lies midway between two that are equally central."""
+    check_weight(weights)
+    through = cumulative_shares(weights)[1:]
+    return float(scores[through.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])].mean())
+
+
+@dataclass(frozen=True)
+class RateTables:
+    """How tables are made. A category with less than ``min_share`` of the people gets no ratio."""
+
+    attributes: tuple[Attribute, ...]
+    min_share: float
+    min_group_size: int
+    level: float
+
+    def for_segments(
+        self, rule: Selection, scores: Vector, groups: Groups, rows: Mapping[str, Indices]
+    ) -> dict[str, SelectionRates]:
+        """Make a table from each job's rows. What chance can explain allows for the number of jobs."""
+        counts = {
+            name: SelectionCounts.of_rows(rule, scores[own], groups.take(own)) for name, own in rows.items()
+        }
+        pairs = sum(map(self._pairs, counts.values()))
+        return {name: self.table(own, pairs) for name, own in counts.items()}
+
+    def table(self, counts: SelectionCounts, pairs: int | None = None) -> SelectionRates:
+        risk = (1 - self.level) / max(pairs or self._pairs(counts), 1)
+        return SelectionRates(
+            basis=counts.rule.basis,
+            cut_off=counts.rule.cut_off,
+            people=counts.assessed,
+            unscored=counts.unscored,
+            min_share=float(self.min_share),
+            attributes=tuple(self._attribute(counts, each, risk) for each in self.attributes),
+        )
+
+    def _included(self, counts: SelectionCounts) -> Mask:
+        return (counts.weights > 0) & (counts.weights >= self.min_share * counts.total_weight)
+
+    def _pairs(self, counts: SelectionCounts) -> int:
+        present = counts.weights > 0
+        return sum(
+            comb(present[group_columns(self.attributes, each.name)].sum(), 2) for each in self.attributes
+        )
+
+    def _attribute(self, counts: SelectionCounts, attribute: Attribute, risk: float) -> AttributeRates:
+        own, names = group_columns(self.attributes, attribute.name), attribute.values
+        weights, sizes, included = counts.weights[own], counts.sizes[own], self._included(counts)[own]
+        people = counts.people[own].round().astype(int)
+        rates = counts.selected[own] / np.where(weights > 0, weights, 1)
+        unweighted = np.allclose(weights, people) or np.allclose(sizes, people, rtol=1e-9)
+        order = [at for at in np.lexsort([-people, -rates]) if included[at] and rates[at] > 0]
+        best = next(iter(order), None)
+        measurable = next(
+            (at for at in order if min(people[at], round(sizes[at])) >= self.min_group_size), best
+        )
+
+        def is_below(at: int, other: int | None) -> bool:
+            if other is None or not weights[at] or rates[at] >= rates[other]:
+                return False
+            return equal_rates_p_value(rates[[at, other]], sizes[[at, other]]) < risk
+
+        def category(at: int) -> CategoryRate:
+            below = next((other for other in (best, measurable) if is_below(at, other)), None)
+            return CategoryRate(
+                category=names[at],
+                people=int(people[at]),
+                selected=round(rates[at] * people[at]) if unweighted else None,
+                share=float(weights[at] / (counts.total_weight or 1)),
+                rate=float(rates[at]) if weights[at] else None,
+                small=not included[at],
+                impact_ratio=float(rates[at] / rates[best]) if best is not None and included[at] else None,
+                significant=below is not None and bool(below == best),
+                clearly_below=None if below is None else names[below],
+            )
+
+        return AttributeRates(
+            attribute=attribute.name,
+            unknown=counts.assessed - int(people.sum()),
+            highest=None if best is None else names[best],
+            highest_measurable=None if measurable is None else names[measurable],
+            categories=tuple(map(category, range(len(names)))),
+        )

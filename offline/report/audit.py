@@ -4,23 +4,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.checks.audit import AuditFacts
-from evenscore.offline.measure.results import GroupBias
+from evenscore.offline.checks.business import Tiers
+from evenscore.offline.measure.results import BiasReport, GroupBias
 from evenscore.offline.report import bias as words
-from evenscore.offline.report import correction
+from evenscore.offline.report import correction, prices
 from evenscore.offline.report.base import Report
 from evenscore.offline.report.bias import leading_comparison, ranked
-from evenscore.offline.report.blocks import Block, Finding, Record, Row, Section, Table
+from evenscore.offline.report.blocks import Block, Cell, Finding, Record, Row, Section, Table
 from evenscore.offline.report.periods import period_blocks, period_findings, period_table
 from evenscore.offline.report.selection_rates import (
     selection_findings,
     selection_headline,
     selection_section,
-    selection_table,
+    selection_tables,
 )
 from evenscore.offline.report.wording import (
+    FOUR_FIFTHS,
     fixed,
     group_name,
+    interval_name,
+    percent,
     quoted,
     score_format,
     significant,
@@ -61,15 +66,19 @@ class AuditReport(Report):
             if lead and audit.predictors:
                 yield _features_table(audit, lead)
             yield from map(_pairs_table, _probes(audit)[:1])
+        else:
+            yield from _tier_tables(audit.tiers, self.bias)
         if audit.selection_rates:
-            yield selection_table(audit.selection_rates)
+            yield from selection_tables(audit.selection_rates)
         if audit.periods and lead:
             yield period_table(audit.periods, lead)
 
     def opening(self) -> Iterator[Block]:
         if self.audit.has_references:
             yield words.scope(self.bias)
-        if self.audit.validation and self.original:
+        if self.bias.prices:
+            yield prices.changes_table(self.bias) if self.original else prices.prices_table(self.bias)
+        elif self.audit.validation and self.original:
             yield correction.groups_table(self.audit.validation, self.original, self.bias)
         yield from self.findings
         if self.audit.has_references and self.bias.measured:
@@ -82,9 +91,13 @@ class AuditReport(Report):
             figures = [
                 figure
                 for each in featured
-                for figure in words.score_figures(*self._comparison(group_name(each)), self.bias.favorable)
+                for figure in words.score_figures(
+                    *self._comparison(group_name(each)), self.bias.favorable, cut_offs=not self.bias.prices
+                )
             ]
             yield Section("distributions", "How the scores differ", figures)
+        else:
+            yield Section("tiers", "Tiers", list(_tier_tables(audit.tiers, self.bias)))
         if audit.validation:
             yield Section("checks", "The checks", list(correction.check_tables(audit.validation)))
             yield from correction.sections(audit.validation)
@@ -99,14 +112,17 @@ class AuditReport(Report):
         declared = Record.of(audit.declared, "As declared")
         yield Section("provenance", "What was run", [Record.of(audit.provenance), declared])
         if audit.has_references:
-            yield words.GLOSSARY
+            yield words.glossary(self.bias)
 
     def _bias_tables(self) -> Iterator[Table]:
         yield words.bias_table(self.bias)
         yield words.approvals_table(self.bias)
+        yield from _tier_tables(self.audit.tiers, self.bias)
+        yield prices.changes_table(self.bias)
         if self.original:
             yield words.bias_table(self.original, "Bias before the bundle's correction")
             yield words.approvals_table(self.original)
+            yield from _tier_tables(self.audit.original_tiers, self.bias)
 
     def _drivers(self, featured: Sequence[GroupBias]) -> Iterator[Block]:
         yield from words.driver_figures(
@@ -128,9 +144,11 @@ def audit_headline(audit: AuditFacts) -> str:
     if not lead.significant:
         return "No bias was found beyond what sampling noise can explain."
     group, reference = quoted(lead.group), quoted(lead.reference)
-    size = lead.linear or lead
+    size, price = lead.linear or lead, prices.price_of(audit.bias, lead)
     if max(size.positive, size.negative) < _ONE_SIDED * size.w1:
         return f"The scores of {group} and {reference} differ, in both directions."
+    if price and price.ratio:
+        return f"On average, {group} pays {prices.more_or_less(price.ratio.value)} than {reference}."
     ahead, behind = (reference, group) if size.net > 0 else (group, reference)
     return f"The {_audited(audit)} favour {ahead} over {behind}."
 
@@ -146,6 +164,8 @@ def _audited(audit: AuditFacts) -> str:
 def _findings(audit: AuditFacts) -> Iterator[Finding]:
     if audit.has_references:
         yield from _against_references(audit)
+    else:
+        yield from _tier_findings(audit.tiers)
     if audit.validation:
         yield Finding(audit.validation.tally())
         yield from (Finding(text, caution=True) for text in audit.validation.cautions())
@@ -163,7 +183,11 @@ def _against_references(audit: AuditFacts) -> Iterator[Finding]:
         yield from words.two_estimates(bias)
         if others := [each for each in ranked(bias) if each.significant and each is not lead]:
             yield Finding(f"The {_audited(audit)} also differ beyond noise for {words.names(others)}.")
-        yield from words.outside_four_fifths([each for each in bias.measured if each is not lead])
+        if bias.prices:
+            yield from prices.price_changes(bias, lead)
+        else:
+            yield from words.outside_four_fifths([each for each in bias.measured if each is not lead])
+            yield from _tier_findings(audit.tiers)
         if audit.original and audit.original.worst and bias.worst:
             amount = score_format(bias)
             yield Finding(
@@ -175,6 +199,45 @@ def _against_references(audit: AuditFacts) -> Iterator[Finding]:
     for search in _probes(audit)[:_MOST_PROBES]:
         yield Finding(search.statement, caution=search.found > 0)
     yield from words.gaps_in_data(bias)
+
+
+def _tier_findings(tiers: Tiers | None) -> Iterator[Finding]:
+    if tiers is None:
+        return
+    if max(tiers.groups[0].shares) > 1 - 1e-9:
+        yield Finding("Every score falls in one tier. Give --tiers in the units of the score.", caution=True)
+    ratios = [
+        (ratio, group.name, cut_off)
+        for group in tiers.groups
+        for ratio, cut_off in zip(group.impact_ratios, tiers.cut_offs, strict=False)
+        if ratio
+    ]
+    for ratio, name, cut_off in sorted(ratios, key=lambda each: (each[0].high >= 1, each[0].value))[:1]:
+        yield Finding(
+            f"Among the tiers, {quoted(name)} fares worst at the cut-off of {cut_off:g}, with an impact "
+            f"ratio of {fixed(ratio.value)} ({fixed(ratio.low)} to {fixed(ratio.high)}).",
+            caution=ratio.value < FOUR_FIFTHS and ratio.high < 1,
+        )
+
+
+def _tier_tables(tiers: Tiers | None, bias: BiasReport) -> Iterator[Table]:
+    def bounded(ratio: Estimate | None) -> Cell:
+        if ratio is None:
+            return Cell(fixed(None))
+        return Cell(
+            fixed(ratio.value), f"{fixed(ratio.low)} to {fixed(ratio.high)}", ratio.value < FOUR_FIFTHS
+        )
+
+    if tiers:
+        shares = [[each.name, *map(percent, each.shares)] for each in tiers.groups]
+        yield Table("Each group's share of each tier, from the best", ["Group", *tiers.names], shares)
+    if tiers and not bias.prices:
+        yield Table(
+            "The impact ratio at each cut-off",
+            ["Group", *(f"{each:g}" for each in tiers.cut_offs)],
+            [[each.name, *map(bounded, each.impact_ratios)] for each in tiers.groups if each.impact_ratios],
+            f"It compares the shares that pass the cut-off, with a {interval_name(bias.level)}.",
+        )
 
 
 def _features_table(audit: AuditFacts, lead: GroupBias) -> Table:

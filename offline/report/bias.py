@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING
 
 from evenscore.core.data.schema import Favorable
 from evenscore.core.metrics.figures import FIGURES
+from evenscore.core.metrics.intervals import Estimate
 from evenscore.core.metrics.linear import LinearBias
 from evenscore.offline.measure.explanations import Explanation
 from evenscore.offline.measure.results import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
-from evenscore.offline.report import plots
+from evenscore.offline.report import plots, prices
 from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Row, Section, Table
 from evenscore.offline.report.wording import (
+    ESTIMATED,
     FOUR_FIFTHS,
     Compared,
+    Format,
     against,
     counted,
     fixed,
@@ -40,6 +43,14 @@ EXPLAINERS = {
     "shapley": "Shapley values",
     "bias-game": "the bias game",
 }
+_UNKNOWN_OUTCOMES = {
+    "left out": ", whatever their score. The rows that have one stand for all.",
+    "estimated": f", mostly at one end of the scores. Figures marked {ESTIMATED} rest on estimates "
+    "from the original model, calibrated on the known outcomes. Their ranges hold only if that model is "
+    "right about people like these.",
+    "withheld": ", mostly at one end of the scores, and cannot be estimated from the rest. Figures that need "
+    "outcomes are withheld.",
+}
 _TERMS = {
     "Impact ratio": "The group's approval rate over the reference group's, with the overall approval rate "
     "held fixed unless it is said to be at the threshold. “Approval” is whichever decision is favourable.",
@@ -52,6 +63,14 @@ _TERMS = {
     "whether a difference is justified. This report is no finding of legal compliance.",
 }
 GLOSSARY = Section("reading", "How to read this report", [Record(_TERMS)])
+
+
+def glossary(bias: BiasReport) -> Section:
+    if not bias.prices:
+        return GLOSSARY
+    terms = {name: text for name, text in _TERMS.items() if name != "Impact ratio"}
+    terms["W1"] = "How far one group's premiums would have to move, on average, to match the other's."
+    return Section(GLOSSARY.id, GLOSSARY.title, [Record(terms)])
 
 
 def ranked(bias: BiasReport) -> list[GroupBias]:
@@ -98,18 +117,32 @@ def names(comparisons: Sequence[Compared]) -> str:
 
 def scope(bias: BiasReport) -> str:
     attributes = series(list(dict.fromkeys(each.attribute for each in bias.comparisons)))
-    return f"{bias.rows:,} rows, compared by {attributes}. A {bias.favorable} score is favourable."
+    meaning = "A score is a premium." if bias.prices else f"A {bias.favorable} score is favourable."
+    return f"{bias.rows:,} rows, compared by {attributes}. {meaning}"
+
+
+def selecting(bias: BiasReport, decimals: int = 1) -> str:
+    """Say who is approved, as in "approving ..."."""
+    if rule := bias.shortlist:
+        return f"the best {rule.size:,} for each {quoted(str(rule.per))}"
+    return f"the best {percent(bias.approval_rate, decimals)} of scores"
+
+
+def estimated_mark(bias: BiasReport) -> str:
+    """Mark a W1 that compares people with the same outcome, where some outcomes are estimated."""
+    return ESTIMATED if bias.unknown_outcomes and bias.unknown_outcomes.in_segments else ""
 
 
 def size_of_bias(lead: GroupBias, bias: BiasReport, *, decisions: bool = False) -> Finding:
     amount, linear = score_format(bias), lead.linear
     within = " within segments" if lead.segments else ""
     size = f"between {' and '.join(map(amount, sorted([lead.w1, linear.w1])))}" if linear else amount(lead.w1)
+    size, scores = estimated_mark(bias) + size, "premiums" if bias.prices else "scores"
     group, reference = quoted(group_name(lead)), quoted(lead.reference)
     sentence = (
         f"The selection rates of {group} and {reference} differ by {size}"
         if decisions
-        else f"The scores of {group} would have to move by {size} on average to match those of {reference}"
+        else f"The {scores} of {group} would have to move by {size} on average to match those of {reference}"
     ) + f"{within}. That is the bias, W1"
     interval = f"({interval_name(bias.level)} {amount(lead.low)} to {amount(lead.high)})"
     if linear:
@@ -146,12 +179,16 @@ def two_estimates(bias: BiasReport) -> Iterator[Finding]:
 
 
 def approval_rates(lead: GroupBias, bias: BiasReport, *, decisions: bool = False) -> Finding:
+    if bias.prices:
+        return prices.pays(lead, bias)
     decimals = 0 if 0.01 <= bias.approval_rate <= 0.99 else 1
     linear = lead.linear or lead
     opening = (
         "The decisions selected"
         if decisions
-        else f"Approving the best {percent(bias.approval_rate, decimals)} of scores approves"
+        else f"Shortlisting {selecting(bias)} selects"
+        if bias.shortlist
+        else f"Approving {selecting(bias, decimals)} approves"
     )
     sentence = (
         f"{opening} {_shares(lead.group_approval, linear.group_approval)} of {quoted(lead.group)} and "
@@ -226,14 +263,33 @@ def gaps_in_data(bias: BiasReport) -> Iterator[Finding]:
         )
     if bias.excluded_rows:
         yield Finding(f"Left out for lack of a group or a score: {counted(bias.excluded_rows, 'row')}.")
+    if unknown := bias.unknown_outcomes:
+        text = f"The outcome is missing for {counted(unknown.rows, 'row')}"
+        yield Finding(text + _UNKNOWN_OUTCOMES[unknown.treatment], caution=unknown.treatment != "left out")
+
+
+def accuracy(bias: BiasReport) -> str:
+    """Give AUC and the loss, each after a space, with a range if they rest on estimated outcomes."""
+
+    def marked(value: float | None, ends: Estimate | None, write: Format) -> str:
+        return (
+            f"{ESTIMATED}{write(value)} ({write(ends.low)} to {write(ends.high)})" if ends else write(value)
+        )
+
+    text = (
+        "" if bias.auc is None else f" AUC: {marked(bias.auc, bias.auc_range, partial(fixed, decimals=4))}."
+    )
+    if name := bias.loss_name:
+        text += f" {name[0].upper()}{name[1:]}: {marked(bias.loss, bias.loss_range, significant)}."
+    return text
 
 
 def bias_table(bias: BiasReport, title: str = "Bias") -> Table:
-    amount = score_format(bias)
+    amount, mark = score_format(bias), estimated_mark(bias)
 
     def figures(part: GroupBias | SegmentBias | LinearBias) -> list[str]:
         interval = f"{amount(part.low)} to {amount(part.high)}"
-        return [amount(part.w1), interval, *map(amount, (part.noise, part.positive, part.negative))]
+        return [mark + amount(part.w1), interval, *map(amount, (part.noise, part.positive, part.negative))]
 
     rows: list[Row] = []
     notes = ["Positive bias favours the reference group. Noise is the W1 that equal groups would show."]
@@ -254,6 +310,9 @@ def bias_table(bias: BiasReport, title: str = "Bias") -> Table:
 
 
 def approvals_table(bias: BiasReport) -> Table:
+    if bias.prices:
+        return prices.prices_table(bias, accuracy(bias))
+
     def ranking(each: GroupBias | LinearBias) -> list[str]:
         approved = f"{percent(each.group_approval)} / {percent(each.reference_approval)}"
         return [fixed(each.rank_w1, 3), approved, fixed(each.impact_ratio)]
@@ -264,10 +323,7 @@ def approvals_table(bias: BiasReport) -> Table:
         rows.append([group_name(each), *ranking(each), *further])
         rows += [["  linear", *ranking(each.linear)]] if each.linear else []
     note = f"Approved is the group's rate / the reference's, at {percent(bias.approval_rate)} overall."
-    if bias.auc is not None:
-        note += f" AUC: {fixed(bias.auc, 4)}."
-    if bias.loss_name:
-        note += f" {bias.loss_name.capitalize()}: {significant(bias.loss)}."
+    note += f" It is a place among {selecting(bias)}." * bool(bias.shortlist) + accuracy(bias)
     return Table(
         "Measures that do not fall when scores merely bunch together",
         ["Group", "W1 of ranks", "Approved", "Impact ratio"],
@@ -278,7 +334,7 @@ def approvals_table(bias: BiasReport) -> Table:
 
 
 def overview_figure(bias: BiasReport, original: BiasReport | None) -> Figure:
-    note = f"Impact ratios are taken with the best {percent(bias.approval_rate)} of scores approved."
+    note = "" if bias.prices else f"Impact ratios are taken with {selecting(bias)} approved."
     if len(bias.measured) > plots.MOST_GROUPS:
         note += f" The {plots.MOST_GROUPS} lowest are drawn."
     return Figure("Each group against its reference", partial(plots.bias, bias, original), note)
@@ -294,14 +350,17 @@ def distributions_plot(
     return plots.distributions(now, stages, favorable)
 
 
-def score_figures(now: GroupBias, was: GroupBias | None, favorable: Favorable) -> Iterator[Figure]:
+def score_figures(
+    now: GroupBias, was: GroupBias | None, favorable: Favorable, *, cut_offs: bool = True
+) -> Iterator[Figure]:
     """Draw one group's scores beside its reference's, in the segments where they differ most."""
     segments = sorted((was or now).segments, key=lambda each: -each.w1)[:_DRAWN_SEGMENTS]
     for segment in [each.name for each in segments] or [None]:
         title = f"The scores of {against(now)}" + (f", in {quoted(segment)}" if segment else "")
         yield Figure(title, partial(distributions_plot, now, was, segment, favorable))
     note = "Classifier bias, quantile bias, and the impact ratio with 0.80 to 1.25 shaded, over all rows."
-    yield Figure(f"Across cut-offs, for {group_name(now)}", partial(plots.cut_offs, now, was), note)
+    if cut_offs:
+        yield Figure(f"Across cut-offs, for {group_name(now)}", partial(plots.cut_offs, now, was), note)
 
 
 def driver_figures(explanations: Sequence[Explanation]) -> Iterator[Block]:

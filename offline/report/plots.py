@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evenscore.core.arrays import Vector
-from evenscore.offline.checks.results import CalibrationChange, GroupCost
+from evenscore.offline.checks.results import LINEAR, CalibrationChange, GroupCost
 from evenscore.offline.measure.explanations import Explanation
 from evenscore.offline.measure.results import BiasReport, Curves, GroupBias
+from evenscore.offline.report.prices import price_of
 from evenscore.offline.report.wording import FOUR_FIFTHS, Compared, group_name, percent, quoted, shortened
 
 if TYPE_CHECKING:
@@ -57,12 +58,19 @@ def bias(now: BiasReport, original: BiasReport | None) -> "Plot":
                 square = look | {"marker": "s", "markersize": 4}
                 estimates.append((f"{name}, linear", [each.linear for each in own], places + 0.15, square))
             for label, found, at, marks in estimates:
-                ratios.plot(_of(found, "impact_ratio"), at, label=label, **marks)
+                shares = _of(found, "impact_ratio")
+                if report.prices:
+                    priced = [price_of(report, each, LINEAR * (found is not own)) for each in own]
+                    shares = _of([each and each.ratio for each in priced], "value")
+                ratios.plot(shares, at, label=label, **marks)
                 sizes.hlines(at, _of(found, "low"), _of(found, "high"), color=marks["color"])
                 sizes.plot(_of(found, "w1"), at, **marks)
-        ratios.axvspan(FOUR_FIFTHS, 1 / FOUR_FIFTHS, **_BAND)
         ratios.axvline(1, **_GUIDE)
-        ratios.set(title="Impact ratio", xlabel="1 is even. Shaded: 0.80 to 1.25")
+        if now.prices:
+            ratios.set(title="Mean premium over the reference's", xlabel="1 is even")
+        else:
+            ratios.axvspan(FOUR_FIFTHS, 1 / FOUR_FIFTHS, **_BAND)
+            ratios.set(title="Impact ratio", xlabel="1 is even. Shaded: 0.80 to 1.25")
         sizes.set(title="Bias (W1), with its interval", xlabel="Units of the score", xlim=(0, None))
         _name_rows(ratios, [group_name(first[at]) for at in shown])
     return plot
@@ -187,6 +195,7 @@ def effects(changes: Sequence["DriverChange"], unit: str) -> "Plot":
 def candidates(alternatives: Sequence["Alternative"], titles: Mapping[str, str]) -> "Plot":
     """Show some figures of each alternative, with their intervals. ``titles`` has them by attribute."""
     better = {"impact_ratio": "Nearer 1 is fairer", "rank_w1": "Lower is fairer", "auc": "Higher is better"}
+    better["premium_ratio"] = better["impact_ratio"]
     with _new(1.1 + 0.26 * len(alternatives)) as plot:
         panels = _panels(plot, len(titles), sharey=True)
         for axes, (key, title) in zip(panels, titles.items(), strict=True):

@@ -1,10 +1,38 @@
-"""What a table of selection rates says."""
+"""What a table of selection rates says, for everyone or for each job."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from evenscore.offline.measure.selection_rates import AttributeRates, CategoryRate, SelectionRates
 from evenscore.offline.report.blocks import Finding, Row, Section, Table
-from evenscore.offline.report.wording import FOUR_FIFTHS, fixed, percent, quoted, series
+from evenscore.offline.report.wording import FOUR_FIFTHS, counted, fixed, percent, quoted, series
+
+_MOST_TABLES = 4
+_MOST_LINES = 20
+
+
+class _Rate(NamedTuple):
+    """A category, with the job and the attribute that it is in."""
+
+    job: str
+    attribute: AttributeRates
+    category: CategoryRate
+
+    @property
+    def place(self) -> str:
+        return f" in {quoted(self.job)}" if self.job else ""
+
+    @property
+    def name(self) -> str:
+        return _name(self.attribute, self.category.category) + self.place
+
+    def over(self, other: str | None) -> float:
+        rate = next(each.rate for each in self.attribute.categories if each.category == other)
+        return (self.category.rate or 0) / (rate or 1)
+
+    @property
+    def ratio(self) -> float:
+        return self.over(self.attribute.highest)
 
 
 def selection_section(rates: SelectionRates) -> Section:
@@ -14,21 +42,38 @@ def selection_section(rates: SelectionRates) -> Section:
         "tool is not: this page is no finding of legal compliance."
     )
     title = f"{_rate_name(rates).capitalize()}s and impact ratios"
-    return Section("selection", title, [law, selection_table(rates)])
+    summary = [_jobs_table(rates)] if len(rates.segments) > _MOST_TABLES else []
+    return Section("selection", title, [law, *summary, *(_table(*each) for each in _tables(rates).items())])
 
 
-def selection_table(rates: SelectionRates) -> Table:
+def selection_tables(rates: SelectionRates) -> list[Table]:
+    """Give what fits a terminal."""
+    if len(rates.segments) > _MOST_TABLES:
+        return [_jobs_table(rates)]
+    return [_table(*each) for each in _tables(rates).items()]
+
+
+def _tables(rates: SelectionRates) -> dict[str, SelectionRates]:
+    return rates.segments or {"": rates}
+
+
+def _table(job: str, rates: SelectionRates) -> Table:
     rows: list[Row] = []
     for each in rates.attributes:
         rows.append([each.attribute])
         for one in each.categories:
-            figures = [f"{one.people:,}", fixed(one.selected, 0), percent(one.rate), _shown(one)]
-            rows.append([f"  {one.category}", *figures, rates.note(each, one)])
+            figures = [
+                f"{one.people:,}",
+                fixed(one.selected, 0),
+                percent(one.rate),
+                fixed(one.impact_ratio, 3),
+            ]
+            rows += [[f"  {one.category}", *figures, rates.note(each, one)]] if one.people or not job else []
         rows.append(["  Unknown", f"{each.unknown:,}"])
-    small = any(one.small for each in rates.attributes for one in each.categories)
+    small = any(one.small and one.people for each in rates.attributes for one in each.categories)
     count = "Better than median" if rates.basis == "median" else "Selected"
     return Table(
-        f"Each category's {_rate_name(rates)} against the highest",
+        f"Each category's {_rate_name(rates)} against the highest" + (f", in {quoted(job)}" if job else ""),
         ["Category", "People", count, "Rate", "Impact ratio"],
         rows,
         f"A category with under {100 * rates.min_share:g}% of the people has no ratio." if small else "",
@@ -36,62 +81,106 @@ def selection_table(rates: SelectionRates) -> Table:
     )
 
 
+def _jobs_table(rates: SelectionRates) -> Table:
+    lowest: dict[str, _Rate] = {}
+    for each in _compared(rates):
+        lowest.setdefault(each.job, each)
+    rows: list[Row] = [
+        [
+            job,
+            each.category.category,
+            f"{rates.segments[job].people:,}",
+            fixed(each.ratio, 3),
+            "yes" if each.category.clearly_below else "no",
+        ]
+        for job, each in list(lowest.items())[:_MOST_LINES]
+    ]
+    note = f"These are {len(rows)} of {len(rates.segments):,}. --csv and --report give every table."
+    headers = ["Segment", "Category", "People assessed", "Impact ratio", "Beyond chance"]
+    return Table("The lowest ratio in each segment", headers, rows, note, text_columns=2)
+
+
 def selection_headline(rates: SelectionRates) -> str:
-    ratios = _ratios(rates)
     if not any(one.rate for each in rates.attributes for one in each.categories):
         return "Nobody is selected, so there are no impact ratios."
-    if not ratios:
+    if not (compared := _compared(rates)):
         return "Insufficient data: no two categories can be compared."
-    attribute, lowest = next((pair for pair in ratios if pair[1].significant), ratios[0])
-    doubt = "" if lowest.significant else " Chance can explain that."
+    lowest = compared[0]
+    other = lowest.category.clearly_below or str(lowest.attribute.highest)
+    highest = "the highest, " if other == lowest.attribute.highest else ""
     return (
-        f"The {_rate_name(rates)} of {_name(attribute, lowest.category)} is {_shown(lowest)} "
-        f"times the highest, that of {_name(attribute, str(attribute.highest))}.{doubt}"
+        f"The {_rate_name(rates)} of {lowest.name} is {fixed(lowest.over(other), 3)} times {highest}that of "
+        f"{_name(lowest.attribute, other)}."
+        + ("" if lowest.category.clearly_below else " Chance can explain that.")
     )
 
 
 def selection_findings(rates: SelectionRates) -> Iterator[Finding]:
+    whose = "their segment" if rates.segments else f"all, {rates.cut_off or 0:g}"
     selected = {
         "decisions": "were selected",
         "threshold": f"pass the threshold of {rates.cut_off or 0:g}",
-        "median": f"score better than the median of all, {rates.cut_off or 0:g}",
+        "median": f"score better than the median of {whose}",
+        "shortlist": "are on a shortlist",
     }[rates.basis]
+    jobs = f", in {counted(len(rates.segments), 'segment')}" if rates.segments else ""
     yield Finding(
-        f"{rates.people:,} people were assessed. The {_rate_name(rates)} is the share who {selected}."
+        f"{rates.people:,} people were assessed{jobs}. The {_rate_name(rates)} is the share who {selected}."
     )
-    below = [(each, one) for each, one in _ratios(rates) if (one.impact_ratio or 0) < FOUR_FIFTHS]
-    if sure := [(each, one) for each, one in below if one.significant]:
+    yield from _low_ratios([each for each in _compared(rates) if each.ratio < FOUR_FIFTHS])
+    if few := [
+        _name(each, each.highest)
+        for each in rates.attributes
+        if each.highest and each.highest != each.highest_measurable and not rates.segments
+    ]:
         yield Finding(
-            f"The impact ratio is below 0.80, the four-fifths rule of thumb, for {_named(sure)}.",
-            caution=True,
+            f"The highest rate rests on few people in {series(few)}. An auditor may leave out categories of "
+            "under 2%, with --min-share 0.02."
         )
-    if unsure := [(each, one) for each, one in below if not one.significant]:
-        yield Finding(f"The impact ratio is below 0.80 for {_named(unsure)}, which chance can explain.")
     if unknown := [
         f"{each.unknown:,} by {quoted(each.attribute)}" for each in rates.attributes if each.unknown
     ]:
         yield Finding(f"People whose category is unknown: {series(unknown)}.")
+    if rates.segments and (outside := rates.people - sum(each.people for each in rates.segments.values())):
+        yield Finding(f"People in no segment, and so in no table: {outside:,}.")
     if rates.unscored:
         yield Finding(f"Rows left out for lack of a score or a decision: {rates.unscored:,}.")
 
 
-def _ratios(rates: SelectionRates) -> list[tuple[AttributeRates, CategoryRate]]:
-    """List the categories that are compared with a highest one, from the lowest ratio up."""
-    pairs = [
-        (each, one)
-        for each in rates.attributes
+def _low_ratios(low: list[_Rate]) -> Iterator[Finding]:
+    sure, unsure, further = [], [], []
+    for each in low:
+        one, named = each.category, f"{each.name} ({fixed(each.ratio, 3)})"
+        if one.significant and not one.small:
+            sure.append(named)
+        elif one.clearly_below and (ratio := each.over(one.clearly_below)) < FOUR_FIFTHS:
+            other = _name(each.attribute, one.clearly_below)
+            further.append(f"{each.name} ({fixed(ratio, 3)} times that of {other})")
+        elif not one.small:
+            unsure.append(named)
+    if sure:
+        text = f"The impact ratio is below 0.80, the four-fifths rule of thumb, for {series(sure)}."
+        yield Finding(text, caution=True)
+    if further:
+        text = f"The rate is below four fifths of another category's, beyond chance, for {series(further)}."
+        yield Finding(text, caution=True)
+    if unsure:
+        yield Finding(f"The impact ratio is below 0.80 for {series(unsure)}, which chance can explain.")
+
+
+def _compared(rates: SelectionRates) -> list[_Rate]:
+    """List the categories from the lowest ratio up, with those that chance cannot explain first.
+
+    One that was left out of the ratios is listed only in that case.
+    """
+    compared = [
+        _Rate(job, each, one)
+        for job, table in _tables(rates).items()
+        for each in table.attributes
         for one in each.categories
-        if one.impact_ratio is not None and one.category != each.highest
+        if one.category != each.highest and (one.impact_ratio is not None or one.clearly_below)
     ]
-    return sorted(pairs, key=lambda pair: pair[1].impact_ratio or 0)
-
-
-def _shown(category: CategoryRate) -> str:
-    return fixed(category.impact_ratio, 3)
-
-
-def _named(categories: list[tuple[AttributeRates, CategoryRate]]) -> str:
-    return series([f"{_name(each, one.category)} ({_shown(one)})" for each, one in categories])
+    return sorted(compared, key=lambda each: (not each.category.clearly_below, each.ratio))
 
 
 def _name(attribute: AttributeRates, category: str) -> str:

@@ -10,6 +10,8 @@ from evenscore.core.data.groups import comparison_name
 from evenscore.offline.measure.results import BiasReport
 
 NO_FIGURE = "–"
+ESTIMATED = "≈"
+"""The mark of a figure that rests on estimated outcomes."""
 FOUR_FIFTHS = 0.8
 
 Format = Callable[[float | None], str]

@@ -14,15 +14,16 @@ from pyspark.sql import DataFrame, functions
 from evenscore.core.bundle.bundle import Bundle, describe_model
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Schema
-from evenscore.core.errors import EvenscoreWarning
+from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.metrics.tally import Tally
 from evenscore.core.models.registry import adapt_model
-from evenscore.offline.checks.audit import AuditFacts
-from evenscore.offline.checks.run import fitted_original_threshold
+from evenscore.offline.checks.audit import AuditFacts, original_threshold
+from evenscore.offline.checks.unknown_outcomes import rank_apart
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import backwards
 from evenscore.offline.inputs.subject import RecordedDecisions
 from evenscore.offline.measure.request import BiasRequest, Measured
-from evenscore.offline.measure.results import BiasReport
+from evenscore.offline.measure.results import BiasReport, UnknownOutcomes
 from evenscore.offline.provenance import versions
 from evenscore.offline.scoring import Scoring
 from evenscore.offline.spark.failures import plain_errors
@@ -51,7 +52,7 @@ def audit_frame(
     asked = request or BiasRequest(
         favorable=columns.favorable,
         threshold=bundle.manifest.threshold if bundle else None,
-        original_threshold=fitted_original_threshold(bundle) if bundle else None,
+        original_threshold=original_threshold(bundle) if bundle else None,
     )
 
     def measure(scored: DataFrame, name: str) -> Measured:
@@ -60,6 +61,15 @@ def audit_frame(
     def result(measured: Measured, original: BiasReport | None, origin: dict[str, str]) -> AuditFacts:
         if (auc := (original or measured.bias).auc) is not None and auc < _BACKWARDS:
             raise backwards(columns, auc)
+        if unknown := _selective_outcomes(measured.everyone, columns):
+            withhold = partial(
+                msgspec.structs.replace, auc=None, loss=None, loss_name=None, unknown_outcomes=unknown
+            )
+            periods = tuple(
+                msgspec.structs.replace(each, bias=withhold(each.bias)) for each in measured.periods
+            )
+            measured = measured._replace(bias=withhold(measured.bias), periods=periods)
+            original = original and withhold(original)
         return AuditFacts(
             bias=measured.bias,
             original=original,
@@ -94,6 +104,23 @@ def audit_frame(
             scored.unpersist()
     origin = {"bundle": bundle.manifest.id} if bundle else {}
     return result(measured, original, {**origin, "model_hash": scorer.manifest.model_hash})
+
+
+def _selective_outcomes(everyone: Tally, columns: Columns) -> UnknownOutcomes | None:
+    """Count the missing outcomes if they follow the score. Estimating them would need the rows."""
+    if everyone.quantities or not 0 < everyone.labelled < everyone.weight * (1 - 1e-9):
+        return None
+    scale = everyone.rows / everyone.weight
+    known = (everyone.negatives + everyone.positives) * scale
+    missing = (everyone.scores * scale - known).clip(0)
+    if not rank_apart(missing, known):
+        return None
+    if columns.criterion != "parity":
+        raise InputError(
+            "--criterion compares people with the same outcome, and outcomes are missing mostly at one end "
+            "of the scores. Estimating them needs the rows, which stay on Spark. Use it on a sample."
+        )
+    return UnknownOutcomes(round(missing.sum()), "withheld")
 
 
 def _with_selected(frame: DataFrame, decisions: RecordedDecisions) -> DataFrame:

@@ -1,1 +1,0 @@
-"""The steps of ``audit``, and its result."""
