@@ -35,7 +35,7 @@ from evenscore.offline.inputs.subject import RecordedDecisions, Subject
 from evenscore.offline.measure.explanations import explain
 from evenscore.offline.measure.explanations.drivers import select_drivers
 from evenscore.offline.measure.explanations.predictors import predictor_biases
-from evenscore.offline.measure.periods import find_periods, period_masks
+from evenscore.offline.measure.periods import describe_period, find_periods, period_masks
 from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.measure.selection_rates import RateTables, Selection, SelectionCounts, SelectionRates
@@ -511,6 +511,13 @@ def _measure(rows: _Rows, request: BiasRequest, options: AuditOptions) -> tuple[
         rule = Selection(rates.basis, rates.cut_off, request.favorable)
         rates = structs.replace(rates, segments=tables.for_segments(rule, selecting, rows.groups, rows.jobs))
 
+    periods = []
+    for each in measured.periods:
+        own = rows.restate(each.bias, subject.scores, within=rows.periods[each.period])
+        periods.append(
+            describe_period(each.period, counted.against(measured.attributes).periods[each.period], own)
+        )
+
     values = subject.rows.values
     read = values if subject.scorer else np.column_stack([subject.scores, values])
     chosen = request.threshold if options.approval_rate is None else measured.bias.threshold
@@ -519,12 +526,7 @@ def _measure(rows: _Rows, request: BiasRequest, options: AuditOptions) -> tuple[
         original=original,
         predictors=predictor_biases(subject.features, values, rows.groups, segments=segments),
         selection_rates=rates,
-        periods=tuple(
-            structs.replace(
-                each, bias=rows.restate(each.bias, subject.scores, within=rows.periods[each.period])
-            )
-            for each in measured.periods
-        ),
+        periods=tuple(periods),
         warnings=rows.warnings + warn_if_undecided(subject.scores, chosen) + measured.warnings,
         declared=rows.columns,
         provenance={

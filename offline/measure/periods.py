@@ -133,9 +133,13 @@ def _natural_order(name: str) -> str:
 
 def measure_period(name: str, counted: Breakdown, favorable: Favorable, **settings: Any) -> PeriodBias:
     """Measure one period, with the ``settings`` of ``measure_tally``."""
-    bias, everyone, approved = measure_tally(counted, favorable, **settings), counted.everyone, None
+    return describe_period(name, counted, measure_tally(counted, favorable, **settings))
+
+
+def describe_period(name: str, counted: Breakdown, bias: BiasReport) -> PeriodBias:
+    everyone, approved = counted.everyone, None
     if bias.threshold is not None:
-        approved = share_approved(everyone.support, everyone.scores, bias.threshold, favorable)
+        approved = share_approved(everyone.support, everyone.scores, bias.threshold, bias.favorable)
     groups = tuple(
         _group_period(found, *pair(counted.overall, comparison), bias.level)
         for found, comparison in zip(bias.comparisons, counted.comparisons, strict=True)

@@ -141,6 +141,13 @@ def audit_headline(audit: AuditFacts) -> str:
     lead = leading_comparison(audit.bias)
     if lead is None:
         return "Insufficient data: no group has enough rows for its bias to be measured."
+    if audit.bias.shortlist:  # A ranking's scores may mean nothing from one vacancy to the next.
+        if not lead.approvals_differ:
+            return "The shortlists show no gap between the groups beyond what chance can explain."
+        ahead, behind = [lead.reference, lead.group][
+            :: 1 if lead.group_approval < lead.reference_approval else -1
+        ]
+        return f"The shortlists favour {quoted(ahead)} over {quoted(behind)}."
     if not lead.significant:
         return "No bias was found beyond what sampling noise can explain."
     group, reference = quoted(lead.group), quoted(lead.reference)

@@ -82,7 +82,8 @@ def ranked(bias: BiasReport) -> list[GroupBias]:
     def order(each: GroupBias) -> tuple[bool, float, bool, float]:
         size = each.linear or each
         ratio = size.impact_ratio if each.approvals_differ and size.impact_ratio is not None else 1
-        return not each.significant, min(ratio, _LOW_RATIO), size.net <= 0, -size.w1
+        clear = each.approvals_differ if bias.shortlist else each.significant
+        return not clear, min(ratio, _LOW_RATIO), size.net <= 0, -size.w1
 
     return sorted(bias.measured, key=order)
 

@@ -152,6 +152,8 @@ def _headline(facts: ComparisonFacts) -> str:
     first, count = facts.candidates[0], len(facts.candidates)
     if not first.groups:
         return "Insufficient data: no group has enough rows for the candidates to be compared."
+    if (unknown := first.bias.unknown_outcomes) and unknown.treatment == "withheld":
+        return "Accuracy is withheld for lack of outcomes, so the candidates are compared on fairness alone."
     if not (first.auc or first.loss):
         return "Without outcomes, the candidates can be compared on fairness alone."
     unjudged = [

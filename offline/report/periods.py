@@ -8,7 +8,9 @@ from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.measure.periods import GroupPeriod, Period
 from evenscore.offline.report import plots
 from evenscore.offline.report.blocks import Block, Cell, Figure, Finding, Row, Table
+from evenscore.offline.report.prices import price_of
 from evenscore.offline.report.wording import (
+    ESTIMATED,
     Compared,
     against,
     counted,
@@ -25,6 +27,15 @@ if TYPE_CHECKING:
 
 def same_group(one: Period, compared: Compared) -> GroupPeriod:
     return next(each for each in one.groups if group_name(each) == group_name(compared))
+
+
+def _ratio(one: Period, compared: Compared) -> Estimate | None:
+    price = price_of(one.bias, compared)
+    return price.ratio if price else same_group(one, compared).impact_ratio
+
+
+def _ratio_name(periods: Sequence[Period]) -> str:
+    return "Premium ratio" if periods[0].bias.prices else "Impact ratio"
 
 
 def period_findings(periods: Sequence[Period], lead: Compared) -> Iterator[Finding]:
@@ -73,8 +84,9 @@ def period_table(periods: Sequence[Period], lead: Compared, bundles: Sequence[st
         if each.w1 is None:
             rows.append([*named, "", "insufficient data"])
             continue
-        ratio = fixed(each.impact_ratio.value if each.impact_ratio else None)
-        figures = *size(each.w1, each.above_limit), fixed(each.rank_w1, 3), ratio, fixed(one.bias.auc, 3)
+        ratio = fixed(found.value if (found := _ratio(one, lead)) else None)
+        auc = ESTIMATED * bool(one.bias.auc_range) + fixed(one.bias.auc, 3)
+        figures = *size(each.w1, each.above_limit), fixed(each.rank_w1, 3), ratio, auc
         limits = amount(each.baseline_w1), amount(each.limit), fixed(each.baseline_impact_ratio)
         rows.append([*named, *figures, *((bundles[place], *limits) if bundles else ())])
         if each.linear_w1:
@@ -82,7 +94,7 @@ def period_table(periods: Sequence[Period], lead: Compared, bundles: Sequence[st
     interval = interval_name(periods[0].bias.level)
     return Table(
         f"{against(lead)}, over time",
-        ["Period", "In the group", "W1", interval, "W1 of ranks", "Impact ratio", "AUC"],
+        ["Period", "In the group", "W1", interval, "W1 of ranks", _ratio_name(periods), "AUC"],
         rows,
         page_headers=["Bundle", "Baseline W1", "Limit", "Baseline ratio"] if bundles else [],
     )
@@ -94,7 +106,12 @@ def period_plot(periods: Sequence[Period], lead: Compared, bundles: Sequence[str
     baseline = {"Baseline": [each.baseline_impact_ratio for each in own]}
     panels = [
         plots.TimePanel("Bias (W1)", [each.w1 for each in own], levels),
-        plots.TimePanel("Impact ratio", [each.impact_ratio for each in own], baseline, is_ratio=True),
+        plots.TimePanel(
+            _ratio_name(periods),
+            [_ratio(one, lead) for one in periods],
+            baseline,
+            is_ratio=not periods[0].bias.prices,
+        ),
     ]
     return plots.over_time([one.period for one in periods], bundles or [""] * len(periods), panels)
 

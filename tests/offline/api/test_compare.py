@@ -177,5 +177,5 @@ def test_names_that_are_alike_as_text_are_refused(data):
 
 def test_a_turned_column_is_given_no_squared_error():
     options = COLUMNS | {"label": "loan_amount", "positive": None}
-    with pytest.raises(InputError, match="(?s)runs the other way.*'b'"):
+    with pytest.raises(InputError, match=r"(?s)runs the other way.*'b'"):
         compare(evenscore.lending(200), {"a": "income", "b": "-income"}, **options)

@@ -33,7 +33,7 @@ def table_of(found):
 
 
 def test_the_table_of_recorded_decisions_is_the_hand_worked_one():
-    table = table_of(audit(PEOPLE, **HIRES))
+    table = table_of(audit(PEOPLE, min_share=0.02, **HIRES))
     expected = {
         ("sex", "m"): (500, 0.46, 1),
         ("sex", "f"): (450, 157 / 450, 157 / 450 / 0.46),
@@ -73,18 +73,73 @@ def test_a_category_that_is_a_code_is_named_with_its_attribute():
     assert "“sex: 2”" in audit(coded, **HIRES | {"group": "sex"}).report.headline
 
 
-def test_a_small_category_can_be_kept_in_the_ratios():
-    table = table_of(audit(PEOPLE, min_share=0, **HIRES))
-    assert table.loc[("race", "w"), "impact_ratio"] == pytest.approx(325 / 750 / 0.9)
+def hires(counts, *columns):
+    rows = [(*names, int(at < hired)) for *names, count, hired in counts for at in range(count)]
+    return pl.DataFrame(rows, schema=[*columns, "hired"], orient="row")
+
+
+def cautions(found):
+    return " ".join(each.text for each in found.report.findings if each.caution)
+
+
+def test_a_small_category_is_in_the_ratios_unless_the_auditor_leaves_it_out():
+    assert table_of(audit(PEOPLE, **HIRES)).loc[("race", "w"), "impact_ratio"] == pytest.approx(
+        325 / 750 / 0.9
+    )
+
+
+@pytest.mark.parametrize("min_share", [0, 0.02])
+def test_a_small_category_that_is_far_behind_is_named_even_if_it_is_left_out(min_share):
+    rows = hires([("a", 6000, 2400), ("small", 100, 4)], "race")
+    found = audit(rows, decision="hired", group="race", against_highest=True, min_share=min_share)
+    assert "“small” is 0.100 times the highest" in found.report.headline
+    assert "“small” (0.100" in cautions(found)
+
+
+def test_one_lucky_person_does_not_hide_a_gap_between_large_categories():
+    rows = hires([("a", 1000, 500), ("b", 1000, 300), ("lucky", 1, 1)], "race")
+    found = audit(rows, decision="hired", group="race", against_highest=True)
+    assert "“b” (0.600 times that of “a”)" in cautions(found)
+    assert {each.reference for each in found.comparisons} == {"a"}
+
+
+def test_each_job_has_its_own_table_and_no_gap_is_made_by_pooling():
+    counts = [
+        ("nurse", "f", 800, 80),
+        ("nurse", "m", 200, 20),
+        ("driver", "f", 200, 100),
+        ("driver", "m", 800, 400),
+    ]
+    rows = hires([*counts, (None, "f", 3, 0)], "job", "sex")
+    found = audit(rows, decision="hired", group="sex", against_highest=True, segment="job")
+    table = found.selection_rates_frame().set_index(["segment", "category"])
+    assert table.loc[[("nurse", "f"), ("driver", "f")], "selection_rate"].tolist() == [0.1, 0.5]
+    assert set(table.impact_ratio.dropna()) == {1}
+    assert not cautions(found)
+    assert "People in no segment, and so in no table: 3." in [each.text for each in found.report.findings]
+
+
+def test_among_hundreds_of_jobs_the_unfair_one_is_found_and_each_has_its_own_median():
+    random = np.random.default_rng(0)
+    job, sex = np.arange(300).repeat(120), random.choice(["f", "m"], 36_000)
+    scores = random.normal(job - 3.0 * ((job == 77) & (sex == "f")))
+    rows = {"job": job, "sex": sex, "score": scores}
+    found = audit(rows, score="score", favorable="high", group="sex", against_highest=True, segment="job")
+    table = found.selection_rates_frame().set_index(["segment", "category"])
+    own = job == 5
+    expected = (scores[own] > np.median(scores[own]))[sex[own] == "f"].mean()
+    assert table.loc[("5", "f"), "scoring_rate"] == pytest.approx(expected)
+    assert cautions(found).count("“f” in") + cautions(found).count("“m” in") == 1
+    assert "“f” in “77”" in found.report.headline
 
 
 def test_without_a_reference_the_highest_category_is_the_reference():
-    found = audit(PEOPLE, **HIRES)
+    found = audit(PEOPLE, min_share=0.02, **HIRES)
     assert {each.reference for each in found.comparisons} == {"m", "w", "m × w"}
     assert (
         found.report.headline == "The selection rate of “f × b” is 0.400 times the highest, that of “m × w”."
     )
-    named = audit(PEOPLE, reference=["f", "b"], **HIRES)
+    named = audit(PEOPLE, reference=["f", "b"], min_share=0.02, **HIRES)
     assert named.selection_rates == found.selection_rates
     assert all(title in named.report.to_html() for title in ("How large the bias is", "Selection rates and"))
 
@@ -154,6 +209,7 @@ def test_the_command_writes_the_page_and_a_csv_that_runs_no_formula(tmp_path):
         "--group",
         "sex,race",
         "--against-highest",
+        "--min-share=0.02",
     ]
     shown = cli(*command, "--csv", tmp_path / "table.csv", "--report", tmp_path / "table.html")
     assert "20.0%" in shown.stdout
