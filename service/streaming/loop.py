@@ -88,6 +88,8 @@ class Stream:
             If the broker or the registry cannot be used at the start.
         UpstreamError
             If the upstream model is not the one that the bundle was fitted to.
+        OSError
+            If it was stopped while decisions still waited for the log.
 
         Examples
         --------
@@ -100,6 +102,8 @@ class Stream:
                 pipeline.progress.mark_alive()
                 pipeline.handle(source.poll())
             source.commit()
+        if self._deployment and (unwritten := self._deployment.outputs.unwritten):
+            raise OSError(f"{unwritten:,} decisions never reached the log. The next run scores them again.")
 
     def stop(self) -> None:
         """Make ``run`` return once the current micro-batch is done.

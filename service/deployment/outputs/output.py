@@ -18,6 +18,7 @@ MAX_PENDING_BYTES = 64 * 2**20
 _LINGER_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 _ROWS_AT_ONCE = 20_000
+_REMINDER_SECONDS = 60
 
 _log = logging.getLogger(__name__)
 
@@ -40,11 +41,6 @@ def by_bundle(batches: Sequence[ScoredBatch]) -> list[list[ScoredBatch]]:
     for batch in batches:
         runs[id(batch.bundle), batch.mode].append(batch)
     return list(runs.values())
-
-
-_REMINDER_SECONDS = 60
-
-_log = logging.getLogger(__name__)
 
 
 class Outage:
