@@ -508,8 +508,7 @@ def _measure(rows: _Rows, request: BiasRequest, options: AuditOptions) -> tuple[
         tables = RateTables(
             rows.groups.attributes, request.min_share, rows.groups.min_group_size, request.level
         )
-        rule = Selection(rates.basis, rates.cut_off, request.favorable)
-        rates = structs.replace(rates, segments=tables.for_segments(rule, selecting, rows.groups, rows.jobs))
+        rates = tables.with_segments(rates, selecting, rows.groups, rows.jobs, request.favorable)
 
     periods = []
     for each in measured.periods:

@@ -162,7 +162,7 @@ def named_weights(groups: Groups, bias: BiasReport) -> dict[str, tuple[Vector, s
                 named[reference] = membership[:, each.reference_column], None
                 name = comparison_name(each.attribute, each.group) + suffix
                 named[name] = membership[:, each.group_column], reference
-    return named
+    return dict(sorted(named.items(), key=lambda each: each[0].endswith(LINEAR)))
 
 
 class GroupTiers(Struct, frozen=True):

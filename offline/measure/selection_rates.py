@@ -7,24 +7,27 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evenscore.core.arrays import Indices, Mask, Vector
 from evenscore.core.data.groups import Attribute, Groups, group_columns
 from evenscore.core.data.schema import Favorable
 from evenscore.core.metrics.decisions import check_weight, cumulative_shares, decide
-from evenscore.core.metrics.intervals import equal_rates_p_value
+from evenscore.core.metrics.intervals import deviations, equal_rates_p_value
 from evenscore.offline.measure.tally import Breakdown
 
 Basis: TypeAlias = Literal["decisions", "threshold", "median", "shortlist"]
+
+_MOST_RIVALS = 12
 
 
 class CategoryRate(Struct, frozen=True, kw_only=True):
     """One category. ``share`` is of all the people assessed, and ``rate`` is None if it has nobody.
 
     ``selected`` counts those behind the rate, and is None if the rows have unequal weights. A ``small``
-    category is one that the auditor left out of the ratios. ``clearly_below`` names the category whose rate
-    it is below by more than chance can explain: the highest or, failing that, the highest of those with
-    enough people to be measured. It is ``significant`` in the first case.
+    category is one that the auditor left out of the ratios. ``clearly_below`` names the highest category
+    whose rate it is below by more than chance can explain, among all the pairs that could have been compared.
+    It is ``significant`` if that is the highest of all.
     """
 
     category: str
@@ -51,6 +54,15 @@ class AttributeRates(Struct, frozen=True, kw_only=True):
     categories: tuple[CategoryRate, ...]
 
 
+class AcrossSegments(Struct, frozen=True):
+    """A category's rate over that of everyone else in the same segments, by Mantel and Haenszel's method."""
+
+    attribute: str
+    category: str
+    ratio: float
+    significant: bool
+
+
 class SelectionRates(Struct, frozen=True, kw_only=True):
     """The whole table. ``people`` were assessed, and ``unscored`` more had no score, decision or weight.
 
@@ -65,6 +77,7 @@ class SelectionRates(Struct, frozen=True, kw_only=True):
     min_share: float
     attributes: tuple[AttributeRates, ...]
     segments: "dict[str, SelectionRates]" = {}
+    across_segments: tuple[AcrossSegments, ...] = ()
 
     def rows(self) -> Iterator[dict[str, object]]:
         """Give the table as it is published, with a row for each attribute's unknowns."""
@@ -184,15 +197,42 @@ class RateTables:
     min_group_size: int
     level: float
 
-    def for_segments(
-        self, rule: Selection, scores: Vector, groups: Groups, rows: Mapping[str, Indices]
-    ) -> dict[str, SelectionRates]:
-        """Make a table from each job's rows. What chance can explain allows for the number of jobs."""
+    def with_segments(
+        self,
+        pooled: SelectionRates,
+        scores: Vector,
+        groups: Groups,
+        rows: Mapping[str, Indices],
+        favorable: Favorable,
+    ) -> SelectionRates:
+        """Add a table for each job's rows. What chance can explain allows for the number of jobs."""
+        rule = Selection(pooled.basis, pooled.cut_off, favorable)
         counts = {
             name: SelectionCounts.of_rows(rule, scores[own], groups.take(own)) for name, own in rows.items()
         }
         pairs = sum(map(self._pairs, counts.values()))
-        return {name: self.table(own, pairs) for name, own in counts.items()}
+        segments = {name: self.table(own, pairs) for name, own in counts.items()}
+        across = (found for each in self.attributes for found in self._across([*counts.values()], each))
+        return replace(pooled, segments=segments, across_segments=tuple(across))
+
+    def _across(self, jobs: list[SelectionCounts], attribute: Attribute) -> Iterator[AcrossSegments]:
+        """Find a gap that runs through many jobs, each of which may be too small to show it."""
+        own = group_columns(self.attributes, attribute.name)
+        sizes = np.array([each.sizes[own] for each in jobs])
+        selected = sizes * [each.selected[own] / np.maximum(each.weights[own], 1e-300) for each in jobs]
+        total, places = sizes.sum(axis=1, keepdims=True).clip(1), selected.sum(axis=1, keepdims=True)
+        others = (total - sizes).clip(0)
+        ahead, behind = (
+            (selected * others / total).sum(axis=0),
+            ((places - selected) * sizes / total).sum(axis=0),
+        )
+        spread = places * (total - places) / total**2 / (total - 1).clip(1)
+        z = deviations(self.level, sum(len(each.values) for each in self.attributes))
+        clear = np.abs(ahead - behind) - 0.5 > z * np.sqrt((sizes * others * spread).sum(axis=0).clip(0))
+        for at in np.flatnonzero(behind > 1e-9):
+            yield AcrossSegments(
+                attribute.name, attribute.values[at], float(ahead[at] / behind[at]), bool(clear[at])
+            )
 
     def table(self, counts: SelectionCounts, pairs: int | None = None) -> SelectionRates:
         risk = (1 - self.level) / max(pairs or self._pairs(counts), 1)
@@ -226,13 +266,13 @@ class RateTables:
             (at for at in order if min(people[at], round(sizes[at])) >= self.min_group_size), best
         )
 
-        def is_below(at: int, other: int | None) -> bool:
-            if other is None or not weights[at] or rates[at] >= rates[other]:
+        def is_below(at: int, other: int) -> bool:
+            if not weights[at] or rates[at] >= rates[other]:
                 return False
             return equal_rates_p_value(rates[[at, other]], sizes[[at, other]]) < risk
 
         def category(at: int) -> CategoryRate:
-            below = next((other for other in (best, measurable) if is_below(at, other)), None)
+            below = next((other for other in order[:_MOST_RIVALS] if is_below(at, other)), None)
             return CategoryRate(
                 category=names[at],
                 people=int(people[at]),

@@ -324,7 +324,7 @@ def approvals_table(bias: BiasReport) -> Table:
         rows.append([group_name(each), *ranking(each), *further])
         rows += [["  linear", *ranking(each.linear)]] if each.linear else []
     note = f"Approved is the group's rate / the reference's, at {percent(bias.approval_rate)} overall."
-    note += f" It is a place among {selecting(bias)}." * bool(bias.shortlist) + accuracy(bias)
+    note += f" It means being among {selecting(bias)}." * bool(bias.shortlist) + accuracy(bias)
     return Table(
         "Measures that do not fall when scores merely bunch together",
         ["Group", "W1 of ranks", "Approved", "Impact ratio"],

@@ -106,6 +106,11 @@ def selection_headline(rates: SelectionRates) -> str:
     if not (compared := _compared(rates)):
         return "Insufficient data: no two categories can be compared."
     lowest = compared[0]
+    if rates.segments and not lowest.category.clearly_below:
+        jobs = counted(len(rates.segments), "segment")
+        if _behind_across_segments(rates):
+            return f"No one segment shows a clear gap in {_rate_name(rates)}s, but all {jobs} together do."
+        return f"In {jobs}, no {_rate_name(rates)} is below another by more than chance can explain."
     other = lowest.category.clearly_below or str(lowest.attribute.highest)
     highest = "the highest, " if other == lowest.attribute.highest else ""
     return (
@@ -127,6 +132,11 @@ def selection_findings(rates: SelectionRates) -> Iterator[Finding]:
     yield Finding(
         f"{rates.people:,} people were assessed{jobs}. The {_rate_name(rates)} is the share who {selected}."
     )
+    if behind := _behind_across_segments(rates):
+        yield Finding(
+            f"Against everyone else in the same segment, the rate is clearly lower for {behind}.",
+            caution=True,
+        )
     yield from _low_ratios([each for each in _compared(rates) if each.ratio < FOUR_FIFTHS])
     if few := [
         _name(each, each.highest)
@@ -145,6 +155,15 @@ def selection_findings(rates: SelectionRates) -> Iterator[Finding]:
         yield Finding(f"People in no segment, and so in no table: {outside:,}.")
     if rates.unscored:
         yield Finding(f"Rows left out for lack of a score or a decision: {rates.unscored:,}.")
+
+
+def _behind_across_segments(rates: SelectionRates) -> str:
+    behind = [each for each in rates.across_segments if each.significant and each.ratio < 1]
+    named = [
+        f"{quoted(each.category)} ({fixed(each.ratio)} times)"
+        for each in sorted(behind, key=lambda each: each.ratio)
+    ]
+    return series(named) if named else ""
 
 
 def _low_ratios(low: list[_Rate]) -> Iterator[Finding]:
@@ -180,7 +199,9 @@ def _compared(rates: SelectionRates) -> list[_Rate]:
         for one in each.categories
         if one.category != each.highest and (one.impact_ratio is not None or one.clearly_below)
     ]
-    return sorted(compared, key=lambda each: (not each.category.clearly_below, each.ratio))
+    return sorted(
+        compared, key=lambda each: (not each.category.clearly_below, each.ratio, -each.category.people)
+    )
 
 
 def _name(attribute: AttributeRates, category: str) -> str:

@@ -96,11 +96,11 @@ def test_a_small_category_that_is_far_behind_is_named_even_if_it_is_left_out(min
     assert "“small” (0.100" in cautions(found)
 
 
-def test_one_lucky_person_does_not_hide_a_gap_between_large_categories():
-    rows = hires([("a", 1000, 500), ("b", 1000, 300), ("lucky", 1, 1)], "race")
+def test_a_few_lucky_people_do_not_hide_a_gap_between_large_categories():
+    rows = hires([("a", 1000, 490), ("b", 1000, 343), ("lucky", 1, 1), ("few", 30, 15)], "race")
     found = audit(rows, decision="hired", group="race", against_highest=True)
-    assert "“b” (0.600 times that of “a”)" in cautions(found)
-    assert {each.reference for each in found.comparisons} == {"a"}
+    assert "“b” (0.700 times that of “a”)" in cautions(found)
+    assert {each.reference for each in found.comparisons} == {"few"}
 
 
 def test_each_job_has_its_own_table_and_no_gap_is_made_by_pooling():
@@ -117,6 +117,15 @@ def test_each_job_has_its_own_table_and_no_gap_is_made_by_pooling():
     assert set(table.impact_ratio.dropna()) == {1}
     assert not cautions(found)
     assert "People in no segment, and so in no table: 3." in [each.text for each in found.report.findings]
+
+
+def test_a_gap_that_runs_through_many_small_jobs_is_found():
+    counts = [(job, *each) for job in range(100) for each in (("f", 10, 2), ("m", 20, 8))]
+    found = audit(
+        hires(counts, "job", "sex"), decision="hired", group="sex", against_highest=True, segment="job"
+    )
+    assert [each.ratio for each in found.selection_rates.across_segments] == pytest.approx([0.5, 2])
+    assert "clearly lower for “f” (0.50 times)" in cautions(found)
 
 
 def test_among_hundreds_of_jobs_the_unfair_one_is_found_and_each_has_its_own_median():
