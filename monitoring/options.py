@@ -21,7 +21,14 @@ def _lengths(texts: Sequence[str]) -> tuple[str, ...]:
     return comma_list(word for text in texts for word in text.split())
 
 
-class WatchOptions(Options, heading="What to measure", environment=True):
+class FormatOptions(Options, heading="Events from other services", environment=True):
+    field: Mapping[str, str] | None = option(
+        None, "A plain event's own key for a field.", "score=probability,…", parse=name_value_pairs
+    )
+    schema_registry: str | None = option(None, "The registry that has the schemas of Avro events.", "URL")
+
+
+class WatchOptions(FormatOptions, heading="What to measure", environment=True):
     reference: Any = option(
         (),
         "Without a bundle: the group to compare the others with, for each attribute.",
@@ -41,16 +48,12 @@ class WatchOptions(Options, heading="What to measure", environment=True):
         parse=number_pair,
     )
     min_group_size: int = option(MIN_GROUP_SIZE, "The rows that a group needs to be measured.", low=2)
-    field: Mapping[str, str] | None = option(
-        None, "A plain event's own key for a field.", "score=probability,…", parse=name_value_pairs
-    )
     remember: int = option(
         500_000,
         "Ids to keep for joins and repeats, for each bundle and joined stream.",
         low=1,
         high=20_000_000,
     )
-    schema_registry: str | None = option(None, "The registry that has the schemas of Avro events.", "URL")
 
 
 class ReplayOptions(WatchOptions, environment=True):
@@ -74,7 +77,7 @@ class MonitorOptions(ReplayOptions, heading="The server", environment=True):
     receive: bool = option(False, "Take KServe's CloudEvents at /events, and add their scores to the file.")
 
 
-class ArchiveOptions(Options, environment=True):
+class ArchiveOptions(FormatOptions, environment=True):
     source: str = option(
         REQUIRED, "The score events: kafka://host:port/topic or file:PATH.", "URL", flag="--from"
     )

@@ -16,7 +16,7 @@ from evenscore.core.telemetry.logs import describe_failure
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.outputs.status import StatusPage
 from evenscore.monitoring.sources.bundles import WatchedBundles
-from evenscore.monitoring.sources.inbox import MAX_BODY_BYTES, Inbox
+from evenscore.monitoring.sources.cloud_events import MAX_BODY_BYTES, Inbox
 from evenscore.monitoring.sources.polls import Poll, ReadingState
 from evenscore.monitoring.sources.streams import Sources
 from evenscore.monitoring.state.monitor import Monitor

@@ -174,7 +174,7 @@ def configure(*manifests: Manifest | None, **keywords: Any) -> MonitorSettings:
         limit=options.limit,
         windows=tuple(windows),
         min_group_size=options.min_group_size,
-        fields=_field_names(options.field or {}),
+        fields=field_names(options.field or {}),
         remember=options.remember,
         schema_registry=SchemaRegistry(options.schema_registry) if options.schema_registry else None,
     )
@@ -236,7 +236,7 @@ def _check_references(references: References, attributes: Sequence[Attribute]) -
         raise InputError(f"--reference has both yes and no, which is ambiguous. {NAME_THE_ATTRIBUTE}")
 
 
-def _field_names(renamed: Mapping[str, str]) -> dict[str, str]:
+def field_names(renamed: Mapping[str, str]) -> dict[str, str]:
     if unknown := [name for name in renamed if name not in FIELDS]:
         raise InputError(f"--field names {listing(unknown)}. The fields are {listing(FIELDS)}.")
     if len(set(renamed.values())) < len(renamed) or not all(

@@ -27,6 +27,7 @@ from .options import ServeOptions, ServiceSettings
 
 _ANNOUNCE_TRIES = 6000
 
+_EVENTS_MB = 64  # Of the temporary file behind --monitor.
 _log = logging.getLogger(__name__)
 
 
@@ -91,7 +92,7 @@ def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> Non
         if options.monitor:
             _listen(options.host, options.monitor_port, "--monitor-port").close()
             events = settings.events or f"file:{_scratch_folder(stack) / 'scores.jsonl'}"
-            settings = settings.changed(events=events)
+            settings = settings.changed(events=events, events_mb=None if settings.events else _EVENTS_MB)
             paths = [location.path for location in ids]
             stack.enter_context(attached_monitor(paths, events, options.host, options.monitor_port))
 

@@ -1,11 +1,16 @@
 """CloudEvents as plain events: KServe's inference log, or any event that wraps a plain one."""
 
 import json
+import logging
 from collections.abc import Mapping
+from io import FileIO
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from evenscore.core.atomic import append_whole, lock
 from evenscore.core.errors import InputError, as_written
 from evenscore.core.extras import import_extra
 from evenscore.core.models.outputs import (
@@ -16,23 +21,55 @@ from evenscore.core.models.outputs import (
     returns_labels,
 )
 from evenscore.core.models.upstream.protocols import json_scores, oip_scores
+from evenscore.core.private import private_opener
+
+MAX_BODY_BYTES = 4 << 20
 
 _KSERVE = "org.kubeflow.serving.inference."
+_log = logging.getLogger(__name__)
 
 
-def from_kafka(headers: Mapping[str, bytes], value: bytes, keys: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Unwrap a message in binary or structured mode. A line of a file is a structured one."""
+def from_kafka(
+    headers: Mapping[str, bytes], value: bytes, keys: Mapping[str, str], *, timed: bool
+) -> list[dict[str, Any]]:
+    """Unwrap a message in binary or structured mode. A line of a file is a structured one.
+
+    Unless it is ``timed``, its time is left out. The library would make it the moment of reading.
+    """
     binding = _binding("kafka")
-    return _unwrap(binding.from_kafka_event, binding.KafkaMessage(dict(headers), None, value), keys)
+    return _unwrap(binding.from_kafka_event, binding.KafkaMessage(dict(headers), None, value), keys, timed)
 
 
-def from_http(headers: Mapping[str, str], body: bytes, keys: Mapping[str, str]) -> list[dict[str, Any]]:
-    binding = _binding("http")
-    return _unwrap(binding.from_http_event, binding.HTTPMessage(dict(headers), body), keys)
+class Inbox:
+    """Takes CloudEvents over HTTP, and adds their scores to a file so that a restart loses none.
 
+    A request's features are never written.
+    """
 
-def check_installed() -> None:
-    _binding("http")
+    def __init__(self, path: Path | None, keys: Mapping[str, str]) -> None:
+        if path is None:
+            raise InputError("--receive needs a file to keep the scores in. Give --events file:PATH.")
+        self._http, self._path, self._keys, self._warned = _binding("http"), path, keys, False
+        self._append(b"")
+
+    def receive(self, headers: Mapping[str, str], body: bytes) -> None:
+        """Store an event, or raise ``ValueError``. One that is refused is counted as broken."""
+        message = self._http.HTTPMessage(dict(headers), body)
+        try:
+            events = _unwrap(self._http.from_http_event, message, self._keys, timed=True)
+            lines = msgspec.json.Encoder().encode_lines(events)
+        except (ValueError, RecursionError) as error:
+            if not self._warned:
+                self._warned = True
+                _log.warning("A CloudEvent is refused: %s. More are only counted.", str(error).rstrip("."))
+            self._append(b"{}\n")
+            raise ValueError(str(error)) from None
+        self._append(lines)
+
+    def _append(self, lines: bytes) -> None:
+        with FileIO(self._path, "a", opener=private_opener) as file:
+            lock(file)
+            append_whole(file, lines)
 
 
 def _binding(name: str) -> Any:
@@ -40,12 +77,12 @@ def _binding(name: str) -> Any:
     return import_extra(f"cloudevents.core.bindings.{name}", extra="cloudevents")
 
 
-def _unwrap(read: Any, message: Any, keys: Mapping[str, str]) -> list[dict[str, Any]]:
+def _unwrap(read: Any, message: Any, keys: Mapping[str, str], timed: bool) -> list[dict[str, Any]]:
     try:
         event = read(message)
     except Exception as error:  # The library raises whatever it meets in a faulty envelope.
         raise ValueError(f"it is no valid CloudEvent ({type(error).__name__})") from None
-    kind, time = event.get_type(), {keys.get("time", "time"): event.get_time().timestamp()}
+    kind, time = event.get_type(), {keys.get("time", "time"): event.get_time().timestamp() if timed else None}
     if kind == f"{_KSERVE}request" or event.get_extension("component") == "explainer":
         return []
     data = event.get_data()

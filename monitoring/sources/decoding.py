@@ -1,15 +1,10 @@
-"""Messages into rows: our own batches, and plain events in JSON, Avro or a CloudEvent."""
+"""Events into the rows that the monitor counts."""
 
-import codecs
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -17,17 +12,14 @@ from evenscore.core.bundle.reference import BINS
 from evenscore.core.data.names import fold_name
 from evenscore.core.errors import as_written
 from evenscore.core.events.score_events import CODE, NUMBER, GroupColumn, ScoreBatch
-from evenscore.core.kafka.avro import is_avro
 from evenscore.core.metrics.decisions import decide
 from evenscore.monitoring.settings import MonitorSettings
-from evenscore.monitoring.sources import cloud_events
 from evenscore.monitoring.sources.group_index import MAX_NAME_LENGTH, GroupIndex, GroupValue, Shares
-from evenscore.monitoring.sources.plain import PlainEvent, PlainReader, epoch_seconds, numbers
-from evenscore.monitoring.sources.polls import Delivery, StreamName
+from evenscore.monitoring.sources.messages import MessageReader, PlainEvent, epoch_seconds, numbers
+from evenscore.monitoring.sources.polls import Delivery
 from evenscore.monitoring.sources.rows import NOT_GIVEN, Records, blank_rows, keys_of
 
 _NOT_GIVEN = np.int8(NOT_GIVEN).tobytes()
-_UNREADABLE = (ValueError, RecursionError)  # msgspec's errors, and Unicode's, are ValueErrors.
 
 
 @dataclass
@@ -56,9 +48,8 @@ class Decoder:
 
     def __init__(self, settings: MonitorSettings, group_index: GroupIndex) -> None:
         self.settings, self._group_index = settings, group_index
-        self.plain = PlainReader(settings.fields)
+        self.reader = MessageReader(settings.fields, settings.schema_registry)
         self.unseen = {name for name, key in settings.fields.items() if name != key}
-        self._batch = msgspec.json.Decoder(ScoreBatch)
 
     def blank_rows(self, bundle: str, count: int) -> Records:
         reference = self.settings.bundle(bundle).reference
@@ -70,25 +61,16 @@ class Decoder:
         decoded = Decoded()
         batches: dict[tuple[str, str], list[_Received]] = defaultdict(list)
         events: dict[str | int | None, list[tuple[PlainEvent, float]]] = defaultdict(list)
-        all_headers = delivery.headers or repeat(())
-        for message, arrival, headers in zip(delivery.messages, delivery.arrivals, all_headers, strict=False):
-            try:
-                if b'"evenscore":' in message:
-                    batch = self._batch.decode(message.removeprefix(codecs.BOM_UTF8))
-                    for mode, part in (("live", batch), ("challenger", batch.challenger)):
-                        if part:
-                            batches[part.bundle[:MAX_NAME_LENGTH], mode].append(_receive(part, arrival))
-                    continue
-                if not (headers and "ce_specversion" in dict(headers)):
-                    event = self.plain.decode(message)
-                    if event.score is not None or b'"specversion"' not in message:
-                        events[event.bundle].append((event, arrival))
-                        continue
-                fault = ""
-            except _UNREADABLE as error:
-                fault = str(error)
-            for event in self._unusual(message, dict(headers), fault, delivery.stream, decoded):
+        for place, event in self.reader.read(delivery, decoded.ignored):
+            arrival = delivery.arrivals[place]
+            if isinstance(event, PlainEvent):
                 events[event.bundle].append((event, arrival))
+            elif isinstance(event, ScoreBatch):
+                for mode, part in (("live", event), ("challenger", event.challenger)):
+                    if part:
+                        batches[part.bundle[:MAX_NAME_LENGTH], mode].append(_receive(part, arrival))
+            else:
+                decoded.faults.append(as_written(event))
 
         for (bundle, mode), received in batches.items():
             decoded.rows.append((bundle, self._batch_rows(bundle, received)))
@@ -97,37 +79,6 @@ class Decoder:
             bundle = self.settings.first.name if name in (None, "") else str(name)
             decoded.rows.append((bundle, self._plain_rows(bundle, plain, decoded)))
         return decoded
-
-    def _unusual(
-        self, message: bytes, headers: Mapping[str, bytes], fault: str, stream: StreamName, decoded: Decoded
-    ) -> list[PlainEvent]:
-        """Read a message that is no batch and no sound plain event in JSON."""
-        try:
-            salvaged = [self.plain.salvage(one, stream) for one in self._documents(message, headers, fault)]
-        except _UNREADABLE as error:
-            decoded.faults.append(as_written(error))
-            return []
-        decoded.ignored.update(name for _, ignored in salvaged for name in ignored)
-        return [event for event, _ in salvaged]
-
-    def _documents(self, message: bytes, headers: Mapping[str, bytes], fault: str) -> list[dict[str, Any]]:
-        if "ce_specversion" in headers:
-            return cloud_events.from_kafka(headers, message, self.settings.fields)
-        document, registry = None, self.settings.schema_registry
-        if not is_avro(message, list(headers.items())):
-            with suppress(*_UNREADABLE):  # Python's own parser, because it takes the NaN that Python writes.
-                document = json.loads(message.decode("utf-8-sig"))
-        elif registry:
-            document = registry.decode(message, list(headers.items()))
-        else:
-            raise ValueError("it is framed as Avro, which needs --schema-registry")
-        if not isinstance(document, dict):
-            raise ValueError("it must be one JSON object in UTF-8, or one Avro record")
-        if "evenscore" in document and "batch" in document:
-            raise ValueError(f"it is a faulty batch: {fault}")
-        if "specversion" in document:
-            return cloud_events.from_kafka({}, message, self.settings.fields)
-        return [document]
 
     def _batch_rows(self, bundle: str, received: Sequence[_Received]) -> Records:
         batches, keys, arrivals = zip(*received, strict=True)

@@ -51,10 +51,11 @@ class _Tail:
         except FileNotFoundError:
             self.backlog = 0
             return None
+        superseded = self._superseded(self.file)  # Asked first, so that its last lines are still read.
         block, backlog = self.file.read(math.ceil(share * self.backlog) or BLOCK_BYTES), self.backlog > 0
         self.backlog = max(self.backlog - len(block), 0) if block else 0
         if not block:
-            if self._superseded(self.file):
+            if superseded:
                 self.close()
             return None
 

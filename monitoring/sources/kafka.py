@@ -124,15 +124,7 @@ class _Follower:
         self._consumer.resume(*self._consumer.paused() - ahead)
 
     def _deliveries(self, fetched: Mapping[TopicPartition, list[Record]]) -> list[Delivery]:
-        deliveries, now = [], time.time()
-        for topic, stream in self._streams.items():
-            records = [
-                record for partition in fetched if partition.topic == topic for record in fetched[partition]
-            ]
-            if records:
-                arrivals = [
-                    stamp if 0 < (stamp := record.timestamp / 1000) < now else now for record in records
-                ]
-                messages, headers = [one.value or b"" for one in records], [one.headers for one in records]
-                deliveries.append(Delivery(stream, messages, arrivals, headers=headers))
-        return deliveries
+        records: dict[str, list[Record]] = {topic: [] for topic in self._streams}
+        for partition, own in fetched.items():
+            records[partition.topic] += own
+        return [Delivery.of_records(self._streams[topic], own) for topic, own in records.items() if own]

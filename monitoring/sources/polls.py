@@ -1,8 +1,11 @@
 """What a source of events hands to the monitor."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
+
+from evenscore.core.kafka.settings import Headers
 
 StreamName: TypeAlias = Literal["scores", "groups", "labels"]
 
@@ -18,7 +21,20 @@ class Delivery:
     messages: Sequence[bytes]
     arrivals: Sequence[float]
     backlog: bool = False
-    headers: Sequence[Sequence[tuple[str, bytes]]] = ()
+    headers: Sequence[Headers] = ()
+    topic: str | None = None
+
+    @classmethod
+    def of_records(cls, stream: StreamName, records: Sequence[Any]) -> "Delivery":
+        """Take one topic's Kafka records. One with no time, or a time to come, arrives now."""
+        now = time.time()
+        return cls(
+            stream,
+            [record.value or b"" for record in records],
+            [stamp if 0 < (stamp := record.timestamp / 1000) < now else now for record in records],
+            headers=[record.headers for record in records],
+            topic=records[0].topic if records else None,
+        )
 
 
 @dataclass(frozen=True)

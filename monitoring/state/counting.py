@@ -144,7 +144,7 @@ class Counts:
         if delivery.stream == "scores":
             self.untimed += decoded.untimed
             for field, count in decoded.ignored.items():
-                self.omissions.ignore(field, count, self.decoder.plain.fault(field))
+                self.omissions.ignore(field, count, self.decoder.reader.fault(field))
         for bundle, rows in decoded.rows:
             if delivery.stream == "scores":
                 self._add_scores(bundle, rows, backlog=delivery.backlog)
@@ -162,7 +162,7 @@ class Counts:
     def _add_scores(self, bundle: str, rows: Records, *, backlog: bool) -> None:
         settings, fault, longest = (
             self.settings.bundle(bundle),
-            self.decoder.plain.fault,
+            self.decoder.reader.fault,
             self.settings.longest,
         )
         rows = self._sift("scores", "broken", rows, np.isfinite(rows["score"]), fault("score"))
@@ -193,7 +193,7 @@ class Counts:
     def _add_facts(self, stream: StreamName, rows: Records) -> None:
         """Give groups or labels to the scores that wait for them, and keep them for scores yet to come."""
         facts, side = (self._groups, tally_groups) if stream == "groups" else (self._labels, tally_labels)
-        fault = self.decoder.plain.fault
+        fault = self.decoder.reader.fault
         rows = self._sift(stream, "broken", rows, rows["key"] != NO_ID, fault("id"))
         rows = self._sift(stream, "broken", rows, _has(stream, rows), fault(stream.removesuffix("s")))
         if stream == "labels":
@@ -282,7 +282,7 @@ class Counts:
         """Take an impossible number out of a row, whose score still counts."""
         wrong = ~(possible | np.isnan(rows[field]))
         rows[field][wrong] = np.nan
-        self.omissions.ignore(field, int(np.count_nonzero(wrong)), self.decoder.plain.fault(field))
+        self.omissions.ignore(field, int(np.count_nonzero(wrong)), self.decoder.reader.fault(field))
 
 
 def _possible_labels(rows: Records, yes_or_no: bool) -> Mask:

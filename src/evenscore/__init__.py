@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from evenscore.core.errors import InputError as InputError
     from evenscore.core.errors import UpstreamError as UpstreamError
     from evenscore.core.models.upstream.endpoint import Endpoint as Endpoint
-    from evenscore.monitoring.archive.run import archive as archive
+    from evenscore.monitoring.archive import archive as archive
     from evenscore.monitoring.commands import monitor as monitor
     from evenscore.monitoring.commands import replay as replay
     from evenscore.monitoring.outputs.provision import provision as provision
@@ -55,7 +55,7 @@ _MODULES = {
     "Stream": "service.streaming.loop",
     "TableFile": "core.data.tables",
     "UpstreamError": "core.errors",
-    "archive": "monitoring.archive.run",
+    "archive": "monitoring.archive",
     "audit": "offline.api.audit",
     "compare": "offline.api.compare",
     "erase": "core.decision_log.erasing",

@@ -199,7 +199,7 @@ class Output:
     def _lose(self, rows: int) -> None:
         self.lost_at_shutdown += rows
         self._metrics.dropped("shutdown", rows)
-        _log.error("%d rows had not reached --%s at shutdown, and are lost.", rows, self._metrics.name)
+        _log.error("%d rows had not reached --%s at shutdown.", rows, self._metrics.name)
 
     def _run(self) -> None:
         while batches := self._oldest():

@@ -120,7 +120,7 @@ def archive(**options: Any) -> None:
 
     Run it again to add what is new. The events hold no features, so the log serves `history` but not `score`.
     """
-    from evenscore.monitoring.archive.run import archive
+    from evenscore.monitoring.archive import archive
 
     stop = threading.Event()
 

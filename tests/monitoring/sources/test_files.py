@@ -4,6 +4,7 @@ import time
 import httpx
 import pytest
 
+from evenscore import Bundle
 from evenscore.monitoring import commands
 from evenscore.monitoring.outputs.status import StatusPage
 from evenscore.monitoring.sources.files import follow_files
@@ -21,6 +22,7 @@ from support.monitoring import (
     watching,
     write_lines,
 )
+from support.streaming import CountedOutputs, scored_batch
 
 
 def lines_from(polls):
@@ -103,3 +105,16 @@ def test_the_status_page_keeps_a_group_s_name_as_text():
 )
 def test_the_status_page_says_when_there_is_little_to_show(events, statement):
     assert statement in StatusPage(InProcess().send(events).monitor).html(time.time())
+
+
+def test_a_bounded_file_of_events_stays_small_and_every_line_is_read(bundle_path, tmp_path):
+    path, batch, lines = tmp_path / "scores.jsonl", scored_batch(Bundle.load(bundle_path), 10_000), 0
+    with CountedOutputs(f"file:{path}", events_mb=1) as outputs:
+        polls = follow_files({"scores": path})
+        for _ in range(12):
+            outputs.put(batch)
+            assert outputs.flush(60)
+            assert path.stat().st_size < 1.5 * 2**20
+            lines += sum(len(one.messages) for _ in range(2) for one in next(polls).deliveries)
+        polls.close()
+    assert lines == 120

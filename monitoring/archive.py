@@ -1,0 +1,278 @@
+"""``archive``: copying a topic or a file of score events into a decision log, each row once."""
+
+import json
+import logging
+import math
+import re
+import threading
+import time
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenscore.core.decision_log.journal import Entry
+from evenscore.core.decision_log.layout import (
+    ARCHIVES,
+    JOURNAL_BYTES,
+    SEAL_SECONDS,
+    Layout,
+    create_log,
+    locked,
+    new_name,
+)
+from evenscore.core.decision_log.ledger import REJECTED, SAVE_REQUEST, Ledger
+from evenscore.core.decision_log.records import LAST_TIME, NO_BIN, DecisionRecord
+from evenscore.core.decision_log.sealing import merge_days, seal
+from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, as_written
+from evenscore.core.events.score_events import CODE, NUMBER, ScoreBatch
+from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry
+from evenscore.core.kafka.settings import Headers, KafkaTopic, parse_events_url
+from evenscore.core.options import takes
+from evenscore.core.private import private_folder, write_private
+from evenscore.monitoring.options import ArchiveOptions
+from evenscore.monitoring.settings import field_names
+from evenscore.monitoring.sources.messages import MessageReader, PlainEvent, SetupError, epoch_seconds
+from evenscore.monitoring.sources.polls import Delivery
+from evenscore.monitoring.sources.resuming import resume_file, resume_topic
+
+REMEMBERED = 200_000
+"""A message that comes again is recognised if no more than this many came in between."""
+
+_RETRY_SECONDS = 5
+_log = logging.getLogger(__name__)
+
+
+@takes(ArchiveOptions)
+def archive(source: str, out: str | Path, *, stop: threading.Event | None = None, **keywords: Any) -> int:
+    """Copy score events into a decision log, each row once, for `history` to report on.
+
+    The folder remembers how far it has read, so the next call takes only what is new, also after a crash.
+    Score events hold no features, so an archive cannot be scored again.
+
+    Parameters
+    ----------
+    stop : threading.Event, optional
+        Set it from another thread to save what has been read, and return.
+
+    Returns
+    -------
+    int
+        The number of rows that were added.
+
+    Examples
+    --------
+    >>> with open("scores.jsonl", "w") as file:
+    ...     _ = file.write('{"id": "a1", "time": "2026-03-02T09:30:00Z", "score": 0.3}\\n')
+    >>> evenscore.archive("file:scores.jsonl", "log")
+    1
+    >>> evenscore.archive("file:scores.jsonl", "log")
+    0
+    """
+    options = ArchiveOptions.of({"source": source, "out": out, **keywords})
+    place, log, stop = parse_events_url(source, "--from"), Path(out), stop or threading.Event()
+    name = place.topic if isinstance(place, KafkaTopic) else place.name
+    create_log(log, "--out")
+    folder = private_folder(log / ARCHIVES / blake2b(name.encode(), digest_size=8).hexdigest())
+    with locked(folder / "lock", wait=False) as alone:
+        if not alone:
+            raise InputError(f"Another process is archiving {name} into {log}. One is enough.")
+        archiver = _Archiver(log, Ledger(log, folder), options, stop)
+        while True:
+            try:
+                archiver.copy(place)
+            except (UpstreamError, RegistryUnavailableError) as error:
+                archiver.save()
+                if not options.follow:
+                    raise
+                _log.warning("%s It is tried again.", error)
+            if not options.follow or stop.wait(_RETRY_SECONDS):
+                archiver.save()
+                return archiver.rows
+
+
+class _Archiver:
+    """``_offsets`` move past a message only once it is in the journal, or among the ``_rejected``."""
+
+    def __init__(self, log: Path, ledger: Ledger, options: ArchiveOptions, stop: threading.Event) -> None:
+        self._log, self._ledger, self._options, self._stop = log, ledger, options, stop
+        self._fields = field_names(options.field or {})
+        registry = SchemaRegistry(options.schema_registry) if options.schema_registry else None
+        self._reader = MessageReader(self._fields, registry)
+        self._offsets, self._seen = ledger.position.offsets, dict.fromkeys(ledger.position.seen)
+        self._rejected, self._first_fault = bytearray(), ""
+        self._ignored: Counter[str] = Counter()
+        self._merged: dict[Path, int] = {}
+        self.rows = self._unmarked = 0
+
+    def copy(self, place: KafkaTopic | Path) -> None:
+        due, is_topic = -math.inf, isinstance(place, KafkaTopic)
+        with closing((resume_topic if is_topic else resume_file)(place, self._offsets)) as lots:  # type: ignore[arg-type]
+            for delivery, offsets, caught_up in lots:
+                entries = self._convert(delivery)
+                self._ledger.journal.append(entries)
+                self.rows, self._offsets = self.rows + sum(len(record) for _, record in entries), offsets
+                if self._stop.is_set() or (caught_up and not self._options.follow):
+                    break
+                waiting = self._ledger.journal.size + len(self._rejected)
+                is_due = waiting and caught_up and time.monotonic() > due
+                if is_due or waiting >= JOURNAL_BYTES or (self._ledger.folder / SAVE_REQUEST).exists():
+                    self.save()
+                    due = time.monotonic() + SEAL_SECONDS
+        if self._rejected and not self.rows and not self._ledger.position.offsets:
+            raise InputError(
+                f"No message in {place} is a score event, so none is archived. The first fault: "
+                f"{self._first_fault}. Check --from, --field and --schema-registry."
+            )
+
+    def save(self) -> None:
+        if count := self._rejected.count(b"\n"):
+            write_private(path := self._ledger.folder / f"{new_name()}{REJECTED}", bytes(self._rejected))
+            _warn(
+                f"{count:,} of the messages are not score events, and are set aside in {path}. "
+                f"The first fault: {self._first_fault}."
+            )
+        self._rejected, self._first_fault = bytearray(), ""
+        self._seen = dict.fromkeys(list(self._seen)[-REMEMBERED:])
+        self._ledger.commit(self._offsets, list(self._seen))
+        seal(self._log)
+        merge_days(self._log, self._stop, self._merged)
+        for field, count in self._ignored.items():
+            _warn(f"{count:,} of the scores are kept without their {field!r}: {self._reader.fault(field)}.")
+        if self._unmarked:
+            _warn(
+                f"{self._unmarked:,} rows come from a service older than 0.3.0, which does not say if it ran "
+                "in shadow mode, or which drivers are protected. Their bins are kept only with --log-groups."
+            )
+        self._ignored, self._unmarked = Counter(), 0
+
+    def _convert(self, delivery: Delivery) -> list[Entry]:
+        records, plain = [], defaultdict(list)
+        # All are read before any is remembered, since reading may fail and be tried again.
+        for place, event in list(self._reader.read(delivery, self._ignored)):
+            if isinstance(event, SetupError):
+                raise event
+            if isinstance(event, PlainEvent):
+                given = delivery.arrivals[place] if event.time is None else event.time
+                event.time = float(epoch_seconds([given])[0])
+            if fault := self._fault(event):
+                self._reject(delivery, place, fault)
+            elif isinstance(event, ScoreBatch):
+                if len(event) and self._is_new(event.batch):  # A challenger's has no rows.
+                    records.append(self._batch_record(event))
+            elif isinstance(event, PlainEvent):
+                key = f"{event.id} {event.time} {event.bundle} {event.score}"
+                if event.id is None or self._is_new(key):
+                    plain[str(event.bundle or "none")].append(event)
+        records += [self._plain_record(bundle, events) for bundle, events in plain.items()]
+        return [
+            (
+                Layout(
+                    bundle=one.bundle, groups=(*sorted(one.groups),), drivers=(*one.drivers,), archived=True
+                ),
+                one,
+            )
+            for one in records
+        ]
+
+    def _fault(self, event: ScoreBatch | PlainEvent | Exception) -> str:
+        if isinstance(event, Exception):
+            return as_written(event)
+        if isinstance(event, ScoreBatch):
+            times, scores = [time for time, _ in event.times], np.frombuffer(event.scores, NUMBER)
+        else:
+            times, scores = [float(event.time or 0)], np.array(event.score, NUMBER)
+        if not all(0 <= time < LAST_TIME for time in times):
+            return self._reader.fault("time")
+        return "" if np.isfinite(scores).all() else self._reader.fault("score")
+
+    def _is_new(self, name: str) -> bool:
+        key, count = int.from_bytes(blake2b(name.encode(), digest_size=8).digest()), len(self._seen)
+        self._seen[key] = None
+        return len(self._seen) > count
+
+    def _reject(self, delivery: Delivery, place: int, fault: str) -> None:
+        message, headers = delivery.messages[place], delivery.headers[place] if delivery.headers else ()
+        text = (
+            _text(message) if self._options.log_groups else self._without_groups(message, headers, delivery)
+        )
+        stored = {name: _text(value or b"") for name, value in headers}
+        line = {"time": delivery.arrivals[place], "fault": fault, "headers": stored, "message": text}
+        self._rejected += json.dumps(line).encode() + b"\n"
+        self._first_fault = self._first_fault or fault.rstrip(".")
+
+    def _without_groups(self, message: bytes, headers: Headers, delivery: Delivery) -> str:
+        """Take out the fields that give a group away. Broken JSON is cut off at the first of them."""
+        keys = {"group", "groups", "drivers", "flagged", "decisions_before"}
+        keys |= {self._fields.get("group", "group"), self._fields.get("groups", "groups")}
+        try:
+            document = json.dumps(self._reader.document(message, headers, delivery.topic))
+        except (ValueError, RecursionError):
+            return re.split("|".join(map(re.escape, keys)), _text(message), maxsplit=1)[0]
+        return json.dumps(
+            json.loads(document, object_hook=lambda own: {k: own[k] for k in own if k not in keys})
+        )
+
+    def _batch_record(self, batch: ScoreBatch) -> DecisionRecord:
+        times, repeats = zip(*batch.times, strict=True)
+        record = DecisionRecord(
+            bundle=batch.bundle,
+            mode=batch.mode,
+            times=np.array(times, NUMBER).repeat(repeats).tobytes(),
+            score=batch.scores,
+            original_score=batch.original_scores,
+            decision=(batch.served_decisions if batch.mode == "shadow" else batch.decisions) or b"",
+            ids=batch.ids or (),
+            event=batch.batch,
+        )
+        self._unmarked += len(batch) * (batch.mode is None)
+        if self._options.log_groups:
+            record.drivers = batch.drivers
+            for name, column in batch.groups.items():
+                record.groups[name] = [
+                    column.values[code] for code in np.frombuffer(column.codes, CODE).tolist()
+                ]
+            if batch.mode != "shadow":
+                record.decision_before, record.flagged = batch.decisions_before or b"", batch.flagged or b""
+        elif batch.mode:
+            record.drivers = {
+                name: bins for name, bins in batch.drivers.items() if name not in batch.protected
+            }
+        return record
+
+    def _plain_record(self, bundle: str, events: Sequence[PlainEvent]) -> DecisionRecord:
+        def numbers(name: str) -> bytes:
+            return np.array([getattr(event, name) for event in events], NUMBER).tobytes()
+
+        given = [dict(self._groups(event)) for event in events] if self._options.log_groups else []
+        return DecisionRecord(
+            bundle=bundle,
+            times=numbers("time"),
+            score=numbers("score"),
+            original_score=numbers("original_score"),
+            decision=bytes(
+                event.decision if isinstance(event.decision, bool) else NO_BIN for event in events
+            ),
+            ids=[None if event.id is None else str(event.id) for event in events],
+            groups={name: [own.get(name) for own in given] for name in set().union(*given)},
+        )
+
+    def _groups(self, event: PlainEvent) -> Iterator[tuple[str, str]]:
+        """Name an event's groups as columns. Each of a set of probabilities is a column of its own."""
+        for name, value in ({self._fields.get("group", "group"): event.group} | (event.groups or {})).items():
+            for key, cell in (value if isinstance(value, dict) else {name: value}).items():
+                if cell is not None:
+                    yield key, str(cell)
+
+
+def _text(content: bytes) -> str:
+    return content.decode(errors="surrogateescape")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, EvenscoreWarning, stacklevel=4)

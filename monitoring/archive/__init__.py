@@ -1,1 +1,0 @@
-"""Copying a topic of score events into a decision log."""
