@@ -16,10 +16,9 @@ from evenscore.core.metrics.intervals import Estimate, around, auc_error, deviat
 from evenscore.core.metrics.linear import blocks_of, with_remainder
 from evenscore.core.metrics.tally import EVERYONE, Tally
 from evenscore.offline.history.bundles import KnownBundle
-from evenscore.offline.history.decisions import Cell, Decisions
-from evenscore.offline.history.groups import GroupReader
+from evenscore.offline.history.decisions import Cell, Decisions, Lookup, SpilledRows, parts
+from evenscore.offline.history.late import GroupReader
 from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, OutcomeStatus, Performance
-from evenscore.offline.history.spill import Lookup, SpilledRows, parts
 from evenscore.offline.measure.measures import measure_tally
 from evenscore.offline.measure.periods import GroupPeriod, PeriodLength, measure_period, period_names
 from evenscore.offline.measure.results import BiasReport

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 import evenscore
 from evenscore.cli.root import main
 from evenscore.core.metrics.intervals import auc_error, drift
-from evenscore.offline.history import spill
+from evenscore.offline.history import decisions
 from support.decisions import decided, fitted_bundle, moment, with_ids, write_log
 from support.serving import variant
 
@@ -42,7 +42,7 @@ def log(bundle, people, tmp_path_factory):
 def found(log, people):
     late = people.sample(fraction=1, shuffle=True, seed=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spill, "ROWS_AT_ONCE", 2500)  # So that the join takes several parts.
+        patch.setattr(decisions, "ROWS_AT_ONCE", 2500)  # So that the join takes several parts.
         return evenscore.history(log, groups=[late[:5000], late[5000:]], labels=late.select("id", "default"))
 
 

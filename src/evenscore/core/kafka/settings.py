@@ -100,6 +100,8 @@ class KafkaTopic:
     def connect(self, client_class: Any, **options: Any) -> Any:
         """Make a kafka-python client, or raise ``ConnectionError`` with the cause."""
         settings = self.client_settings()
+        if "metrics_enabled" in client_class.DEFAULT_CONFIG:  # The admin client has no such setting.
+            settings = settings | {"metrics_enabled": False}
         try:
             return client_class(
                 **settings,
@@ -107,7 +109,6 @@ class KafkaTopic:
                 bootstrap_timeout_ms=1000 * _TIMEOUT_SECONDS,
                 reconnect_backoff_max_ms=1000,
                 metadata_max_age_ms=5000,
-                metrics_enabled=False,
             )
         except KafkaError as error:
             cause = _why_no_connection(settings) if isinstance(error, KafkaTimeoutError) else str(error)
