@@ -172,17 +172,14 @@ def _bins(edges: Vector) -> Iterator[tuple[str, dict[str, Any]]]:
     """Name the ranges ``low < value ≤ high``. An edge at 24.999999999999996 is written as "under 25"."""
     cuts = []
     for edge, beyond in zip(edges.tolist(), np.nextafter(edges, np.inf).tolist(), strict=True):
-        cuts.append((beyond + 0.0, True) if _is_rounder(beyond, edge) else (edge, False))
+        cuts.append((beyond + 0.0, True) if edge and _is_rounder(beyond, edge) else (edge, False))
     for (low, left), (high, short) in pairwise([(None, False), *cuts, (None, True)]):
         start = "" if low is None else f"{low:,.10g}" if left else f"over {low:,.10g}"
         end = "" if high is None else f"under {high:,.10g}" if short else f"{high:,.10g}"
-        name = (
-            f"{start} to {end}"
-            if start and end
-            else start + " and over" * left
-            if start
-            else end + " and under" * (not short)
-        )
+        if start and end:
+            name = f"exactly {start}" if start == end else f"{start} to {end}"
+        else:
+            name = start + " and over" * left if start else end + " and under" * (not short)
         yield name or "any value", {"low": low, "high": high, "closed": _CLOSED[left, not short]}
 
 

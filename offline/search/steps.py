@@ -1,5 +1,7 @@
 """Finding, from its predictions alone, where a model steps and whether it adds up like a scorecard."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from evenscore.core.arrays import Matrix, Vector
@@ -12,6 +14,7 @@ MOST_STEPS = 1100
 """A feature with more steps counts as smooth. An explainable boosting machine has up to 1,024."""
 
 _GRID = 128
+_BEYOND = 1e-5  # As a share of the largest value: enough to show in single precision.
 _PROBES = 3
 _CHECKED_ROWS = 300
 _ADDITIVE_PROBES = 20_000
@@ -50,7 +53,8 @@ def find_steps(model: Model, values: Matrix, column: int, *, seed: int = 0) -> V
     """Return the ascending edges of a numeric feature's steps, ``low < value ≤ high``, or None if smooth.
 
     Trees give their own. Any other model is bisected down to neighbouring floats, within the range of these
-    rows, so a bin written ``age < 25`` ends at 24.999999999999996.
+    rows and just beyond it, so a bin written ``age < 25`` ends at 24.999999999999996. A special code,
+    such as 999 for "never", is a step of its own.
     """
     if (thresholds := model.thresholds(column)) is not None:
         return thresholds[np.isfinite(thresholds)]
@@ -58,12 +62,17 @@ def find_steps(model: Model, values: Matrix, column: int, *, seed: int = 0) -> V
     if model.features[column].categories is not None or not len(present):
         return None
     rows = draw_background(values, np.ones(len(values)), _CHECKED_ROWS, seed)
-    grid = np.union1d(spaced(present, _GRID), spaced(np.unique(present), _GRID))
-    try:
-        edges = _bisect(model, rows[:_PROBES], column, grid)
-        return edges if edges is not None and _level_between(model, rows, column, edges, grid[-1]) else None
-    except InputError:  # It takes only the values that rows have, such as whole numbers.
-        return None
+    distinct, counts = np.unique(present, return_counts=True)
+    commonest = distinct[np.argsort(-counts, kind="stable")[:_GRID]]
+    grid = np.unique(np.concatenate([spaced(present, _GRID), spaced(distinct, _GRID), commonest]))
+    margin = 1.0 if model.features[column].takes.whole else _BEYOND * max(abs(grid).max(), 1)
+    for points in (np.array([grid[0] - margin, *grid, grid[-1] + margin]), grid):
+        with suppress(InputError):  # It may take only the range, or only the very values, that rows have.
+            edges = _bisect(model, rows[:_PROBES], column, points)
+            return (
+                edges if edges is not None and _level_between(model, rows, column, edges, grid[-1]) else None
+            )
+    return None
 
 
 def spaced(ascending: Vector, count: int) -> Vector:

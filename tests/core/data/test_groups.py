@@ -3,7 +3,7 @@ import pytest
 
 from evenscore.core.data.group_spec import GroupSpec, find_attributes, read_groups
 from evenscore.core.data.tables import as_table
-from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.errors import InputError
 
 
 def read(columns, **options):
@@ -33,9 +33,9 @@ def test_empty_cells_and_words_for_missing_are_in_no_group():
     assert groups.membership.any(axis=1).tolist() == [True, True, False, False, False]
 
 
-def test_na_is_a_group_with_a_warning():
-    with pytest.warns(EvenscoreWarning, match="`missing` NA"):
-        assert read({"g": ["EU", "NA"]}, group="g", reference="EU").comparisons[0].group == "NA"
+def test_na_may_be_a_group_or_none():
+    with pytest.raises(InputError, match="spell it out"):
+        read({"g": ["EU", "NA"]}, group="g", reference="EU")
 
 
 def test_intersections_cross_every_attribute_against_the_crossed_references():

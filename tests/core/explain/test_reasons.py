@@ -84,13 +84,25 @@ def test_a_remote_model_gives_reasons_in_one_batch():
     assert len(requests) == 1
 
 
+def test_a_refusal_above_the_average_is_measured_against_those_just_approved():
+    background = tuple((debt, income, 0.0, 0.0) for debt, income in [(9, 0), (9, 0), (1, 3), (1, 5)])
+    bundle = changed(linear(), background=background, threshold=0.0, detector=None)
+    refused, approved = reasons_of(bundle, Rows(np.array([[3.0, 3, 0, 0], [1.0, 3, 0, 0]])))
+    assert rounded(refused) == [Reason("debt", 3, 3 * (3 - 1)), Reason("income", 3, -2 * (3 - 4))]
+    assert approved == []
+    nobody_approved = changed(bundle, threshold=-10.0)
+    assert rounded(reasons_of(nobody_approved, Rows(np.array([[1.0, 3, 0, 0]])))[0]) == [
+        Reason("income", 3, 4)
+    ]
+
+
 def test_no_rows_and_no_harm_give_no_reasons():
     assert reasons_of(linear(), Rows(np.empty((0, 4)))) == []
     assert reasons_of(linear(), Rows(np.array([[0.0, 5, 0, 0]]))) == [[]]
 
 
 def test_reasons_agree_with_exact_shapley_values(applications):
-    bundle = flagging_bundle()
+    bundle = changed(flagging_bundle(), threshold=None, detector=None)
     background = np.array(bundle.manifest.background, dtype=float)
     explainer = shap.KernelExplainer(
         lambda x: bundle.scorer.mitigated(Rows(np.ascontiguousarray(x))), background

@@ -100,7 +100,7 @@ def test_several_classes_from_audit_to_the_bundle(tmp_path):
 
 def test_a_label_that_is_not_the_models_classes_is_refused():
     booster = lightgbm.LGBMClassifier(**LIGHTGBM).fit(X, GRADE + 1).booster_
-    with pytest.raises(InputError, match="'3' is in row.*classes are '0', '1', '2'"):
+    with pytest.raises(InputError, match=r"'3' is in row.*classes are '0', '1', '2'"):
         evenscore.audit(
             ROWS.assign(grade=GRADE + 1), model=booster, label="grade", positive=2, favorable="high", **GROUPS
         )
@@ -139,7 +139,7 @@ def test_a_ranking_model_is_scored_and_corrected(train, tmp_path):
     assert model.loss == Loss("ranking")
     assert scores(model) == pytest.approx(native.predict(X), abs=1e-5)
     rows = ROWS.assign(grade=GRADE)
-    fitted = evenscore.fit(rows, model=native, label="grade", favorable="high", bias_cut=0.3, **GROUPS)
+    fitted = evenscore.fit(rows, model=native, label="grade", favorable="high", bias_cut=0.5, **GROUPS)
     after, before = evenscore.score(fitted.bundle, X).select("score", "original_score").to_numpy().T
     gaps = [(own[~WOMAN].mean() - own[WOMAN].mean()) / own.std() for own in (after, before)]
     assert gaps[0] < 0.8 * gaps[1]
@@ -230,5 +230,5 @@ def test_a_functions_rate_is_not_taken_for_a_probability():
 
 
 def test_an_exposure_must_be_above_zero():
-    with pytest.raises(InputError, match="'b' is -.* in row"):
+    with pytest.raises(InputError, match=r"'b' is -.* in row"):
         evenscore.audit(POLICIES, score="a", label="claims", exposure="b", favorable="low", **GROUPS)

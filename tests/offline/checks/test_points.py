@@ -160,3 +160,25 @@ def test_a_category_that_looks_like_a_formula_stays_text():
     data = LOANS.select("sex", "income", job="=" + pl.col("occupation"))
     found = validated(data, lambda rows: rows["income"] + 9.0 * (rows["job"] == "=care"))
     assert b",'=care," in points_csv(found.points)
+
+
+@pytest.mark.filterwarnings("ignore::evenscore.EvenscoreWarning")
+@pytest.mark.parametrize("code", [999, 97, 0, -1])
+def test_a_special_code_has_a_line_of_its_own(code):
+    def card(rows):
+        months = np.where(
+            rows["months"] == code, 45, np.array([0, 10, 30])[np.digitize(rows["months"], [12, 60])]
+        )
+        return scorecard(rows) + months
+
+    random, women = np.random.default_rng(0), LOANS["sex"].to_numpy() == "female"
+    months = np.where(
+        random.random(len(LOANS)) < 0.4 - 0.25 * women, code, random.integers(1, 300, len(LOANS))
+    )
+    fitted = evenscore.fit(
+        LOANS.select(*FEATURES, "sex").with_columns(months=months), model=card, favorable="high", **GROUPS
+    )
+    assert f"exactly {code}" in fitted.points_frame()["bin"].tolist()
+    rows = FRESH[FEATURES].iloc[[0] * 5].assign(months=code + np.array([-1, 1, 0, -500, 500]))
+    served = evenscore.score(fitted.bundle, rows)["score"].to_numpy()
+    assert totals(fitted.bundle.evidence["points.csv"], rows) == pytest.approx(served, abs=1e-9)

@@ -164,7 +164,7 @@ def test_a_model_gets_percentages_on_its_own_scale(scale, percent, tmp_path):
     path = written(tmp_path, ROWS.assign(rate=ROWS.rate.map("{:.1%}".format)))
     rates, labels = (ROWS[["rate"]] * scale).round(6), RANDOM.random(600) < 2 * ROWS.rate
     trees, line = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1), LogisticRegression()
-    with pytest.raises(InputError, match="15 or 0.15"):
+    with pytest.raises(InputError, match=r"15 or 0\.15"):
         adapt_model(line.fit(rates, labels), as_table(path))
     for native, file in ((trees.fit(rates, labels), path), (line, TableFile(path, percent=percent))):
         model = adapt_model(native, as_table(file))

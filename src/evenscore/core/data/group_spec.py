@@ -238,10 +238,11 @@ def unknown_notes(table: Table, spec: GroupSpec) -> list[str]:
 def _unknown_values(table: Table, column: str, values: Sequence[str]) -> list[str]:
     if table.notation and table.is_declared_categorical(column):
         return []
-    if table.notation and "NA" in values:
+    if "NA" in values and not table.is_declared_categorical(column):
+        remedies = ("pass --missing NA", f"pass --categorical {column!r}")
+        unknown, known = remedies if table.notation else ("empty those cells", "spell it out")
         raise InputError(
-            f"--group {column!r} has 'NA'. If that means unknown, pass --missing NA. If it is a group, pass "
-            f"--categorical {column!r}."
+            f"--group {column!r} has 'NA'. If that means unknown, {unknown}. If it is a group, {known}."
         )
     return unknown_groups(values)
 

@@ -30,9 +30,9 @@ _PROTECTED_NAME = re.compile(
 )
 _UNKNOWN_GROUP = re.compile(
     r"\b(unknown|unsure|declin|refus|withh[eo]ld|opt(ed)?.out|no (answer|response|reply|data|info)"
-    r"|(prefer|rather|cho+se|wish|elect)\w* not|(not|n.t) (wish|want|know|sure|self|ask)"
+    r"|(prefer|rather|cho+se|wish|elect)\w* not"
     r")|(\bun|\bnon.?|\bnot |n.t )(disclos|specif|provid|stated|report|answer|respon|availab|applicab|collect"
-    r"|record|given|identified|indicat|determin|declar|defin)"
+    r"|record|given|identified|indicat|determin|declar|defin|wish|want|know|sure|self|ask)"
     r"|^\W*(missing|blank|empty|unk|tbd|n\.a)\W*$|^[-–—?.*]+$"
 )
 

@@ -30,10 +30,11 @@ _LEAST_STEP = 1e-6
 
 @dataclass(frozen=True)
 class Contributions:
-    """Shapley ``values``, shape (rows, features), and each row's ``scale`` from them to the score's units."""
+    """Shapley ``values``, shape (rows, features), and each row's ``scale`` from them to its score's units."""
 
     values: Matrix
     scale: Vector
+    scores: Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,18 +54,17 @@ class Explainer:
     def contributions(self, rows: Rows) -> Contributions:
         """Explain rows. A row's result does not depend on the rows beside it."""
         if self._prepared is None:
-            return Contributions(self._against_background(rows), np.ones(len(rows)))
+            return self._against_background(rows)
         (share_out, means), model, policy = self._prepared, self.scorer.model, self.scorer.policy
         seen = Rows(policy.transform(rows.values), rows.unseen)
         margins = model.margins(seen.values, seen.unseen)
-        values = share_out(seen, margins)
+        values, scores = share_out(seen, margins), policy.finish(margins, rows.values, model.link)
         for effect, mean in zip(policy.effects, means, strict=True):
             added = effect(rows.values[:, effect.column])
             margins = margins + added
             values[:, effect.column] += added - mean
-        return Contributions(
-            values, _slope(lambda each: policy.calibrator(each, model.link), margins, values)
-        )
+        scale = _slope(lambda each: policy.calibrator(each, model.link), margins, values)
+        return Contributions(values, scale, scores)
 
     @cached_property
     def _prepared(self) -> tuple[Callable[[Rows, Vector], Matrix], Vector] | None:
@@ -96,17 +96,19 @@ class Explainer:
 
         return share_out, summary["means"]
 
-    def _against_background(self, rows: Rows) -> Matrix:
-        from evenscore.core.explain.shapley import shapley_values
+    def _against_background(self, rows: Rows) -> Contributions:
+        from evenscore.core.explain.shapley import Coalitions, marginal_payoffs
 
         if not len(self.background):
             raise InputError("This bundle has no background rows to measure reasons against. Fit it again.")
-        return shapley_values(
+        plan = Coalitions.within(_COALITIONS, rows.values.shape[1])
+        payoffs = marginal_payoffs(
             lambda values: self.scorer.mitigated(Rows(values, rows.unseen)),
             rows.values,
             self.background[:_BACKGROUND_ROWS],
-            coalitions=_COALITIONS,
+            plan.members,
         )
+        return Contributions(plan.shares(payoffs).T, np.ones(len(rows)), payoffs[-1])
 
 
 def _slope(curve: Callable[[Vector], Vector], ends: Vector, values: Matrix) -> Vector:

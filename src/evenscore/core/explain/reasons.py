@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from evenscore.core.arrays import Indices, Mask, Matrix, Vector
+from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute
 from evenscore.core.data.names import find_name, fold_name, is_named_like_protected
 from evenscore.core.data.schema import Feature, Rows, favorable_sign
@@ -115,10 +115,14 @@ class ReasonFinder:
         """Find up to ``count`` reasons for each row, strongest first."""
         if count < 1:
             raise InputError(f"The number of reasons is {count}. Ask for at least 1.")
-        found, sign = self._explainer.contributions(rows), favorable_sign(self._explainer.scorer.favorable)
+        scorer, found = self._explainer.scorer, self._explainer.contributions(rows)
+        sign = favorable_sign(scorer.favorable)
         benefits = sign * found.values
-        if (refused := self._refused_above_average(rows, benefits)).any():
-            benefits[refused] -= self._at_cut_off
+        if scorer.threshold is not None and len(self._explainer.background):
+            # A comparison with the average person does not explain the refusal of someone above it.
+            refused = ~decide(found.scores, scorer.threshold, scorer.favorable)
+            if (above_average := refused & (benefits.sum(axis=1) >= -_ROUNDING)).any():
+                benefits[above_average] -= self._at_cut_off
         totals = benefits
         if self.coded:
             totals = np.column_stack([sum(benefits.T[columns]) for columns in self.members])
@@ -126,14 +130,6 @@ class ReasonFinder:
         amounts = np.take_along_axis(totals, ranked, axis=1)
         ranked[amounts >= -_ROUNDING] = NO_REASON
         return Reasons(self, rows, ranked, sign * amounts * found.scale[:, None], benefits)
-
-    def _refused_above_average(self, rows: Rows, benefits: Matrix) -> Mask:
-        """Find the refusals that a comparison with the average person does not explain."""
-        scorer, refused = self._explainer.scorer, benefits.sum(axis=1) >= -_ROUNDING
-        if scorer.threshold is None or not len(self._explainer.background) or not refused.any():
-            return np.zeros(len(rows), bool)
-        refused[refused] = ~decide(scorer.mitigated(rows.take(refused)), scorer.threshold, scorer.favorable)
-        return refused
 
     @cached_property
     def _at_cut_off(self) -> Vector:

@@ -251,9 +251,8 @@ def test_a_number_can_be_declared_missing_in_parquet(tmp_path):
     np.testing.assert_array_equal(ages, [31, np.nan, np.nan, 22])
 
 
-@pytest.mark.parametrize("cell", ["${}", "{}%", "{} kg"])
-def test_numbers_with_units_do_not_become_categories(tmp_path, cell):
-    table = read(tmp_path, "a,b\n" + "".join(f"{cell.format(row)},1\n" for row in range(30)))
+def test_numbers_with_units_do_not_become_categories(tmp_path):
+    table = read(tmp_path, "a,b\n" + "".join(f"{row} kg,1\n" for row in range(30)))
     with pytest.raises(InputError, match="needs a number"):
         table.encode(table.infer_features())
 

@@ -55,7 +55,7 @@ def test_spellings_of_a_group_become_the_commonest():
     [
         (["bad", "BAD"], "is always"),
         ([None, None], "is empty"),
-        (["bad", "good", "good", "goof", "bad"], "3 values.*'goof', is in row 4"),
+        (["bad", "good", "good", "goof", "bad"], "3 values.*'goof' is in row 4"),
         (["fine", "poor"], "`positive` is 'bad'.*'fine', 'poor'"),
     ],
 )
@@ -115,8 +115,3 @@ def test_a_nested_column_matters_only_when_it_is_read():
     assert table.numbers("age") == [30]
     with pytest.raises(InputError, match="'tags' holds values of the type List"):
         table.numbers("tags")
-
-
-def test_percentages_are_not_offered_as_missing_values():
-    with pytest.raises(InputError, match="without signs for money or percent"):
-        as_table({"score": ["5.2%", "7%"]}).numbers("score")

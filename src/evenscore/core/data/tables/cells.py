@@ -276,15 +276,14 @@ def find_code(numbers: Vector, real: Collection[float] = (), *, any_digits: bool
         span = rest[-1] - rest[0]
         for at, edge in [(low - 1, rest[0])] * (low > 0) + [(-high, rest[-1])] * (high > 0):
             value, gap = float(values[at]), abs(values[at] - edge)
-            is_wide = gap > span / 5 and gap > 1.5 * np.diff(rest).max()
-            if is_wide and (_CODE_DIGITS.fullmatch(f"{value:.15g}") or (value in range(-9, 0) and edge >= 0)):
-                return value
-            is_apart = (
-                gap > span
-                and len(rest) >= _VARIED_VALUES
-                and not 0 <= min(value, edge) <= max(value, edge) <= 1
+            is_repeated, is_far = counts[at] > 2, gap > span
+            looks_like_code = _CODE_DIGITS.fullmatch(f"{value:.15g}") or (
+                value in range(-9, 0) and edge >= 0 and (is_repeated or is_far)
             )
-            if any_digits and is_apart and value.is_integer() and counts[at] > 2:
+            if looks_like_code and gap > max(span / 5, 1.5 * np.diff(rest).max()):
+                return value
+            may_be_code = any_digits and value.is_integer() and max(abs(value), abs(edge)) > 1
+            if may_be_code and is_repeated and is_far and len(rest) >= _VARIED_VALUES:
                 return value
     return None
 
