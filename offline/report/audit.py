@@ -100,7 +100,7 @@ class AuditReport(Report):
             yield Section("tiers", "Tiers", list(_tier_tables(audit.tiers, self.bias)))
         if audit.validation:
             yield Section("checks", "The checks", list(correction.check_tables(audit.validation)))
-            yield from correction.sections(audit.validation)
+            yield from correction.sections(audit.validation, self.bias)
         if audit.selection_rates:
             yield selection_section(audit.selection_rates)
         if audit.periods:
@@ -175,6 +175,7 @@ def _findings(audit: AuditFacts) -> Iterator[Finding]:
         yield from _tier_findings(audit.tiers)
     if audit.validation:
         yield Finding(audit.validation.tally())
+        yield from correction.waivers(audit.validation)
         yield from (Finding(text, caution=True) for text in audit.validation.cautions())
     if audit.selection_rates:
         yield from selection_findings(audit.selection_rates)

@@ -253,10 +253,6 @@ def gaps_in_data(bias: BiasReport) -> Iterator[Finding]:
             "side. This is no evidence of fairness.",
             caution=True,
         )
-    if bias.people:
-        yield Finding(
-            f"The {bias.rows:,} rows are of {bias.people:,} people, and the intervals count people."
-        )
     if bias.id_column:
         yield Finding(
             f"The {bias.rows:,} rows are of {bias.people:,} people, by {quoted(bias.id_column)}. "

@@ -63,7 +63,9 @@ class Record:
     @classmethod
     def of(cls, fields: object, title: str = "") -> "Record":
         """List the fields of a struct or a mapping, with their names as words."""
-        return cls({name.replace("_", " "): value for name, value in to_builtins(fields).items()}, title)
+        return cls(
+            {name.replace("_", " ").capitalize(): value for name, value in to_builtins(fields).items()}, title
+        )
 
 
 Block = str | Finding | Table | Figure | Record

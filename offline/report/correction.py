@@ -6,12 +6,14 @@ from itertools import groupby
 
 from evenscore.core.data.groups import comparison_name
 from evenscore.core.metrics.intervals import Estimate
+from evenscore.core.metrics.linear import LinearBias
 from evenscore.offline.checks.results import Change, Check, GroupCost, Imputed, PointsTable, Validation
-from evenscore.offline.measure.results import BiasReport, InsufficientData
+from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.report import plots
-from evenscore.offline.report.bias import paired
-from evenscore.offline.report.blocks import Block, Cell, Figure, Row, Section, Table
+from evenscore.offline.report.bias import accuracy, paired
+from evenscore.offline.report.blocks import Block, Cell, Figure, Finding, Row, Section, Table
 from evenscore.offline.report.wording import (
+    ESTIMATED,
     FOUR_FIFTHS,
     NO_FIGURE,
     fixed,
@@ -19,17 +21,13 @@ from evenscore.offline.report.wording import (
     interval_name,
     money,
     percent,
+    score_format,
     signed,
     significant,
 )
 
 _MOST_FAILED_PARTS = 10
 _MOST_POINTS = 80
-_UNKNOWN_OUTCOMES = {
-    "left out": "are left out of the bad rates",
-    "estimated": "theirs are estimated from the original score, for the figures marked ≈",
-    "withheld": "too little is known to estimate them",
-}
 
 
 def at_same_volume(validation: Validation) -> tuple[GroupCost, ...]:
@@ -74,6 +72,46 @@ def _ratio(ratio: float | None) -> Cell:
     return Cell(fixed(ratio, 3), warning=ratio is not None and ratio < FOUR_FIFTHS)
 
 
+def w1_table(before: BiasReport, after: BiasReport) -> Table:
+    amount = score_format(before)
+
+    def figures(was: GroupBias | LinearBias, now: GroupBias | LinearBias) -> list[str]:
+        sizes = [f"{amount(each.w1)} ({amount(each.low)} to {amount(each.high)})" for each in (was, now)]
+        return [*sizes, fixed(was.rank_w1, 3), fixed(now.rank_w1, 3)]
+
+    rows: list[Row] = []
+    for was, now in paired(before, after):
+        rows.append([group_name(was), *figures(was, now)])
+        rows += [["  linear estimate", *figures(was.linear, now.linear)]] if was.linear and now.linear else []
+        for old, new in zip(was.segments, now.segments, strict=True):
+            rows.append(
+                [
+                    f"  {old.name}",
+                    amount(old.w1),
+                    amount(new.w1),
+                    fixed(old.rank_w1, 3),
+                    fixed(new.rank_w1, 3),
+                ]
+            )
+    headers = ["Group", f"W1 before ({interval_name(before.level)})", "After", "W1 of ranks before", "After"]
+    note = f"Before:{accuracy(before)} After:{accuracy(after)}" if accuracy(before) else ""
+    return Table("", headers, rows, note)
+
+
+def waivers(validation: Validation) -> Iterator[Finding]:
+    """Say which guards the user lifted."""
+    for check in validation.checks:
+        if check.result == "waived":
+            held = "It would have passed." if check.passed else check.detail
+            yield Finding(f"Waived by an option: {check.name.lower()}. {held}", caution=True)
+    if validation.enforces:
+        yield Finding(
+            "This bundle also changes some decisions by the person's group (--igd enforce). That is unlawful "
+            "in some settings. Only the figures for individual fairness include those changes.",
+            caution=True,
+        )
+
+
 def check_tables(validation: Validation) -> Iterator[Table]:
     """List the checks that apply, and the parts of each that failed. The JSON has the rest."""
     rows: list[Row] = []
@@ -95,8 +133,8 @@ def _check_row(name: str, check: Check) -> Row:
     return [name, found, write(check.original), write(check.corrected), result]
 
 
-def sections(validation: Validation) -> Iterator[Section]:
-    if validation.changed:
+def sections(validation: Validation, after: BiasReport) -> Iterator[Section]:
+    if validation.changed and not after.prices:
         yield Section("business", "What it costs the business", list(_business(validation)))
     if calibration := validation.calibration:
         before, after = (significant(each.error, 3) for each in (calibration.before, calibration.after))
@@ -123,13 +161,7 @@ def _business(validation: Validation) -> Iterator[Block]:
     rows: list[list[str | Cell]] = [[each.name, _points_change(each.approved, 1)] for each in costs]
     note = "Without yes-or-no outcomes, the cost in bad rate is unknown."
     if everyone.bad_rate:
-        headers += [
-            "Bad rate before",
-            "After",
-            "Change, points",
-            "Of those swapped in",
-            "Of those swapped out",
-        ]
+        headers += ["Bad rate before", "After", "Change, points", "Of swapped in", "Of swapped out"]
         for row, each in zip(rows, costs, strict=True):
             if rate := each.bad_rate:
                 row += [
@@ -143,9 +175,6 @@ def _business(validation: Validation) -> Iterator[Block]:
         )
         for same_risk in business.scenarios.get("equal bad rate", ())[:1]:
             note += f" To hold the bad rate instead, approve {percent(same_risk.approved.after.value)}."
-    if unknown := business.unknown_outcomes:
-        treatment = _UNKNOWN_OUTCOMES[unknown.treatment]
-        note += f" {unknown.rows:,} rows have no outcome, and {treatment}."
     yield Table("", headers, rows, note)
     if business.amount:
         yield _amounts_table(costs, business.amount, business.rows_without_amount)
@@ -171,7 +200,7 @@ def _amounts_table(costs: Sequence[GroupCost], column: str, missing: int) -> Tab
 
 
 def _marked(figure: Estimate, write: Callable[[float], str]) -> str:
-    return ("≈ " if isinstance(figure, Imputed) else "") + write(figure.value)
+    return (ESTIMATED if isinstance(figure, Imputed) else "") + write(figure.value)
 
 
 def _bounded(figure: Estimate | None, write: Callable[[float], str]) -> Cell:

@@ -63,7 +63,7 @@ class FitReport(Report):
         points = {
             name: [(each.outcome.bias, each.outcome.loss) for each in own] for name, own in layers.items()
         }
-        return plots.frontier(points, "Largest W1 (left is fairer)", frontier.loss_name.capitalize())
+        return plots.frontier(points, frontier.loss_name)
 
     def plot_policy(self) -> "Plot":
         """Plot what the correction does to each driver's average effect."""
@@ -96,7 +96,7 @@ class FitReport(Report):
     def sections(self) -> Iterator[Section]:
         fit = self.fit
         yield Section("checks", "The checks", list(correction.check_tables(fit.validation)))
-        yield from correction.sections(fit.validation)
+        yield from correction.sections(fit.validation, self.bias)
         explanations = words.featured_explanations(fit.before, self.explanations)[:1]
         yield Section("drivers", "Which features carry the bias", list(words.driver_figures(explanations)))
         if fit.changes:

@@ -250,21 +250,21 @@ def over_time(periods: Sequence[str], lines: Sequence[str], panels: Sequence[Tim
     return plot
 
 
-def frontier(
-    layers: Mapping[str, Sequence[tuple[float | None, float | None]]], x_label: str, y_label: str
-) -> "Plot":
+def frontier(layers: Mapping[str, Sequence[tuple[float, float]]], fairness: str) -> "Plot":
     """Show the candidates of a search. ``layers`` has the points of each kind."""
     looks: dict[str, _Look] = {
         "Candidates": {"color": "#B4BCC5", "marker": ".", "linestyle": "none"},
+        "Fail a check": {"color": ORANGE, "marker": "x", "linestyle": "none"},
         "Efficient frontier": {"color": GREEN, "linewidth": 2},
         "Original": _BEFORE | {"color": INK, "markersize": 8},
         "Selected": {"color": INK, "marker": "*", "markersize": 14, "linestyle": "none"},
     }
-    with _new(2.6) as plot:
+    with _new(2.3) as plot:
         [axes] = _panels(plot, 1)
         for name, points in layers.items():
-            axes.plot(*np.array(points, float).reshape(-1, 2).T, label=name, **looks[name])
-        axes.set(xlabel=x_label, ylabel=y_label)
+            axes.plot(*np.transpose(points), label=name, **looks[name])
+        axes.set(xlabel="Expected share of the Gini lost", ylabel=fairness)
+        _in_percent(axes.xaxis)
     return plot
 
 

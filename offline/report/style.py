@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 
 _WIDTH = 8.6
-_LEGEND_COLUMNS = 4
+_LEGEND_COLUMNS = 5
 STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#77818C",

@@ -225,5 +225,5 @@ def test_the_command_writes_the_page_and_a_csv_that_runs_no_formula(tmp_path):
     assert "W1" not in shown.stdout
     assert "race,'=n,10,9,0.9,,under 2% of people" in (tmp_path / "table.csv").read_text()
     page = (tmp_path / "table.html").read_text()
-    assert all(text in page for text in ("independent auditor", "<dt>selected</dt><dd>hired</dd>"))
+    assert all(text in page for text in ("independent auditor", "<dt>Selected</dt><dd>hired</dd>"))
     assert "would replace" in cli(*command, "--csv", data, status=2).stderr
