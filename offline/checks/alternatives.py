@@ -262,7 +262,8 @@ def _changes(before: Approvals, after: Approvals, weights: Vector, common: Commo
     rows = np.divide(weights, everyone, out=np.zeros(len(weights)), where=everyone > 0)
     changed = after.total(weights, before) + before.total(weights, after)
     share = changed.share_of(Statistic.sum_of(weights)).estimate(common.level)
-    return ChangedDecisions(round(after.among(before) @ rows), round(before.among(after) @ rows), share)
+    gained, lost = (round(round(each @ rows, 3)) for each in (after.among(before), before.among(after)))
+    return ChangedDecisions(gained, lost, share)
 
 
 def _parity(ratio: Statistic) -> Statistic:
