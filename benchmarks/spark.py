@@ -15,8 +15,8 @@ from evenscore.offline.api.audit import audit
 from evenscore.offline.api.fit import fit
 from evenscore.offline.inputs.synthetic import lending
 from evenscore.offline.scoring import Scoring
+from evenscore.offline.spark import start_session
 from evenscore.offline.spark.scoring import write_scores
-from evenscore.offline.spark.session import start_session
 
 FILE_ROWS = 500_000
 SEX = {"group": "sex", "reference": "male", "favorable": "low"}

@@ -30,7 +30,8 @@ from evenscore.offline.checks.business import LoanTerms, measure_tiers
 from evenscore.offline.checks.prices import are_prices, with_prices
 from evenscore.offline.checks.results import Validation
 from evenscore.offline.inputs.columns import Columns
-from evenscore.offline.inputs.hints import warn_about, warn_if_undecided, warn_of_no_checks
+from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
+from evenscore.offline.inputs.people import id_columns
 from evenscore.offline.inputs.subject import RecordedDecisions, Subject
 from evenscore.offline.measure.explanations import explain
 from evenscore.offline.measure.explanations.drivers import select_drivers
@@ -58,6 +59,7 @@ _GOES_WITH = {
     **dict.fromkeys(("threshold", "approval_rate", "tiers", "shortlist", "exposure"), _SOURCES[:3]),
 }
 _NOT_ON_SPARK = "features", "probe", "amount", "tiers", "shortlist", "per", "exposure"
+SPARK_SAMPLE = 200_000
 _CUT_OFFS = "threshold", "approval_rate", "shortlist"
 _BRIEF = "attribute group reference w1 low high linear_w1 rank_w1 impact_ratio status"
 
@@ -77,8 +79,7 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
     original : BiasReport or None
         For a bundle, the same for its model's own scores.
     validation : Validation or None
-        For a bundle, the ``checks`` of its correction, those that ``failed``, and its ``business`` cost. It
-        is None on Spark.
+        For a bundle, the ``checks`` of its correction, those that ``failed``, and its ``business`` cost.
     explanations : tuple
         For a model, each feature's part in each comparison.
     drivers : tuple
@@ -95,6 +96,8 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
         With `period`, the figures of each.
     excluded_rows : int
         The number of rows that lack a score or a group.
+    sampled_rows : int or None
+        On Spark, the size of the sample behind the checks, costs and prices, if it is not all the rows.
     warnings : tuple of str
         The doubts that were raised about the data.
     declared : Columns
@@ -168,7 +171,7 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
 
     def _validation(self) -> Validation:
         if self.validation is None:
-            raise InputError("Only a bundle's correction is checked. Audit one with --bundle, without Spark.")
+            raise InputError("Only a bundle's correction is checked. Audit one with --bundle.")
         return self.validation
 
     def _rates(self) -> SelectionRates:
@@ -369,19 +372,42 @@ def _recorded(options: AuditOptions) -> str | RecordedDecisions | None:
 def _on_spark(
     frame: Any, options: AuditOptions, bundle: Bundle | None, columns: Columns, request: BiasRequest
 ) -> AuditFacts:
+    """Measure bias on all rows. Whatever needs the rows themselves is done on a sample, as on one machine."""
     from evenscore.offline.spark.audit import audit_frame
+    from evenscore.offline.spark.fit import draw_sample
+    from evenscore.offline.spark.frames import header, plain_errors, select
+    from evenscore.offline.spark.tallies import Census
 
-    found = audit_frame(
-        frame,
-        columns,
-        request,
-        score=_recorded(options),
-        model=options.model,
-        bundle=bundle,
-        drop=several(options.drop),
-        allow_pickle=options.allow_pickle,
-    )
-    return structs.replace(found, warnings=found.warnings + (warn_of_no_checks() if bundle else ()))
+    with plain_errors():
+        census, recorded, names = Census.of(frame, columns), _recorded(options), header(frame)
+        if recorded is not None:
+            own = filter(None, [options.score, options.decision, options.period, *several(options.drop)])
+            ids = id_columns(names.columns, ())
+            frame = select(frame, [*(names.find(str(name)) for name in own), *census.headers, *ids])
+    sample, weighted = draw_sample(frame, columns, seed=options.seed, census=census, rows=SPARK_SAMPLE)
+    rows = _Rows.read(sample, options, bundle, weighted)
+    if rows.prices:
+        request = replace(request, threshold=None, approval_rate=0.5)
+    subject = recorded or bundle or rows.subject.model
+    assert subject is not None
+    facts = audit_frame(frame, census.of_people(frame, rows.groups.id_column), request, subject)
+
+    references = {each.attribute: each.reference for each in facts.bias.comparisons}
+    attributes = [
+        structs.replace(one, reference=references.get(one.name, one.reference))
+        for one in rows.groups.attributes
+    ]
+    rows, scores = replace(rows, groups=rows.groups.against(tuple(attributes))), rows.subject
+    if rows.accuracy.deviance or (rows.accuracy.loss and rows.accuracy.loss.family == "ranking"):
+        original = facts.original
+        if original and scores.original_scores is not None:
+            original = rows.restate(original, scores.original_scores)
+        bias = rows.restate(facts.bias, scores.scores, scores.original_scores)
+        facts = structs.replace(facts, bias=bias, original=original)
+    if bundle:
+        facts = _validate(facts, rows, bundle, options.seed)
+    sampled = len(sample) if len(sample) < facts.bias.rows and (bundle or rows.accuracy.deviance) else None
+    return structs.replace(facts, warnings=rows.warnings + facts.warnings, sampled_rows=sampled)
 
 
 # Rows in memory

@@ -37,6 +37,7 @@ class AuditFacts(Struct, frozen=True, kw_only=True):
     tiers: Tiers | None = None
     original_tiers: Tiers | None = None
     periods: tuple[PeriodBias, ...] = ()
+    sampled_rows: int | None = None
     warnings: tuple[str, ...] = ()
     declared: Columns
     provenance: dict[str, Any] = {}

@@ -68,7 +68,7 @@ class Columns(Struct, frozen=True, kw_only=True):
             "--label": [self.label] if self.label else [],
             "--group": self.groups.columns,
             "--exposure": [self.exposure] if self.exposure else [],
-            "--id": self._id_column(table),
+            "--id": several(self.id_column(table)),
             "--drop": drop,
         }
         headers = {role: [table.find(name, role=role) for name in names] for role, names in roles.items()}
@@ -99,13 +99,11 @@ class Columns(Struct, frozen=True, kw_only=True):
     def _groups(self, table: Table) -> Groups:
         return with_people(read_groups(table, self.groups), table, self.id, self.named)
 
-    def _id_column(self, table: Table) -> list[str]:
+    def id_column(self, table: Table) -> str | None:
+        """Name the column that tells people apart, if one was given or can be found."""
         if self.id:
-            return [self.id] if self.id != NO_ID or table.has(NO_ID) else []
-        found = (
-            self._groups(table).id_column if len(table) and id_columns(table.columns, self.named) else None
-        )
-        return [found] if found else []
+            return self.id if self.id != NO_ID or table.has(NO_ID) else None
+        return self._groups(table).id_column if len(table) and id_columns(table.columns, self.named) else None
 
     def exposures(self, table: Table) -> Vector | None:
         """Read how long each row was at risk. A label is the total for that time, and a score is a rate."""

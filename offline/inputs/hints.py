@@ -52,7 +52,7 @@ def warn_about(
         if count >= _FEWEST_ROWS and fold_name(feature.name) not in protected:
             hints += _giveaways(feature, column, None if labels is None else labels[sample], secrets)
     if count >= _FEWEST_ROWS and features:
-        hints += _repeated_rows(values[sample])
+        hints += [hint for hint in _repeated_rows(values[sample]) if not columns.id_column(table)]
     if labels is not None and scores is not None:
         hints += _training_rows(scores[sample], labels[sample])
     return (*unknown_notes(table, columns.groups), *_warned(hints))
@@ -120,15 +120,6 @@ def warn_if_undecided(scores: Vector, threshold: float | None) -> tuple[str, ...
 def warn_if_undated(rows: int) -> tuple[str, ...]:
     return _warned(
         [f"Rows with no --period, which count only in the overall figures: {rows:,}."] if rows else []
-    )
-
-
-def warn_of_no_checks() -> tuple[str, ...]:
-    return _warned(
-        [
-            "On Spark, a bundle's bias is measured and its correction is not checked. For the checks of "
-            "directions, proxies, calibration and the target, audit a sample without Spark."
-        ]
     )
 
 

@@ -56,11 +56,13 @@ class Breakdown:
 
     def __add__(self, other: "Breakdown") -> "Breakdown":
         """Add the rows of other people, which were tallied on the same grid, groups, segments and periods."""
+        id_column = self.id_column or other.id_column
         return replace(
             self,
             rows=self.rows + other.rows,
             excluded_rows=self.excluded_rows + other.excluded_rows,
-            people=None if self.people is None else self.people + (other.people or 0),
+            people=(self.people or self.rows) + (other.people or other.rows) if id_column else None,
+            id_column=id_column,
             overall=merge([*self.overall.items(), *other.overall.items()]),
             segments={
                 key: merge([*own.items(), *other.segments[key].items()]) for key, own in self.segments.items()

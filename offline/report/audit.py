@@ -207,6 +207,11 @@ def _against_references(audit: AuditFacts) -> Iterator[Finding]:
     for search in _probes(audit)[:_MOST_PROBES]:
         yield Finding(search.statement, caution=search.found > 0)
     yield from words.gaps_in_data(bias)
+    if audit.sampled_rows:
+        sampled = "checks and the costs" if audit.validation else "prices and the loss"
+        yield Finding(
+            f"Bias is measured on all rows, and the {sampled} on a sample of {audit.sampled_rows:,}."
+        )
 
 
 def _tier_findings(tiers: Tiers | None) -> Iterator[Finding]:

@@ -1,10 +1,8 @@
 """Auditing a Spark DataFrame."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import msgspec
 import polars as pl
@@ -16,51 +14,32 @@ from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Schema
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.metrics.tally import Tally
-from evenscore.core.models.registry import adapt_model
-from evenscore.offline.checks.audit import AuditFacts, original_threshold
+from evenscore.core.models.model import Model
+from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.checks.unknown_outcomes import rank_apart
 from evenscore.offline.inputs.columns import Columns
-from evenscore.offline.inputs.hints import backwards
 from evenscore.offline.inputs.subject import RecordedDecisions
 from evenscore.offline.measure.request import BiasRequest, Measured
 from evenscore.offline.measure.results import BiasReport, UnknownOutcomes
 from evenscore.offline.provenance import versions
 from evenscore.offline.scoring import Scoring
-from evenscore.offline.spark.failures import plain_errors
-from evenscore.offline.spark.frames import collect, column, header, values_of
+from evenscore.offline.spark.frames import column, header, plain_errors, values_of
 from evenscore.offline.spark.scoring import score_frame
 from evenscore.offline.spark.tallies import Census, tally_scores, with_days
 
-_ADAPTING_ROWS = 1_000
 _SELECTED = "evenscore_selected"
-
-_BACKWARDS = 0.45  # With as many rows as need Spark, an AUC below this is not noise.
 
 
 def audit_frame(
-    frame: DataFrame,
-    columns: Columns,
-    request: BiasRequest | None = None,
-    *,
-    score: str | RecordedDecisions | None = None,
-    model: Any = None,
-    bundle: Bundle | None = None,
-    drop: Sequence[str] = (),
-    allow_pickle: bool = False,
+    frame: DataFrame, census: Census, asked: BiasRequest, subject: str | RecordedDecisions | Model | Bundle
 ) -> AuditFacts:
-    """Measure the bias of a column, a model or a bundle."""
-    asked = request or BiasRequest(
-        favorable=columns.favorable,
-        threshold=bundle.manifest.threshold if bundle else None,
-        original_threshold=original_threshold(bundle) if bundle else None,
-    )
+    """Measure the bias of a column, a model or a bundle, on all rows."""
+    columns, bundle = census.columns, subject if isinstance(subject, Bundle) else None
 
     def measure(scored: DataFrame, name: str) -> Measured:
         return asked.measure(partial(tally_scores, scored, name, census))
 
     def result(measured: Measured, original: BiasReport | None, origin: dict[str, str]) -> AuditFacts:
-        if (auc := (original or measured.bias).auc) is not None and auc < _BACKWARDS:
-            raise backwards(columns, auc)
         if unknown := _selective_outcomes(measured.everyone, columns):
             withhold = partial(
                 msgspec.structs.replace, auc=None, loss=None, loss_name=None, unknown_outcomes=unknown
@@ -81,16 +60,15 @@ def audit_frame(
         )
 
     with plain_errors():
-        census = Census.of(frame, columns)
         if asked.period:
             frame, census = with_days(frame, census, asked.period, asked.period_length)
-        if isinstance(score, RecordedDecisions):
-            return result(measure(_with_selected(frame, score), _SELECTED), None, score.origin)
-        if score is not None:
-            score = header(frame).find(score, role="--score")
+        if isinstance(subject, RecordedDecisions):
+            return result(measure(_with_selected(frame, subject), _SELECTED), None, subject.origin)
+        if isinstance(subject, str):
+            score = header(frame).find(subject, role="--score")
             return result(measure(frame, score), None, {"score": score})
 
-        scorer = bundle or _unchanged(frame, model, columns, drop, allow_pickle=allow_pickle)
+        scorer = subject if isinstance(subject, Bundle) else _unchanged(subject, columns)
         without_igd = Bundle(
             msgspec.structs.replace(scorer.manifest, detector=None, threshold=None), scorer.model
         )
@@ -132,19 +110,8 @@ def _with_selected(frame: DataFrame, decisions: RecordedDecisions) -> DataFrame:
     return frame.withColumn(_SELECTED, functions.when(yes, 1.0).when(no, 0.0))
 
 
-def _unchanged(
-    frame: DataFrame, source: Any, columns: Columns, drop: Sequence[str], *, allow_pickle: bool
-) -> Bundle:
-    """Bind a model to the frame's first rows, and make a bundle that leaves its scores as they are."""
-    first = collect(frame.limit(_ADAPTING_ROWS))
-    model = adapt_model(
-        source,
-        first,
-        positive=columns.positive,
-        exposure=columns.exposure,
-        not_features=columns.not_features(first, drop),
-        allow_pickle=allow_pickle,
-    )
+def _unchanged(model: Model, columns: Columns) -> Bundle:
+    """Make a bundle that leaves a model's scores as they are."""
     with warnings.catch_warnings(action="ignore", category=EvenscoreWarning):  # Nobody will load it.
         stored, model_hash = describe_model(model)
     schema = Schema(model.features, columns.favorable)

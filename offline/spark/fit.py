@@ -10,31 +10,34 @@ from pyspark.sql import Column, DataFrame, functions
 
 from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.group_spec import read_groups
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning
-from evenscore.offline.checks.audit import AuditFacts
+from evenscore.offline.checks.audit import AuditFacts, original_threshold
 from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.spark.audit import audit_frame
-from evenscore.offline.spark.failures import plain_errors
-from evenscore.offline.spark.frames import collect, column, header
+from evenscore.offline.spark.frames import collect, column, header, plain_errors
 from evenscore.offline.spark.tallies import Census
 
 SAMPLE_ROWS = 500_000
 _WEIGHT, _STRATUM = "evenscore_weight", "evenscore_stratum"
 
 
-def draw_sample(frame: DataFrame, columns: Columns, *, seed: int) -> tuple[Table, Columns]:
+def draw_sample(
+    frame: DataFrame, columns: Columns, *, seed: int, census: Census | None = None, rows: int | None = None
+) -> tuple[Table, Columns]:
     """Sample each combination of groups and class, keeping small ones whole, and weight it back to its size.
 
     Return the sample, and the columns with that weight in the place of the user's own, which it includes.
     """
     with plain_errors():
-        census = Census.of(frame, columns)
+        census = census or Census.of(frame, columns)
         keys = [_leaning(frame, columns), *map(column, census.values.columns)]
         stratum = functions.xxhash64(functions.to_json(functions.struct(*keys)))
         sizes = {row[0]: row[1] for row in frame.groupBy(stratum).count().collect()}
-        most = _cap(np.array(list(sizes.values())), SAMPLE_ROWS)
+        most = _cap(np.array(list(sizes.values())), rows or SAMPLE_ROWS)
         fractions = {key: min(1.0, most / size) for key, size in sizes.items()}
         sample = collect(frame.withColumn(_STRATUM, stratum).sampleBy(_STRATUM, fractions, seed))
 
@@ -44,7 +47,7 @@ def draw_sample(frame: DataFrame, columns: Columns, *, seed: int) -> tuple[Table
     ).to_numpy()
     own = [sample.find(columns.groups.weight)] if columns.groups.weight else []
     if own:
-        weights = weights * sample.numbers(own[0], role="--weight")
+        weights = weights * read_groups(sample, columns.groups).sample_weights
     weighted = sample.frame.drop(_STRATUM).with_columns(pl.Series(_WEIGHT, weights / np.nanmean(weights)))
     groups = replace(columns.groups, weight=_WEIGHT)
     return replace(sample, frame=weighted.drop(own)), msgspec.structs.replace(columns, groups=groups)
@@ -52,7 +55,14 @@ def draw_sample(frame: DataFrame, columns: Columns, *, seed: int) -> tuple[Table
 
 def check_on_all_rows(bundle: Bundle, after: BiasReport, frame: DataFrame, columns: Columns) -> AuditFacts:
     """Audit the chosen bundle on the whole frame, and warn if the sample's held-out rows flattered it."""
-    found = audit_frame(frame, columns, bundle=bundle)
+    with plain_errors():
+        census = Census.of(frame, columns).of_people(frame, after.id_column)
+    request = BiasRequest(
+        favorable=columns.favorable,
+        threshold=bundle.manifest.threshold,
+        original_threshold=original_threshold(bundle),
+    )
+    found = audit_frame(frame, census, request, bundle)
     held_out = {(item.attribute, item.group): item for item in after.measured}
     for item in found.bias.measured:
         if (expected := held_out.get((item.attribute, item.group))) and item.low > expected.high:

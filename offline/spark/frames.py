@@ -1,17 +1,26 @@
-"""Between Spark DataFrames and tables."""
+"""Between Spark and the rest: DataFrames as tables, and stack traces as users' errors."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import polars as pl
 import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import Column, DataFrame, functions
 
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import InputError
+from evenscore.core.errors import InputError, UpstreamError
 
 _MOST_VALUES = 10_000
-_BATCH_ROWS = 50_000
+BATCH_ROWS = 50_000
+_OURS = re.compile(
+    r"^evenscore\.core\.[\w.]+\.(InputError|Upstream\w+|RowsRefusedError|UnreachableError): (.*)",
+    re.MULTILINE,
+)
+_UNREADABLE = re.compile(r"\[(?:FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER)[\w.]*\] (.*)")
 
 
 @dataclass(frozen=True)
@@ -62,13 +71,29 @@ def values_of(frame: DataFrame, headers: Sequence[str]) -> Table:
     )
 
 
-def parts(batches: Iterable[pa.RecordBatch]) -> Iterator[Table]:
+def parts(batches: Iterable[pa.RecordBatch], rows: float = BATCH_ROWS) -> Iterator[Table]:
     """On an executor, join Arrow batches into tables large enough that their fixed costs do not matter."""
     waiting: list[pa.RecordBatch] = []
     for batch in batches:
         waiting.append(batch)
-        if sum(map(len, waiting)) >= _BATCH_ROWS:
+        if sum(map(len, waiting)) >= rows:
             yield Part(pl.DataFrame(pa.Table.from_batches(waiting)))
             waiting = []
     if any(map(len, waiting)):
         yield Part(pl.DataFrame(pa.Table.from_batches(waiting)))
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Raise what an executor refused as the error that it was, and unreadable data as an ``InputError``."""
+    try:
+        yield
+    except AnalysisException as error:
+        raise InputError(str(error).partition(" SQLSTATE")[0]) from error
+    except (PySparkException, Py4JJavaError) as error:
+        if ours := _OURS.search(str(error)):
+            raise (InputError if ours[1] == "InputError" else UpstreamError)(ours[2]) from error
+        if unreadable := _UNREADABLE.search(str(error)):
+            cause = unreadable[1].partition(" SQLSTATE")[0]
+            raise InputError(f"Spark needs Parquet files that are whole. {cause}") from error
+        raise

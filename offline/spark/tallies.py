@@ -17,12 +17,13 @@ from evenscore.core.data.groups import Attribute
 from evenscore.core.data.segments import Segment, read_segments
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
+from evenscore.core.metrics.histogram import score_grid
 from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.people import with_people
 from evenscore.offline.measure.periods import TIME_OF_DAY, PeriodLength, find_periods, period_masks
 from evenscore.offline.measure.tally import Breakdown, tally
-from evenscore.offline.spark.frames import column, header, parts, select, values_of
+from evenscore.offline.spark.frames import BATCH_ROWS, column, header, parts, select, values_of
 
-_EVEN_POINTS = 4096
 # As SQL, since PySpark would send a list to the JVM one number at a time.
 _QUANTILES = f"array({', '.join(f'{share:.6e}' for share in np.linspace(0, 1, 4096))})"
 _GRID_SAMPLE = 100_000
@@ -41,6 +42,7 @@ class Census:
     values: Table
     attributes: tuple[Attribute, ...]
     periods: dict[str, list[str]] = field(default_factory=dict)
+    id_column: str | None = None
 
     @classmethod
     def of(cls, frame: DataFrame, columns: Columns) -> "Census":
@@ -55,9 +57,19 @@ class Census:
             values.labels(classes[0], columns.positive)  # Refuses a bad label before any job is run.
         return census
 
+    def of_people(self, frame: DataFrame, found: str | None) -> "Census":
+        """Count people by the user's ``--id``, or else by the column that was ``found`` in a sample."""
+        named = self.columns.id and self.columns.id_column(header(frame))
+        name = header(frame).find(named) if named else found
+        return (
+            replace(self, id_column=name, headers=[*dict.fromkeys([*self.headers, name])]) if name else self
+        )
+
     def tally(self, part: Table, score: str, grid: Vector) -> Breakdown:
         labels = self._labels(part)
         groups = read_groups(part, self.columns.groups, self.attributes)
+        if self.id_column:
+            groups = with_people(groups, part, self.id_column, ())
         scores = part.numbers(score, role="--score")
         periods = period_masks(part.texts(_DAY), self.periods) if self.periods else None
         return tally(
@@ -105,15 +117,24 @@ def with_days(
 
 def tally_scores(frame: DataFrame, score: str, census: Census, threshold: float | None) -> Breakdown:
     """Tally each partition, and merge the tallies in one more task."""
-    grid = _grid(frame, score, threshold)
+    grid, count = _grid(frame, score, threshold)
 
-    def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return _merged(census.tally(part, score, grid) for part in parts(batches))
+    def tallied(rows: DataFrame, at_once: float = BATCH_ROWS) -> DataFrame:
+        return rows.mapInArrow(
+            lambda batches: _merged(census.tally(part, score, grid) for part in parts(batches, at_once)),
+            "tally binary",
+        )
 
     def merge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return _merged(pickle.loads(cell.as_py()) for batch in batches for cell in batch["tally"])
 
-    tallies = select(frame, [score, *census.headers]).mapInArrow(count, "tally binary")
+    rows = select(frame, [score, *census.headers])
+    if census.id_column:  # A person's rows must be tallied together.
+        person = column(census.id_column)
+        by_person = rows.where(person.isNotNull()).repartition(count // BATCH_ROWS + 1, person)
+        tallies = tallied(by_person, np.inf).union(tallied(rows.where(person.isNull())))
+    else:
+        tallies = tallied(rows)
     ((total,),) = tallies.repartition(1).mapInArrow(merge, "tally binary").collect()
     counted: Breakdown = pickle.loads(total)
     return counted
@@ -124,24 +145,12 @@ def _merged(tallies: Iterator[Breakdown]) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch({"tally": [pickle.dumps(reduce(operator.add, tallies, first))]})
 
 
-def _grid(frame: DataFrame, score: str, threshold: float | None) -> Vector:
-    """Place points evenly over the scores' range, for W1, and at their quantiles, for ranks and ties.
-
-    A point on each side of the threshold keeps any score from being split across it.
-    """
-    value = functions.col("value")
-    finite = frame.select(column(score).try_cast("double").alias("value")).where(
-        functions.abs(value) < np.inf
-    )
-    ((low, high, count),) = finite.agg(
-        functions.min(value), functions.max(value), functions.count(value)
-    ).collect()
+def _grid(frame: DataFrame, score: str, threshold: float | None) -> tuple[Vector, int]:
+    """Return the points for the histograms, and the number of scores."""
+    finite = frame.select(column(score).try_cast("double").alias("value")).where("abs(value) < double('inf')")
+    ((low, high, count),) = finite.selectExpr("min(value)", "max(value)", "count(value)").collect()
     if not count:
         raise InputError(f"--score {score!r} is empty. Give a column of numbers.")
     sample = finite.sample(fraction=min(1.0, _GRID_SAMPLE / count), seed=0)
     ((quantiles,),) = sample.selectExpr(f"percentile_approx(value, {_QUANTILES})").collect()
-    cut = 0.5 if threshold is None else threshold
-    edges = np.nextafter(cut, [-np.inf, cut, np.inf]).clip(low, high)
-    if low == high:
-        return np.array([low, low + max(abs(low), 1)])
-    return np.unique(np.concatenate([np.linspace(low, high, _EVEN_POINTS), quantiles, edges]))
+    return score_grid(low, high, np.array(quantiles), [threshold]), count

@@ -99,7 +99,7 @@ def _file_or_spark_frame(path: str, master: str | None, options: dict[str, Any])
     if not master:
         yield file
         return
-    from evenscore.offline.spark.session import read_parquet
+    from evenscore.offline.spark import read_parquet
 
     if file.missing or file.categorical:
         raise click.UsageError(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,12 +10,13 @@ import numpy as np
 import polars as pl
 import psutil
 import pytest
+from msgspec.structs import replace
 from pandas.testing import assert_frame_equal
 from scipy.stats import wasserstein_distance
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import GroupSpec
-from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.errors import InputError
 from evenscore.core.metrics.figures import FIGURES, Figure
 from evenscore.offline.api.audit import audit
 from evenscore.offline.api.fit import fit
@@ -32,7 +34,7 @@ SEX = {"group": "sex", "reference": "male"}
 
 @pytest.fixture(scope="module")
 def spark():
-    from evenscore.offline.spark.session import start_session
+    from evenscore.offline.spark import start_session
 
     needs.module("pyspark")
     needs.program("java")
@@ -193,11 +195,33 @@ def test_a_sample_keeps_small_strata_whole_and_weighs_what_the_frame_does(frame,
     assert np.average(sample.numbers("default"), weights=weights) == pytest.approx(people["default"].mean())
 
 
-def test_an_audit_of_a_bundle_says_that_it_runs_no_checks(spark, people, bundle_path):
-    with pytest.warns(EvenscoreWarning, match="correction is not checked"):
-        found = audit(spark.createDataFrame(people[:500].to_arrow()).coalesce(1), bundle=bundle_path)
-    assert found.validation is None
-    assert any("correction is not checked" in each.text for each in found.report.findings if each.caution)
+def test_a_bundle_gets_the_checks_of_one_machine_each_score_at_its_own_cut_off(
+    frame, people, bundle_path, monkeypatch
+):
+    stored = Bundle.load(bundle_path)
+    manifest = replace(stored.manifest, threshold=0.12, original_threshold=0.2)
+    options = {"bundle": Bundle(manifest, stored.model, stored.evidence), "label": "default", "positive": 1}
+    monkeypatch.setattr(sys.modules[audit.__module__], "SPARK_SAMPLE", 8000)
+    found, exact = (audit(data, **options) for data in (frame, people))
+    assert (found.original.threshold, found.bias.threshold) == (0.2, 0.12)
+    assert_agree(found.original, exact.original)
+    assert found.checks_frame()["result"].tolist() == exact.checks_frame()["result"].tolist()
+    assert any(f"a sample of {found.sampled_rows:,}" in each.text for each in found.report.findings)
+
+
+def test_people_are_counted_across_partitions(spark, people):
+    once = people[:2000].select("risk", "sex", applicant_id=pl.when(pl.col("id") >= 10).then("id"))
+    rows = pl.concat([once] * 3)
+    frame = spark.createDataFrame(rows.to_arrow()).repartition(3)
+    found, exact = (audit(data, score="risk", favorable="low", **SEX).bias for data in (frame, rows))
+    assert (found.people, found.id_column) == (exact.people, exact.id_column) == (2020, "applicant_id")
+    assert_agree(found, exact)
+
+
+@pytest.mark.parametrize("option", [{"tiers": [0.1]}, {"shortlist": 3, "per": "day"}, {"exposure": "weight"}])
+def test_options_that_need_all_the_rows_at_once_are_refused(frame, option):
+    with pytest.raises(InputError, match="stay on Spark"):
+        audit(frame, score="risk", favorable="low", **SEX, **option)
 
 
 def test_a_fit_on_a_sample_is_checked_on_all_rows(frame, people, bundle_path, monkeypatch):
