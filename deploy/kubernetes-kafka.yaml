@@ -19,7 +19,7 @@ spec:
         prometheus.io/port: "3000"
     spec:
       enableServiceLinks: false
-      securityContext: {fsGroup: 1034}
+      securityContext: {runAsNonRoot: true, runAsUser: 1034, runAsGroup: 1034, fsGroup: 1034}
       volumes:
         - name: bundles
           persistentVolumeClaim: {claimName: credit-bundles, readOnly: true}
@@ -76,7 +76,7 @@ spec:
         prometheus.io/port: "9464"
     spec:
       enableServiceLinks: false
-      securityContext: {fsGroup: 1034}
+      securityContext: {runAsNonRoot: true, runAsUser: 1034, runAsGroup: 1034, fsGroup: 1034}
       volumes:
         - name: bundles
           persistentVolumeClaim: {claimName: credit-bundles, readOnly: true}

@@ -22,7 +22,7 @@ spec:
     spec:
       terminationGracePeriodSeconds: 30
       enableServiceLinks: false # Or a Service named evenscore would set EVENSCORE_PORT.
-      securityContext: {fsGroup: 1034} # The user in a Bento's image.
+      securityContext: {fsGroup: 1034}
       volumes:
         - name: data
           persistentVolumeClaim: {claimName: credit-data}
@@ -69,6 +69,10 @@ spec:
             requests: {cpu: "1", memory: 512Mi}
             limits: {memory: 1Gi}
           securityContext:
+            # The user in a Bento's image. kubernetes-kafka.yaml runs as the same one, to share the log.
+            runAsNonRoot: true
+            runAsUser: 1034
+            runAsGroup: 1034
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]

@@ -14,6 +14,7 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.segments import Segment
 from evenscore.core.data.tables import TableFile
+from evenscore.core.models.upstream.endpoint import without_query
 from evenscore.core.options import Options, ReadOptions
 
 _LIBRARIES = ("evenscore", "lightgbm", "numpy", "optuna", "scikit-learn", "scipy")
@@ -39,6 +40,8 @@ def record_run(command: str, options: Options, **arguments: object) -> Run:
         source = source.path if isinstance(source, TableFile) else source
         if not isinstance(source, str | Path):
             return placeholder
+        if str(source).startswith(("http://", "https://")):
+            return without_query(str(source))
         file, function = str(source).rsplit(":", 1) if ".py:" in str(source) else (str(source), "")
         name = Path(file).resolve().name if Path(file).is_dir() else Path(file).name
         own = dict(_hashes(Path(file), name))

@@ -11,7 +11,7 @@ import msgspec
 from starlette.applications import Starlette
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from evenscore.core.errors import InputError
+from evenscore.core.errors import InputError, as_written
 from evenscore.core.kafka.settings import parse_events_url
 
 from .http.routes import ERROR_HANDLERS
@@ -40,9 +40,15 @@ def _checked_settings() -> ServiceSettings:
     return settings
 
 
+try:  # On import, so that a refusal stops `bentoml serve` itself, which would hide a ValueError.
+    _WORKERS = _checked_settings().workers
+except InputError as error:
+    raise SystemExit(as_written(error)) from None
+
+
 @bentoml.service(
     name="evenscore_sidecar",
-    workers=_checked_settings().workers,  # On import, so that a refusal stops `bentoml serve` itself.
+    workers=_WORKERS,
     http={"host": "0.0.0.0" if "BENTOML_CONTAINERIZED" in os.environ else "127.0.0.1"},
     metrics={"enabled": False},
     logging={"access": {"enabled": False}},
@@ -56,7 +62,7 @@ class Evenscore:
         settings = _checked_settings()
         if settings.bundle is None and _MODEL_TAG.exists():
             stored = bentoml.models.get(_MODEL_TAG.read_text())
-            settings = msgspec.structs.replace(settings, bundle=stored.path_of("bundle"))
+            settings = settings.changed(bundle=stored.path_of("bundle"))
         self._api = start_api(settings)
         _routes.routes[:] = self._api.routes
 

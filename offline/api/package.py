@@ -1,18 +1,25 @@
 """Putting a bundle in BentoML's model store, and building a Bento that serves it."""
 
 import os
+import pickletools
 import re
 import shutil
+import sys
 import tempfile
+import warnings
 from importlib import metadata, resources
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from evenscore.core.atomic import replacing
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE, read_checksums, read_manifest
-from evenscore.core.errors import InputError
+from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.models.model_files import PICKLE_FILE, SKOPS_FILE
 from evenscore.core.options import takes
 from evenscore.offline.options import PackageOptions
 
@@ -46,6 +53,7 @@ def package(bundle: str | Path, **keywords: Any) -> str:
     bundle = Path(bundle)
     manifest = read_manifest(bundle)
     _check_name(options.name)
+    requirements = _pinned_requirements(bundle, manifest.model.kind)
     os.environ.setdefault("BENTOML_DO_NOT_TRACK", "true")
     import bentoml
 
@@ -65,7 +73,7 @@ def package(bundle: str | Path, **keywords: Any) -> str:
             description=f"The scores of evenscore bundle {manifest.id}. See /docs.json for the routes.",
             include=["/evenscore/"],
             models=[str(model.tag)],
-            python={"packages": _pinned_requirements(manifest.model.kind), "lock_packages": False},
+            python={"packages": requirements, "lock_packages": False},
             build_ctx=project,
         )
     if options.out is not None:
@@ -99,17 +107,41 @@ def _copy_serving_code(project: Path) -> None:
             shutil.copyfile(file, target)
 
 
-def _pinned_requirements(model_kind: str) -> list[str]:
-    """Pin evenscore's requirements, with the extra that is named after the model's library."""
-    pins = []
-    for requirement in map(Requirement, metadata.requires("evenscore") or ()):
-        # BentoML adds its own pin.
-        if requirement.name == "bentoml" or (
-            requirement.marker and not requirement.marker.evaluate({"extra": model_kind})
-        ):
-            continue
-        try:
-            pins.append(f"{requirement.name}=={metadata.version(requirement.name)}")
-        except metadata.PackageNotFoundError:
-            pins.append(requirement.name)
-    return pins
+def _pinned_requirements(bundle: Path, model_kind: str) -> list[str]:
+    """Pin evenscore's requirements, the extra for the model's library, and all that the model refers to."""
+    names = {
+        requirement.name
+        for requirement in map(Requirement, metadata.requires("evenscore") or ())
+        if not requirement.marker or requirement.marker.evaluate({"extra": model_kind})
+    }
+    providers = metadata.packages_distributions()
+    for module in sorted(_modules_named(bundle) - sys.stdlib_module_names - {"evenscore", "__main__"}):
+        names.update(providers.get(module, ()))
+        if module not in providers and (found := find_spec(module)) and found.has_location:
+            warnings.warn(
+                f"The model may need {found.origin}, which no installed package provides. "
+                "Make it importable where the Bento runs.",
+                EvenscoreWarning,
+                stacklevel=3,
+            )
+    # BentoML adds its own pin.
+    return [_pinned(name) for name in sorted(set(map(canonicalize_name, names)) - {"bentoml", "evenscore"})]
+
+
+def _modules_named(bundle: Path) -> set[str]:
+    """List what a stored Python object may import, without loading it. In a pickle, that is any word."""
+    texts = []
+    if (file := bundle / SKOPS_FILE).exists():
+        with ZipFile(file) as archive:
+            texts = ["skops", *re.findall(r'"__module__": ?"(.+?)"', archive.read("schema.json").decode())]
+    if (file := bundle / PICKLE_FILE).exists():
+        arguments = (argument for _, argument, _ in pickletools.genops(file.read_bytes()))
+        texts = ["joblib", *(argument for argument in arguments if isinstance(argument, str))]
+    return {module for text in texts if (module := text.partition(".")[0]).isidentifier()}
+
+
+def _pinned(name: str) -> str:
+    try:
+        return f"{name}=={metadata.version(name)}"
+    except metadata.PackageNotFoundError:
+        return name

@@ -3,8 +3,10 @@
 import logging
 import math
 import shutil
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +27,7 @@ from .metrics import Metrics
 from .outputs.output import Mode
 from .supervisor import Supervisor
 
+RELOAD_SECONDS = 120.0
 _RETRY_SECONDS = 5.0
 
 _log = logging.getLogger(__name__)
@@ -94,7 +97,8 @@ class BundleSlot:
         before, fingerprint = self.loaded, self.location.fingerprint()
         retrying, self._tried = retrying and fingerprint == self._tried, fingerprint
         try:
-            candidate = self._checked(fingerprint)
+            candidate = _within(RELOAD_SECONDS, lambda: self._checked(fingerprint))
+            self._keep_copy(candidate.bundle)
         except Exception as error:
             if isinstance(error, UpstreamError):  # The new model may be on its way.
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
@@ -134,7 +138,6 @@ class BundleSlot:
             candidate.canaries.require_passed()
         for make in () if self._challenges else self._context.preparations:
             candidate.derived(make)
-        self._keep_copy(bundle)
         return candidate
 
     def _first_read(self) -> Bundle:
@@ -186,6 +189,22 @@ class BundleSlot:
         differs.labels(self._label).set(changed)
 
 
+def _within(seconds: float, load: Callable[[], LoadedBundle]) -> LoadedBundle:
+    """Load in a thread that is left behind if it takes too long, since a model's code may hang."""
+    outcome: Future[LoadedBundle] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(load())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="evenscore-load", daemon=True).start()
+    if not wait([outcome], seconds).done:
+        raise InputError(f"It did not load within {seconds:g} s. Check its model and its disk.")
+    return outcome.result()
+
+
 def breaking_change(old: Manifest, new: Manifest) -> str | None:
     """Say how a new bundle would fail or mislead the callers of the old one."""
     if added := [name for name in new.schema.names if name not in old.schema.names]:
@@ -194,6 +213,8 @@ def breaking_change(old: Manifest, new: Manifest) -> str | None:
         return "has its features in another order, which would mix up rows that are sent without names"
     if new.schema.favorable != old.schema.favorable:
         return f"takes a {new.schema.favorable} score as favourable, which is the opposite of today"
+    if new.model.gives_both_classes != old.model.gives_both_classes:
+        return "answers /invocations with another number of probabilities for a row"
     if new.threshold is None and old.threshold is not None:
         return "has no threshold, so answers would lose their decisions"
     sent, taken = ([one.name for one in each.attributes if not one.parts] for each in (old, new))

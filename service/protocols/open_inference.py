@@ -251,7 +251,7 @@ class InferenceFormat(WireFormat):
         if own not in outputs:
             return _Offer(outputs, results)
         # Many clients read the first output, so that is the model's own unless ``score`` is the same.
-        is_score = own == "predict" and model.settings.get("scored_class") != 0
+        is_score = own == "predict" and (model.link != "logit" or model.scored_class == 1)
         return _Offer(outputs, [*results, own] if is_score else [own, *results])
 
     def _model_inputs(self, body: bytes | bytearray) -> bytes:

@@ -12,6 +12,7 @@ from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.models.adapters.remote import RemoteModel
 from evenscore.core.models.links import to_score
+from evenscore.core.models.model import Classes
 from evenscore.core.policy.scorer import Scores
 
 from ..deployment.loaded import LoadedBundle
@@ -35,8 +36,8 @@ def library_output(manifest: Manifest, *, both_classes: bool) -> Output | None:
 
     With more than two classes there is no such answer, since only the sum of some is corrected.
     """
-    scored_class = manifest.model.settings.get("scored_class", 1) if manifest.model.link == "logit" else 1
-    if scored_class not in (0, 1, None):
+    scored_class = manifest.model.scored_class if manifest.model.link == "logit" else 1
+    if isinstance(scored_class, Classes):
         return None
     first, second = (_score, _other_class) if scored_class == 0 else (_other_class, _score)
     return _side_by_side([first, second]) if both_classes else second
@@ -70,7 +71,7 @@ class UpstreamSample:
 
     def _column(self, cells: list[Any]) -> Output | None:
         manifest, scores = self._manifest, self._scores
-        is_classifier, kinds = manifest.model.link == "logit", set(map(type, cells))
+        kinds = set(map(type, cells))
         if kinds <= {int, float} and np.allclose(cells, scores, rtol=1e-5, atol=1e-5):
             return _score
         if not kinds <= {int, float, bool, str}:
@@ -79,7 +80,7 @@ class UpstreamSample:
             approved = decide(scores, manifest.original_threshold, manifest.schema.favorable)
             if labels := _labels(cells, approved):
                 return lambda served: _labelled(labels, served.decision)
-        if not is_classifier:
+        if manifest.model.link != "logit" or self._upstream.classes:
             return None
         if labels := _labels(cells, scores > 0.5):
             return lambda served: _labelled(labels, served.score > 0.5)
@@ -91,7 +92,7 @@ class UpstreamSample:
         return None
 
     def _class_numbers(self, scores: Vector) -> NDArray[np.int64]:
-        is_second = scores < 0.5 if self._upstream.endpoint.scored_class == 0 else scores > 0.5
+        is_second = scores < 0.5 if self._upstream.scored_class == 0 else scores > 0.5
         return is_second.astype(np.int64)
 
 

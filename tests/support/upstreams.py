@@ -16,6 +16,7 @@ from support.processes import eventually, free_port, running
 from support.user_models import FUNCTION
 
 MLSERVER_RUNTIME = """
+import numpy as np
 from mlserver import MLModel
 from mlserver.codecs import NumpyCodec, PandasCodec
 from mlserver.types import InferenceResponse
@@ -26,11 +27,15 @@ from scoring import score
 class Runtime(MLModel):
     async def predict(self, request):
         scores = score(self.decode_request(request, PandasCodec)).to_numpy()
-        return InferenceResponse(model_name=self.name, outputs=[NumpyCodec.encode_output("risk", scores)])
+        known = {"predict": (scores > 0.5).astype("int64"), "predict_proba": np.c_[1 - scores, scores]}
+        names = [output.name for output in request.outputs or ()] or ["predict"]
+        outputs = [NumpyCodec.encode_output(name, known[name]) for name in names]
+        return InferenceResponse(model_name=self.name, outputs=outputs)
 """
 
 MLFLOW_SAVING = """
 import mlflow.pyfunc
+import numpy as np
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
@@ -39,7 +44,8 @@ from scoring import score
 
 class Model(mlflow.pyfunc.PythonModel):
     def predict(self, context, model_input):
-        return score(model_input).to_numpy()
+        scores = score(model_input).to_numpy()
+        return np.c_[1 - scores, scores]
 
 
 columns = [ColSpec("long", "income"), ColSpec("string", "occupation"), ColSpec("double", "debt_to_income")]
@@ -83,7 +89,17 @@ def server_environment(folder):
     """Install the real servers apart from evenscore, and return the variables to run them with."""
     uv, programs = needs.program("uv"), folder / "servers" / "bin"
     subprocess.run([uv, "venv", "-q", "-p", sys.executable, programs.parent], check=True)
-    install = [uv, "pip", "install", "-q", "-p", programs.parent, "mlflow-skinny==3.18.2", "mlserver==1.7.1"]
+    install = [
+        uv,
+        "pip",
+        "install",
+        "-q",
+        "-p",
+        programs.parent,
+        "mlflow-skinny==3.18.2",
+        "mlserver==1.7.1",
+        "scipy",
+    ]
     if (installed := subprocess.run(install, cwd=folder, capture_output=True, text=True)).returncode:
         needs.lacking(f"MLflow and MLServer could not be installed: {installed.stderr[-500:]}")
     (folder / "scoring.py").write_text(FUNCTION)

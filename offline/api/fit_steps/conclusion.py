@@ -98,6 +98,7 @@ def conclude(
         model_hash=model_hash,
         policy=scorer.policy,
         threshold=scorer.threshold,
+        original_threshold=None if scorer.threshold is None else before.threshold,
         attributes=sample.groups.attributes,
         detector=detector,
         reference=measure_reference(scorer, held.rows, held.groups, drivers=frontier.drivers, seed=seed),

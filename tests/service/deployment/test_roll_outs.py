@@ -44,6 +44,22 @@ def answering(client, rows, path="/v1/score"):
     return client.post(path, json={"rows": rows}).json()["bundle"]
 
 
+def test_a_reload_that_hangs_is_given_up_and_the_next_one_works(
+    serving, live, bundle, plain, rows, monkeypatch
+):
+    released = threading.Event()
+    with serving() as client:
+        plain.save(live)
+        with monkeypatch.context() as patch:
+            patch.setattr("evenscore.service.deployment.slot.RELOAD_SECONDS", 0.1)
+            patch.setattr(type(bundle), "load", lambda *_, **__: released.wait(60) and plain)
+            assert not client.app.deployment.reload()
+        released.set()
+        assert (shown(client, "reload_failed"), answering(client, rows)) == (1, bundle.manifest.id)
+        assert client.app.deployment.reload()
+        assert answering(client, rows) == plain.manifest.id
+
+
 def test_under_load_no_request_fails_and_each_is_answered_by_one_bundle(
     serving, live, bundle, plain, rows, expected, tmp_path
 ):

@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ from evenscore.core.bundle.manifest import (
     read_manifest,
 )
 from evenscore.core.errors import InputError, UpstreamError, listing
-from evenscore.core.explain.explainer import BASELINE_FILE, Explainer
+from evenscore.core.explain.explainer import BASELINE_FILE, Explainer, is_of_trees
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import are_labels, returns_labels
@@ -73,6 +73,7 @@ class Bundle:
     manifest: Manifest
     model: Model
     evidence: Mapping[str, bytes] = field(default_factory=dict)
+    _stored_model: Model | None = None  # Gives the reasons while a server answers in its place.
 
     def __repr__(self) -> str:
         manifest = self.manifest
@@ -91,7 +92,8 @@ class Bundle:
 
     @cached_property
     def explainer(self) -> Explainer:
-        return Explainer(self.scorer, self.manifest.background_values, self.evidence.get(BASELINE_FILE))
+        scorer = replace(self.scorer, model=self._stored_model or self.model)
+        return Explainer(scorer, self.manifest.background_values, self.evidence.get(BASELINE_FILE))
 
     def predict(self, data: Any) -> NDArray[Any]:
         """Predict classes with a classifier, and corrected scores with a regressor.
@@ -186,7 +188,11 @@ class Bundle:
         # A server in the model's place cannot write the model's file again, so that is kept for ``save``.
         rewritten = ("manifest",) if model.remote else ("manifest", "model")
         names = [name for name in read_checksums(folder).sha256 if Path(name).stem not in rewritten]
-        return cls(manifest, model, {name: (folder / name).read_bytes() for name in names})
+        evidence, trees = {name: (folder / name).read_bytes() for name in names}, None
+        if model.remote and is_of_trees(evidence.get(BASELINE_FILE), manifest.policy):
+            with suppress(InputError):  # It can score without them, and says why when asked for reasons.
+                trees = restore_model(manifest.model, model.features, folder, allow_pickle=allow_pickle)
+        return cls(manifest, model, evidence, trees)
 
     def save(self, folder: str | Path) -> None:
         """Write the bundle. A bundle that is there already is replaced only once this one is whole.
@@ -214,7 +220,9 @@ class Bundle:
 def describe_model(model: Model) -> tuple[StoredModel, str]:
     """Return a model's entry for a manifest, and the SHA-256 of its native file and that entry."""
     with tempfile.TemporaryDirectory() as folder:
-        stored = model.save(Path(folder))
+        stored = msgspec.structs.replace(
+            model.save(Path(folder)), gives_both_classes=model.gives_both_classes
+        )
         contents = [path.read_bytes() for path in sorted(Path(folder).iterdir())]
     return stored, hashlib.sha256(b"".join(contents) or msgspec.json.encode(stored)).hexdigest()
 

@@ -129,7 +129,17 @@ def read_manifest(folder: Path) -> Manifest:
     # Formats 1 and 2 made the id from these fields alone, as they stand in the file.
     stored = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
     named_by = [stored.get(name) for name in ("schema", "model_hash", "policy", "threshold", "detector")]
-    return structs.replace(manifest, stored_id=_short_hash(named_by))
+    return structs.replace(
+        manifest, stored_id=_short_hash(named_by), original_threshold=_reported_threshold(folder, manifest)
+    )
+
+
+def _reported_threshold(folder: Path, manifest: Manifest) -> float | None:
+    """Find the original model's cut-off, which formats 1 and 2 kept only in the report."""
+    if manifest.threshold is None or not (report := folder / "report.json").exists():
+        return None
+    threshold: float | None = msgspec.json.decode(report.read_bytes()).get("before", {}).get("threshold")
+    return threshold
 
 
 def _short_hash(value: object) -> str:

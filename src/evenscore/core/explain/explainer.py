@@ -76,7 +76,12 @@ class Explainer:
             sampled = SampledShapley(model, summary)
             return lambda rows, _: sampled(rows), summary["means"]
         paths = TreePaths.of(getattr(model, "kernel", None))
-        if paths is None:  # A server answers in place of the trees.
+        if paths is None and model.remote:
+            raise InputError(
+                "Reasons come from the bundle's own model, which cannot be loaded here. "
+                "Leave out --upstream to see what it needs."
+            )
+        if paths is None:
             return None
         try:
             trees, own_link = TreeShapley(paths, summary), paths.kernel.ensemble.link
@@ -158,6 +163,12 @@ def read_baseline(content: bytes, policy: Policy) -> dict[str, NDArray[Any]] | N
             for prefix in (f"model.{_key(policy.transforms)}.", f"effects.{_key(policy.effects)}.")
         )
     return {"means": np.empty(0)} | effects | summary if summary and (effects or not policy.effects) else None
+
+
+def is_of_trees(baseline: bytes | None, policy: Policy) -> bool:
+    """Say whether reasons against this baseline are worked out from the model's trees."""
+    summary = read_baseline(baseline, policy) if baseline else None
+    return summary is not None and "rows" not in summary
 
 
 def _key(changes: Sequence[object]) -> str:

@@ -51,6 +51,8 @@ class Model(Protocol):
     scored_class: ScoredClass = 1
     guesses_link: bool = False
     """Whether it is known only by its answers, so that those from 0 to 1 were taken for probabilities."""
+    gives_both_classes: bool = False
+    """Whether its callers get two probabilities for a row, as from ``predict_proba``."""
     needs_offset: bool = False
     """Whether it is known to have been trained with an offset, so that it predicts per unit of exposure."""
 

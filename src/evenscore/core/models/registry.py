@@ -75,6 +75,7 @@ def adapt_model(
         source = source.path
     model: Model = adapter.adapt(source, table, positive=positive, not_features=not_features)
     model.features = table.with_read_options(_with_percent(model, table))
+    model.gives_both_classes = model.link == "logit" and hasattr(source, "predict_proba")
     if exposure and model.guesses_link and positive is None:
         model.link = "log"
     if model.needs_offset and not (exposure and model.link == "log"):
@@ -101,6 +102,7 @@ def restore_model(
         remote: Model = _adapter("remote")(endpoint, features, stored.link)
         return remote
     model: Model = _adapter(stored.kind).restore(stored, features, folder, allow_pickle=allow_pickle)
+    model.gives_both_classes = stored.gives_both_classes
     return model
 
 

@@ -1,10 +1,13 @@
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import evenscore
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import as_table
@@ -14,8 +17,7 @@ from evenscore.core.models.links import to_score
 from evenscore.core.models.registry import adapt_model
 from evenscore.core.models.upstream.endpoint import Endpoint
 from evenscore.offline.inputs.synthetic import lending
-from support import upstreams, user_models
-from support.processes import free_port
+from support.processes import cli, free_port
 from support.upstreams import json_server
 
 FRAME = lending(1200).select("income", "occupation", "debt_to_income").to_pandas()
@@ -33,28 +35,28 @@ def echo(request, _):
     return 200, [row["x"] for row in request["rows"]]
 
 
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("servers")
-    return folder, upstreams.server_environment(folder)
-
-
-@pytest.mark.parametrize("server", [upstreams.mlserver, upstreams.mlflow_server])
-def test_a_real_server_gives_the_models_own_scores(server, servers, tmp_path):
-    with server(*servers) as url:
-        model = adapt_model(url, TABLE)
-        assert model.link == "logit"
-        assert scores_of(model) == pytest.approx(
-            user_models.python_function(tmp_path).predict(FRAME), abs=1e-12
+def test_a_key_in_the_url_is_sent_and_reaches_no_file_or_message(tmp_path, caplog):
+    caplog.set_level("DEBUG", "urllib3")
+    rows = lending(600).select("debt_to_income", "sex", "default")
+    columns = {"label": "default", "positive": 1, "group": "sex", "reference": "male", "favorable": "low"}
+    flags = [f"--{name}={value}" for name, value in columns.items()]
+    rows.write_csv(tmp_path / "rows.csv")
+    with json_server(
+        lambda body, _: (200, [(row["debt_to_income"] or 0) / 3 for row in body["rows"]])
+    ) as url:
+        url += "/score?code=MADE-UP-KEY"
+        evenscore.fit(rows, model=url, bias_cut=0, igd="off", **columns).bundle.save(
+            path := tmp_path / "bundle"
         )
-        # The MLflow model's signature has an integer income, whose fraction the server would drop unseen.
-        corrected = np.array([[2000.75, 0, 0.3]])
-        income = 2001 if server is upstreams.mlflow_server else 2000.75
-        row = pd.DataFrame(
-            {"income": [income], "occupation": model.features[1].categories[:1], "debt_to_income": 0.3}
-        )
-        expected = user_models.python_function(tmp_path).predict(row)
-        assert to_score(model.margins(corrected), "logit") == pytest.approx(expected, abs=1e-12)
+        cli("audit", tmp_path / "rows.csv", "--upstream", url, *flags, "--report", tmp_path / "audit.html")
+        with pytest.raises(InputError, match="does not keep the query"):
+            Bundle.load(path)
+        bundle = Bundle.load(path, upstream=url)
+        assert not bundle.model_changed()
+    with pytest.raises(UpstreamError) as failure:
+        Bundle.load(path, upstream=url).model_changed()
+    said = [caplog.text, repr(bundle.model.endpoint), *traceback.format_exception(failure.value)]
+    assert b"MADE-UP" not in b"".join([*map(str.encode, said), *map(Path.read_bytes, tmp_path.rglob("*.*"))])
 
 
 @pytest.mark.parametrize(

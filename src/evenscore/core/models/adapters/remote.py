@@ -24,7 +24,7 @@ from evenscore.core.models.outputs import (
 )
 from evenscore.core.models.upstream import protocols
 from evenscore.core.models.upstream.client import Reply, UnreachableError, UpstreamClient
-from evenscore.core.models.upstream.endpoint import Endpoint, RowsRefusedError
+from evenscore.core.models.upstream.endpoint import Endpoint, RowsRefusedError, without_query
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
@@ -83,7 +83,8 @@ class RemoteModel(Model):
             raise _unusable(error) from error
 
     def save(self, folder: Path) -> StoredModel:
-        return StoredModel("remote", self.link, msgspec.to_builtins(self.endpoint))
+        settings = msgspec.to_builtins(self.endpoint) | {"url": without_query(self.endpoint.url)}
+        return StoredModel("remote", self.link, settings)
 
     def raw_answer(self, values: Matrix, output: str | None) -> Any:
         """Give the server's whole answer for some rows, as parsed JSON."""

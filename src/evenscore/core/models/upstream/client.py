@@ -1,5 +1,6 @@
 """HTTP calls to a model server: pooled, retried, and bounded in time and size."""
 
+import logging
 import time
 from dataclasses import dataclass
 
@@ -12,6 +13,13 @@ from evenscore.core.telemetry.tracing import span, trace_headers
 
 MAX_ANSWER_BYTES = 64 << 20
 _CONNECTIONS = 64
+
+_queries: set[str] = set()
+
+
+def _has_no_query(record: logging.LogRecord) -> bool:
+    """Keep urllib3 from logging an upstream's URL whose query may hold a key."""
+    return not any(query in record.getMessage() for query in tuple(_queries))
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,10 @@ class UpstreamClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self._timeout = endpoint.timeout
         self._credentials = credentials()
+        if query := urllib3.util.parse_url(endpoint.url).query:
+            _queries.add(f"?{query}")
+            for name in ("urllib3.connectionpool", "urllib3.util.retry"):
+                logging.getLogger(name).addFilter(_has_no_query)
         retries = urllib3.Retry(
             total=endpoint.retries,
             redirect=False,
@@ -53,10 +65,10 @@ class UpstreamClient:
         except HTTPError as error:
             cause = error.reason if isinstance(error, MaxRetryError) else error
             if isinstance(cause, ReadTimeoutError) or isinstance(cause and cause.__cause__, TimeoutError):
-                raise self._too_slow() from error
+                raise self._too_slow() from None
             raise UnreachableError(
                 f"The upstream model cannot be reached: {cause}. Check --upstream."
-            ) from error
+            ) from None  # urllib3's own error quotes the URL's query.
 
     def _read(self, response: urllib3.BaseHTTPResponse) -> bytes:
         """A socket's time-out starts anew with each byte, so a slow trickle needs a deadline too."""

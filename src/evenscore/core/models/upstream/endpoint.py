@@ -1,16 +1,18 @@
 """Where a remote model is, and how to call it."""
 
 import os
+import warnings
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
 
-from evenscore.core.errors import InputError, UpstreamError
+from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError
 from evenscore.core.models.model import Classes
 
 _PREFIX = "EVENSCORE_UPSTREAM_"
+_HIDDEN_QUERY = "?..."
 
 
 class RowsRefusedError(UpstreamError):
@@ -20,7 +22,7 @@ class RowsRefusedError(UpstreamError):
 class Endpoint(Struct, frozen=True, omit_defaults=True):
     """A model server's scoring route, to pass as ``model``.
 
-    Credentials come from ``EVENSCORE_UPSTREAM_TOKEN``, and are never stored.
+    Credentials come from ``EVENSCORE_UPSTREAM_TOKEN``, and are never stored. Nor is the URL's query.
 
     Parameters
     ----------
@@ -69,8 +71,11 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
             raise InputError(f"--upstream cannot hold credentials. Set {_PREFIX}TOKEN instead.")
         if not is_http:
             raise InputError(
-                f"--upstream is {self.url!r}. Give the http:// or https:// URL of a scoring route."
+                f"--upstream is {without_query(self.url)!r}. Give a scoring route's http:// or https:// URL."
             )
+
+    def __repr__(self) -> str:
+        return f"Endpoint({without_query(self.url)!r})"
 
     @classmethod
     def configured(cls, stored: dict[str, Any], **given: Any) -> "Endpoint":
@@ -91,15 +96,36 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
         layers = (stored, environment, given)
         settings = {name: value for layer in layers for name, value in layer.items() if value is not None}
         try:
-            return msgspec.convert(settings, cls, strict=False)
+            endpoint = msgspec.convert(settings, cls, strict=False)
         except msgspec.ValidationError as error:
             cause = error.__cause__ or f"An upstream setting is wrong: {error}. Check {_PREFIX}*."
             raise InputError(str(cause)) from error
+        if endpoint.url.endswith(_HIDDEN_QUERY):
+            raise InputError(
+                f"The bundle calls {endpoint.url}, and does not keep the query, which may hold a key. "
+                f"Give the whole URL as --upstream or {_PREFIX}URL."
+            )
+        if "?" in stored.get("url", "").removesuffix(_HIDDEN_QUERY):
+            warnings.warn(
+                "This bundle holds the query of its upstream's URL. If that has a key in it, change the key "
+                "and fit again.",
+                EvenscoreWarning,
+                stacklevel=2,
+            )
+        return endpoint
+
+
+def without_query(url: str) -> str:
+    """Give a URL as it may be stored or shown. Some servers take their key in the query."""
+    address, _, query = url.partition("?")
+    return address + _HIDDEN_QUERY if query else address
 
 
 def credentials() -> dict[str, str]:
     """Return the header that carries ``EVENSCORE_UPSTREAM_TOKEN``, if that is set."""
-    if not (token := os.environ.get(_PREFIX + "TOKEN", "").strip()):
+    if (token := os.environ.get(_PREFIX + "TOKEN")) is None:
         return {}
+    if not (token := token.strip()):
+        raise InputError(f"{_PREFIX}TOKEN is set but empty. Give it a value, or unset it.")
     header = os.environ.get(_PREFIX + "TOKEN_HEADER")
     return {header: token} if header else {"Authorization": f"Bearer {token}"}
