@@ -8,13 +8,13 @@ from itertools import groupby
 
 import numpy as np
 
-from evenscore.core.data.schema import Feature, Rows
+from evenscore.core.data.schema import Feature, Rows, join_rows
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import Scored, join_columns, join_groups
 from evenscore.core.policy.scorer import Scores
 from evenscore.core.telemetry.logs import describe_failure
 
-from .batch import Batch, join_rows
+from .batch import Batch
 from .loaded import LoadedBundle
 from .metrics import Metrics
 from .outputs.output import ScoredBatch

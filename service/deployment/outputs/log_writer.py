@@ -26,7 +26,6 @@ from evenscore.core.decision_log.records import pack
 from evenscore.core.decision_log.sealing import damaged_parts, merge_days, seal
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import join_results
-from evenscore.core.explain.reasons import protected_features
 from evenscore.core.private import make_private, private_folder
 from evenscore.core.telemetry.logs import describe_failure
 
@@ -158,13 +157,13 @@ class LogWriter:
 
 def _layout(manifest: Manifest, groups: bool) -> Layout:
     """Lay out a bundle's decisions, with the protected attributes only if ``groups`` is set."""
-    names, taken = manifest.schema.names, set(map(fold_name, manifest.schema.names))
+    taken = set(map(fold_name, manifest.schema.names))
     given = [
         each.name for each in manifest.attributes if not each.parts and fold_name(each.name) not in taken
     ]
     return Layout(
         bundle=manifest.id,
         features=manifest.schema.features,
-        withheld=() if groups else tuple(protected_features(names, manifest.attributes)),
+        withheld=() if groups else manifest.protected_features,
         groups=tuple(given) if groups else (),
     )

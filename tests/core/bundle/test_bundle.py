@@ -10,6 +10,8 @@ import evenscore
 from evenscore import Bundle, InputError
 from evenscore.core.bundle.manifest import BUNDLE_FORMAT
 from evenscore.core.bundle.reference import NumericBins, Reference
+from evenscore.core.data.groups import Attribute
+from evenscore.core.data.schema import Feature, Schema
 from evenscore.offline.results.fit import SavedSearch
 from support.serving import in_process
 
@@ -130,6 +132,25 @@ def test_the_id_changes_with_all_that_a_decision_the_log_or_the_monitor_depends_
     ids = {replace(manifest, **{name: value}).id for name, value in changes.items()}
     assert len(ids - {manifest.id}) == len(changes)
     assert replace(manifest, provenance={}, canaries=()).id == manifest.id
+
+
+def test_an_attribute_and_its_indicators_are_known_to_give_it_away(bundle_path):
+    row = {
+        "Sex": 1,
+        "sex_F": 0,
+        "cat__sex_female": 1,
+        "is_female": 1,
+        "age": 40,
+        "age_of_loan": 7,
+        "owner": 1,
+    }
+    manifest = msgspec.structs.replace(
+        Bundle.load(bundle_path).manifest,
+        schema=Schema(tuple(map(Feature, row)), "low"),
+        attributes=(Attribute("sex", ("female", "male"), "male"), Attribute("age", ("<40", "≥40"), "<40")),
+        background=(tuple(row.values()),),
+    )
+    assert manifest.protected_features == ("Sex", "sex_F", "cat__sex_female", "is_female", "age")
 
 
 def test_a_bundle_predicts_from_a_file_or_a_frame_as_an_estimator_does():

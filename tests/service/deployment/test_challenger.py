@@ -4,11 +4,10 @@ import threading
 import numpy as np
 import pytest
 
-from evenscore.core.data.schema import Feature, Rows, Schema
+from evenscore.core.data.schema import Feature, Rows, Schema, join_rows
 from evenscore.core.errors import InputError
 from evenscore.core.policy.policy import Policy
 from evenscore.service.deployment import challenger as challenger_module
-from evenscore.service.deployment.batch import join_rows
 from evenscore.service.deployment.challenger import recoded
 from evenscore.service.deployment.deployment import Deployment
 from evenscore.service.options import ServiceSettings

@@ -12,8 +12,10 @@ from msgspec import Struct, structs
 from evenscore.core.arrays import Matrix
 from evenscore.core.bundle.reference import Reference
 from evenscore.core.data.groups import Attribute
+from evenscore.core.data.names import fold_name
 from evenscore.core.data.schema import Schema
 from evenscore.core.errors import InputError
+from evenscore.core.explain.reasons import protected_features
 from evenscore.core.igd.detector import Detector
 from evenscore.core.models.model import StoredModel
 from evenscore.core.policy.policy import Policy
@@ -65,6 +67,18 @@ class Manifest(Struct, frozen=True, dict=True, kw_only=True):
     @cached_property
     def background_values(self) -> Matrix:
         return np.array(self.background, dtype=np.float64).reshape(-1, len(self.schema.features))
+
+    @cached_property
+    def protected_features(self) -> tuple[str, ...]:
+        """Name the features that give an attribute away: itself, or an indicator such as ``is_female``."""
+        found = protected_features(self.schema.names, self.attributes)
+        values = {fold_name(value) for each in self.attributes for value in each.values}
+        for name, column in zip(self.schema.names, self.background_values.T, strict=True):
+            folded = fold_name(name)
+            named = any(f"_{fold_name(each.name)}_" in f"_{folded}_" for each in self.attributes)
+            if (named or folded.removeprefix("is_") in values) and np.isin(column, (0, 1)).all():
+                found.append(name)
+        return tuple(name for name in self.schema.names if name in found)
 
     @cached_property
     def id(self) -> str:

@@ -1,7 +1,7 @@
 """What a model takes, and rows in that form."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -156,3 +156,18 @@ class Rows:
 
     def take(self, which: Indices | Mask | slice) -> "Rows":
         return Rows(self.values[which], self.unseen)
+
+
+def join_rows(parts: Sequence[Rows], features: Sequence[Feature]) -> Rows:
+    """Put rows end to end. Each part numbers its unseen categories in its own way."""
+    unseen: dict[str, int] = {}
+    matrices = []
+    for rows in parts:
+        values = rows.values
+        if rows.unseen:
+            codes = np.array([-1.0 - unseen.setdefault(text, len(unseen)) for text in rows.unseen])
+            is_unseen = (values < 0) & np.array([feature.categories is not None for feature in features])
+            values = values.copy()
+            values[is_unseen] = codes[(-1 - values[is_unseen]).astype(np.intp)]
+        matrices.append(values)
+    return Rows(np.concatenate(matrices), tuple(unseen))

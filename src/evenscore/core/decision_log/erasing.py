@@ -19,13 +19,12 @@ from evenscore.core.decision_log.layout import (
     ERASURES,
     JOURNALS,
     READING_LOCK,
-    SEALING_LOCK,
     check_is_log,
     create_log,
     locked,
 )
 from evenscore.core.decision_log.ledger import REJECTED, SAVE_REQUEST, Ledger
-from evenscore.core.decision_log.sealing import damaged_parts, seal_while_locked, tidy_day
+from evenscore.core.decision_log.sealing import changing, damaged_parts, seal_journals, tidy_day
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.private import private_opener, write_private
 
@@ -68,8 +67,8 @@ def erase(log: str | Path, id: str | int | Sequence[str | int]) -> int:
         for folder in (log / ARCHIVES).glob("*/"):
             faults += _collect(log, folder)
             rows += sum(_erase_rejected(path, ids) for path in list(folder.glob(f"*{REJECTED}")))
-        with locked(log / READING_LOCK), locked(log / SEALING_LOCK):
-            seal_while_locked(log)
+        with locked(log / READING_LOCK), changing(log):
+            seal_journals(log)
             if any((log / JOURNALS).glob("*.v1.journal")):
                 faults.append(InputError("A service older than 0.3.0 still holds a journal. Upgrade it."))
             for folder in day_folders(log):

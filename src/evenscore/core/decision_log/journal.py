@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 
@@ -29,7 +29,7 @@ Entry: TypeAlias = tuple[Layout, DecisionRecord]
 
 JOURNAL_FILES = "*.v[12].journal"
 _MARKER, _HEADER = b"\xffES2", struct.Struct("<4sII")
-_DECODER: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(Layout | DecisionRecord)
+_DECODER: msgspec.msgpack.Decoder[Layout | DecisionRecord] = msgspec.msgpack.Decoder(Layout | DecisionRecord)
 
 
 class Journal:
@@ -119,18 +119,20 @@ def _read_format_2(content: bytes) -> Iterator[tuple[memoryview, Entry | None]]:
         header = content[start : start + _HEADER.size]
         _, length, checksum = _HEADER.unpack(header.ljust(_HEADER.size))
         payload = view[start + _HEADER.size :][:length]
-        if header == _header(payload):
-            end, frame = start + _HEADER.size + length, _DECODER.decode(payload) if length else None
-            if isinstance(frame, Layout):
-                layouts[checksum] = frame
-            elif frame is not None:
-                records.append((payload, frame))
-        else:
+        end = start + _HEADER.size + length
+        if header != _header(payload):
             end = found if (found := content.find(_MARKER, start + 1)) > 0 else len(content)
             yield view[start:end], None
+        elif isinstance(frame := _decode(payload), Layout):
+            layouts[checksum] = frame
+        elif length:
+            records.append((payload, frame))
         start = end
     for payload, record in records:
-        yield payload, (layouts[record.layout], record) if record.layout in layouts else None
+        yield (
+            payload,
+            (layouts[record.layout], record) if record is not None and record.layout in layouts else None,
+        )
 
 
 def _read_format_1(content: bytes) -> Iterator[tuple[memoryview, Entry | None]]:
@@ -138,13 +140,16 @@ def _read_format_1(content: bytes) -> Iterator[tuple[memoryview, Entry | None]]:
     while rest:
         end = 4 + int.from_bytes(rest[:4], "little")
         part, rest = rest[:end], rest[end:]
-        try:
-            frame = _DECODER.decode(part[4:])
-        except (ValueError, RecursionError):
-            yield part, None
-            continue
-        if isinstance(frame, Layout):
+        if isinstance(frame := _decode(part[4:]), Layout):
             layouts[frame.bundle] = frame
+        elif frame is not None and frame.bundle in layouts and is_sound(layouts[frame.bundle], frame):
+            yield part, (layouts[frame.bundle], frame)
         else:
-            layout = layouts.get(frame.bundle)
-            yield part, (layout, frame) if layout and is_sound(layout, frame) else None
+            yield part, None
+
+
+def _decode(payload: memoryview) -> Layout | DecisionRecord | None:
+    try:
+        return _DECODER.decode(payload)
+    except (ValueError, RecursionError):
+        return None

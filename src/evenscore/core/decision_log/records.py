@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from evenscore.core.arrays import Mask, Matrix
-from evenscore.core.data.schema import Feature
+from evenscore.core.arrays import Mask
+from evenscore.core.data.schema import Feature, Rows, join_rows
 from evenscore.core.decision_log.layout import LOG_FORMAT, Layout, bin_column
 from evenscore.core.events.score_events import NUMBER, Scored, join_columns
 
@@ -44,16 +44,22 @@ class DecisionRecord(Struct, kw_only=True, forbid_unknown_fields=True, tag="reco
     def __len__(self) -> int:
         return len(self.times) // NUMBER.itemsize
 
+    def rows(self, width: int) -> Rows:
+        return Rows(np.frombuffer(self.values, NUMBER).reshape(len(self), width), tuple(self.unseen))
+
 
 def pack(
     layout: Layout, requests: Sequence[Scored], results: Mapping[str, bytes], mode: str
 ) -> DecisionRecord:
     """Pack requests that one bundle scored. Nothing that the layout leaves out is kept."""
     sizes = [len(each.rows.values) for each in requests]
-    values = np.concatenate([each.rows.values for each in requests], dtype=NUMBER)
+    rows = join_rows([each.rows for each in requests], layout.features)
+    values, unseen = rows.values.astype(NUMBER, copy=False), list(rows.unseen)
     if layout.withheld:
         values[:, [feature.name in layout.withheld for feature in layout.features]] = np.nan
-    unseen = _merge_unseen(layout.features, values, [each.rows.unseen for each in requests], sizes)
+    if layout.withheld and unseen:
+        codes = set(values[:, [each.categories is not None for each in layout.features]].ravel().tolist())
+        unseen = [text if -1 - place in codes else "" for place, text in enumerate(unseen)]
     return DecisionRecord(
         bundle=layout.bundle,
         mode=mode,
@@ -79,13 +85,12 @@ def is_sound(layout: Layout, record: DecisionRecord) -> bool:
         return False
     if layout.format != LOG_FORMAT or record.values.nbytes != rows * width * NUMBER.itemsize:
         return False
-    times, values = np.frombuffer(record.times, NUMBER), np.frombuffer(record.values, NUMBER)
-    counts = np.array(
-        [np.nan if each.categories is None else len(each.categories) for each in layout.features]
-    )
-    codes = values.reshape(rows, width)[:, ~np.isnan(counts)]
-    no_category = (codes >= counts[~np.isnan(counts)]) | (codes < -len(record.unseen)) | (codes % 1 > 0)
-    return bool(((times >= 0) & (times < LAST_TIME)).all() and not no_category.any())
+    times = np.frombuffer(record.times, NUMBER)
+    for feature, codes in zip(layout.features, record.rows(width).values.T, strict=True):
+        known = [*range(-len(record.unseen), len(feature.categories or ()))]
+        if feature.categories is not None and not np.isin(codes[~np.isnan(codes)], known).all():
+            return False
+    return bool(((times >= 0) & (times < LAST_TIME)).all())
 
 
 def unpack(layout: Layout, records: Sequence[DecisionRecord]) -> pa.Table:
@@ -121,11 +126,10 @@ def unpack(layout: Layout, records: Sequence[DecisionRecord]) -> pa.Table:
         "flagged": small(lambda record: record.flagged, np.int8),
     }
     columns = {layout.names[name]: column for name, column in own.items()}
-    values = numbers("values").reshape(sum(sizes), len(layout.features))
-    unseen = _merge_unseen(layout.features, values, [record.unseen for record in records], sizes)
-    for feature, cells in zip(layout.features, values.T, strict=True):
+    rows = join_rows([record.rows(len(layout.features)) for record in records], layout.features)
+    for feature, cells in zip(layout.features, rows.values.T, strict=True):
         if feature.name not in layout.withheld:
-            columns[feature.name] = _feature_column(feature, cells, unseen)
+            columns[feature.name] = _feature_column(feature, cells, rows.unseen)
     for name in layout.groups:
         columns[name] = texts(lambda record, name=name: record.groups.get(name))  # type: ignore[misc]
     for name in layout.drivers:
@@ -152,22 +156,6 @@ def _feature_column(feature: Feature, cells: Any, unseen: Sequence[str]) -> pa.A
         own = [unseen[position] for position in positions]
     texts = pa.array([*feature.categories, *own], pa.string())
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=mask), texts, safe=False)
-
-
-def _merge_unseen(
-    features: Sequence[Feature], values: Matrix, unseen: Sequence[Sequence[str]], sizes: Sequence[int]
-) -> list[str]:
-    """Give the parts of ``values`` one list of unseen categories, and change their codes to match."""
-    merged: dict[str, int] = {}
-    if any(unseen):
-        categorical = np.array([feature.categories is not None for feature in features])
-        for texts, size, end in zip(unseen, sizes, np.cumsum(sizes), strict=True):
-            if texts:
-                part = values[end - size : end]
-                new = (part < 0) & categorical
-                positions = (-1 - part[new]).astype(int).tolist()
-                part[new] = [-1 - merged.setdefault(texts[position], len(merged)) for position in positions]
-    return list(merged)
 
 
 def _joined(columns: Sequence[Sequence[str | None] | None], sizes: Sequence[int]) -> list[str | None]:

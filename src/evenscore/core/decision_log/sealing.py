@@ -10,6 +10,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -49,13 +50,27 @@ _log = logging.getLogger(__name__)
 
 def seal(log: Path, before: float | None = None) -> None:
     """Make Parquet of every journal, whoever writes it, or of those that were begun ``before`` a time."""
+    with changing(log):
+        seal_journals(log, before)
+
+
+@contextmanager
+def changing(log: Path) -> Iterator[None]:
+    """Hold the sealing lock. First finish what a process that was killed had begun."""
     with locked(log / SEALING_LOCK):
-        seal_while_locked(log, before)
+        try:
+            for spent in (log / JOURNALS).glob(f"{JOURNAL_FILES}s.spent"):
+                shutil.rmtree(spent)
+            for workspace in sorted((log / JOURNALS).glob(f"{JOURNAL_FILES}s")):
+                _seal_folder(log, workspace)
+            yield
+        finally:  # On a disk that is nearly full, a draft would take the room that the journals need.
+            for draft in (log / JOURNALS).glob("*.draft"):
+                draft.unlink()
 
 
-def seal_while_locked(log: Path, before: float | None = None) -> None:
+def seal_journals(log: Path, before: float | None = None) -> None:
     """Journals are first moved into a folder, which names their files and shows what is unfinished."""
-    _finish_earlier_tries(log)
     paths = sorted((log / JOURNALS).glob(JOURNAL_FILES), reverse=True)
     paths = [path for path in paths if before is None or path.name < new_name(before)]
     while paths:
@@ -69,15 +84,6 @@ def seal_while_locked(log: Path, before: float | None = None) -> None:
 
 def damaged_parts(log: Path) -> list[Path]:
     return sorted((log / JOURNALS).glob("*.damaged"))
-
-
-def _finish_earlier_tries(log: Path) -> None:
-    for draft in (log / JOURNALS).glob("*.draft"):
-        draft.unlink()
-    for spent in (log / JOURNALS).glob(f"{JOURNAL_FILES}s.spent"):
-        shutil.rmtree(spent)
-    for workspace in sorted((log / JOURNALS).glob(f"{JOURNAL_FILES}s")):
-        _seal_folder(log, workspace)
 
 
 def _seal_folder(log: Path, workspace: Path) -> None:
@@ -140,8 +146,7 @@ def merge_days(log: Path, stop: threading.Event, merged: dict[Path, int]) -> Non
             with locked(log / READING_LOCK, wait=False) as alone:
                 if not alone:
                     return
-                with locked(log / SEALING_LOCK):
-                    _finish_earlier_tries(log)
+                with changing(log):
                     _merge_day(log, folder)
                     merged[folder] = folder.stat().st_mtime_ns
 

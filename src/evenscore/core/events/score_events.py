@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Rows
-from evenscore.core.explain.reasons import protected_features
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.scorer import RowGroups, Scores
 
@@ -165,7 +164,7 @@ def pack(manifest: Manifest, requests: Sequence[Scored], mode: Mode = "live") ->
             groups={name: _group_column(_take(column, which)) for name, column in groups.items()},
             drivers={name: bins[which].tobytes() for name, bins in drivers.items()},
             mode=mode,
-            protected=tuple(protected_features(list(drivers), manifest.attributes)),
+            protected=tuple(name for name in manifest.protected_features if name in drivers),
             **{_KEYS[name]: column[which].tobytes() for name, column in columns.items()},  # type: ignore[arg-type]
         )
         for named, which in _with_and_without_ids(ids)
