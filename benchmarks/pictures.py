@@ -6,23 +6,9 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from evenscore.offline.report.plots import BLUE, FAINT, GREEN, GREY, INK, ORANGE, PURPLE
+from evenscore.offline.report.plots import BLUE, GREEN, GREY, INK, ORANGE, PURPLE
+from evenscore.offline.report.style import STYLE
 
-_STYLE = {
-    "axes.axisbelow": True,
-    "axes.edgecolor": GREY,
-    "axes.grid": True,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 9.5,
-    "axes.titleweight": "bold",
-    "font.size": 8.5,
-    "grid.color": FAINT,
-    "legend.frameon": False,
-    "lines.markersize": 5,
-    "text.color": INK,
-}
 _METHODS = {
     "Flatten the scores": ({"color": GREY, "linestyle": "--"}, "Flatten the scores"),
     "Drop proxies and retrain": ({"color": PURPLE, "linestyle": "--"}, "Drop proxies and retrain"),
@@ -45,7 +31,7 @@ _METHODS = {
 _HIGHEST_COST = 0.12
 
 
-@matplotlib.style.context(_STYLE)
+@matplotlib.style.context(STYLE)
 def draw_frontiers(cuts, costs, subtitle, path):
     """Draw each method's mean increase in loss against the share of bias removed. NaN is out of its reach."""
     plot = Figure((8.6, 4.7), layout="constrained")
@@ -67,7 +53,7 @@ def draw_frontiers(cuts, costs, subtitle, path):
     _save(plot, path, dpi=170)
 
 
-@matplotlib.style.context(_STYLE)
+@matplotlib.style.context(STYLE)
 def draw_paper_findings(compressions, curves, calibration, contests, path):
     plot = Figure((8.6, 8), layout="constrained")
     panels = plot.subplots(3, 3).ravel()

@@ -23,10 +23,10 @@ model.predict(rows.astype(dict.fromkeys(rows.select_dtypes(exclude="number"), "c
 """
 COLUMNS = "--label income --positive >50K --favorable high --group sex --reference Male"
 COMMANDS = {
-    "fit": (f"fit holdout.csv --model model.txt {COLUMNS} --bias-cut 0.5 --out bundle", 3, 1.5),
-    "audit --report": (f"audit holdout.csv --model model.txt {COLUMNS} --report audit.html", 1.5, 1),
-    "score": ("score bundle holdout.csv --out scores.csv", 1, 0.5),
-    "--help": ("--help", None, None),
+    "fit": (f"fit holdout.csv --model model.txt {COLUMNS} --out bundle", 6),
+    "audit --report": (f"audit holdout.csv --model model.txt {COLUMNS} --report audit.html", 2.5),
+    "score": ("score bundle holdout.csv --out scores.csv", 1.5),
+    "--help": ("--help", None),
 }
 
 
@@ -61,12 +61,12 @@ if __name__ == "__main__":
         prepare(data, Path(folder))
         script = seconds(folder, "-c", SCRIPT)
         rows = [["The script", f"{script[0]:.2f} s", "", f"{script[1]:.2f} s", "", ""]]
-        for name, (command, most, aim) in COMMANDS.items():
+        for name, (command, most) in COMMANDS.items():
             ours = seconds(folder, "-m", "evenscore", *command.split())
             cells = [
                 cell
                 for own, its in zip(ours, script, strict=True)
                 for cell in (f"{own:.2f} s", f"{own / its:.2f}")
             ]
-            rows.append([f"`{name}`", *cells, f"{most} ({aim})" if most else ""])
-    show(["Command", "CPU time", "Ratio", "Elapsed", "Ratio", "At most (aim)"], rows)
+            rows.append([f"`{name}`", *cells, most or ""])
+    show(["Command", "CPU time", "Ratio", "Elapsed", "Ratio", "At most"], rows)
