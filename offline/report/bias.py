@@ -352,7 +352,8 @@ def score_figures(
 ) -> Iterator[Figure]:
     """Draw one group's scores beside its reference's, in the segments where they differ most."""
     segments = sorted((was or now).segments, key=lambda each: -each.w1)[:_DRAWN_SEGMENTS]
-    for segment in [each.name for each in segments] or [None]:
+    shown: list[str | None] = [each.name for each in segments]
+    for segment in shown or [None]:
         title = f"The scores of {against(now)}" + (f", in {quoted(segment)}" if segment else "")
         yield Figure(title, partial(distributions_plot, now, was, segment, favorable))
     note = "Classifier bias, quantile bias, and the impact ratio with 0.80 to 1.25 shaded, over all rows."

@@ -137,9 +137,9 @@ def sections(validation: Validation, after: BiasReport) -> Iterator[Section]:
     if validation.changed and not after.prices:
         yield Section("business", "What it costs the business", list(_business(validation)))
     if calibration := validation.calibration:
-        before, after = (significant(each.error, 3) for each in (calibration.before, calibration.after))
+        was, now = (significant(each.error, 3) for each in (calibration.before, calibration.after))
         note = (
-            f"The mean distance from a tenth's score to its outcome goes from {before} to {after}. Where "
+            f"The mean distance from a tenth's score to its outcome goes from {was} to {now}. Where "
             "groups' outcomes differ, bringing their scores together must overstate one's or understate the "
             "other's. To the right of zero, a group's scores overstate its outcomes."
         )

@@ -105,7 +105,7 @@ def period_plot(periods: Sequence[Period], lead: Compared, bundles: Sequence[str
     levels = {"Baseline": [each.baseline_w1 for each in own], "Limit": [each.limit for each in own]}
     baseline = {"Baseline": [each.baseline_impact_ratio for each in own]}
     panels = [
-        plots.TimePanel("Bias (W1)", [each.w1 for each in own], levels),
+        plots.TimePanel("Bias (W1)", [each.w1 for each in own], levels, from_zero=True),
         plots.TimePanel(
             _ratio_name(periods),
             [_ratio(one, lead) for one in periods],
@@ -117,6 +117,9 @@ def period_plot(periods: Sequence[Period], lead: Compared, bundles: Sequence[str
 
 
 def period_blocks(periods: Sequence[Period], lead: Compared, bundles: Sequence[str] = ()) -> Iterator[Block]:
+    if not any(same_group(one, lead).w1 for one in periods):
+        yield f"No period has enough rows to measure {quoted(group_name(lead))}."
+        return
     note = "A period with too few rows is a gap."
     yield Figure(against(lead), lambda: period_plot(periods, lead, bundles), note)
     yield period_table(periods, lead, bundles)

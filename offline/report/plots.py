@@ -37,6 +37,7 @@ _GUIDE: _Look = {"color": GREY, "linewidth": 0.8}
 _BAND: _Look = {"color": FAINT, "alpha": 0.6, "linewidth": 0, "zorder": 0}
 _FOR_REFERENCE: _Look = {"facecolor": "#8FC1E3", "linewidth": 0}
 _FOR_GROUP: _Look = {"facecolor": "#F8D3B0", "edgecolor": ORANGE, "hatch": "////", "linewidth": 0}
+_LEVELS: list[_Look] = [{"color": GREY, "linestyle": ":"}, {"color": ORANGE, "linestyle": "--"}]
 _STEPS_IN_A_BAR = 5
 _MOST_DATES = 5
 
@@ -53,7 +54,7 @@ def bias(now: BiasReport, original: BiasReport | None) -> "Plot":
         for name, report, offset, look in stages:
             own, places = [report.measured[at] for at in shown], np.arange(len(shown)) + offset
             sizes.barh(places, _of(own, "noise"), 0.34, color="#CDD3DA", label="W1 from noise alone")
-            estimates: list[tuple[str, Sequence[object], Vector, _Look]] = [(name, own, places, look)]
+            estimates: list[tuple[str, Sequence[object], Any, _Look]] = [(name, own, places, look)]
             if has_linear:
                 square = look | {"marker": "s", "markersize": 4}
                 estimates.append((f"{name}, linear", [each.linear for each in own], places + 0.15, square))
@@ -78,8 +79,8 @@ def bias(now: BiasReport, original: BiasReport | None) -> "Plot":
 
 def distributions(compared: Compared, stages: Mapping[str, Curves], favorable: str) -> "Plot":
     """Show two groups' scores, a row for each stage, with the areas that add up to W1 shaded."""
-    reference = {"color": BLUE, "label": f"{quoted(shortened(compared.reference))} (reference)"}
-    group = {"color": ORANGE, "linestyle": "--", "label": quoted(shortened(compared.group))}
+    reference: _Look = {"color": BLUE, "label": f"{quoted(shortened(compared.reference))} (reference)"}
+    group: _Look = {"color": ORANGE, "linestyle": "--", "label": quoted(shortened(compared.group))}
     with _new(0.5 + 1.9 * len(stages)) as plot:
         panels = _panels(plot, 2, rows=len(stages), sharex=True, sharey="col")
         for (stage, curves), left, right in zip(stages.items(), panels[::2], panels[1::2], strict=True):
@@ -219,6 +220,7 @@ class TimePanel:
     estimates: Sequence[object]
     levels: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     is_ratio: bool = False
+    from_zero: bool = False
 
 
 def over_time(periods: Sequence[str], lines: Sequence[str], panels: Sequence[TimePanel]) -> "Plot":
@@ -229,12 +231,10 @@ def over_time(periods: Sequence[str], lines: Sequence[str], panels: Sequence[Tim
     step = -(-len(names) // _MOST_DATES)
     with _new(2.6) as plot:
         for axes, panel in zip(_panels(plot, len(panels)), panels, strict=True):
-            for (label, levels), look in zip(
-                panel.levels.items(), [(GREY, ":"), (ORANGE, "--")], strict=False
-            ):
+            for (label, levels), look in zip(panel.levels.items(), _LEVELS, strict=False):
                 if any(level is not None for level in levels):
                     ends = places - widths / 2, places + widths / 2
-                    axes.hlines(np.array(levels, float), *ends, *look, label=label)
+                    axes.hlines(np.array(levels, float), *ends, **look, label=label)
             looks = cycle([(GREEN, "D-"), (BLUE, "o-"), (PURPLE, "s-")])
             for line, (color, marks) in zip(dict.fromkeys(lines), looks, strict=False):
                 own = np.array(lines) == line
@@ -244,6 +244,8 @@ def over_time(periods: Sequence[str], lines: Sequence[str], panels: Sequence[Tim
                 axes.plot(places[own], value, marks, color=color, markersize=4, linewidth=1.2, label=label)
             if panel.is_ratio:
                 axes.axhspan(FOUR_FIFTHS, 1 / FOUR_FIFTHS, **_BAND)
+            if panel.from_zero:
+                axes.set_ylim(bottom=0)
             dates = [shortened(name, 12) for name in names[::step]]
             axes.set_xticks(range(0, len(names), step), dates, parse_math=False)
             axes.set(title=panel.title, xlim=(-0.6, len(names) - 0.4))

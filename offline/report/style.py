@@ -57,12 +57,14 @@ def new_plot(height: float) -> Iterator[Plot]:
     with _styled():
         plot = Plot(figsize=(_WIDTH, height))
         yield plot
-        legend = {}
+        legend: dict[str, Any] = {}
         for axes in plot.axes:
             handles, labels = axes.get_legend_handles_labels()
             legend |= dict(zip(labels, handles, strict=True))
         if legend:
-            plot.legend(legend.values(), legend, loc="upper left", ncols=_LEGEND_COLUMNS, borderaxespad=0)
+            plot.legend(
+                legend.values(), list(legend), loc="upper left", ncols=_LEGEND_COLUMNS, borderaxespad=0
+            )
         inches = 0.2 * -(-len(legend) // _LEGEND_COLUMNS)
         # Constrained layout is slower, and its solver's last digits differ from run to run.
         TightLayoutEngine(pad=0.6, w_pad=1.5, h_pad=1.2, rect=(0, 0, 1, 1 - inches / height)).execute(plot)
