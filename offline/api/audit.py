@@ -25,7 +25,7 @@ from evenscore.core.options import takes
 from evenscore.offline.checks import frames
 from evenscore.offline.checks.accuracy import Accuracy
 from evenscore.offline.checks.approvals import Shortlist
-from evenscore.offline.checks.audit import AuditFacts, original_threshold
+from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.checks.business import LoanTerms, measure_tiers
 from evenscore.offline.checks.prices import are_prices, with_prices
 from evenscore.offline.checks.results import Validation
@@ -289,7 +289,7 @@ def _request(options: AuditOptions, bundle: Bundle | None) -> BiasRequest:
     return BiasRequest(
         favorable=_direction(options, bundle),
         threshold=threshold,
-        original_threshold=original_threshold(bundle) if bundle and as_fitted else None,
+        original_threshold=bundle.manifest.original_threshold if bundle and as_fitted else None,
         approval_rate=options.approval_rate,
         level=options.confidence,
         recorded=options.decision is not None,

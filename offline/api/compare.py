@@ -20,7 +20,6 @@ from evenscore.core.options import takes
 from evenscore.offline.checks.accuracy import Accuracy
 from evenscore.offline.checks.alternatives import CommonRows, ComparisonFacts, measure_alternatives
 from evenscore.offline.checks.approvals import Shortlist
-from evenscore.offline.checks.audit import original_threshold
 from evenscore.offline.checks.frames import summary_html
 from evenscore.offline.checks.prices import are_prices
 from evenscore.offline.inputs.columns import Columns
@@ -133,9 +132,10 @@ def compare(
         models.values(), key=lambda model: (len(model.classes), model.link == "logit"), default=None
     )
     labels, groups, segments = columns.read(table, classifier)
-    for name, each in read.items() if labels is not None else ():
-        with _about(name, " A minus sign before a column turns it round."):
-            check_scores(table, columns, each.scores, labels, models.get(name))
+    if labels is not None:
+        for name, each in read.items():
+            with _about(name, " A minus sign before a column turns it round."):
+                check_scores(table, columns, each.scores, labels, models.get(name))
     fitted_here = [
         name
         for name, (subject, _, _, bundle) in read.items()
@@ -244,7 +244,7 @@ class _Candidate(NamedTuple):
                 and not turned
                 and np.allclose(original, self.scores, equal_nan=True)
             ):
-                return original_threshold(bundle)
+                return bundle.manifest.original_threshold
         return None
 
 

@@ -262,7 +262,9 @@ def _changes(before: Approvals, after: Approvals, weights: Vector, common: Commo
     rows = np.divide(weights, everyone, out=np.zeros(len(weights)), where=everyone > 0)
     changed = after.total(weights, before) + before.total(weights, after)
     share = changed.share_of(Statistic.sum_of(weights)).estimate(common.level)
-    gained, lost = (round(round(each @ rows, 3)) for each in (after.among(before), before.among(after)))
+    gained, lost = (
+        round(round(float(each @ rows), 3)) for each in (after.among(before), before.among(after))
+    )
     return ChangedDecisions(gained, lost, share)
 
 
@@ -290,21 +292,10 @@ class ComparisonFacts(Struct, frozen=True, kw_only=True):
         return "premium_ratio" if self.candidates[0].bias.prices else "impact_ratio"
 
     def candidates_frame(self) -> "pd.DataFrame":
-        """Give each candidate's figures.
+        """Give a row for each candidate.
 
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each candidate. A figure such as ``auc`` has its interval in ``auc_low`` and
-            ``auc_high``, and its paired difference from the first candidate's in ``auc_change``,
-            ``auc_change_low`` and ``auc_change_high``.
-
-        Examples
-        --------
-        >>> scores = {"old": "debt_to_income", "new": "late_payments"}
-        >>> groups = {"group": "sex", "reference": "male", "favorable": "low"}
-        >>> evenscore.compare(evenscore.lending(500), scores, **groups).candidates_frame().candidate.tolist()
-        ['old', 'new']
+        A figure such as ``auc`` has its interval in ``auc_low`` and ``auc_high``, and its paired difference
+        from the first candidate's in ``auc_change``, ``auc_change_low`` and ``auc_change_high``.
         """
         return data_frame(
             {"candidate": each.name, "dominated_by": ", ".join(each.dominated_by)}
@@ -313,21 +304,7 @@ class ComparisonFacts(Struct, frozen=True, kw_only=True):
         )
 
     def comparisons_frame(self) -> "pd.DataFrame":
-        """Give each candidate's figures for each group.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each candidate and group, with ``w1``, ``rank_w1`` and ``impact_ratio`` laid out as in
-            `candidates_frame`.
-
-        Examples
-        --------
-        >>> scores = {"old": "debt_to_income", "new": "late_payments"}
-        >>> groups = {"group": "sex", "reference": "male", "favorable": "low"}
-        >>> evenscore.compare(evenscore.lending(500), scores, **groups).comparisons_frame().group.tolist()
-        ['sex: female', 'sex: female']
-        """
+        """Give a row for each candidate and group, with figures laid out as in `candidates_frame`."""
         return data_frame(
             {"candidate": each.name, "group": group.name} | _columns(group, "w1", "rank_w1", self._ratio)
             for each in self.candidates

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct
 
-from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import ANY_GROUP
 from evenscore.offline.checks.business import Tiers
 from evenscore.offline.checks.results import Validation
@@ -68,12 +67,3 @@ class AuditFacts(Struct, frozen=True, kw_only=True):
     def to_json(self) -> bytes:
         """Give what ``evenscore audit --json`` prints."""
         return msgspec.json.encode(self.to_dict())
-
-
-def original_threshold(bundle: Bundle) -> float | None:
-    """Give the cut-off on a bundle's original score. Formats 1 and 2 have it only in the fit's report."""
-    manifest = bundle.manifest
-    if manifest.stored_id is None:
-        return manifest.original_threshold
-    before = msgspec.json.decode(bundle.evidence.get("report.json", b"{}")).get("before")
-    return before["threshold"] if before else manifest.original_threshold

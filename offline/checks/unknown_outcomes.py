@@ -11,6 +11,7 @@ import numpy as np
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.groups import Groups
+from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.performance import row_losses
 from evenscore.core.metrics.wasserstein import mid_ranks
 from evenscore.offline.checks.estimates import Statistic
@@ -130,7 +131,7 @@ def fill_labels(
 
 def _depends_on(scores: Vector, missing: Mask) -> bool:
     places = np.unique(scores, return_inverse=True)[1]
-    return rank_apart(np.bincount(places, missing), np.bincount(places, ~missing))
+    return rank_apart(*(weighted_counts(places, 1.0 * rows, 0) for rows in (missing, ~missing)))
 
 
 def rank_apart(first: Vector, second: Vector) -> bool:

@@ -13,7 +13,7 @@ from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import read_groups
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning
-from evenscore.offline.checks.audit import AuditFacts, original_threshold
+from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.results import BiasReport
@@ -60,7 +60,7 @@ def check_on_all_rows(bundle: Bundle, after: BiasReport, frame: DataFrame, colum
     request = BiasRequest(
         favorable=columns.favorable,
         threshold=bundle.manifest.threshold,
-        original_threshold=original_threshold(bundle),
+        original_threshold=bundle.manifest.original_threshold,
     )
     found = audit_frame(frame, census, request, bundle)
     held_out = {(item.attribute, item.group): item for item in after.measured}

@@ -10,7 +10,7 @@ from scipy.stats import wasserstein_distance
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.groups import Attribute
-from evenscore.core.errors import EvenscoreWarning, InputError, as_written
+from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.offline.api.audit import audit
 from evenscore.offline.api.score import score
 from evenscore.offline.inputs.synthetic import lending
@@ -140,14 +140,28 @@ def test_at_an_approval_rate_each_of_a_bundles_models_has_its_own_threshold(bund
 
 def test_a_bundles_model_is_measured_at_the_threshold_that_it_had_before_the_correction(bundle_path):
     rows, bundle = lending(1500, seed=3), Bundle.load(bundle_path)
-    report = json.dumps({"before": {"threshold": 0.3, "comparisons": []}}).encode()
-    found = audit(rows, bundle=Bundle(bundle.manifest, bundle.model, {"report.json": report}))
-    approved = score(bundle, rows)["original_score"] <= 0.3
+    cut_offs = {"original_threshold": 0.3, "original_tiers": (0.1, 0.2), "tiers": (0.15, 0.25)}
+    bundle = Bundle(replace(bundle.manifest, **cut_offs), bundle.model)
+    found, scored = audit(rows, bundle=bundle), score(bundle, rows)
+    best = [(scored["original_score"] < 0.1).mean(), (scored["score"] < 0.15).mean()]
+    assert [each.groups[0].shares[0] for each in (found.original_tiers, found.tiers)] == pytest.approx(best)
+    assert np.sum(found.validation.business.tier_moves[0].shares, axis=0)[0] == pytest.approx(best[1])
+    approved = scored["original_score"] <= 0.3
     women, men = (approved.filter(rows["sex"] == sex).mean() for sex in ("female", "male"))
     assert found.original.worst.threshold_impact_ratio == pytest.approx(women / men)
     assert found.checks_frame().set_index("check").original["Share approved"] == pytest.approx(
         approved.mean()
     )
+
+
+def test_a_bundles_cost_is_that_of_the_shortlists(bundle_path):
+    rows = lending(1500, seed=3).to_pandas().assign(branch=np.arange(1500) % 50)
+    found = audit(rows, bundle=bundle_path, shortlist=4, per="branch")
+    ranks = score(bundle_path, rows).to_pandas()[["original_score", "score"]].groupby(rows.branch).rank()
+    swapped_in = (ranks.score <= 4) & (ranks.original_score > 4)
+    (books,) = found.validation.business.scenarios.values()
+    assert books[0].swapped_in.share.value == pytest.approx(swapped_in.mean(), abs=0.002)
+    assert found.original.approval_rate == pytest.approx(4 / 30)
 
 
 def test_a_probe_finds_pairs_on_either_side_of_the_threshold_for_the_approval_rate(people, classifier):
@@ -158,7 +172,7 @@ def test_a_probe_finds_pairs_on_either_side_of_the_threshold_for_the_approval_ra
 
 @pytest.mark.parametrize(
     ("scale", "threshold", "doubt"),
-    [(0, None, "the same score"), (-1, None, "AUC is 0.1"), (1, 650, "every row alike")],
+    [(0, None, "the same score"), (1, 650, "every row alike")],
 )
 def test_doubtful_scores_get_a_warning(people, scale, threshold, doubt):
     rows = people.assign(s=scale * people.income)
@@ -195,12 +209,9 @@ def test_bad_requests_are_refused_with_the_cause(people, options, message):
         audit(people.assign(blank=np.nan, zero=0, huge=1e300), **BY_SEX | options)
 
 
-def test_a_booster_read_backwards_gets_one_warning_which_the_report_repeats(people, classifier):
-    with pytest.warns(EvenscoreWarning, match="predict the other class") as caught:
-        result = audit(people, model=classifier.booster_, label="repaid", positive="n", **BY_SEX)
-    assert [as_written(warning.message) for warning in caught] == list(result.warnings)
-    (warning,) = result.warnings
-    assert warning in [finding.text for finding in result.report.findings if finding.caution]
+def test_a_booster_read_backwards_is_refused(people, classifier):
+    with pytest.raises(InputError, match="predicts the other class"):
+        audit(people, model=classifier.booster_, label="repaid", positive="n", **BY_SEX)
 
 
 def test_the_report_says_how_the_rows_were_weighted(people):

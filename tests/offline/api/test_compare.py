@@ -4,13 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 from scipy.special import expit
 from scipy.stats import rankdata, wasserstein_distance
 from sklearn.metrics import log_loss, roc_auc_score
 
 import evenscore
 from evenscore.cli.offline import compare as command_line
-from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.errors import InputError
 from evenscore.offline.api.compare import compare
 from support.lending import handmade_bundle
 
@@ -102,14 +103,26 @@ def test_the_paired_intervals_are_as_wide_as_the_differences_vary():
     assert errors.mean(axis=1) == pytest.approx(values.std(axis=1), rel=0.25)
 
 
-def test_a_column_that_runs_the_other_way_is_turned_or_warned_of(data):
+def test_a_column_that_runs_the_other_way_is_turned_or_refused(data):
     turned = compare(data, {"a": "current", "b": "-points"}, **COLUMNS).candidates[1]
     assert (turned.auc.difference.value, turned.impact_ratio.difference.value) == pytest.approx(
         (0, 0), abs=1e-9
     )
     assert (turned.loss, turned.groups[0].w1.difference) == (None, None)
-    with pytest.warns(EvenscoreWarning, match="'b' ranks outcomes the wrong way"):
+    with pytest.raises(InputError, match="A minus sign before a column"):
         compare(data, {"a": "current", "b": "points"}, **COLUMNS)
+
+
+def test_a_bundle_and_its_original_model_each_decide_at_their_own_threshold(bundle_path):
+    rows, bundle = evenscore.lending(1500, seed=3), evenscore.Bundle.load(bundle_path)
+    bundle = evenscore.Bundle(replace(bundle.manifest, threshold=0.4, original_threshold=0.3), bundle.model)
+    scored, options = evenscore.score(bundle, rows), {"group": "sex", "reference": "male", "favorable": "low"}
+    rows = rows.with_columns(scored["original_score"])
+    old, new = compare(rows, {"old": "original_score", "new": bundle}, **options).candidates
+    assert (old.bias.threshold, new.bias.threshold) == (0.3, 0.4)
+    assert new.bias.approval_rate == pytest.approx((scored["original_score"] <= 0.3).mean())
+    new = compare(rows, {"new": bundle, "old": "original_score"}, **options).candidates[0]
+    assert new.bias.approval_rate == pytest.approx((scored["score"] <= 0.4).mean())
 
 
 def test_a_row_that_one_candidate_cannot_score_is_left_out_for_all(data):
