@@ -16,7 +16,7 @@ python:
     - crc32c
     - granian
     - joblib
-    - kafka-python>=3.0.13,<3.1
+    - kafka-python>=3.0.13
     - lightgbm
     - lz4
     - msgspec

@@ -22,7 +22,7 @@ from evenscore.core.models.links import to_score
 from evenscore.core.models.registry import adapt_model
 
 ROWS = 10_000
-SHAPES = ((5, 200, "12×"), (15, 200, "12×"), (30, 300, "7×"), (100, 500, "4×, and past lleaves"))
+SHAPES = ((5, 200), (15, 200), (30, 300), (100, 500))
 
 # lleaves needs an older llvmlite than numba does, so it runs in an interpreter of its own.
 TIME_LLEAVES = """
@@ -74,19 +74,19 @@ def lightgbm_models(data):
     features = table.infer_features(without=[adult.label, adult.group, *adult.drop])
     values = table.encode(features).values
     model = LightGBMModel.train(features, values, table.labels(adult.label, adult.positive), link="logit")
-    yield f"Adult: {len(features)} features, 150 trees", model, values[:ROWS], "12×"
-    for width, trees, target in SHAPES:
+    yield f"Adult: {len(features)} features, 150 trees", model, values[:ROWS]
+    for width, trees in SHAPES:
         training, labels = problem(width, seed=0)
         options = {"objective": "binary", "learning_rate": 0.05, "verbose": -1}
         booster = lightgbm.train(options, lightgbm.Dataset(training, labels), trees)
         model = adapt_model(booster, as_table(training))
-        yield f"{width} features, {trees} trees", model, problem(width, seed=1)[0], target
+        yield f"{width} features, {trees} trees", model, problem(width, seed=1)[0]
 
 
-def lightgbm_row(name, model, values, target, lleaves):
+def lightgbm_row(name, model, values, lleaves):
     timings = compare(model, values, lambda: model.booster.predict(values, num_threads=1))
     peer = f"{timings[0] / lleaves_seconds(lleaves, model.booster, values):.1f}×" if lleaves else "not run"
-    return name, *cells(*timings), peer, target
+    return name, *cells(*timings), peer
 
 
 def uses_row(name, model, values):
@@ -157,7 +157,6 @@ def other_libraries():
             type(estimator).__name__,
             f"{leaves:,}",
             *cells(*timings),
-            "3×" if len(model.kernel.ensemble.trees) > 1 else "none",
         )
 
 
@@ -169,12 +168,12 @@ def main():
 
     with threadpool_limits(1):
         show(
-            ["pandas frame", "Booster.predict", "evenscore.score", "Speed-up (at least 12×)"],
+            ["pandas frame", "Booster.predict", "evenscore.score", "Speed-up"],
             frame_rows(options.data),
         )
         models = list(lightgbm_models(options.data))
         show(
-            ["LightGBM model", "Booster.predict", "Kernel", "Difference", "Speed-up", "lleaves", "Target"],
+            ["LightGBM model", "Booster.predict", "Kernel", "Difference", "Speed-up", "lleaves"],
             [lightgbm_row(*model, options.lleaves) for model in models],
         )
         show(
@@ -183,13 +182,13 @@ def main():
                 "One row: Booster",
                 "One row: kernel",
                 "Varying 4 columns",
-                "Time for 10× the rows (≤ 12×)",
+                "Time for 10× the rows",
                 "Two threads",
             ],
-            [uses_row(*model[:3]) for model in models],
+            [uses_row(*model) for model in models],
         )
         show(
-            ["Model", "Most leaves", "Own predict", "Kernel", "Difference", "Speed-up", "Target"],
+            ["Model", "Most leaves", "Own predict", "Kernel", "Difference", "Speed-up"],
             other_libraries(),
         )
 

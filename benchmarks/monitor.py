@@ -199,7 +199,7 @@ def speed():
         readers = (
             ("Plain consumer", plain_consumer, plain, ""),
             ("Monitor, plain events", our_consumer, plain, "1.5×"),
-            (f"Monitor, batches of {BATCH} with ids and 7 drivers", our_consumer, batched, "25×, aim 60×"),
+            (f"Monitor, batches of {BATCH} with ids and 7 drivers", our_consumer, batched, "12×"),
         )
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
             costs = [

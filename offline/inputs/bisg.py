@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from anyascii import anyascii
 
 from evenscore.core.arrays import Matrix
 from evenscore.core.data.names import MISSING_WORDS, fold_name
@@ -77,6 +76,7 @@ def surname_keys(surnames: pl.Series) -> pl.Series:
 
 
 def _in_ascii(names: pl.Series) -> pl.Series:
+    anyascii = import_extra("anyascii", extra="bisg").anyascii
     others = names.filter(names.str.contains(r"[^\x00-\x7f]")).unique()
     return names.replace({name: anyascii(name) for name in others})
 

@@ -106,10 +106,11 @@ class RequestSource:
 
     def _fetch(self) -> dict[TopicPartition, list[Record]]:
         try:
-            return self._reader.poll(self._most)
+            polled: dict[TopicPartition, list[Record]] = self._reader.poll(self._most)
         except Exception:
             self.close()  # It may have moved past records that it did not hand over.
             raise
+        return polled
 
     def _check(self) -> None:
         """Count having nothing to do as progress, provided that the topic and the group can be used."""

@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 from kafka import KafkaProducer, TopicPartition
+from kafka.errors import KafkaError
 
 from evenscore.core.kafka.reader import TopicReader
 from evenscore.core.kafka.settings import KafkaTopic
@@ -63,3 +64,26 @@ def test_failing_to_connect_says_why_and_leaves_no_thread(monkeypatch):
     with pytest.raises(ConnectionError, match="Connection refused"):
         TopicReader(KafkaTopic((f"127.0.0.1:{free_port()}",), "t"), client_id="test")
     assert set(threading.enumerate()) <= before
+
+
+def test_a_join_that_ends_between_two_polls_is_finished_or_reported(broker, monkeypatch):
+    monkeypatch.setattr("evenscore.core.kafka.reader._STALLED_JOIN_SECONDS", 0.5)
+    topic = broker.topic()
+    with closing(TopicReader(topic, client_id="test", group=topic.topic)) as reader:
+        consumer = reader.consumer
+        reader.subscribe([topic.topic])
+        eventually(lambda: reader.poll() or consumer.assignment())
+        reader.poll()
+        broker.add_partitions(topic, 2)
+        eventually(lambda: consumer.topics() and len(consumer.partitions_for_topic(topic.topic)) == 2)
+        before = consumer.group_metadata().generation_id
+        consumer.poll(0)  # Starts the join, and does not wait for it.
+        eventually(lambda: consumer.group_metadata().generation_id > before)
+
+        def outcome():
+            try:
+                return reader.poll() or len(consumer.assignment()) == 2
+            except KafkaError as error:
+                return "stalled" in str(error)
+
+        assert eventually(outcome, 10)

@@ -55,6 +55,7 @@ def assert_matches(model, values, tolerance):
         ensemble.ExtraTreesRegressor(8),
         ensemble.GradientBoostingClassifier(n_estimators=10),
         ensemble.GradientBoostingClassifier(n_estimators=10, loss="exponential", init="zero"),
+        ensemble.GradientBoostingClassifier(n_estimators=10, loss="exponential"),
         ensemble.GradientBoostingRegressor(n_estimators=10, loss="huber"),
         ensemble.HistGradientBoostingClassifier(max_iter=10, categorical_features=[3]),
         ensemble.HistGradientBoostingRegressor(max_iter=10, loss="poisson"),

@@ -41,10 +41,8 @@ class TreeModel(Model):
             self.kernel = kernel
 
     def resume(self, ensemble: Ensemble) -> None:
-        """Adopt a kernel that agreed when the bundle was made, and load its compiled code now."""
+        """Adopt a kernel that agreed when the bundle was made."""
         self.kernel = Kernel(ensemble, self.features, self.link)
-        for rows in (1, FEW_ROWS + 1):
-            self.kernel.margins(np.zeros((rows, len(self.features))))
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         kernel = self._kernel_for(values)

@@ -71,7 +71,9 @@ class Scan:
     def outcomes(self, lanes: Lanes, splits: slice) -> Mask:
         """Say whether each row goes right at some of the ensemble's splits. Shape (splits, rows)."""
         tests = self._tests[splits]
-        goes_right: Mask = lanes[tests["lane"]] & tests["mask"][:, None] > tests["cut"][:, None]
+        masked = lanes.take(tests["lane"], axis=0)
+        masked &= tests["mask"][:, None]
+        goes_right: Mask = masked > tests["cut"][:, None]
         return goes_right
 
     def _add_numeric(self, ensemble: Ensemble, column: int) -> None:

@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 from sklearn import ensemble, tree
 from sklearn.base import is_classifier
 
@@ -44,7 +46,9 @@ def from_sklearn(estimator: Any, features: Sequence[Feature], *, positive: int =
     if kind in _BOOSTING and estimator.init in (None, "zero"):
         return _boosting(estimator, sign)
     if kind in _HISTOGRAM_BOOSTING:
-        return _histogram_boosting(estimator, features, sign)
+        # scikit-learn has no public way to read these trees. If a version moves them, it does the predicting.
+        with suppress(AttributeError, LookupError, ValueError):
+            return _histogram_boosting(estimator, features, sign)
     return None
 
 
@@ -72,10 +76,21 @@ def _boosting(estimator: Any, sign: int) -> Ensemble:
     return Ensemble(
         trees=[_convert(stage, estimator.learning_rate * stage.value[:, 0, 0]) for stage in stages],
         link="logit" if is_classifier(estimator) else "identity",
-        start=estimator._raw_predict_init(np.zeros((1, estimator.n_features_in_))).item(),
+        start=_boosting_start(estimator),
         divisor=sign / 2 if estimator.loss == "exponential" else sign,
         takes_missing=False,
     )
+
+
+def _boosting_start(estimator: Any) -> float:
+    """Give the margin before the first tree, which is the link of what ``init_`` predicts."""
+    if estimator.init_ == "zero":
+        return 0.0
+    row = np.zeros((1, estimator.n_features_in_))
+    if not is_classifier(estimator):
+        return float(estimator.init_.predict(row).item())
+    log_odds = float(logit(estimator.init_.predict_proba(row)[0, 1]))
+    return log_odds / 2 if estimator.loss == "exponential" else log_odds
 
 
 def _convert(nodes: Any, values: Vector) -> Nodes:
