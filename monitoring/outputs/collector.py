@@ -9,6 +9,7 @@ import numpy as np
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
+from evenscore.core.bundle.gap_change import OTHER, group_shifts
 from evenscore.core.metrics.figures import FIGURES
 from evenscore.core.metrics.histogram import Binned
 from evenscore.core.metrics.tally import occupied
@@ -45,6 +46,9 @@ METRICS = {
     "driver_bias_w1": "The driver's bias explanation: W1 between the groups in its partial dependence.",
     "driver_bias_net": "The driver's positive bias explanation less its negative one.",
     "driver_bias_w1_baseline": "The driver's bias explanation on the bundle's held-out rows.",
+    "gap_change": "The driver's part of the change in the groups' gap since the fit. Positive if it widened.",
+    "gap_change_error": "Standard error of the driver's part of the change in the gap.",
+    "gap_change_info": "1, with how the driver moved, in words.",
     "group_rows": "The group's rows, weighted by the probability of belonging to it.",
     "group_decided_rows": "The group's rows that have a decision.",
     "group_approved_rows": "The group's rows that have the favourable decision.",
@@ -67,6 +71,10 @@ METRICS = {
     "bundle_last_event_timestamp_seconds": "Time of the bundle's newest score.",
     "fleet_cumulative_rows": "The group's rows up to a point of the score's grid. Adds across replicas.",
     "fleet_squared_weight": "Sum of the squares of the group's row weights. Adds across replicas.",
+    "fleet_shift": "Change in the group's mean score, or in a driver's effect on it, times its rows.",
+    "fleet_shift_variance": "Variance of that product. Adds across replicas.",
+    "fleet_baseline_variance": "Variance of the group's mean effect at the fit.",
+    "fleet_baseline_score": "The group's mean score at the fit.",
     "fleet_grid_step": "Distance between the points of the score's grid.",
     "fleet_cell_steps": "Width of a cell beyond a regressor's usual range, in steps of the grid.",
     "monitor_connected": "1 if the source of events can be reached.",
@@ -88,7 +96,7 @@ Values: TypeAlias = Iterator[tuple[Labels, Mapping[str, float | None]]]
 
 @dataclass(frozen=True, eq=False)
 class MonitorCollector(Collector):
-    """``fleet`` adds the histograms that the recording rules merge across replicas."""
+    """``fleet`` adds the sums that the recording rules merge across replicas."""
 
     monitor: Monitor
     streams: Sequence[StreamName] = ("scores",)
@@ -123,6 +131,7 @@ class MonitorCollector(Collector):
             yield from _window(labels, figures)
             if self.fleet:
                 yield from _histograms(labels, figures)
+                yield from _shifts(labels, figures, snapshot.settings.min_group_size)
 
 
 def _health(snapshot: Snapshot, streams: Sequence[StreamName]) -> Values:
@@ -156,6 +165,31 @@ def _window(labels: Labels, figures: WindowFigures) -> Values:
         yield own, compared.metrics
         for driver, metrics in compared.drivers.items():
             yield own | {"driver": driver}, metrics
+        if gap := compared.gap:
+            yield own | {"driver": OTHER}, {"gap_change": gap.other}
+            for part in gap.parts:
+                yield (
+                    own | {"driver": part.driver},
+                    {"gap_change": part.change, "gap_change_error": part.error},
+                )
+                yield own | {"driver": part.driver, "how": part.how}, {"gap_change_info": 1}
+
+
+def _shifts(labels: Labels, figures: WindowFigures, least: int) -> Values:
+    """Give each group's side of the changes in the gaps, since a replica's mix of groups is its own."""
+    fitted = figures.settings.reference
+    for one in figures.groups.values():
+        if fitted and one.shown and (baseline := fitted.group(one.group.attribute, one.group.value)):
+            own, rows = labels | _group_labels(one), one.tally.weight
+            total, shifts = group_shifts(fitted, baseline, one.shown, least)
+            other = total - sum(shift.amount for shift in shifts.values())
+            yield own, {"fleet_baseline_score": baseline.mean}
+            yield own | {"driver": OTHER}, {"fleet_shift": rows * other}
+            for driver, shift in shifts.items():
+                named = own | {"driver": driver}
+                yield named, {"fleet_shift": rows * shift.amount}
+                yield named, {"fleet_shift_variance": rows**2 * shift.variance}
+                yield named, {"fleet_baseline_variance": shift.baseline_variance}
 
 
 def _histograms(labels: Labels, figures: WindowFigures) -> Values:

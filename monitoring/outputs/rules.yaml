@@ -1,4 +1,6 @@
 # Prometheus rules for evenscore. Scrape each monitor, or each fleet of replicas, as a job of its own.
+# To add an alert, add it to its group below, with any threshold named here. A test then asks for its entry in
+# docs/runbook.md, and its case in tests/monitoring/outputs/rule_cases.yaml.
 groups:
   - name: evenscore-thresholds
     rules:
@@ -16,8 +18,13 @@ groups:
       - { record: "evenscore:max_spool_ratio", expr: vector(0.5) }
       - { record: "evenscore:max_error_ratio", expr: vector(0.01) }
       - { record: "evenscore:max_latency_seconds", expr: vector(0.5) }
-      # How many standard errors a figure must be past its limit. 2.6 is wrong in under 1% of windows.
+      # The standard errors in a margin of W1 across replicas. 2.6 is wrong in under 1% of windows.
       - { record: "evenscore:standard_errors", expr: vector(2.6) }
+      # How far chance reaches in a year of windows: for W1 in such margins, and for a ratio in standard errors.
+      - { record: "evenscore:yearly_margins", expr: vector(1.75) }
+      - { record: "evenscore:impact_standard_errors", expr: vector(4) }
+      # How far from zero a driver's part must be, for an alert to name it.
+      - { record: "evenscore:cause_standard_errors", expr: vector(3.2) }
 
   # W1 does not average, so replicas' histograms are added first, and W1 is measured on the sum.
   - name: evenscore-fleet
@@ -70,6 +77,36 @@ groups:
           * on (job, bundle, window) group_left max by (job, bundle, window) (evenscore_fleet_grid_step)
           * scalar(evenscore:standard_errors)
 
+      # Each group's shift since the fit is averaged over the replicas, and a gap's change is their difference.
+      - record: job:evenscore_shift:mean
+        expr: |
+          sum by (job, bundle, window, attribute, group, role, driver) (evenscore_fleet_shift)
+          / ignoring (driver) group_left () (job:evenscore_fleet_rows:sum >= scalar(evenscore:min_group_rows))
+          and on (job) job:evenscore_replicas:count > 1
+      - record: job:evenscore_shift:variance
+        expr: |
+          sum by (job, bundle, window, attribute, group, role, driver) (evenscore_fleet_shift_variance)
+          / ignoring (driver) group_left () job:evenscore_fleet_rows:sum ^ 2
+          + max by (job, bundle, window, attribute, group, role, driver) (evenscore_fleet_baseline_variance)
+          and job:evenscore_shift:mean
+      # The sum of the group's mean score at the fit and now. Its lead over the reference says which way is wider.
+      - record: job:evenscore_mean_scores:sum
+        expr: |
+          2 * max by (job, bundle, window, attribute, group, role) (evenscore_fleet_baseline_score)
+          + sum without (driver) (job:evenscore_shift:mean)
+      - record: job:evenscore_gap_change:merged
+        expr: |
+          sum without (role) (
+            (
+              job:evenscore_shift:mean{role="compared"}
+              - on (job, bundle, window, attribute, driver) group_left job:evenscore_shift:mean{role="reference"}
+            )
+            * ignoring (driver) group_left sgn(
+              job:evenscore_mean_scores:sum{role="compared"}
+              - on (job, bundle, window, attribute) group_left job:evenscore_mean_scores:sum{role="reference"}
+            )
+          )
+
       # What the alerts and dashboards read: the fleet's figures, or a lone monitor's own.
       - record: job:evenscore_bias_w1:value
         expr: job:evenscore_bias_w1:merged or max by (job, bundle, window, attribute, group) (evenscore_bias_w1)
@@ -83,6 +120,27 @@ groups:
           or max by (job, bundle, window, attribute, group) (evenscore_bias_w1_upper)
       - record: job:evenscore_bias_w1:limit
         expr: min by (job, bundle, window, attribute, group) (evenscore_bias_w1_limit)
+      - record: job:evenscore_bias_w1:baseline
+        expr: max by (job, bundle, window, attribute, group) (evenscore_bias_w1_baseline)
+      - record: job:evenscore_gap_change:value
+        expr: |
+          job:evenscore_gap_change:merged
+          or max by (job, bundle, window, attribute, group, driver) (evenscore_gap_change)
+      - record: job:evenscore_gap_change:error
+        expr: |
+          sqrt(sum without (role) (
+            job:evenscore_shift:variance{role="compared"}
+            + on (job, bundle, window, attribute, driver) group_left job:evenscore_shift:variance{role="reference"}
+          ))
+          or max by (job, bundle, window, attribute, group, driver) (evenscore_gap_change_error)
+      - record: job:evenscore_gap_change:total
+        expr: sum without (driver) (job:evenscore_gap_change:value)
+      # The driver that did most to change the gap, if it stands out from noise.
+      - record: job:evenscore_gap_change:cause
+        expr: |
+          topk without (driver) (1,
+            job:evenscore_gap_change:value{driver!="other"} * ignoring (driver) group_left sgn(job:evenscore_gap_change:total)
+          ) > job:evenscore_gap_change:error * scalar(evenscore:cause_standard_errors)
       - record: job:evenscore_driver_bias_w1:rise
         expr: |
           max by (job, bundle, window, attribute, group, driver) (
@@ -115,8 +173,13 @@ groups:
   - name: evenscore-fairness
     rules:
       - alert: EvenscoreBiasOverLimit
+        # Some small window of a year passes the limit by chance. So W1 must also have clearly left its baseline.
         expr: |
           job:evenscore_bias_w1:value and job:evenscore_bias_w1:lower > job:evenscore_bias_w1:limit
+          unless
+            job:evenscore_bias_w1:value
+            - scalar(evenscore:yearly_margins) * (job:evenscore_bias_w1:value - job:evenscore_bias_w1:lower)
+            <= ((job:evenscore_bias_w1:baseline < job:evenscore_bias_w1:limit) + job:evenscore_bias_w1:limit) / 2
           unless on (job, bundle) evenscore_bundle_info{mode="challenger"}
         for: 5m
         labels: { severity: critical }
@@ -124,16 +187,32 @@ groups:
           summary: >-
             W1 bias for {{ $labels.attribute }} {{ $labels.group }} is {{ printf "%.3f" $value }} over the last
             {{ $labels.window }}, which is over its limit.
-            {{- with printf "topk(1, job:evenscore_driver_bias_w1:rise{job=%q,bundle=%q,window=%q,attribute=%q,group=%q} > 0)"
-            $labels.job $labels.bundle $labels.window $labels.attribute $labels.group | query }}
-            The driver whose bias rose most is {{ . | first | label "driver" }}.{{ end }}
+            {{- $own := printf "job=%q,bundle=%q,window=%q,attribute=%q,group=%q"
+            $labels.job $labels.bundle $labels.window $labels.attribute $labels.group }}
+            {{- with printf "job:evenscore_gap_change:total{%s}" $own | query }}
+            The gap for {{ $labels.group }} {{ if lt (. | first | value) 0.0 }}narrowed{{ else }}widened{{ end }} by
+            {{ . | first | value | printf "%.3g" | reReplaceAll "^-" "" }} since the fit;
+            {{- with printf "job:evenscore_gap_change:cause{%s}" $own | query }}
+            {{- $driver := . | first | label "driver" }}
+            {{ $driver }} accounts for {{ . | first | value | printf "%.3g" }}
+            {{- range printf "topk(1, count by (how) (evenscore_gap_change_info{%s,driver=%q}))" $own $driver | query }},
+            as {{ .Labels.how }}{{ end }}.
+            {{- else }}
+            {{ if printf "job:evenscore_gap_change:error{%s}" $own | query }}no driver stands out from noise.
+            {{- else }}the drivers' values are not known.{{ end }}
+            {{- end }}
+            {{- else }}
+            {{- range printf "topk(1, job:evenscore_driver_bias_w1:rise{%s} > 0)" $own | query }}
+            The driver whose bias rose most is {{ .Labels.driver }}.
+            The bundle lacks this group's baseline for saying more, until `evenscore fit --like` renews it.{{ end }}
+            {{- end }}
           runbook_url: docs/runbook.md#evenscorebiasoverlimit
       - alert: EvenscoreDisparateImpact
         expr: |
           job:evenscore_disparate_impact:ratio
           and
             job:evenscore_approval:ratio{role="compared"}
-            + scalar(evenscore:standard_errors) * sqrt(
+            + scalar(evenscore:impact_standard_errors) * sqrt(
               job:evenscore_approval:variance{role="compared"}
               + on (job, bundle, window, attribute) group_left
               job:evenscore_approval:variance{role="reference"} * scalar(evenscore:min_impact_ratio) ^ 2
@@ -378,6 +457,7 @@ groups:
         expr: |
           max by (job, instance) (evenscore_log_disk_full) == 1
           or sum by (job, instance) (increase(evenscore_log_dropped_total[5m])) > 0
+          or max by (job, instance) (evenscore_log_damaged_journals) > 0
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -11,7 +11,8 @@ import jinja2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evenscore.monitoring.state.figures import ComparisonFigures, WindowFigures
+from evenscore.core.bundle.gap_change import NO_BASELINE
+from evenscore.monitoring.state.figures import ComparisonFigures, Metrics, WindowFigures
 from evenscore.monitoring.state.monitor import Monitor, Snapshot
 
 SAMPLES = 240
@@ -45,7 +46,7 @@ class StatusPage:
         self._history: deque[dict[tuple[object, ...], _Sample]] = deque(maxlen=SAMPLES)
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
         environment.filters["figure"] = lambda value, spec=".3f": (
-            "–" if value is None else format(value, spec)
+            "–" if value is None else format(value, f"z{spec}" if spec.endswith("f") else spec)
         )
         self._template = environment.from_string(
             files(__package__).joinpath("status.html").read_text("utf-8")
@@ -78,6 +79,8 @@ class StatusPage:
                 for compared in figures.comparisons
             ),
             trend=trend,
+            driver_rows=_driver_rows,
+            no_baseline=NO_BASELINE,
             distributions=self._distributions,
             width=WIDTH,
             height=HEIGHT,
@@ -96,6 +99,13 @@ class StatusPage:
             "group": _points(scores, group),
         }
         return SvgPlot(shapes, f"{scores[0]:.3g}", f"{scores[-1]:.3g}", "100%")
+
+
+def _driver_rows(compared: ComparisonFigures) -> list[tuple[str, float | None, Metrics]]:
+    """List the drivers by their part in the gap's change, or else by their bias."""
+    parts = {part.driver: part.change for part in (compared.gap.parts if compared.gap else ())}
+    rows = [(name, parts.get(name), own) for name, own in compared.drivers.items()]
+    return sorted(rows, key=lambda row: (row[1] or 0, row[2]["driver_bias_w1"]), reverse=True)
 
 
 def _key(figures: WindowFigures, compared: ComparisonFigures) -> tuple[object, ...]:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from evenscore.core.bundle.gap_change import GapChange, gap_change
 from evenscore.core.bundle.reference import MISSING, UNSEEN, Baseline, Reference
 from evenscore.core.data.groups import Comparison
 from evenscore.core.metrics.decisions import approval_rates, favorable_label, impact_ratio
@@ -21,6 +22,8 @@ from evenscore.monitoring.state.tallying import attribute_blocks
 from evenscore.monitoring.state.windows import Bucket
 
 CONFIDENCE = 0.99
+YEARLY_MARGINS = 1.75
+"""How far chance takes W1 in a year of windows, in margins of one window's interval."""
 
 Metrics: TypeAlias = dict[str, float | None]
 
@@ -43,6 +46,7 @@ class ComparisonFigures:
     limit: float | None
     metrics: Metrics
     drivers: dict[str, Metrics]
+    gap: GapChange | None = None
 
     @property
     def w1(self) -> float | None:
@@ -50,8 +54,13 @@ class ComparisonFigures:
 
     @property
     def over_limit(self) -> bool:
-        """Say whether the bias is over its limit by more than sampling noise can explain."""
-        return self.limit is not None and (self.metrics.get("bias_w1_lower") or 0) > self.limit
+        """Say whether the bias is over its limit by more than noise can explain, as ``rules.yaml`` does."""
+        lower, baseline = self.metrics.get("bias_w1_lower") or 0, self.metrics["bias_w1_baseline"]
+        if self.limit is None or self.w1 is None or lower <= self.limit:
+            return False
+        if baseline is None or baseline >= self.limit:
+            return True
+        return self.w1 - YEARLY_MARGINS * (self.w1 - lower) > (baseline + self.limit) / 2
 
 
 class WindowFigures:
@@ -156,7 +165,9 @@ class WindowFigures:
             **measure_figures(reference, group, favorable),
             **self._linear(pair, decisions=None not in (rate, reference_rate)),
         }
-        return ComparisonFigures(pair, limit, metrics, self._drivers(reference, group, baseline))
+        fitted = self.settings.reference
+        gap = gap_change(fitted, pair, self._tallies, self._least) if fitted else None
+        return ComparisonFigures(pair, limit, metrics, self._drivers(reference, group, baseline), gap)
 
     def _bias(self, reference: Tally, group: Tally, field: str) -> dict[str, float]:
         """Give W1 and its parts between two histograms, or nothing if either has too few rows."""

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.bundle.gap_change import GapChange
 from evenscore.core.data.group_spec import GroupSpec, several
 from evenscore.core.data.names import fold_name
 from evenscore.core.decision_log.reading import open_log
 from evenscore.core.errors import InputError, listing
+from evenscore.core.metrics.intervals import Estimate
 from evenscore.core.options import takes
 from evenscore.offline.checks.frames import data_frame, summary_html
 from evenscore.offline.history.bundles import KnownBundle, find_bundles
@@ -84,7 +86,7 @@ class History(HistoryFacts, frozen=True, kw_only=True):
     def comparisons_frame(self) -> "pd.DataFrame":
         """Give a row for each period, bundle and group, with baselines, ``limit`` and ``above_limit``."""
         return data_frame(
-            _place(one) | _flat(group) | {"above_limit": group.above_limit}
+            _place(one) | _flat(group) | _gap_columns(group.gap_change) | {"above_limit": group.above_limit}
             for one in self.periods
             for group in one.groups
         )
@@ -250,12 +252,16 @@ def _place(one: BundlePeriod) -> dict[str, Any]:
     return _flat(one, "period", "bundle", "shadow")
 
 
+def _gap_columns(gap: GapChange | None) -> dict[str, Any]:
+    return {"gap_change": gap and gap.change, "cause": gap and gap.cause and gap.cause.driver}
+
+
 def _flat(result: msgspec.Struct | None, *names: str) -> dict[str, Any]:
     """Give a result's fields as columns, with three for an estimate."""
     columns: dict[str, Any] = {}
     for name in names or (result.__struct_fields__ if result else ()):
         cell = getattr(result, name)
-        if isinstance(cell, msgspec.Struct):
+        if isinstance(cell, Estimate):
             columns |= dict(
                 zip((name, f"{name}_low", f"{name}_high"), msgspec.structs.astuple(cell), strict=True)
             )

@@ -9,6 +9,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from evenscore.core.arrays import Vector
+from evenscore.core.bundle.gap_change import gap_change
 from evenscore.core.bundle.reference import BINS
 from evenscore.core.data.groups import Groups
 from evenscore.core.metrics.calibration import reliability
@@ -72,9 +73,12 @@ def _tally(
         scores, groups, labels=labels, decisions=np.ascontiguousarray(records["decision"]), grid=grid
     )
     if reference := bundle.reference:
-        columns = [reference.score_bins(scores), *records["bins"].T[: len(reference.drivers)]]
-        bins = np.array([np.bincount(column, minlength=BINS)[:BINS] for column in columns], float)
-        counted.overall[EVERYONE] += Tally(score_bins=bins[0], driver_bins=bins[1:])
+        columns = np.vstack([reference.score_bins(scores), records["bins"].T[: len(reference.drivers)]])
+        for group, weights in [(EVERYONE, groups.sample_weights), *enumerate(groups.membership.T)]:
+            members = np.flatnonzero(weights)
+            own, weights = columns[:, members], weights[members]
+            bins = np.array([np.bincount(column, weights, BINS)[:BINS] for column in own], float)
+            counted.overall[group] += Tally(score_bins=bins[0], driver_bins=bins[1:])
     return counted
 
 
@@ -153,7 +157,7 @@ def _measure_cell(
     return BundlePeriod(
         **cell._asdict(),
         bias=measured.bias if performance else replace(measured.bias, auc=None, loss=None, loss_name=None),
-        groups=tuple(_with_baselines(group, baseline) for group in measured.groups),
+        groups=tuple(_with_baselines(group, baseline, counted) for group in measured.groups),
         decisions=counted.rows,
         approved=wilson(rows.approved / rows.decided, rows.decided, z) if rows.decided else None,
         score_drift=drifts[0] if drifts and not cell.shadow else None,
@@ -183,8 +187,13 @@ def _group_coverage(counted: Breakdown) -> Coverage:
     return _coverage(counted.everyone, known.weight, known.decided, known.approved)
 
 
-def _with_baselines(group: GroupPeriod, bundle: KnownBundle) -> GroupPeriod:
+def _with_baselines(group: GroupPeriod, bundle: KnownBundle, counted: Breakdown) -> GroupPeriod:
     baseline, ratio = bundle.baselines(group)
+    if group.w1 and bundle.reference:
+        named = group.attribute, group.group
+        pair = next(one for one in counted.comparisons if (one.attribute, one.group) == named)
+        change = gap_change(bundle.reference, pair, counted.overall, counted.min_group_size)
+        group = replace(group, gap_change=change)
     group = replace(group, baseline_impact_ratio=ratio)
     return replace(group, baseline_w1=baseline.w1, limit=baseline.limit) if baseline else group
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evenscore.core.arrays import Mask
+from evenscore.core.bundle.gap_change import GapChange
 from evenscore.core.data.names import MISSING_WORDS, fold_value
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.tables.cells import iso_dates
@@ -40,8 +41,8 @@ class GroupPeriod(Struct, frozen=True, kw_only=True):
     """A group against its reference group. The figures are None if either has too few rows.
 
     In a history, ``impact_ratio`` is of the logged decisions, the baselines are the bundle's at its fit, and
-    ``limit`` is the W1 at which its monitor alerts. With probabilities, ``w1`` is the weighted estimate, to
-    which the limit applies.
+    ``limit`` is the W1 at which its monitor alerts, and ``gap_change`` says why the gap has moved since.
+    With probabilities, ``w1`` is the weighted estimate, to which the limit applies.
     """
 
     attribute: str
@@ -56,6 +57,7 @@ class GroupPeriod(Struct, frozen=True, kw_only=True):
     baseline_w1: float | None = None
     limit: float | None = None
     baseline_impact_ratio: float | None = None
+    gap_change: GapChange | None = None
 
     @property
     def above_limit(self) -> bool:

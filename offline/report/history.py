@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from evenscore.core.bundle.gap_change import NO_BASELINE
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, HistoryFacts
@@ -273,8 +274,10 @@ def _bias(facts: HistoryFacts) -> Iterator[Finding]:
                 f"{significant(worst.baseline_w1, 3)} and a limit of {significant(worst.limit, 3)}.",
                 caution=True,
             )
+            yield from _cause(one, worst)
         elif not place:
             yield from period_findings(facts.periods, lead)
+            yield from _cause(*own[-1])
         if low := [one for one, group in own if group.impact_ratio and group.impact_ratio.high < FOUR_FIFTHS]:
             yield Finding(f"The impact ratio of {_name(lead)} is under 0.80 in {_when(low)}.", caution=True)
     if near := [one for one, group in found if not group.above_limit and _w1(group) > (group.limit or 1e300)]:
@@ -290,6 +293,13 @@ def _bias(facts: HistoryFacts) -> Iterator[Finding]:
         yield Finding(f"Some group has too few decisions to be measured in {_when(short)}.")
     if unjudged := sorted({one.served_by for one, group in found if group.limit is None}):
         yield Finding(f"Some groups have no baseline or limit in {series(unjudged)}.")
+
+
+def _cause(one: BundlePeriod, group: GroupPeriod) -> Iterator[Finding]:
+    if group.gap_change:
+        yield Finding(f"{one.period}: {group.gap_change.sentence(group.group)}")
+    elif group.above_limit:
+        yield Finding(NO_BASELINE)
 
 
 def _drift(facts: HistoryFacts) -> Iterator[Finding]:

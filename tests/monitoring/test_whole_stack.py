@@ -90,7 +90,8 @@ def test_shifted_traffic_reaches_the_webhook_and_usual_traffic_does_not(stack):
 
     alert = eventually(bias_alerts)[0]
     assert (alert["status"], alert["labels"]["group"]) == ("firing", "female")
-    assert re.search("rose most is (debt_to_income|card_utilization)", alert["annotations"]["summary"])
+    cause = r"widened by 0\.\d+ since the fit; debt_to_income accounts for 0\.\d+, as its values rose for female\.$"
+    eventually(lambda: re.search(cause, stack.prometheus.alerts()["EvenscoreBiasOverLimit"]))
     stack.prometheus.value(limit_is("<", "challenger"))
     alerted = stack.prometheus.query("ALERTS{alertname='EvenscoreBiasOverLimit'}")
     assert {labels["bundle"] for labels, _ in alerted} == {watched_bundle(igd=True).manifest.id}

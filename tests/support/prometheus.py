@@ -26,6 +26,11 @@ class Prometheus:
         assert response.status_code == 200, response.text
         return [(series["metric"], float(series["value"][1])) for series in response.json()["data"]["result"]]
 
+    def alerts(self):
+        """Return the present summary of each active alert, by its name."""
+        found = CLIENT.get(f"{self.url}/api/v1/alerts").json()["data"]["alerts"]
+        return {alert["labels"]["alertname"]: alert["annotations"]["summary"] for alert in found}
+
     def value(self, expression):
         """Wait for a query to have a result, which must be one series."""
         ((_, value),) = eventually(lambda: self.query(expression))

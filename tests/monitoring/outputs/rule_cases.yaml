@@ -2,7 +2,7 @@
 rule_files: [../../../monitoring/outputs/rules.yaml]
 evaluation_interval: 1m
 tests:
-  - name: bias is over the limit only when its lower bound is, and the alert names the driver
+  - name: bias is over the limit only when its lower bound is, and a stored bundle's alert names a driver
     interval: 1m
     input_series:
       - { series: 'evenscore_bias_w1{job="fires", window="1h", attribute="sex", group="f"}', values: 0.2x10 }
@@ -15,6 +15,12 @@ tests:
       - { series: 'evenscore_bias_w1{job="silent"}', values: 0.2x10 }
       - { series: 'evenscore_bias_w1_lower{job="silent"}', values: 0.09x10 }
       - { series: 'evenscore_bias_w1_limit{job="silent"}', values: 0.1x10 }
+      - { series: 'evenscore_bias_w1_baseline{job="fires", window="1h", attribute="sex", group="f"}', values: 0.08x10 }
+      # A small window, with an interval so wide that a year's chance explains it.
+      - { series: 'evenscore_bias_w1{job="silent", window="1m"}', values: 0.25x10 }
+      - { series: 'evenscore_bias_w1_lower{job="silent", window="1m"}', values: 0.11x10 }
+      - { series: 'evenscore_bias_w1_limit{job="silent", window="1m"}', values: 0.1x10 }
+      - { series: 'evenscore_bias_w1_baseline{job="silent", window="1m"}', values: 0.08x10 }
     alert_rule_test:
       - { alertname: EvenscoreBiasOverLimit, eval_time: 3m, exp_alerts: [] }
       - alertname: EvenscoreBiasOverLimit
@@ -22,7 +28,7 @@ tests:
         exp_alerts:
           - exp_labels: { job: fires, window: 1h, attribute: sex, group: f, severity: critical }
             exp_annotations:
-              summary: W1 bias for sex f is 0.200 over the last 1h, which is over its limit. The driver whose bias rose most is debt.
+              summary: W1 bias for sex f is 0.200 over the last 1h, which is over its limit. The driver whose bias rose most is debt. The bundle lacks this group's baseline for saying more, until `evenscore fit --like` renews it.
               runbook_url: docs/runbook.md#evenscorebiasoverlimit
 
   - name: two replicas that are biased in opposite ways make a fleet with no bias

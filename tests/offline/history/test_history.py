@@ -1,4 +1,5 @@
 import json
+import re
 import time
 
 import numpy as np
@@ -74,6 +75,8 @@ def test_only_the_month_that_changed_is_beyond_the_baseline(found, bundle):
     assert (set(drifted.period), set(drifted.name) - {"score"}) == ({"2025-03"}, {"income"})
     assert set(periods.baseline_auc) == {json.loads(bundle.evidence["report.json"])["after"]["auc"]}
     assert found.report.headline == "Bias was above its limit in 1 of 3 months."
+    assert groups.cause.fillna("").tolist() == ["", "", "income"]
+    assert re.search("2025-03: The gap for female widened .* income .* values fell for female", said(found))
 
 
 def test_a_model_that_stops_predicting_is_found_and_one_that_holds_is_not(log, people):

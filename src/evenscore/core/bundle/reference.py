@@ -1,6 +1,7 @@
 """What the monitor compares live traffic with: the held-out rows' bias, scores and drivers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Groups
+from evenscore.core.data.names import fold_name, meaning
 from evenscore.core.data.schema import Rows
+from evenscore.core.errors import InputError
 from evenscore.core.metrics.intervals import w1_interval
 from evenscore.core.metrics.wasserstein import score_bias
 from evenscore.core.policy.scorer import Scorer
@@ -70,14 +73,33 @@ class Baseline(Struct, frozen=True):
     explanations: tuple[float, ...]
 
 
-class Reference(Struct, frozen=True):
-    """``score_range`` is what the monitor's histograms span. ``score_shares`` is for ``score_bins``."""
+class GroupBaseline(Struct, frozen=True):
+    """A group's effective size and mean score at the fit, and for each driver its share in each bin."""
+
+    attribute: str
+    group: str
+    size: float
+    mean: float
+    shares: tuple[tuple[float, ...], ...]
+
+
+class Reference(Struct, frozen=True, omit_defaults=True):
+    """``score_range`` is what the monitor's histograms span. ``score_shares`` is for ``score_bins``.
+
+    ``groups`` leaves out those below the minimum size, and is empty in bundle formats 1 and 2.
+    """
 
     score_range: tuple[float, float]
     score_bins: NumericBins
     score_shares: tuple[float, ...]
     baselines: tuple[Baseline, ...]
     drivers: tuple[DriftBaseline, ...]
+    groups: tuple[GroupBaseline, ...] = ()
+
+    def group(self, attribute: str, group: str) -> GroupBaseline | None:
+        wanted = fold_name(attribute), meaning(group)
+        found = (one for one in self.groups if (fold_name(one.attribute), meaning(one.group)) == wanted)
+        return next(found, None)
 
 
 def measure_reference(
@@ -91,12 +113,10 @@ def measure_reference(
     """
     scores = scorer.score(rows)
     background = rows.take(np.random.default_rng(seed).permutation(len(rows))[:_BACKGROUND_ROWS])
-    measured = tuple(
-        _measure_driver(scorer, rows.values, int(column), background) for column in drivers[:MAX_DRIVERS]
-    )
-    explainers = [
-        np.take(driver.dependence, driver.bins(rows.values[:, driver.column])) for driver in measured
-    ]
+    watched = _watched_columns(scorer, background, list(map(int, drivers)))
+    measured = tuple(_measure_driver(scorer, rows.values, column, background) for column in watched)
+    binned = [driver.bins(rows.values[:, driver.column]) for driver in measured]
+    explainers = [np.take(driver.dependence, bins) for driver, bins in zip(measured, binned, strict=True)]
 
     baselines, order = [], np.argsort(scores.score)
     for comparison in groups.comparisons:
@@ -118,7 +138,35 @@ def measure_reference(
         room = float(np.ptp(both)) / 2 or 1.0
         low, high = float(both.min()) - room, float(both.max()) + room
     score_bins = _numeric_bins(scores.score)
-    return Reference((low, high), score_bins, _shares(score_bins(scores.score)), tuple(baselines), measured)
+    by_group = tuple(_group_baselines(scores.score, binned, groups))
+    return Reference(
+        (low, high), score_bins, _shares(score_bins(scores.score)), tuple(baselines), measured, by_group
+    )
+
+
+def _watched_columns(scorer: Scorer, background: Rows, drivers: list[int]) -> list[int]:
+    """Fill any room with the features that move the score most, since one may come to drive a gap later."""
+    scores, moves = scorer.mitigated(background), {}
+    for column in range(background.values.shape[1]) if len(drivers) < MAX_DRIVERS else ():
+        if column not in drivers:
+            shuffled = background.values.copy()
+            shuffled[:, column] = np.roll(shuffled[:, column], 1)
+            moves[column] = np.abs(scorer.mitigated(Rows(shuffled, background.unseen)) - scores).mean()
+    others = sorted((column for column in moves if moves[column] > 0), key=lambda column: -moves[column])
+    return [*drivers, *others][:MAX_DRIVERS]
+
+
+def _group_baselines(
+    scores: Vector, binned: Sequence[NDArray[np.uint8]], groups: Groups
+) -> Iterator[GroupBaseline]:
+    names = {}
+    for pair in groups.sufficient:
+        names[pair.reference_column] = pair.attribute, pair.reference
+        names[pair.group_column] = pair.attribute, pair.group
+    for column, (attribute, group) in names.items():
+        weights, size = groups.membership[:, column], float(groups.effective_sizes[column])
+        shares = tuple(_shares(bins, weights) for bins in binned)
+        yield GroupBaseline(attribute, group, size, float(np.average(scores, weights=weights)), shares)
 
 
 def _measure_driver(scorer: Scorer, values: Matrix, column: int, background: Rows) -> DriftBaseline:
@@ -130,17 +178,24 @@ def _measure_driver(scorer: Scorer, values: Matrix, column: int, background: Row
     )
     binned = bins(observed)
 
+    def mean_score(tried: Vector) -> float:
+        changed = background.values.copy()
+        changed[:, column] = np.resize(tried, len(background))
+        return float(scorer.mitigated(Rows(changed, background.unseen)).mean())
+
     # A bin that no row fell in has no values to try, and is taken to have the average effect.
     dependence = np.full(BINS, scorer.mitigated(background).mean())
+    if not scorer.model.remote:  # But a feed may break later, so ask what a missing value would do.
+        with suppress(InputError):  # The model takes none.
+            dependence[MISSING] = np.nan_to_num(mean_score(np.array([np.nan])), nan=dependence[MISSING])
     for index in np.unique(binned):
-        changed = background.values.copy()
-        changed[:, column] = np.resize(observed[binned == index], len(background))
-        dependence[index] = scorer.mitigated(Rows(changed, background.unseen)).mean()
+        dependence[index] = mean_score(observed[binned == index])
     return DriftBaseline(feature.name, column, bins, _shares(binned), tuple(dependence.tolist()))
 
 
-def _shares(binned: NDArray[np.uint8]) -> tuple[float, ...]:
-    return tuple((np.bincount(binned, minlength=BINS) / len(binned)).tolist())
+def _shares(binned: NDArray[np.uint8], weights: Vector | None = None) -> tuple[float, ...]:
+    counts = np.bincount(binned, weights, BINS)
+    return tuple((counts / counts.sum()).tolist())
 
 
 def _numeric_bins(values: Vector) -> NumericBins:

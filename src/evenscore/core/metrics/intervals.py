@@ -39,6 +39,11 @@ def around(value: float, reach: float, *, most: float = math.inf, excess: float 
     return Estimate(float(value), float(max(value - excess - reach, 0)), float(min(value + reach, most)))
 
 
+def mean_and_variance(values: Vector, weights: Vector) -> tuple[float, float]:
+    mean = float(weights @ values / weights.sum())
+    return mean, float(weights @ (values - mean) ** 2 / weights.sum())
+
+
 def wilson(share: float, size: float, z: float) -> Estimate:
     """Give Wilson's interval for a share, which stays honest for few people."""
     pull = z**2 / size
