@@ -6,10 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.options import takes
+from evenscore.monitoring.options import ReplayOptions
 from evenscore.monitoring.settings import MonitorSettings
+from evenscore.monitoring.sources.bundles import Bundles, WatchedBundles
 from evenscore.monitoring.sources.streams import Sources
 from evenscore.monitoring.state.counting import Counts
 from evenscore.monitoring.state.figures import ComparisonFigures, WindowFigures, bundles_in
@@ -24,37 +27,8 @@ _LEAST_COVERAGE = 0.8  # As in the rules, for the live monitor.
 class Verdict:
     """How one group fared against its reference, in consecutive windows of one length.
 
-    Attributes
-    ----------
-    bundle : str
-        The id of the bundle that gave the scores, or ``"none"``.
-    window : str
-        The windows' length, such as ``"1h"``.
-    attribute, group : str
-        The protected attribute, and the group that is compared with its reference.
-    limit : float or None
-        The W1 that should raise an alert. With group probabilities, it applies to the weighted estimate.
-    measured, insufficient : int
-        How many windows had enough rows in both groups, and how many had not.
-    crossings : int
-        How many windows had a W1 over the limit, if only by chance.
-    alerts : tuple of float
-        The start, in epoch seconds, of each window that was over the limit by more than chance explains.
-    highest_w1 : float or None
-        The highest W1 in any window.
-    quiet_limit : float or None
-        The lowest limit that would have raised no alert.
-    coverage : float
-        The share of the bundle's scores for which this attribute is known.
-
-    Examples
-    --------
-    >>> import json, pathlib
-    >>> events = [{"time": 0, "score": score, "group": sex} for score, sex in [(0.75, "m"), (0.5, "f")] * 30]
-    >>> _ = pathlib.Path("scores.jsonl").write_text("\\n".join(map(json.dumps, events)))
-    >>> verdict = evenscore.replay(events="file:scores.jsonl", reference="m", favorable="high")[0]
-    >>> verdict.group, verdict.highest_w1
-    ('f', 0.25)
+    ``crossings`` counts the windows that were over the limit, if only by chance. ``alerts`` has the start, in
+    epoch seconds, of each that would have raised an alert. At ``quiet_limit`` none would have.
     """
 
     bundle: str
@@ -74,23 +48,7 @@ class Verdict:
 class Replay(list[Verdict]):
     """A list with a ``Verdict`` for each bundle, window length and group, and an account of the events.
 
-    Attributes
-    ----------
-    counted : int
-        The scores that were counted.
-    left_out : dict
-        How many events were not counted, by stream and reason, such as ``("scores", "broken")``.
-    ignored : dict
-        How many scores were counted without one of their fields, by the field's name.
-
-    Examples
-    --------
-    >>> import json, pathlib
-    >>> events = [{"time": 0, "score": score, "group": sex} for score, sex in [(0.75, "m"), (0.5, "f")] * 30]
-    >>> _ = pathlib.Path("scores.jsonl").write_text("\\n".join(map(json.dumps, events)))
-    >>> replayed = evenscore.replay(events="file:scores.jsonl", reference="m", favorable="high", window="1h")
-    >>> len(replayed), replayed.counted, replayed.left_out
-    (1, 60, {})
+    ``left_out`` counts events by stream and reason. ``ignored`` counts scores by the field that they lack.
     """
 
     def __init__(
@@ -104,24 +62,7 @@ class Replay(list[Verdict]):
         self.counted, self.left_out, self.ignored = counted, dict(left_out), dict(ignored)
 
     def to_frame(self) -> "pd.DataFrame":
-        """Put the verdicts in a table.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each verdict. ``alerts`` is their number, and ``first_alert`` the first one's time.
-
-        Examples
-        --------
-        >>> import json, pathlib
-        >>> events = [{"time": 0, "score": p, "group": sex} for p, sex in [(0.75, "m"), (0.5, "f")] * 30]
-        >>> _ = pathlib.Path("scores.jsonl").write_text("\\n".join(map(json.dumps, events)))
-        >>> options = dict(events="file:scores.jsonl", reference="m", favorable="high", limit=0.1)
-        >>> evenscore.replay(**options).to_frame()[["window", "group", "highest_w1", "alerts"]]
-          window group  highest_w1  alerts
-        0    10m     f        0.25       1
-        1     1h     f        0.25       1
-        """
+        """Give a row for each verdict. ``alerts`` is their number, and ``first_alert`` the first's time."""
         import pandas as pd
 
         frame = pd.DataFrame([asdict(verdict) | {"alerts": len(verdict.alerts)} for verdict in self])
@@ -133,8 +74,34 @@ class Replay(list[Verdict]):
         return html
 
 
-def replay_windows(settings: MonitorSettings, sources: Sources) -> Replay:
-    """Read all that the sources hold now, and judge every window in it."""
+@takes(ReplayOptions)
+def replay(bundle: Bundles = None, **keywords: Any) -> Replay:
+    """Run the limits over consecutive windows of a saved stream, to see how often they would have alerted.
+
+    It warns of every event that it leaves out, and refuses a stream that is mostly unreadable.
+
+    Parameters
+    ----------
+    bundle : Bundle, path or list of them, optional
+        Gives the groups and limits. Without one, give ``reference`` and ``favorable``.
+
+    Returns
+    -------
+    Replay
+        A list of ``Verdict``, one for each bundle, window length and group. ``to_frame()`` gives a table.
+
+    Examples
+    --------
+    >>> import json, pathlib
+    >>> events = [{"time": 0, "score": score, "group": sex} for score, sex in [(0.75, "m"), (0.5, "f")] * 30]
+    >>> _ = pathlib.Path("scores.jsonl").write_text("\\n".join(map(json.dumps, events)))
+    >>> options = dict(events="file:scores.jsonl", reference="m", favorable="high", window="1h")
+    >>> [(verdict.group, len(verdict.alerts)) for verdict in evenscore.replay(**options, limit=0.1)]
+    [('f', 1)]
+    """
+    options = ReplayOptions.of(keywords)
+    settings = WatchedBundles(bundle, options).settings
+    sources = Sources.of(options.events, group_events=options.group_events, label_events=options.label_events)
     counts = _read(settings, sources)
     _check_readable(counts)
     verdicts = list(_verdicts(counts))
@@ -150,7 +117,7 @@ def replay_windows(settings: MonitorSettings, sources: Sources) -> Replay:
             )
         )
     for caution in (*_omissions(counts), *counts.doubts(), *_gaps(counts, verdicts, sources)):
-        warnings.warn(EvenscoreWarning(caution), stacklevel=3)
+        warnings.warn(EvenscoreWarning(caution), stacklevel=2)
     left_out = {(str(stream), reason): count for (stream, reason), count in counts.omissions.rejected.items()}
     return Replay(verdicts, counts.accepted["scores"], left_out, counts.omissions.ignored)
 

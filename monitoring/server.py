@@ -1,4 +1,4 @@
-"""The monitor as a process: one thread reads events, and others answer HTTP."""
+"""``monitor``, a process in which one thread reads events, and others answer HTTP."""
 
 import logging
 import threading
@@ -6,16 +6,18 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Self
+from typing import Any, Self
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 
+from evenscore.core.options import takes
 from evenscore.core.telemetry.http import listen
 from evenscore.core.telemetry.logs import describe_failure
+from evenscore.monitoring.options import MonitorOptions
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.outputs.status import StatusPage
-from evenscore.monitoring.sources.bundles import WatchedBundles
+from evenscore.monitoring.sources.bundles import Bundles, WatchedBundles
 from evenscore.monitoring.sources.cloud_events import MAX_BODY_BYTES, Inbox
 from evenscore.monitoring.sources.polls import Poll, ReadingState
 from evenscore.monitoring.sources.streams import Sources
@@ -26,48 +28,58 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 _log = logging.getLogger(__name__)
 
 
-class MonitorServer:
-    """A monitor, as ``evenscore.monitor`` makes it. It takes its port at once, and answers while it runs.
+@takes(MonitorOptions)
+def monitor(bundle: Bundles = None, **keywords: Any) -> "MonitorServer":
+    """Make a monitor, which watches a stream of scores for bias and drift and serves Prometheus metrics.
 
-    Attributes
+    Parameters
     ----------
-    url : str
-        Where the status page is. The metrics are under ``/metrics``, and the liveness check ``/healthz``.
+    bundle : Bundle, path or list of them, optional
+        Gives the groups, limits and baselines. Each bundle's scores are judged by its own. A path is read
+        again when it changes. Without a bundle, give ``reference`` and ``favorable``.
+
+    Returns
+    -------
+    MonitorServer
+        It runs in the background of a ``with`` block, or in the foreground by ``run()``.
 
     Examples
     --------
+    >>> import urllib.request
     >>> options = dict(events="file:scores.jsonl", reference="male", favorable="high", limit=0.05)
     >>> with evenscore.monitor(**options, port=0) as server:
-    ...     server.url.startswith("http://127.0.0.1:")
+    ...     b"evenscore_monitor_ready" in urllib.request.urlopen(f"{server.url}/metrics").read()
     True
     """
+    return MonitorServer(bundle, MonitorOptions.of(keywords))
 
-    def __init__(
-        self, bundles: WatchedBundles, sources: Sources, *, host: str, port: int, receive: bool = False
-    ) -> None:
+
+class MonitorServer:
+    """A monitor. It takes its port at once, and answers while it runs. ``url`` is its status page."""
+
+    def __init__(self, given: Bundles, options: MonitorOptions) -> None:
+        bundles = WatchedBundles(given, options)
+        sources = Sources.of(
+            options.events,
+            group_events=options.group_events,
+            label_events=options.label_events,
+            consumer_group=options.consumer_group,
+        )
         self._bundles, self._sources, self._stopping = bundles, sources, threading.Event()
-        self._monitor, self._turned = Monitor(bundles.settings), time.monotonic()
+        self._monitor, self._last_read = Monitor(bundles.settings), time.monotonic()
         self._page = StatusPage(self._monitor)
-        self._inbox = Inbox(sources.files.get("scores"), bundles.settings.fields) if receive else None
+        self._inbox = Inbox(sources.files.get("scores"), bundles.settings.fields) if options.receive else None
         registry = CollectorRegistry()
         registry.register(
             MonitorCollector(self._monitor, sources.streams, fleet=bool(sources.consumer_group))
         )
         ProcessCollector(registry=registry)
         self._metrics = make_wsgi_app(registry)
-        self._http = listen(host, port, self._application)
+        self._http = listen(host := options.host, options.port, self._application)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._http.server_port}"
 
     def run(self) -> None:
-        """Read events and answer HTTP, until another thread calls ``stop``.
-
-        Examples
-        --------
-        >>> import threading
-        >>> server = evenscore.monitor(events="file:scores.jsonl", reference="m", favorable="high", port=0)
-        >>> threading.Timer(0.1, server.stop).start()
-        >>> server.run()
-        """
+        """Read events and answer HTTP, until another thread calls ``stop``."""
         settings = self._monitor.settings
         if settings.limit is None and not settings.first.limits:
             _log.warning("No --limit is set, so bias is measured but raises no alert.")
@@ -79,14 +91,7 @@ class MonitorServer:
                 self._http.shutdown()
 
     def stop(self) -> None:
-        """Make ``run`` return. Nothing is lost, since the monitor stores nothing.
-
-        Examples
-        --------
-        >>> server = evenscore.monitor(events="file:scores.jsonl", reference="m", favorable="high", port=0)
-        >>> server.stop()
-        >>> server.run()
-        """
+        """Make ``run`` return. Nothing is lost, since the monitor stores nothing."""
         self._stopping.set()
 
     def __enter__(self) -> Self:
@@ -127,7 +132,7 @@ class MonitorServer:
                     return
                 monitor.take(poll)
                 self._page.sample(time.time())
-                self._turned = time.monotonic()
+                self._last_read = time.monotonic()
 
     def _application(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         kind = "plain"
@@ -137,7 +142,7 @@ class MonitorServer:
                 return answer
             case "/":
                 status, kind, text = "200 OK", "html", self._page.html(time.time())
-            case "/healthz" if time.monotonic() - self._turned > STUCK_SECONDS:
+            case "/healthz" if time.monotonic() - self._last_read > STUCK_SECONDS:
                 status, text = "503 Service Unavailable", "The loop that reads events is stuck or failing.\n"
             case "/healthz":
                 status, text = "200 OK", "ok\n"

@@ -3,12 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE, Manifest, read_manifest
 from evenscore.core.errors import InputError, as_written
+from evenscore.monitoring.options import WatchOptions
 from evenscore.monitoring.settings import configure
 
 MAX_EARLIER = 16
@@ -16,16 +18,30 @@ _RETRY_SECONDS = 2.0
 _log = logging.getLogger(__name__)
 
 
+class _Bundle(Protocol):
+    """All that the monitor needs of a ``Bundle``, whose own module would load the models."""
+
+    @property
+    def manifest(self) -> Manifest: ...
+
+
+Bundles: TypeAlias = _Bundle | str | Path | Sequence[_Bundle | str | Path] | None
+
+
 class WatchedBundles:
     """Keeps the settings up to date with what the paths hold, and with what they held before."""
 
-    def __init__(self, bundles: Sequence[Manifest | Path], options: Mapping[str, Any]) -> None:
-        self._given, self._options = bundles, options
+    def __init__(self, given: Bundles, options: WatchOptions) -> None:
+        listed: Sequence[Any] = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        bundles = [
+            Path(one).absolute() if isinstance(one, str | PathLike) else one.manifest for one in listed
+        ]
+        self._given, self._options = bundles, options.given_for(WatchOptions)
         self._stamps = [_stamp(bundle) for bundle in bundles]
         self._current = [read_manifest(one) if isinstance(one, Path) else one for one in bundles]
         self._earlier: list[Manifest] = []
         self._failed_at: dict[int, float] = {}
-        self.settings = configure(*self._current, **options)
+        self.settings = configure(*self._current, **self._options)
 
     @property
     def failed(self) -> bool:

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from evenscore.core.errors import UpstreamError as UpstreamError
     from evenscore.core.models.upstream.endpoint import Endpoint as Endpoint
     from evenscore.monitoring.archive import archive as archive
-    from evenscore.monitoring.commands import monitor as monitor
-    from evenscore.monitoring.commands import replay as replay
     from evenscore.monitoring.outputs.provision import provision as provision
+    from evenscore.monitoring.replay import replay as replay
+    from evenscore.monitoring.server import monitor as monitor
     from evenscore.offline.api.audit import Audit as Audit
     from evenscore.offline.api.audit import audit as audit
     from evenscore.offline.api.compare import Alternatives as Alternatives
@@ -65,12 +65,12 @@ _MODULES = {
     "impact_ratio": "offline.api.metrics",
     "lending": "offline.inputs.synthetic",
     "measure_bias": "offline.api.metrics",
-    "monitor": "monitoring.commands",
+    "monitor": "monitoring.server",
     "package": "offline.api.package",
     "provision": "monitoring.outputs.provision",
     "proxy": "offline.api.proxy",
     "rank_w1": "offline.api.metrics",
-    "replay": "monitoring.commands",
+    "replay": "monitoring.replay",
     "score": "offline.api.score",
     "select": "offline.api.select",
     "serve": "service.server",

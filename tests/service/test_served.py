@@ -273,7 +273,7 @@ def test_decisions_that_never_reach_the_log_fail_the_exit(bundle_path, rows, tmp
 
 def test_starting_to_serve_or_monitor_loads_no_table_library_and_no_bentoml(bundle_path):
     script = (
-        "import sys, evenscore.monitoring.commands, evenscore.service.server as server; "
+        "import sys, evenscore.monitoring.server, evenscore.service.server as server; "
         "server.start_api(server.ServiceSettings.from_environment()); "
         "print(sorted({'bentoml', 'pandas', 'polars', 'pyarrow'} & set(sys.modules)))"
     )

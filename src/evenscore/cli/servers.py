@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import evenscore
 from evenscore.cli.flags import bundle_argument, command
 from evenscore.core.options import JsonLogsOption
 from evenscore.monitoring.options import (
@@ -71,12 +72,11 @@ def monitor(
     Each BUNDLE's scores are judged by its own limits. Its path is read again when it changes.
     """
     from evenscore.core.telemetry.logs import configure_logging
-    from evenscore.monitoring import commands
 
     if replay:
-        _show_replay(commands.replay(bundle, **MonitorOptions.of(options).given_for(ReplayOptions)))
+        _show_replay(evenscore.replay(bundle, **MonitorOptions.of(options).given_for(ReplayOptions)))
         return
-    server = commands.monitor(bundle, **options)
+    server = evenscore.monitor(bundle, **options)
     configure_logging(json_logs=json_logs)
     if attached:
         _end_with_input()

@@ -4,8 +4,8 @@ import time
 import httpx
 import pytest
 
+import evenscore
 from evenscore import Bundle
-from evenscore.monitoring import commands
 from evenscore.monitoring.outputs.status import StatusPage
 from evenscore.monitoring.sources.files import follow_files
 from evenscore.offline.inputs.synthetic import lending
@@ -76,7 +76,7 @@ def test_the_command_shows_a_saved_file_then_live_traffic_and_then_nothing(tmp_p
 def test_from_python_it_runs_for_the_length_of_a_with_block(tmp_path):
     events = write_lines(tmp_path / "events.jsonl", batches(scored(lending(200))))
 
-    with commands.monitor(watched_bundle(), events=events, window="1h", port=0) as server:
+    with evenscore.monitor(watched_bundle(), events=events, window="1h", port=0) as server:
         assert Watching(None, server.url).after(200)("bias_w1_limit") > 0
 
     with pytest.raises(httpx.ConnectError):
