@@ -123,7 +123,7 @@ class MessageReader:
         self, message: bytes, headers: Headers, topic: str | None, fault: str
     ) -> list[dict[str, Any]]:
         """Find the plain events in a message that is no batch and no sound plain event in JSON."""
-        envelope = dict(headers)
+        envelope = {name: value for name, value in headers if value is not None}
         if "ce_specversion" not in envelope:
             document = self.document(message, headers, topic)
             if "evenscore" in document and "batch" in document:

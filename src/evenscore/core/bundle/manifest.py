@@ -11,11 +11,10 @@ from msgspec import Struct, structs
 
 from evenscore.core.arrays import Matrix
 from evenscore.core.bundle.reference import Reference
-from evenscore.core.data.groups import Attribute
+from evenscore.core.data.groups import Attribute, protected_features
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.schema import Schema
 from evenscore.core.errors import InputError
-from evenscore.core.explain.reasons import protected_features
 from evenscore.core.igd.detector import Detector
 from evenscore.core.models.model import StoredModel
 from evenscore.core.policy.policy import Policy

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
-from evenscore.core.data.names import meaning
+from evenscore.core.data.names import fold_name, meaning
 from evenscore.core.options import MIN_GROUP_SIZE as MIN_GROUP_SIZE
 
 LARGEST_VALUE = 1e100
@@ -190,3 +190,16 @@ def group_columns(attributes: Sequence[Attribute], name: str) -> slice:
 def large_enough(members: Vector, effective_sizes: Vector, min_group_size: int) -> Mask:
     """Say which groups can be measured. Neither small probabilities nor a few heavy rows make up a group."""
     return np.minimum(members, effective_sizes).round() >= min_group_size
+
+
+def protected_features(names: Sequence[str], attributes: Sequence[Attribute]) -> list[str]:
+    """Pick the features that are a protected attribute, or an indicator of one, such as ``sex_female``."""
+    spellings = {
+        fold_name(spelling)
+        for each in attributes
+        for spelling in (each.name, *(f"{each.name} {value}" for value in each.values))
+    }
+    # The values of an attribute that is known by probabilities are the names of their columns.
+    probable = [value for each in attributes if each.name == PROBABLE_ATTRIBUTE for value in each.values]
+    spellings.update(map(fold_name, probable))
+    return [name for name in names if fold_name(name) in spellings]

@@ -87,7 +87,9 @@ def damaged_parts(log: Path) -> list[Path]:
 
 
 def _seal_folder(log: Path, workspace: Path) -> None:
-    name, drafts, counts = workspace.name.partition(".")[0], {}, dict[str, int]()
+    name = workspace.name.partition(".")[0]
+    drafts: dict[tuple[str, Layout], Draft] = {}
+    counts: dict[str, int] = {}
 
     def publish(day: str, layout: Layout) -> None:
         folder = log / f"{DAY_COLUMN}={day}"
