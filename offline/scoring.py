@@ -2,10 +2,9 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,11 +14,6 @@ from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.explain.reasons import DEFAULT_REASONS, ReasonCodes, ReasonFinder, protected_warnings
-from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
-from evenscore.core.policy.scorer import Scores
-
-_BLOCK_ROWS = 8192
-
 
 _MOST_EXAMPLES = 5
 
@@ -91,8 +85,6 @@ class Scoring:
 
     def check(self, table: Table) -> None:
         """Look at a table's header, once, before its rows are scored."""
-        if self.reasons < 0:
-            raise InputError(f"--reasons is {self.reasons}. Give how many reasons to name for each row.")
         if taken := [name for name in self.kept(table) if name in self.columns]:
             logged = [name for name in map("logged_{}".format, taken) if table.has(name)]
             remedy = f"Keep {listing(logged)}" if logged else "Rename that column"
@@ -109,11 +101,12 @@ class Scoring:
                 )
 
     def score(self, table: Table) -> tuple[pl.DataFrame, Cautions]:
-        encoded = table.encoder(self.bundle.manifest.schema.features)
+        features = self.bundle.manifest.schema.features
+        rows = table.encode(features)
         groups = {name: table.texts(name).to_list() for name in self._attributes if table.has(name)}
-        results, cautions = _score_in_blocks(self.bundle, encoded, len(table), groups)
+        results, cautions = dict(vars(self.bundle.scorer.score(rows, groups))), Cautions.among(rows, features)
         if self._reason_count:
-            found = self._finder.find(encoded(slice(None)), self._reason_count)
+            found = self._finder.find(rows, self._reason_count)
             cautions.protected.update(found.protected)
             for name, (rank, texts) in self._reason_columns.items():  # No reason is the last text.
                 results[name] = pl.Series([*texts, None], dtype=pl.String).gather(found.ranked[:, rank])
@@ -145,25 +138,3 @@ class Scoring:
             if any(self._finder.wordings):
                 columns[f"reason_{rank + 1}_wording"] = rank, self._finder.wordings
         return columns
-
-
-def _score_in_blocks(
-    bundle: Bundle, encoded: Callable[[slice], Rows], count: int, groups: Mapping[str, list[str | None]]
-) -> tuple[dict[str, Any], Cautions]:
-    """Give the fields of ``Scores``. With the kernel, a block stays in the cache through every step."""
-    scorer, kernel = bundle.scorer, getattr(bundle.scorer.model, "kernel", None)
-    parts: dict[int, tuple[Scores, Cautions]] = {}
-
-    def score(block: slice) -> None:
-        rows, own = encoded(block), {name: column[block] for name, column in groups.items()}
-        parts[block.start] = scorer.score(rows, own), Cautions.among(rows, bundle.manifest.schema.features)
-
-    if kernel is None or not kernel.scans or count <= _BLOCK_ROWS:
-        score(slice(0, count))
-    else:
-        threads = useful_threads(rows=count, trees=len(kernel.ensemble.trees))
-        for_each_block(score, blocks(count, _BLOCK_ROWS), threads=threads)
-    scores, cautions = zip(*(parts[start] for start in sorted(parts)), strict=True)
-    given = [name for name, column in vars(scores[0]).items() if column is not None]
-    results = {name: np.concatenate([getattr(part, name) for part in scores]) for name in given}
-    return results, sum(cautions, Cautions())

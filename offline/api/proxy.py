@@ -50,7 +50,7 @@ def proxy(data: Any, **keywords: Any) -> pl.DataFrame:
 
 def with_races(data: Any, options: ProxyOptions, *, as_text: bool) -> pl.DataFrame:
     """Add the probabilities. ``as_text`` keeps a text file's cells as written, and its decimal mark."""
-    table = as_table(data, as_written=True)
+    table = as_table(data)
     surnames = table.texts(str(column_name(options.surname, role="surname")), role="--surname")
     areas = table.texts(str(column_name(options.zip, role="zip")), role="--zip")
     tables = read_census_tables(options.surname_table, options.zip_table)
@@ -78,10 +78,9 @@ def _warn_of_few_matches(matches: pl.Series) -> None:
 
 def _typed(table: Table, name: str) -> pl.Series:
     """Give a text file's numbers as numbers, unless they may be codes or have signs."""
-    column = table.frame[name]
-    if table.notation is None or column.dtype.is_numeric():
-        return column
-    texts = column.cast(pl.String)
+    texts = table.frame[name]
+    if table.notation is None:
+        return texts
     numbers = table.notation.parse(texts)
     written = texts.filter(numbers.is_not_nan())
     if (

@@ -58,7 +58,7 @@ def score(bundle: Bundle | str | Path, data: Any, **keywords: Any) -> Any:
         from evenscore.offline.spark.scoring import score_frame
 
         return score_frame(scoring, data)
-    (scored,) = score_chunks(scoring, [as_table(data, as_written=bool(scoring.keep))])
+    (scored,) = score_chunks(scoring, [as_table(data)])
     return scored
 
 

@@ -65,7 +65,7 @@ def check_scores(table: Table, columns: Columns, scores: Vector, labels: Vector,
     exposures = np.ones(len(table)) if exposures is None else exposures
     some = np.random.default_rng(0).choice(known, min(len(known), _SAMPLE_ROWS), replace=False)
     ranks = [pl.Series(own[some]).rank().to_numpy() for own in (scores, labels / exposures)]
-    if len(some) and all(map(np.ptp, ranks)) and np.corrcoef(*ranks)[0, 1] < -3 / np.sqrt(len(some)):
+    if len(some) and all(map(np.ptp, ranks)) and np.corrcoef(np.array(ranks))[0, 1] < -3 / np.sqrt(len(some)):
         auc = score_auc(scores[known], labels[known]) if np.isin(labels[known], (0, 1)).all() else None
         raise backwards(columns, auc)
     if model and model.loss.is_for_prices and len(known):

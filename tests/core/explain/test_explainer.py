@@ -11,7 +11,6 @@ from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.data.tables import as_table
 from evenscore.core.explain import tree_shapley
 from evenscore.core.explain.explainer import Explainer, measure_baseline
-from evenscore.core.explain.shapley import shapley_values
 from evenscore.core.models.registry import adapt_model
 from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.core.policy.effects import CategoryEffect, StepEffect
@@ -20,6 +19,7 @@ from evenscore.core.policy.scorer import Scorer
 from evenscore.core.policy.transforms import GlobalTransform
 from support.boosters import adapted, encoded, people, train
 from support.igd import Formula, counted
+from support.shapley import shapley_values
 
 FRAME, TARGET = people(300)
 POLICY = Policy(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import shap
 
-from evenscore.core.explain.shapley import shapley_values
+from support.shapley import shapley_values
 
 
 def tangled(rows):

@@ -6,7 +6,7 @@ additive model nothing else matters: one background row then gives exact values.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,30 +17,35 @@ from evenscore.core.explain.dependence import BATCH_VALUES, feature_cells, syste
 from evenscore.core.models.model import Model
 from evenscore.core.models.trees.blocks import blocks
 
-# Each pair is for a local model, and for a remote one, whose rows are dear.
-_BACKGROUND_ROWS = 256, 64
-_ADDITIVITY_TRIALS = 1000, 250
-_EXACT_POINTS = 400_000, 4000  # Values of all features together at which an additive model is measured.
-_POINTS, _ANCHORS = (128, 32), (8, 4)  # For any other: values of each feature, and rows to put them into.
+
+class _Effort(NamedTuple):
+    background_rows: int
+    additivity_trials: int
+    exact_points: int  # Values of all features together at which an additive model is measured.
+    points: int  # For any other model: values of each feature,
+    anchors: int  # and rows to put them into.
+
+
+_LOCAL, _REMOTE = _Effort(256, 1000, 400_000, 128, 8), _Effort(64, 250, 4000, 32, 4)
 _ROUNDING = 1e-4  # As a share of the margins' spread. Models in single precision need this much.
 _RIDGE = 0.05
 
 
 def summarize(model: Model, rows: Rows, weights: Vector, seed: int) -> dict[str, NDArray[Any]] | None:
     """Choose background rows, their weights, and the order in which each takes on a person's values."""
-    random, values, dear = np.random.default_rng(seed), rows.values, int(model.remote)
+    random, values, effort = np.random.default_rng(seed), rows.values, _REMOTE if model.remote else _LOCAL
     width, weights = values.shape[1], weights / weights.sum()
     categorical = [feature.categories is not None for feature in model.features]
     storable = weights * ~(values[:, categorical] < 0).any(axis=1)  # An unseen category has no lasting code.
     if not storable.any():
         return None
-    additive = _is_additive(model, rows, random, _ADDITIVITY_TRIALS[dear])
+    additive = _is_additive(model, rows, random, effort.additivity_trials)
     order = random.permutation(len(values))
-    size = 1 if additive else _BACKGROUND_ROWS[dear]
+    size = 1 if additive else effort.background_rows
     background = values[order[systematic_sample(storable[order], size, random)]]
 
-    anchors = background[: _ANCHORS[dear]]
-    most = max(_EXACT_POINTS[dear] // width, 2) if additive else _POINTS[dear]
+    anchors = background[: effort.anchors]
+    most = max(effort.exact_points // width, 2) if additive else effort.points
     excess = np.empty((size, width))  # Of each background value's own effect over the population's average.
     for column in range(width):
         cells = feature_cells(model, values[:, column], column, most=most)

@@ -71,23 +71,3 @@ def marginal_payoffs(
         outputs = function(blended.reshape(-1, rows.shape[1]))
         payoffs[start : start + step] = outputs.reshape(len(row), -1).mean(axis=1)
     return payoffs.reshape(len(members), len(rows))
-
-
-def shapley_values(
-    function: Callable[[Matrix], Vector],
-    rows: Matrix,
-    background: Matrix,
-    *,
-    coalitions: int = 256,
-    seed: int = 0,
-) -> Matrix:
-    """Share ``function(row) − mean(function(background))`` among each row's features. Shape (rows, features).
-
-    The values are exact when ``2 ** features ≤ coalitions``, and add up exactly in any case. The function is
-    asked for about ``rows × background × coalitions`` outputs, in large batches.
-
-    >>> shapley_values(lambda x: x[:, 0] * x[:, 1], np.array([[2.0, 3.0]]), np.zeros((1, 2)))
-    array([[3., 3.]])
-    """
-    plan = Coalitions.within(coalitions, rows.shape[1], seed=seed)
-    return plan.shares(marginal_payoffs(function, rows, background, plan.members)).T

@@ -33,7 +33,7 @@ def readings(table: Table, name: str) -> list[Feature]:
     """Describe a column as its frame has it, or as ``pandas.read_csv`` would, and then as users may have."""
     column = table.column(name).alias(name)
     declared = table.is_declared_categorical(name)
-    if table.notation and not column.dtype.is_numeric():
+    if table.notation:
         return _of_text(as_text(column), table.notation, declared=declared)
     found = _of_typed(column) if (own := table.own_column(name)) is None else [_of_pandas(column, own)]
     return [as_categories(table, feature) for feature in found] if declared else found

@@ -10,11 +10,11 @@ from evenscore.core.data.groups import Attribute, Groups
 from evenscore.core.data.schema import Feature
 from evenscore.core.data.segments import Segment
 from evenscore.core.errors import InputError
-from evenscore.core.explain.shapley import shapley_values
 from evenscore.core.metrics.wasserstein import score_bias
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.offline.measure.explanations import explain
 from support.formula import Formula
+from support.shapley import shapley_values
 
 METHODS = ["pdp", "individual", "shapley", "bias-game"]
 

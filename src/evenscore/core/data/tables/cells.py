@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import product
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from evenscore.core.arrays import Vector
 from evenscore.core.data.names import MISSING_WORDS, PANDAS_MISSING, TRUTH_WORDS, find_name, fold_value
@@ -207,49 +206,20 @@ def _written_numbers(texts: pl.Series, notation: Notation | None) -> pl.Series:
 
 def category_codes(
     column: pl.Series, feature: Feature, unseen: dict[str, int], notation: Notation | None
-) -> NDArray[np.floating]:
+) -> Vector:
     """Give each cell its code, as ``Rows`` has them. Texts that are no category are added to ``unseen``."""
-    if len(column) < _MANY_ROWS or column.dtype not in (pl.String, pl.Categorical, pl.Enum):
-        return _look_up(column, feature, unseen, notation)
-    codes = _exact_codes(column, feature.categories or ())
-    absent = np.isnan(codes)
-    if np.count_nonzero(absent) > column.null_count():
-        codes = codes.astype(np.float64)
-        codes[absent] = _look_up(column.filter(absent), feature, unseen, notation)
-    return codes
 
+    def code(text: str) -> float:
+        is_missing = notation and text in PANDAS_MISSING and feature.code(text) is None
+        return np.nan if is_missing else float(feature.encode(text, unseen))
 
-def _exact_codes(column: pl.Series, categories: tuple[str, ...]) -> NDArray[np.floating]:
-    """Code the cells that are spelt just as a category is, and leave NaN in the others."""
-    known = pl.Series(categories, dtype=pl.String)
-    if column.dtype == pl.String:
-        column = column.cast(pl.Enum(known.unique(maintain_order=True)), strict=False)
-    cells, keys = column.to_physical(), known.cast(column.dtype, strict=False).to_physical()
-    null = 1 + max(cast(int, part.max() or 0) for part in (cells, keys))
-    lookup = np.full(null + 1, np.nan, np.float32)
-    lookup[keys.drop_nulls().to_numpy()] = keys.is_not_null().arg_true().to_numpy()
-    return lookup.take((cells.cast(pl.UInt32).fill_null(null) if cells.has_nulls() else cells).to_numpy())
-
-
-def _look_up(
-    column: pl.Series, feature: Feature, unseen: dict[str, int], notation: Notation | None
-) -> NDArray[np.floating]:
-    def code(text: str | None) -> float:
-        if text is None or (notation and text in PANDAS_MISSING and feature.code(text) is None):
-            return np.nan
-        return feature.encode(text, unseen)
-
-    if not (column.dtype.is_integer() or column.dtype == pl.Boolean):
-        column = as_text(column)
-    distinct = column.drop_nulls().unique(maintain_order=True)
+    cells = column if column.dtype.is_integer() else as_text(column)
+    distinct = cells.drop_nulls().unique(maintain_order=True)
     texts = as_text(distinct)
-    if feature.category_type == "number":
-        texts = _plain_numbers(texts, notation)
-    codes = [float(code(text)) for text in texts]
-    if len(column) < _MANY_ROWS:  # A query costs more than this, to begin with.
-        known = dict(zip(distinct.to_list(), codes, strict=True))
-        return np.array([known.get(cell, np.nan) for cell in column.to_list()], np.float64)
-    return column.replace_strict(distinct, codes, default=None, return_dtype=pl.Float64).to_numpy()
+    codes = list(map(code, _plain_numbers(texts, notation) if feature.category_type == "number" else texts))
+    if len(cells) < _MANY_ROWS:  # Starting a query costs more than this.
+        return np.array(list(map(dict(zip(distinct, codes, strict=True)).get, cells)), np.float64)
+    return cells.replace_strict(distinct, codes, default=None, return_dtype=pl.Float64).to_numpy()
 
 
 def _plain_numbers(texts: pl.Series, notation: Notation | None) -> pl.Series:

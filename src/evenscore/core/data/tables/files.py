@@ -6,10 +6,9 @@ import sys
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import field, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from evenscore.core.data.names import PANDAS_MISSING
-from evenscore.core.data.tables.cells import CODE, codes_by_column
+from evenscore.core.data.tables.cells import codes_by_column
 from evenscore.core.data.tables.delimited import inner_suffix, read_delimited
 from evenscore.core.data.tables.formats import (
     read_feather,
@@ -96,9 +94,13 @@ class TableFile(ReadOptions):
                 f"--encoding is {self.encoding!r}. Give a name such as cp1252 or utf-16."
             ) from error
 
-    def read(self, *, as_written: bool = False) -> Table:
-        """Read the whole file, and pack its text to save memory unless the cells must stay ``as_written``."""
-        return _joined(list(self.chunks())) if as_written else _packed(self.chunks)
+    def read(self) -> Table:
+        """Read the whole file."""
+        first, *others = parts = list(self.chunks())
+        if not others:
+            return first
+        frame = pl.concat([part.frame for part in parts], how="vertical_relaxed", rechunk=False)
+        return replace(first, frame=frame, rows=np.concatenate([np.asarray(part.rows) for part in parts]))
 
     def chunks(self) -> Iterator[Table]:
         """Read the file a few megabytes at a time, in order."""
@@ -175,63 +177,13 @@ class TableFile(ReadOptions):
         raise InputError(f"{path} is in the {kind} format, which is not read. Save it as CSV or Parquet.")
 
 
-_FEW_VALUES = 1_000
-
-
-def _packed(read_chunks: Callable[[], Iterator[Table]], as_text: frozenset[str] = frozenset()) -> Table:
-    """Join a file's chunks, packing each as it arrives.
-
-    A column with few values is held as categories, which keeps its spelling, and one of varied numbers
-    as numbers. If such a column later turns out to hold text, the file is read again to keep that text.
-    """
-    chunks = read_chunks()
-    first, second = next(chunks), next(chunks, None)
-    if second is None or first.notation is None:
-        return _joined([first, *filter(None, [second]), *chunks])
-    few = min(_FEW_VALUES, len(first) // 2)
-    repetitive = {column.name for column in first.frame if column.n_unique() <= few}
-    varied = set(first.columns) - repetitive - as_text - set(first.categorical)
-    numeric = {name for name in varied if _numbers(first, name) is not None}
-    parts: list[Table] = []
-    for chunk in chain([first, second], chunks):
-        numbers = {name: _numbers(chunk, name) for name in numeric}
-        if texts := {name for name, column in numbers.items() if column is None}:
-            parts.clear()
-            return _packed(read_chunks, as_text | texts)
-        packed = chunk.frame.with_columns(column for column in numbers.values() if column is not None)
-        parts.append(replace(chunk, frame=packed.cast(dict.fromkeys(repetitive, pl.Categorical))))
-    return _joined(parts)
-
-
-def _joined(parts: list[Table]) -> Table:
-    if len(parts) == 1:
-        return parts[0]
-    frame = pl.concat([part.frame for part in parts], how="vertical_relaxed", rechunk=False)
-    return replace(parts[0], frame=frame, rows=np.concatenate([np.asarray(part.rows) for part in parts]))
-
-
-def _numbers(chunk: Table, name: str) -> pl.Series | None:
-    """Parse a column, unless that loses what a model may need: leading zeros, or a word such as ``?``."""
-    assert chunk.notation
-    cells = chunk.column(name).str.strip_chars()
-    numbers = chunk.notation.parse(cells)
-    if numbers.has_nulls() or cells.head(_FEW_VALUES).str.contains(r"\p{Sc}").any():
-        return None
-    if cells.filter(numbers == numbers.floor()).str.contains(CODE).any():
-        return None
-    if not cells.filter(numbers.is_nan()).drop_nulls().is_in(list(PANDAS_MISSING)).all():
-        return None
-    integers = cells.cast(pl.Int64, strict=False)
-    return integers if ((integers == numbers).fill_null(False) | numbers.is_nan()).all() else numbers
-
-
-def as_table(data: Any, *, as_written: bool = False) -> Table:
+def as_table(data: Any) -> Table:
     """Take a path, a ``TableFile``, or pandas, Polars, Arrow or NumPy data, or a dict of columns."""
     if isinstance(data, Table):
         return data
     if isinstance(data, str | Path | TableFile):
         file = data if isinstance(data, TableFile) else TableFile(Path(data))
-        table = file.read(as_written=as_written)
+        table = file.read()
         return table if table.notation else replace(table, path=file.path)
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
         return _from_pandas(data)

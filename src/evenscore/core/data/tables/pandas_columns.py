@@ -15,8 +15,6 @@ _AS_TEXT = (pd.IntervalDtype, pd.PeriodDtype)
 def from_pandas(name: str, column: Any) -> pl.Series:
     """Convert a pandas column or a NumPy array, without a copy where that can be done."""
     kind = column.dtype
-    if isinstance(kind, np.dtype) and kind == np.float64 and not np.isnan(np.asarray(column)).any():
-        return pl.Series(name, np.asarray(column))  # Arrow's search for missing values is far slower.
     if isinstance(kind, pd.CategoricalDtype):
         return _categories(name, column)
     if isinstance(kind, pd.SparseDtype):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 from msgspec import structs
-from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.names import (
@@ -42,7 +41,6 @@ MAX_COLUMNS = 5_000
 MAX_CATEGORIES = 10_000
 
 _INDEX_HEADER = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|")
-_BLOCK_ROWS, _BLOCK_COLUMNS = 4_096, 16  # A block of the matrix that stays in the cache while it is filled.
 
 
 @dataclass(frozen=True)
@@ -242,21 +240,9 @@ class Table:
         """Bind the table's columns to a model's features, by name."""
         values = np.empty((len(self), len(features)))
         unseen: dict[str, int] = {}
-        bound = list(zip(features, self._bind(features), strict=True))
-        for first in range(0, len(bound), _BLOCK_COLUMNS):
-            columns = [self._encode(*pair, unseen) for pair in bound[first : first + _BLOCK_COLUMNS]]
-            for start in range(0, len(self), _BLOCK_ROWS):
-                block = slice(start, start + _BLOCK_ROWS)
-                for place, column in enumerate(columns, first):
-                    values[block, place] = column[block]
+        for place, (feature, header) in enumerate(zip(features, self._bind(features), strict=True)):
+            values[:, place] = self._encode(feature, header, unseen)
         return Rows(values, tuple(unseen))
-
-    def encoder(self, features: Sequence[Feature]) -> Callable[[slice], Rows]:
-        """Prepare to give any range of ``encode``'s rows, without ever making the matrix of them all."""
-        unseen: dict[str, int] = {}
-        columns = [self._encode(*pair, unseen) for pair in zip(features, self._bind(features), strict=True)]
-        texts = tuple(unseen)
-        return lambda block: Rows(np.stack([one[block] for one in columns], axis=1, dtype=np.float64), texts)
 
     def own_rows(self) -> Any:
         """Return these rows of the pandas frame that the user gave, under the table's headers, or None."""
@@ -286,7 +272,7 @@ class Table:
             )
         return self.columns
 
-    def _encode(self, feature: Feature, header: str, unseen: dict[str, int]) -> NDArray[Any]:
+    def _encode(self, feature: Feature, header: str, unseen: dict[str, int]) -> Vector:
         column = self.column(header)
         if feature.missing and feature.missing != self.missing.get(header):
             column = blank(column, feature.missing, self.notation)
@@ -298,18 +284,16 @@ class Table:
             raise InputError(f"In {self.place(fault[0])}, the column {header!r} {fault[1]}. Correct it.")
         return values
 
-    def _numbers(self, column: pl.Series, role: str, percent: Percent | None) -> NDArray[Any]:
-        if column.dtype in (pl.Int64, pl.Int32, pl.Int16, pl.Int8) and not column.has_nulls():
-            return column.to_numpy()
-        if column.dtype.is_float() and not np.isinf(floats := column.to_numpy()).any():
-            return floats
+    def _numbers(self, column: pl.Series, role: str, percent: Percent | None) -> Vector:
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-            numbers = column.cast(pl.Float64).fill_null(np.nan)
+            numbers = column.cast(pl.Float64).to_numpy()
         else:
-            numbers = (self.notation or Notation()).parse(as_text(column), percent)
-        if (unreadable := numbers.is_infinite().fill_null(True)).any():
-            raise self._not_a_number(column, unreadable.arg_true(), role)
-        return numbers.to_numpy()
+            numbers = (
+                (self.notation or Notation()).parse(as_text(column), percent).fill_null(np.inf).to_numpy()
+            )
+        if (unreadable := np.isinf(numbers)).any():
+            raise self._not_a_number(column, np.flatnonzero(unreadable).tolist(), role)
+        return numbers
 
     def column(self, name: str, role: str = "the model") -> pl.Series:
         """Return a column, with the cells that hold a missing value's code emptied."""
@@ -321,7 +305,7 @@ class Table:
             )
         return blank(column, self.missing.get(column.name, ()), self.notation)
 
-    def _not_a_number(self, column: pl.Series, positions: pl.Series, role: str) -> InputError:
+    def _not_a_number(self, column: pl.Series, positions: list[int], role: str) -> InputError:
         text = str(column[positions[0]]).strip()
         if re.search(r"\d\s?%", text) and self.percent is None:
             remedy = "Say whether 15% is 15 or 0.15 there, with --percent points or --percent fraction."
@@ -356,7 +340,7 @@ def stray_labels(values: Sequence[str], positive: object, classes: Sequence[str]
 def _percentages(column: pl.Series) -> pl.Series:
     if column.dtype not in (pl.String, pl.Categorical):
         return pl.Series([False])
-    return column.cast(pl.String).str.contains(r"\d\s?%")
+    return column.cast(pl.String).str.contains("%", literal=True)
 
 
 def _if_alike(column: pl.Series, percent: Percent) -> Percent | None:

@@ -21,6 +21,7 @@ from evenscore.core.models.features import (
     feature_names,
     with_spelling_rule,
 )
+from evenscore.core.models.frames import category_value
 from evenscore.core.models.links import Link, Loss, to_margin
 from evenscore.core.models.model import ScoredClass, StoredModel
 from evenscore.core.models.outputs import (
@@ -280,7 +281,7 @@ def storable_names(features: Sequence[Feature]) -> list[str]:
 def pandas_categories(features: Sequence[Feature]) -> list[list[Any]]:
     """List the categories as LightGBM would have, had it been trained on a pandas frame."""
     return [
-        [_pandas_value(category, feature) for category in feature.categories]
+        [category_value(feature, category) for category in feature.categories]
         for feature in features
         if feature.categories is not None
     ]
@@ -333,7 +334,7 @@ def place_pandas_categories(text: ModelText, table: "Table", headers: list[str])
         if not lists or not all(code.is_integer() and code >= -1 for code in seen):
             continue
         top = max(seen, default=0)
-        values = _some_values(table, header)
+        values = list(table.texts(header).drop_nulls().unique().sort()[:1000]) if table.has(header) else []
         for placed, so_far in list(best.items()):
             if placed < len(lists) and (not seen or top < len(lists[placed])):
                 evidence = 2 * (column in categorical) + (top == len(lists[placed]) - 1)
@@ -351,10 +352,6 @@ def place_pandas_categories(text: ModelText, table: "Table", headers: list[str])
             "or pass a function that calls the model."
         )
     return dict(zip(best[len(lists)].columns, lists, strict=True))
-
-
-def _some_values(table: "Table", header: str) -> list[str]:
-    return table.texts(header).drop_nulls().unique().sort().head(1000).to_list() if table.has(header) else []
 
 
 def _resemblance(values: list[str], categories: list[Any]) -> float:
@@ -375,11 +372,3 @@ def _better(one: _Placement, other: _Placement, lists: list[list[Any]]) -> _Plac
         and categories != list(range(len(categories)))  # 0, 1, 2, … are their own codes.
     ]
     return other._replace(rivals=one.rivals.union(other.rivals, *disputed))
-
-
-def _pandas_value(category: str, feature: Feature) -> object:
-    if feature.category_type == "text":
-        return category
-    if feature.category_type == "boolean":
-        return feature.code("true") == feature.code(category)
-    return int(category) if category.removeprefix("-").isdecimal() else float(category)

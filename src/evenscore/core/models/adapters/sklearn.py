@@ -11,19 +11,12 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
-    MaxAbsScaler,
-    MinMaxScaler,
-    PowerTransformer,
-    QuantileTransformer,
-    RobustScaler,
-    StandardScaler,
 )
 from sklearn.utils.validation import check_is_fitted
 
@@ -61,6 +54,7 @@ if TYPE_CHECKING:
 
 # fairlearn's ExponentiatedGradient draws each label at random, with the chances that the second gives.
 _METHODS = ("predict_proba", "_pmf_predict", "predict")
+_LIBRARIES = ("sklearn", "lightgbm", "xgboost")
 
 
 class SklearnSettings(Struct, frozen=True, omit_defaults=True):
@@ -143,7 +137,9 @@ class SklearnModel(TreeModel):
         return getattr(self.estimator, self._method)(inputs if self._takes_frame else np.asarray(inputs))
 
     def monotone_directions(self) -> tuple[int, ...]:
-        return constrained_directions(self.estimator, self.features, self.settings.scored_class)
+        """Give a bare estimator's constraints. Those inside a pipeline are found by probing it."""
+        constraints = getattr(self.estimator, "monotonic_cst", None)
+        return declared_directions(constraints, self.features, self.scored_class)
 
     def save(self, folder: Path) -> StoredModel:
         self._file = name, content = self._file or serialize(self.estimator, skops_first=True)
@@ -310,10 +306,6 @@ def _with_own_null(feature: Feature, table: "Table") -> Feature:
     return feature
 
 
-_LIBRARIES = ("sklearn", "lightgbm", "xgboost")
-_RISING = (MaxAbsScaler, MinMaxScaler, PowerTransformer, QuantileTransformer, RobustScaler, StandardScaler)
-
-
 def library(part: object) -> str:
     return type(part).__module__.partition(".")[0]
 
@@ -339,19 +331,14 @@ def recorded_names(estimator: Any) -> list[str] | None:
 
 def takes_only_numbers(estimator: Any) -> bool:
     """Say whether this is one of scikit-learn's own models, with no step that could read text."""
-    if library(estimator) == "sklearn" and hasattr(estimator, "_bin_mapper"):  # Histogram boosting.
-        return True
-    return runs_no_users_code(estimator) and not has_transformers(estimator) and not _has_boosters(estimator)
+    is_sklearns = all(library(part) == "sklearn" for part in parts(estimator))
+    return runs_no_users_code(estimator) and not has_transformers(estimator) and is_sklearns
 
 
 def has_transformers(estimator: Any) -> bool:
     """Say whether any step may change the columns before a model sees them."""
     steps = (part for part in parts(estimator) if hasattr(part, "transform") and not hasattr(part, "predict"))
     return any(type(step).__name__ != "LabelEncoder" for step in steps)
-
-
-def _has_boosters(estimator: Any) -> bool:
-    return any(library(part) != "sklearn" for part in parts(estimator))
 
 
 def runs_no_users_code(estimator: Any) -> bool:
@@ -392,59 +379,6 @@ def booster_categories(estimator: Any, names: list[str], table: Table) -> dict[s
     return found
 
 
-def constrained_directions(
-    estimator: Any, features: Sequence[Feature], scored_class: ScoredClass
-) -> tuple[int, ...]:
-    """Follow each feature, through steps that keep its order, to the constraints of the final model."""
-    if isinstance(estimator, CalibratedClassifierCV):
-        folds = [fold.estimator for fold in estimator.calibrated_classifiers_]
-        each = [constrained_directions(fold, features, scored_class) for fold in folds]
-        return tuple(ways[0] if len(set(ways)) == 1 else 0 for ways in zip(*each, strict=True))
-    if type(estimator).__name__ == "FrozenEstimator":
-        return constrained_directions(estimator.estimator, features, scored_class)
-    *steps, last = _steps(estimator)
-    outputs = list(features)
-    for step in steps:
-        outputs = _kept_in_order(step, outputs)
-    constraints = getattr(last, "monotonic_cst", None)
-    if constraints is None and library(last) in ("lightgbm", "xgboost", "catboost"):
-        constraints = last.get_params().get("monotone_constraints")
-    own = recorded_names(last) if steps else None
-    ways = declared_directions(
-        constraints, outputs, scored_class, own if own and len(own) == len(outputs) else None
-    )
-    by_name = [
-        {way for output, way in zip(outputs, ways, strict=True) if output.name == item.name}
-        for item in features
-    ]
-    is_traced = all(output.name or output.categories is not None for output in outputs)
-    return tuple(found.pop() if len(found) == 1 and is_traced else 0 for found in by_name)
-
-
-def _kept_in_order(step: Any, inputs: list[Feature]) -> list[Feature]:
-    """Say which feature each of a step's outputs rises with. A number without a name is of unknown origin."""
-    if (
-        isinstance(step, _RISING)
-        or step == "passthrough"
-        or (isinstance(step, FunctionTransformer) and not step.func)
-        or (isinstance(step, SimpleImputer) and len(step.get_feature_names_out()) == len(inputs))
-    ):
-        return inputs
-    if not isinstance(step, ColumnTransformer):
-        return [Feature("")]
-    by_name, outputs = {feature.name: feature for feature in inputs}, []
-    for label, transformer, selection in step.transformers_:
-        if width := len(range(step.output_indices_[label].start, step.output_indices_[label].stop)):
-            chosen = _selected(recorded_names(step) or list(by_name), selection)
-            given = found = [by_name.get(name, Feature("")) for name in chosen]
-            for inner in _steps(transformer):
-                found = _kept_in_order(inner, found)
-            is_traced = len(found) == width and all(feature.name for feature in found)
-            all_categories = all(feature.categories is not None for feature in given)
-            outputs += found if is_traced else [Feature("", () if all_categories else None)] * width
-    return outputs
-
-
 def _own_categories(part: Any, table: Table) -> Mapping[str, Sequence[Any]]:
     def header(name: str) -> str:  # A ColumnTransformer puts the name of its branch in front.
         return header_for(name if table.has(name) else name.partition("__")[2] or name, table)
@@ -471,16 +405,15 @@ def _own_categories(part: Any, table: Table) -> Mapping[str, Sequence[Any]]:
 
 
 def _held(value: Any, depth: int) -> Iterator[Any]:
+    is_series = (
+        type(value).__name__ == "Series" and value.dtype == object
+    )  # fairlearn keeps its models in one.
     if not isinstance(value, type) and (isinstance(value, BaseEstimator) or hasattr(value, "predict_proba")):
         yield value
-    elif depth and (isinstance(value, list | tuple | dict) or _is_series_of_objects(value)):
+    elif depth and (isinstance(value, list | tuple | dict) or is_series):
         items: Any = value.values() if isinstance(value, dict) else value
         for item in list(items)[:100]:
             yield from _held(item, depth - 1)
-
-
-def _is_series_of_objects(value: Any) -> bool:
-    return type(value).__name__ == "Series" and value.dtype == object  # fairlearn keeps its models in one.
 
 
 def _branches(estimator: Any, names: list[str]) -> list[tuple[Any, list[str]]]:

@@ -124,7 +124,9 @@ class XGBoostModel(TreeModel):
             stored.link,
             monotone=stored.monotone,
             file=path.read_bytes(),
-            **stored.settings | {"scored_class": stored.scored_class},
+            scored_class=stored.scored_class,
+            missing=stored.settings["missing"],
+            outputs=stored.settings.get("outputs", 1),
         )
 
     @cached_property
