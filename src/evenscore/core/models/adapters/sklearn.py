@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
@@ -331,6 +332,8 @@ def recorded_names(estimator: Any) -> list[str] | None:
 
 def takes_only_numbers(estimator: Any) -> bool:
     """Say whether this is one of scikit-learn's own models, with no step that could read text."""
+    if isinstance(estimator, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
+        return True  # But for the categories of its own encoder.
     is_sklearns = all(library(part) == "sklearn" for part in parts(estimator))
     return runs_no_users_code(estimator) and not has_transformers(estimator) and is_sklearns
 
@@ -383,11 +386,7 @@ def _own_categories(part: Any, table: Table) -> Mapping[str, Sequence[Any]]:
     def header(name: str) -> str:  # A ColumnTransformer puts the name of its branch in front.
         return header_for(name if table.has(name) else name.partition("__")[2] or name, table)
 
-    if (
-        library(part) == "lightgbm"
-        and (booster := getattr(part, "_Booster", None))
-        and booster.pandas_categorical
-    ):
+    if library(part) == "lightgbm" and (booster := getattr(part, "booster_", None)):
         from evenscore.core.models.adapters.lightgbm import place_pandas_categories
         from evenscore.core.models.trees.lightgbm import ModelText
 
@@ -395,19 +394,17 @@ def _own_categories(part: Any, table: Table) -> Mapping[str, Sequence[Any]]:
         headers = [header(name) for name in text.feature_names]
         with suppress(InputError):  # A step of the user's own made the categories.
             return {headers[at]: known for at, known in place_pandas_categories(text, table, headers).items()}
-    if library(part) == "xgboost" and (booster := getattr(part, "_Booster", None)) and booster.feature_names:
+    if library(part) == "xgboost" and hasattr(part, "feature_names_in_"):
         from evenscore.core.models.adapters.xgboost import recorded_categories
 
-        return {
-            header(booster.feature_names[at]): known for at, known in recorded_categories(booster).items()
-        }
+        recorded = recorded_categories(part.get_booster())
+        return {header(part.feature_names_in_[at]): known for at, known in recorded.items()}
     return {}
 
 
 def _held(value: Any, depth: int) -> Iterator[Any]:
-    is_series = (
-        type(value).__name__ == "Series" and value.dtype == object
-    )  # fairlearn keeps its models in one.
+    # fairlearn keeps its models in a Series.
+    is_series = type(value).__name__ == "Series" and value.dtype == object
     if not isinstance(value, type) and (isinstance(value, BaseEstimator) or hasattr(value, "predict_proba")):
         yield value
     elif depth and (isinstance(value, list | tuple | dict) or is_series):
@@ -418,6 +415,7 @@ def _held(value: Any, depth: int) -> Iterator[Any]:
 
 def _branches(estimator: Any, names: list[str]) -> list[tuple[Any, list[str]]]:
     first = _steps(estimator)[0]
+    # Histogram boosting keeps the categories that it was trained on only in this private step.
     splitter = first if isinstance(first, ColumnTransformer) else getattr(first, "_preprocessor", None)
     if not isinstance(splitter, ColumnTransformer):
         return [(estimator, names)]
