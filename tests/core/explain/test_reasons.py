@@ -102,7 +102,7 @@ def test_no_rows_and_no_harm_give_no_reasons():
 
 
 def test_reasons_agree_with_exact_shapley_values(applications):
-    bundle = changed(flagging_bundle(), threshold=None, detector=None)
+    bundle = flagging_bundle()
     background = np.array(bundle.manifest.background, dtype=float)
     explainer = shap.KernelExplainer(
         lambda x: bundle.scorer.mitigated(Rows(np.ascontiguousarray(x))), background

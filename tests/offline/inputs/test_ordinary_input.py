@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from evenscore.offline.history.spill import keys_of
 from sklearn.linear_model import LogisticRegression
 
 import evenscore
@@ -16,6 +15,7 @@ from evenscore.core.data.tables import as_table, delimited
 from evenscore.core.data.tables.cells import find_code, iso_dates
 from evenscore.core.models.links import to_score
 from evenscore.core.models.registry import adapt_model
+from evenscore.offline.history.decisions import keys_of
 
 RANDOM = np.random.default_rng(0)
 POINTS = RANDOM.normal(700, 45, 600).clip(550, 820).round()

@@ -118,18 +118,25 @@ class ReasonFinder:
         scorer, found = self._explainer.scorer, self._explainer.contributions(rows)
         sign = favorable_sign(scorer.favorable)
         benefits = sign * found.values
+        totals = self._by_name(benefits)
         if scorer.threshold is not None and len(self._explainer.background):
-            # A comparison with the average person does not explain the refusal of someone above it.
+            # Someone who is nowhere below the average may still be refused, and is owed a reason.
             refused = ~decide(found.scores, scorer.threshold, scorer.favorable)
-            if (above_average := refused & (benefits.sum(axis=1) >= -_ROUNDING)).any():
-                benefits[above_average] -= self._at_cut_off
-        totals = benefits
-        if self.coded:
-            totals = np.column_stack([sum(benefits.T[columns]) for columns in self.members])
+            if (unexplained := refused & (totals.min(axis=1) >= -_ROUNDING)).any():
+                benefits[unexplained] -= self._at_cut_off
+                totals = self._by_name(benefits)
         ranked = totals.argsort(axis=1, kind="stable")[:, :count]
         amounts = np.take_along_axis(totals, ranked, axis=1)
         ranked[amounts >= -_ROUNDING] = NO_REASON
         return Reasons(self, rows, ranked, sign * amounts * found.scale[:, None], benefits)
+
+    def _by_name(self, benefits: Matrix) -> Matrix:
+        """Add up the features that share a code."""
+        return (
+            np.column_stack([sum(benefits.T[columns]) for columns in self.members])
+            if self.coded
+            else benefits
+        )
 
     @cached_property
     def _at_cut_off(self) -> Vector:
