@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.tables import Table
+from evenscore.core.data.tables.cells import plain_ids
 from evenscore.core.decision_log.files import LogFile
 from evenscore.core.decision_log.layout import Layout, bin_column
 from evenscore.core.decision_log.records import NO_BIN
@@ -39,11 +40,8 @@ _SAMPLE = 20_000
 
 
 def keys_of(ids: pl.Series) -> Keys:
-    """Hash ids to 64 bits. A row without an id gets a random key, which joins nothing.
-
-    ``102001.0``, as pandas saves ids after a merge, has the key of ``102001``.
-    """
-    keys: Keys = ids.cast(pl.String).str.replace(r"^(-?\d+)[.,]0+$", "$1").hash().to_numpy(writable=True)
+    """Hash ids to 64 bits. A row without an id gets a random key, which joins nothing."""
+    keys: Keys = plain_ids(ids).hash().to_numpy(writable=True)
     absent = ids.is_null().to_numpy()
     keys[absent] = np.random.default_rng().integers(2**64, size=absent.sum(), dtype=np.uint64)
     return keys

@@ -126,6 +126,11 @@ def as_text(column: pl.Series) -> pl.Series:
     return column.dt.to_string("iso") if column.dtype == pl.Duration else column.cast(pl.String)
 
 
+def plain_ids(ids: pl.Series) -> pl.Series:
+    """Write ``102001.0``, as pandas saves ids after a merge, as ``102001``."""
+    return ids.cast(pl.String).str.replace(r"^(-?\d+)[.,]0+$", "$1")
+
+
 def usual_spellings(texts: pl.Series, key: Callable[[str], Hashable]) -> dict[str, str]:
     """Map each text to the commonest one with the same key."""
     counts = texts.drop_nulls().alias("text").value_counts().sort("count", "text", descending=[True, False])
