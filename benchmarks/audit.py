@@ -1,8 +1,6 @@
-"""The audit's speed against SciPy, scikit-learn and LightGBM, and how often its findings are right."""
+"""The audit's speed against SciPy and scikit-learn, and how often its findings are right."""
 
-import tempfile
 import warnings
-from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -20,7 +18,7 @@ from evenscore.core.explain.dependence import draw_background, feature_cells
 from evenscore.core.metrics.intervals import w1_interval
 from evenscore.core.metrics.wasserstein import bias_on_support, score_bias
 from evenscore.core.models.registry import adapt_model
-from evenscore.offline.api.audit import Audit, audit
+from evenscore.offline.api.audit import audit
 from evenscore.offline.measure.explanations import explain
 
 ADULT = PROBLEMS["Adult, sex"]
@@ -47,7 +45,7 @@ def w1_speed():
     assert abs(score_bias(scores, *weights, "high").w1 - wasserstein_distance(reference, group)) < 1e-9
     peer = fastest(lambda: wasserstein_distance(reference, group), repeats=2)
     ours = fastest(lambda: score_bias(scores, *weights, "high"), repeats=2)
-    return "W1 and its parts, 10,000,000 scores", "SciPy", peer, ours, f"{peer / ours:.1f}× faster", "2×"
+    return "W1 and its parts, 10,000,000 scores", "SciPy", peer, ours, f"{peer / ours:.1f}× faster"
 
 
 def train(features, labels):
@@ -82,19 +80,7 @@ def dependence_speed(frame, classifier):
         peer,
         ours,
         f"{peer / ours:.1f}× faster",
-        "20×",
     )
-
-
-def audit_speed(path, features, labels):
-    with tempfile.TemporaryDirectory() as folder:
-        model, report = Path(folder, "model.txt"), Path(folder, "report.html")
-        train(features, labels).booster_.save_model(model)
-        options = {"group": ADULT.group, "reference": ADULT.reference, "favorable": ADULT.favorable}
-        ours = fastest(lambda: audit(path, model=model, **options).report.save(report), repeats=3)
-    peer = fastest(lambda: train(features, labels), repeats=3)
-    task = "Audit of Adult, from files to report"
-    return task, "LightGBM's training", peer, ours, f"{ours / peer:.1f}× as long", "10× at most"
 
 
 def coverage(name, sizes):
@@ -141,7 +127,7 @@ def false_findings():
         rows = {"score": np.random.default_rng(seed).beta(2, 3, 3000), "team": np.arange(3000) % 50}
         options = {"group": "team", "reference": 0, "against_highest": True, "min_share": 0}
         found = audit(rows, score="score", favorable="high", **options)
-        plain = Audit.of(replace(found, selection_rates=None)).report
+        plain = replace(found, selection_rates=None).report
         headline, caution = "No bias" not in plain.headline, any(each.caution for each in plain.findings)
         rates = found.selection_rates.attributes[0].categories
         uncorrected = any(each.detected for each in found.comparisons)
@@ -149,7 +135,25 @@ def false_findings():
     return AUDITS, *(f"{count / AUDITS:.1%}" for count in counts)
 
 
+def repeated_people(alike):
+    """Audit equal groups of 400 people in all, with 6 rows each, whose margins have this correlation."""
+    counts = np.zeros((2, 2))
+    for seed in range(1000, 1000 + 2 * AUDITS):
+        random, person = np.random.default_rng(seed), np.arange(400).repeat(6)
+        margins = alike**0.5 * random.normal(size=400)[person] + (1 - alike) ** 0.5 * random.normal(size=2400)
+        rows = {"person": person, "score": expit(margins - 1), "sex": random.choice(["f", "m"], 400)[person]}
+        for place, column in enumerate(["none", "person"]):
+            options = {"group": "sex", "reference": "m", "favorable": "low", "approval_rate": 0.7}
+            (found,) = audit(rows, score="score", id=column, **options).comparisons
+            counts[place] += found.detected, found.approvals_differ
+    return alike, *(f"{count / 2 / AUDITS:.1%}" for count in counts.ravel())
+
+
 def show_evidence():
+    show(
+        ["Correlation", "By rows: W1", "By rows: approvals", "By people: W1", "By people: approvals"],
+        map(repeated_people, (0, 0.5, 0.99)),
+    )
     show(
         ["Rows", "Audits", "True W1", "Weighted", "Covered", "Linear", "Covered", "Linear within 5%"],
         [linear_accuracy(*each) for each in ((60_000, 0.8, 60), (3_000, 0.8, AUDITS), (3_000, 0, AUDITS))],
@@ -158,7 +162,7 @@ def show_evidence():
         [
             "Audits",
             "An interval excludes 0",
-            "Headline (at most 5%)",
+            "Headline",
             "A caution",
             "Either",
             "Against highest",
@@ -177,17 +181,16 @@ def main():
     timings = [
         w1_speed(),
         dependence_speed(frame, train(features, labels)),
-        audit_speed(path, features, labels),
     ]
     show(
-        ["Task", "Peer", "Peer's CPU time", "Ours", "Ratio", "Target"],
+        ["Task", "Peer", "Peer's CPU time", "Ours", "Ratio"],
         [
             (task, peer, f"{theirs:.3f} s", f"{ours:.3f} s", *rest)
             for task, peer, theirs, ours, *rest in timings
         ],
     )
     show(
-        ["Population", "Rows", "True W1", "Covered (target 95%)", "Interval too high", "Interval too low"],
+        ["Population", "Rows", "True W1", "Covered", "Interval too high", "Interval too low"],
         [coverage(name, sizes) for name in POPULATIONS for sizes in ((300, 30), (9000, 1000))],
     )
     show_evidence()

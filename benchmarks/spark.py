@@ -91,10 +91,10 @@ def main():
         [
             "Job",
             "Seconds",
-            f"Growth (target ≤ {large / small:.0f}×)",
+            "Growth",
             "Rows a second, large",
-            "Driver Python peak, MB (target: flat)",
-            "Driver live heap, MB (target: flat)",
+            "Driver Python peak, MB",
+            "Driver live heap, MB",
         ],
         [
             [
@@ -108,7 +108,7 @@ def main():
             for job in few
         ],
     )
-    print(f"W1 differs from SciPy's by {errors[0]:.1e} and {errors[1]:.1e} (target ≤ 1e-4).")
+    print(f"W1 differs from SciPy's by {errors[0]:.1e} and {errors[1]:.1e}.")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -12,8 +13,8 @@ import msgspec
 import pyarrow as pa
 from pyspark import Broadcast
 from pyspark.accumulators import Accumulator, AddingAccumulatorParam
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ByteType, DoubleType, StringType, StructField, StructType
 
 from evenscore.core.bundle.bundle import Bundle
@@ -37,11 +38,12 @@ def score_frame(
     kept = scoring.kept(names)
     results = [StructField(name, _SPARK_TYPES[str(kind)]) for name, kind in scoring.columns.items()]
     schema = StructType([frame.schema[name] for name in kept] + results)
+    arrow_schema = frame.sparkSession.createDataFrame([], schema).limit(0).toArrow().schema
     shipment = Shipment.of(scoring.bundle, frame.sparkSession)
     reasons, codes = scoring.reasons, scoring.codes
 
     def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        here, arrow_schema = Scoring(unpack(shipment), kept, reasons, codes), to_arrow_schema(schema)
+        here = Scoring(unpack(shipment), kept, reasons, codes)
         for part in parts(batches):
             scored, found = here.score(part)
             if cautions is not None:
@@ -54,21 +56,20 @@ def score_frame(
 def write_scores(scoring: Scoring, files: DataFrame, out: str) -> int:
     """Score Parquet files into a new folder, in the order of their names and rows, and count the scores."""
     session = files.sparkSession
-    context: Any = session.sparkContext
-    folder = context._jvm.org.apache.hadoop.fs.Path(out)
-    file_system = folder.getFileSystem(context._jsc.hadoopConfiguration())
-    if file_system.exists(folder):
-        raise InputError(f"{out} exists, and is left as it is. With --spark, --out names a new folder.")
     if files.isEmpty():
         raise InputError("DATA is empty: it has no rows. Export it again.")
 
-    cautions = context.accumulator(Cautions(), AddingAccumulatorParam[Any](Cautions()))
+    cautions = session.sparkContext.accumulator(Cautions(), AddingAccumulatorParam[Any](Cautions()))
     ordered = files.orderBy("_metadata.file_path", "_metadata.row_index")  # Spark reads large files first.
     try:
         score_frame(scoring, ordered, cautions=cautions).write.parquet(out)
-    except BaseException:
-        if file_system.exists(folder) and not file_system.listStatus(folder):
-            file_system.delete(folder, False)  # Spark takes back its files, but leaves the folder.
+    except BaseException as error:
+        if isinstance(error, AnalysisException) and error.getCondition() == "PATH_ALREADY_EXISTS":
+            raise InputError(
+                f"{out} exists, and is left as it is. With --spark, --out names a new folder."
+            ) from None
+        with suppress(OSError):
+            Path(out.removeprefix("file:")).rmdir()  # Spark takes back its files, but leaves the folder.
         raise
     cautions.value.warn()
     return session.read.parquet(out).count()

@@ -89,3 +89,35 @@ def test_only_rows_that_are_in_no_comparison_count_as_left_out():
         .with_columns(pl.when(row >= 100).then("sex"), old=pl.when(row % 2 == 0).then(row % 4 == 0))
     )
     assert audit(rows, group=["sex", "old"], reference=["m", False]).excluded_rows == 50
+
+
+def test_copies_narrow_no_interval_of_a_comparison_or_of_the_tiers():
+    once = evenscore.lending(800).with_row_index("customer_id").with_columns(p="debt_to_income")
+    candidates, label = {"old": "p", "new": "card_utilization"}, {"label": "default", "positive": 1}
+
+    def frames(rows):
+        options = SEX | {"reference": "male"}
+        compared = evenscore.compare(rows, candidates, **options, **label)
+        tiers = audit(rows, **options, tiers=[rows["p"].median()]).tiers_frame()
+        return compared.candidates_frame(), compared.comparisons_frame(), tiers
+
+    for alone, copied in zip(frames(once), frames(pl.concat([once] * 4)), strict=True):
+        bounds = alone.filter(regex="high$")
+        assert bounds.size
+        assert copied[bounds.columns].to_numpy() == pytest.approx(bounds.to_numpy(), abs=0.01, nan_ok=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"segment": "job"}], ids=["pooled", "by job"])
+def test_the_hiring_table_finds_no_gap_in_copies_of_equal_groups(options):
+    def cautioned(seed):
+        rows = pl.concat([snapshots(seed, 200).with_columns(job=pl.col("applicant_id") % 2)] * 3)
+        found = evenscore.audit(
+            rows, score="p", group="sex", favorable="low", against_highest=True, **options
+        )
+        tables = [
+            found.selection_rates.attributes,
+            *(each.attributes for each in found.selection_rates.segments),
+        ]
+        return any(one.significant for (table,) in tables for one in table.categories)
+
+    assert sum(map(cautioned, range(15))) <= 2
