@@ -212,10 +212,14 @@ class RateTables:
         }
         pairs = sum(map(self._pairs, counts.values()))
         segments = {name: self.table(own, pairs) for name, own in counts.items()}
-        across = (found for each in self.attributes for found in self._across([*counts.values()], each))
+        across = (
+            found for each in self.attributes for found in self._across([*counts.values()], each, groups)
+        )
         return replace(pooled, segments=segments, across_segments=tuple(across))
 
-    def _across(self, jobs: list[SelectionCounts], attribute: Attribute) -> Iterator[AcrossSegments]:
+    def _across(
+        self, jobs: list[SelectionCounts], attribute: Attribute, groups: Groups
+    ) -> Iterator[AcrossSegments]:
         """Find a gap that runs through many jobs, each of which may be too small to show it."""
         own = group_columns(self.attributes, attribute.name)
         sizes = np.array([each.sizes[own] for each in jobs])
@@ -227,6 +231,8 @@ class RateTables:
             ((places - selected) * sizes / total).sum(axis=0),
         )
         spread = places * (total - places) / total**2 / (total - 1).clip(1)
+        if groups.people is not None:  # One who applies for several jobs is much the same in each.
+            spread *= (sizes.sum(axis=0) / groups.effective_sizes[own].clip(1)).max(initial=1)
         z = deviations(self.level, sum(len(each.values) for each in self.attributes))
         clear = np.abs(ahead - behind) - 0.5 > z * np.sqrt((sizes * others * spread).sum(axis=0).clip(0))
         for at in np.flatnonzero(behind > 1e-9):

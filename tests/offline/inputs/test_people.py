@@ -107,17 +107,11 @@ def test_copies_narrow_no_interval_of_a_comparison_or_of_the_tiers():
         assert copied[bounds.columns].to_numpy() == pytest.approx(bounds.to_numpy(), abs=0.01, nan_ok=True)
 
 
-@pytest.mark.parametrize("options", [{}, {"segment": "job"}], ids=["pooled", "by job"])
-def test_the_hiring_table_finds_no_gap_in_copies_of_equal_groups(options):
-    def cautioned(seed):
-        rows = pl.concat([snapshots(seed, 200).with_columns(job=pl.col("applicant_id") % 2)] * 3)
-        found = evenscore.audit(
-            rows, score="p", group="sex", favorable="low", against_highest=True, **options
-        )
-        tables = [
-            found.selection_rates.attributes,
-            *(each.attributes for each in found.selection_rates.segments),
-        ]
-        return any(one.significant for (table,) in tables for one in table.categories)
+def test_the_hiring_table_finds_no_gap_between_equal_groups_who_apply_for_many_jobs():
+    def has_finding(seed):
+        people = snapshots(seed, 200).unique("applicant_id", maintain_order=True)
+        rows = people.join(pl.DataFrame({"job": range(8)}), how="cross")
+        rates = audit(rows, reference=None, against_highest=True, segment="job").selection_rates
+        return any(each.significant for each in (*rates.attributes[0].categories, *rates.across_segments))
 
-    assert sum(map(cautioned, range(15))) <= 2
+    assert sum(map(has_finding, range(12))) <= 1
