@@ -21,7 +21,7 @@ _SCRIPT = """
 local requests, turn = {{}}, 0
 function init()
   for line in io.lines([[{bodies}]]) do
-    table.insert(requests, wrk.format("POST", "/v1/score", {{["Content-Type"] = "application/json"}}, line))
+    table.insert(requests, wrk.format("POST", nil, {{["Content-Type"] = "application/json"}}, line))
   end
 end
 function request()
@@ -76,7 +76,7 @@ def adult_requests(data, names, *, rows, count):
 
 
 def wrk(url, requests, folder, *, connections, seconds):
-    """Send the requests in turn, over and over, from one thread."""
+    """Send the requests in turn, over and over, to a route's URL, from one thread."""
     (folder / "bodies").write_text("\n".join(map(json.dumps, requests)))
     (folder / "load.lua").write_text(_SCRIPT.format(bodies=folder / "bodies"))
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", folder / "load.lua"]

@@ -48,7 +48,7 @@ def cpu_per_request(server, requests, seconds):
 
     before = spent()
     with tempfile.TemporaryDirectory() as folder:
-        load = wrk(server.url, requests, Path(folder), connections=4, seconds=seconds)
+        load = wrk(f"{server.url}/v1/score", requests, Path(folder), connections=4, seconds=seconds)
     assert load.refused == load.unanswered == 0, load
     return (spent() - before) / load.requests
 

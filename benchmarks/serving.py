@@ -1,12 +1,16 @@
-"""evenscore against a bare ASGI app and the usual BentoML service, which serve the unmitigated model."""
+"""evenscore, by ``serve`` and in a Bento, against three ways to serve the uncorrected model."""
 
 import json
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
@@ -15,19 +19,21 @@ import psutil
 from harness import show
 from http_load import adult_bundle, adult_requests, parse_arguments, processes, wrk
 
-from support.broker import running_broker
-from support.processes import eventually
-from support.serving import metric, served, started
+import evenscore
+from evenscore.core.bundle.manifest import read_manifest
+from evenscore.service.protocols.binding import Binder
+from support.processes import eventually, free_port, running
+from support.serving import Server, metric, served, started
 
-BASELINE = "Bare ASGI app"
-CASES = [(1, 16), (1, 1), (1000, 4)]  # Rows in a request, and connections.
-TARGETS = {1: "must 1×, aim 2×", 1000: "must 6×, aim 8×"}
-ROUNDS = 7
+BASELINE, MLSERVER = "Bare ASGI app", "MLServer"
+CASES = [(1, 16), (1000, 4)]  # Rows in a request, and connections.
+ROUNDS = 5
+INFER = "/v2/models/adult/infer"
 
 
-def peer(bundle, *arguments, **variables):
+def peer(bundle, *arguments):
     command = [sys.executable, "-m", *arguments, "--host", "127.0.0.1"]
-    variables |= {"PEER_BUNDLE": str(bundle), "OMP_NUM_THREADS": "1"}
+    variables = {"PEER_BUNDLE": str(bundle), "OMP_NUM_THREADS": "1"}
     return started(command, variables=variables, cwd=Path(__file__).parent)
 
 
@@ -36,9 +42,47 @@ def bare(bundle):
     return peer(bundle, "uvicorn", "bare_service:app", "--loop", "uvloop", "--http", "httptools", *tuning)
 
 
-def usual(bundle, topic=None):
-    variables = {"USUAL_BROKER": topic.servers[0], "USUAL_TOPIC": topic.topic} if topic else {}
-    return peer(bundle, "bentoml", "serve", "usual_service:Usual", **variables)
+def installed(folder, *requirements):
+    """Make an environment with these requirements alone, and return its programs' folder."""
+    subprocess.run(["uv", "venv", "-q", "-p", sys.executable, folder], check=True)
+    subprocess.run(["uv", "pip", "install", "-q", "-p", folder, *requirements], check=True, cwd=folder)
+    return folder / "bin"
+
+
+def bento(bundle, folder):
+    os.environ["BENTOML_HOME"] = str(folder / "bentoml")
+    tag = evenscore.package(bundle)
+    (requirements,) = folder.glob("bentoml/bentos/*/*/env/python/requirements.txt")
+    command = [installed(folder / "bento", "-r", requirements) / "bentoml", "serve", tag]
+    return started(command, variables={"BENTOML_HOME": os.environ["BENTOML_HOME"], "PYTHONPATH": ""})
+
+
+@contextmanager
+def mlserver(bundle, folder):
+    """Its fastest settings: one process, no access log and no metrics."""
+    programs = installed(folder / "mlserver", "mlserver==1.7.1", "mlserver-lightgbm==1.7.1", "httptools")
+    ports, project = {name: free_port() for name in ("http_port", "grpc_port")}, folder / "adult"
+    settings = {"host": "127.0.0.1", "parallel_workers": 0, "debug": False, "metrics_endpoint": None, **ports}
+    model = {
+        "implementation": "mlserver_lightgbm.LightGBMModel",
+        "parameters": {"uri": str(bundle / "model.txt")},
+    }
+    project.mkdir()
+    (project / "settings.json").write_text(json.dumps(settings))
+    (project / "model-settings.json").write_text(json.dumps({"name": "adult", **model}))
+    url, variables = f"http://127.0.0.1:{ports['http_port']}", os.environ | {"OMP_NUM_THREADS": "1"}
+    with running(
+        [programs / "mlserver", "start", "."], cwd=project, env=variables, stdout=sys.stderr
+    ) as process:
+        eventually(lambda: httpx.get(f"{url}/v2/models/adult/ready").is_success, 180)
+        yield Server(url, process, None)
+
+
+def as_matrix(request, bundle):
+    """MLServer's runtime takes only numbers, so its caller has turned the categories into codes already."""
+    values = Binder(read_manifest(bundle).schema.features).records(request["rows"]).values
+    cells = [None if np.isnan(cell) else cell for cell in values.ravel().tolist()]
+    return {"inputs": [{"name": "rows", "shape": values.shape, "datatype": "FP64", "data": cells}]}
 
 
 def cpu_seconds(server):
@@ -49,44 +93,48 @@ def megabytes(server):
     return sum(process.memory_info().rss for process in processes(server)) / 1e6
 
 
-def measure(server, requests, folder, connections, seconds):
-    """Return the server's CPU seconds for a request, its background work included, and the load."""
+def cpu_for_request(server, path, requests, folder, connections, seconds):
+    """Return the server's CPU seconds for a request, its background work included."""
     before = cpu_seconds(server)
-    load = wrk(server.url, requests, folder, connections=connections, seconds=seconds)
+    load = wrk(server.url + path, requests, folder, connections=connections, seconds=seconds)
     assert load.refused == load.unanswered == 0, load
     time.sleep(0.3)
-    return (cpu_seconds(server) - before) / load.requests, load.per_second, load.p99_seconds
+    return (cpu_seconds(server) - before) / load.requests
 
 
-def compare(servers, requests, folder, seconds):
+def original_scores(server, path, request):
+    answer = httpx.post(server.url + path, json=request, timeout=60).json()
+    return answer["outputs"][0]["data"] if path == INFER else answer.get("original_scores", answer["scores"])
+
+
+def speed(bundle, requests, folder, seconds):
     """Load the servers in turn, round after round, so that a noisy moment does not favour one."""
-    answers = [
-        httpx.post(f"{s.url}/v1/score", json=requests[1000][0], timeout=60).json() for s in servers.values()
-    ]
-    for answer in answers:
-        np.testing.assert_allclose(
-            answer.get("original_scores", answer["scores"]), answers[0]["scores"], atol=1e-9
-        )
-    for rows, connections in CASES:
-        rounds = [
-            {
-                name: measure(server, requests[rows], folder, connections, seconds)
-                for name, server in servers.items()
-            }
-            for _ in range(ROUNDS)
-        ]
-        for name, server in servers.items():
-            cpu, rate, p99 = np.median([one[name] for one in rounds], axis=0)
-            ratio = statistics.median(one[BASELINE][0] / one[name][0] for one in rounds)
-            speed = f"{ratio:.2f}×" + (f" ({TARGETS[rows]})" if name == "evenscore" else "")
-            figures = (
-                f"{cpu * 1e6:,.0f}",
-                speed,
-                f"{rate:,.0f}",
-                f"{p99 * 1000:,.2f}",
-                f"{megabytes(server):.0f}",
-            )
-            yield [f"{rows:,}", connections, name, *figures]
+    starts = {
+        BASELINE: bare(bundle),
+        "evenscore serve": served(bundle),
+        "evenscore in a Bento": bento(bundle, folder),
+        "Usual BentoML service": peer(bundle, "bentoml", "serve", "usual_service:Usual"),
+        MLSERVER: mlserver(bundle, folder),
+    }
+    table = []
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(start) for name, start in starts.items()}
+        for rows, connections in CASES:
+            calls = {name: (server, "/v1/score", requests[rows]) for name, server in servers.items()}
+            calls[MLSERVER] = servers[MLSERVER], INFER, [as_matrix(one, bundle) for one in requests[rows]]
+            answers = [original_scores(server, path, sent[0]) for server, path, sent in calls.values()]
+            np.testing.assert_allclose(answers, [answers[0]] * len(answers), atol=1e-9)
+            rounds = [
+                {name: cpu_for_request(*call, folder, connections, seconds) for name, call in calls.items()}
+                for _ in range(ROUNDS)
+            ]
+            for name, server in servers.items():
+                cpu = statistics.median(one[name] for one in rounds)
+                ratio = statistics.median(one[BASELINE] / one[name] for one in rounds)
+                table.append(
+                    [f"{rows:,}", name, f"{cpu * 1e6:,.0f}", f"{ratio:.2f}×", f"{megabytes(server):.0f}"]
+                )
+    show(["Rows", "Service", "CPU µs a request", "Speed", "Memory, MB"], table)
 
 
 def check_all_kept(server, output):
@@ -96,24 +144,6 @@ def check_all_kept(server, output):
         return metric(page, f"evenscore_{output}_sent_total") == metric(page, "evenscore_rows_scored_total")
 
     eventually(settled, 20)
-
-
-def speed(bundle, requests, folder, seconds):
-    with ExitStack() as stack:
-        (folder / "kafka").mkdir()
-        broker = stack.enter_context(running_broker(folder / "kafka"))
-        starts = {
-            BASELINE: bare(bundle),
-            "evenscore": served(bundle),
-            "evenscore, events to Kafka": served(bundle, "--events", broker.topic()),
-            "Usual BentoML service": usual(bundle),
-            "Usual, events to Kafka": usual(bundle, broker.topic()),
-        }
-        servers = {name: stack.enter_context(start) for name, start in starts.items()}
-        table = list(compare(servers, requests, folder, seconds))
-        check_all_kept(servers["evenscore, events to Kafka"], "events")
-    figures = ["CPU µs a request", "Speed", "Requests/s", "p99 ms", "Memory, MB"]
-    show(["Rows", "Connections", "Service", *figures], table)
 
 
 def stop(server):
@@ -127,7 +157,7 @@ def stop(server):
 def log_cost(bundle, requests, folder, seconds):
     """Count each server's CPU time until it has exited, so that every row is in a Parquet file by then."""
     table = []
-    for rows, connections in CASES[::2]:
+    for rows, connections in CASES:
         with served(bundle) as plain, served(bundle, "--log", folder / f"log-{rows}") as logging:
             servers = plain, logging
             for server in servers:  # The first Parquet file costs imports, which a server pays only once.
@@ -136,7 +166,7 @@ def log_cost(bundle, requests, folder, seconds):
             before = list(map(cpu_seconds, servers))
             rounds = [
                 [
-                    wrk(s.url, requests[rows], folder, connections=connections, seconds=seconds)
+                    wrk(f"{s.url}/v1/score", requests[rows], folder, connections=connections, seconds=seconds)
                     for s in servers
                 ]
                 for _ in range(2 * ROUNDS)
@@ -148,7 +178,7 @@ def log_cost(bundle, requests, folder, seconds):
             ):
                 costs.append((stop(server) - start) / sum(load.requests for load in loads))
                 p99 = statistics.median(load.p99_seconds for load in loads)
-                loss = f"{1 - costs[0] / costs[-1]:.1%} (at most 15%)" if server is logging else ""
+                loss = f"{1 - costs[0] / costs[-1]:.1%}" if server is logging else ""
                 name = "With --log" if server is logging else "Without"
                 rate = statistics.median(load.per_second for load in loads)
                 figures = f"{costs[-1] * 1e6:,.0f}", loss, f"{rate:,.0f}", f"{p99 * 1000:.2f}", f"{size:.0f}"
@@ -157,24 +187,38 @@ def log_cost(bundle, requests, folder, seconds):
     show(["Rows", "Decision log", *figures], table)
 
 
-def refusals(bundle, requests, folder, seconds):
-    """Send sixty requests of 10,000 rows that are each refused for the last row."""
-    rows = [row for request in requests[1000][:10] for row in request["rows"]]
-    rows[-1] = rows[-1] | {"age": "old"}
-    table = []
-    for path, key in (("/v1/score", "rows"), ("/invocations", "dataframe_records")):
-        body = json.dumps({key: rows})
-        for at_once in (1, 20):
-            with served(bundle) as server, httpx.Client(base_url=server.url, timeout=120) as client:
-                before = megabytes(server)
-                with ThreadPoolExecutor(at_once) as pool:
-                    answers = [pool.submit(client.post, path, content=body) for _ in range(60)]
-                assert {answer.result().status_code for answer in answers} == {400}
-                table.append([path, at_once, f"{before:.0f}", f"{megabytes(server) - before:.0f}"])
-    show(["Route", "Requests at once", "Memory before, MB", "Added (at most 150)"], table)
+def overload(bundle, requests, folder, seconds):
+    """Have 200 callers send 10,000 rows each, and again after any ``Retry-After``, while a probe is timed."""
+    body = json.dumps({"rows": [row for request in requests[1000][:10] for row in request["rows"]]})
+    statuses, stopped, waits = Counter(), threading.Event(), []
+
+    def call(address):
+        connection = HTTPConnection(address, timeout=60)
+        while not stopped.is_set():
+            connection.request("POST", "/v1/score", body)
+            (reply := connection.getresponse()).read()
+            statuses[reply.status] += 1
+            time.sleep(int(reply.headers.get("Retry-After", 0)))
+
+    with served(bundle) as server, httpx.Client(base_url=server.url, timeout=60) as client:
+        callers = [
+            threading.Thread(target=call, args=[server.url.removeprefix("http://")]) for _ in range(200)
+        ]
+        memory, until = [megabytes(server)], time.monotonic() + 10 * seconds
+        for caller in callers:
+            caller.start()
+        while time.monotonic() < until:
+            waits.append(client.get("/livez").raise_for_status().elapsed.total_seconds())
+            memory.append(megabytes(server))
+            time.sleep(0.1)
+        stopped.set()
+        for caller in callers:
+            caller.join()
+    figures = [dict(statuses), f"{max(waits):.2f}", f"{memory[0]:.0f}", f"{max(memory):.0f}"]
+    show(["Answers", "Slowest probe, s", "Memory before, MB", "At most"], [figures])
 
 
-PARTS = {"speed": speed, "log": log_cost, "refusals": refusals}
+PARTS = {"speed": speed, "log": log_cost, "overload": overload}
 
 
 def main():
@@ -184,7 +228,7 @@ def main():
         bundle, names = adult_bundle(arguments, folder)
         requests = {
             rows: adult_requests(arguments.data, names, rows=rows, count=max(20, 1000 // rows))
-            for rows in TARGETS
+            for rows in dict(CASES)
         }
         PARTS[arguments.part](bundle, requests, folder, arguments.seconds)
 

@@ -5,14 +5,12 @@ It gets the tuning that costs nothing: one LightGBM thread, no access log, and a
 
 import json
 import os
-import time
 from pathlib import Path
 
 import bentoml
 import lightgbm
 import pandas as pd
 import pydantic
-from kafka import KafkaProducer
 
 BUNDLE = Path(os.environ["PEER_BUNDLE"])
 FEATURES = json.loads((BUNDLE / "manifest.json").read_text())["schema"]["features"]
@@ -27,17 +25,10 @@ Row = pydantic.create_model(
 class Usual:
     def __init__(self):
         self.booster = lightgbm.Booster(model_file=BUNDLE / "model.txt")
-        broker = os.environ.get("USUAL_BROKER")
-        self.producer = KafkaProducer(bootstrap_servers=broker) if broker else None
 
     @bentoml.api(route="/v1/score")
     def score(self, rows: list[Row], ids: list[str], groups: list[str]) -> dict:
         columns = {f["name"]: [getattr(row, f["name"]) for row in rows] for f in FEATURES}
         columns |= {name: pd.Categorical(columns[name], dtype=dtype) for name, dtype in TYPES.items()}
         frame = pd.DataFrame(columns)
-        scores = self.booster.predict(frame, num_threads=1).tolist()
-        if self.producer:
-            for row_id, score, group in zip(ids, scores, groups, strict=True):
-                event = {"id": row_id, "time": time.time(), "score": score, "group": group}
-                self.producer.send(os.environ["USUAL_TOPIC"], json.dumps(event).encode())
-        return {"scores": scores}
+        return {"scores": self.booster.predict(frame, num_threads=1).tolist()}

@@ -12,8 +12,8 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 
 from evenscore.core.options import takes
-from evenscore.core.telemetry.http import listen
-from evenscore.core.telemetry.logs import describe_failure
+from evenscore.core.telemetry import describe_failure
+from evenscore.core.wsgi_server import listen
 from evenscore.monitoring.options import MonitorOptions
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.outputs.status import StatusPage

@@ -52,6 +52,7 @@ except InputError as error:
     http={"host": "0.0.0.0" if "BENTOML_CONTAINERIZED" in os.environ else "127.0.0.1"},
     metrics={"enabled": False},
     logging={"access": {"enabled": False}},
+    tracing={"excluded_urls": "/"},  # A span costs more than a score. EVENSCORE_TRACE gives our own.
 )
 @bentoml.asgi_app(_routes)
 class Evenscore:

@@ -1,14 +1,15 @@
-"""Running the service as a program: its port, its workers, its monitor, and a bounded shutdown."""
+"""Running the service as a program: its port, its workers and its monitor."""
 
 import logging
 import os
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -19,15 +20,20 @@ from evenscore.core.errors import InputError
 from evenscore.core.kafka.settings import parse_events_url
 from evenscore.core.options import takes
 
-from .deployment.locations import BundleLocation, parse_locations
 from .deployment.metrics import SHARED_FOLDER
-from .http.attached_monitor import attached_monitor
+from .deployment.slot import BundleLocation, parse_locations
 from .http.workers import HANGUP, Workers, check_token, start_api, stop_api
 from .options import ServeOptions, ServiceSettings
 
 _ANNOUNCE_TRIES = 6000
 
 _EVENTS_MB = 64  # Of the temporary file behind --monitor.
+
+# As long as a shutdown can take, since Ctrl-C ends the monitor before the service.
+MONITOR_RESTART_SECONDS = 10.0
+_POLL_SECONDS = 1.0
+_STOP_SECONDS = 1.5
+
 _log = logging.getLogger(__name__)
 
 
@@ -172,3 +178,43 @@ def _exported(name: str, value: str) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+@contextmanager
+def attached_monitor(bundles: Sequence[Path], events: str, host: str, port: int) -> Iterator[None]:
+    """Keep a monitor running. It ends with its input, so it does not outlive a service that is killed."""
+    options = ["--events", events, "--host", host, "--port", str(port), "--attached"]
+    paths = [str(path.absolute()) for path in bundles]
+    command = [sys.executable, "-P", "-m", "evenscore", "monitor", *paths, *options]
+    environment, stopped = os.environ.copy(), threading.Event()  # Without what is exported for the workers.
+
+    def keep_running() -> None:
+        while True:
+            try:
+                cause = f"ended with status {_run_until(command, environment, stopped)}"
+            except OSError as error:
+                cause = f"could not start ({error.strerror})"
+            if stopped.wait(MONITOR_RESTART_SECONDS):
+                return
+            _log.error("The monitor %s, and starts again.", cause)
+
+    thread = threading.Thread(target=keep_running, name="evenscore-monitor", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
+
+
+def _run_until(command: list[str], environment: dict[str, str], stopped: threading.Event) -> int:
+    """Run a program until it ends or ``stopped`` is set, and give its exit status."""
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process:
+        while process.poll() is None:
+            if stopped.wait(_POLL_SECONDS):
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_STOP_SECONDS)
+                process.kill()
+                break
+    return process.returncode

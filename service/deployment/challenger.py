@@ -12,10 +12,9 @@ from evenscore.core.data.schema import Feature, Rows, join_rows
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import Scored, join_columns, join_groups
 from evenscore.core.policy.scorer import Scores
-from evenscore.core.telemetry.logs import describe_failure
+from evenscore.core.telemetry import describe_failure
 
-from .batch import Batch
-from .loaded import LoadedBundle
+from .loaded import Batch, LoadedBundle
 from .metrics import Metrics
 from .outputs.output import ScoredBatch
 from .outputs.table import Outputs

@@ -13,14 +13,12 @@ from evenscore.core.events.score_events import Scored
 from evenscore.core.policy.scorer import Scores
 
 from ..options import ServiceSettings
-from .batch import Batch
 from .challenger import Challenger
-from .loaded import LoadedBundle
-from .locations import BundleLocation, parse_locations
+from .loaded import Batch, LoadedBundle
 from .metrics import Metrics
 from .outputs.output import Mode, ScoredBatch
 from .outputs.table import Outputs
-from .slot import BundleSlot, SlotContext
+from .slot import BundleLocation, BundleSlot, SlotContext, parse_locations
 from .supervisor import Supervisor
 
 WATCH_SECONDS = 0.5

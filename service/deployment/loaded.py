@@ -1,6 +1,8 @@
-"""One bundle, warm and ready to score. It never changes: a reload makes another."""
+"""One bundle, warm and ready to score, with the watch on its upstream. A reload makes another."""
 
+import logging
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.schema import Rows
@@ -16,16 +19,33 @@ from evenscore.core.errors import InputError, UpstreamError
 from evenscore.core.explain.reasons import ReasonCodes, ReasonFinder
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.policy import Policy
-from evenscore.core.policy.scorer import Scores
+from evenscore.core.policy.scorer import RowGroups, Scores
+from evenscore.core.telemetry import describe_failure
 
-from ..options import ServiceSettings
-from .batch import Batch
-from .canaries import Canaries
+from ..options import LimitOptions, ServiceSettings
+from .supervisor import Supervisor
 
+MAX_ROWS = LimitOptions.max_rows
 _QUICK_SECONDS = 0.002
+_RETRY_SECONDS = 1.0
 _MANY_ROWS = 64  # Trees score a few rows and many by different kernels.
 
 _Derived = TypeVar("_Derived")
+
+_log = logging.getLogger(__name__)
+
+
+class TooLargeError(InputError):
+    """A request past one of the stated limits."""
+
+
+class Batch(Struct, frozen=True):
+    """One request, whichever protocol brought it. Its ids and groups go to the monitor."""
+
+    rows: Rows
+    ids: list[str] | None = None
+    groups: RowGroups | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class LoadedBundle:
@@ -45,7 +65,7 @@ class LoadedBundle:
             self.results += [] if settings.shadow else ["decision_before", "flagged"]
         self._derived: dict[Callable[..., Any], Any] = {}
         self.canaries, self.quick, self._is_warm = None, False, False
-        if getattr(bundle.model, "remote", False):
+        if bundle.model.remote:
             self.canaries = Canaries(self._model_changed, seconds=settings.canary_seconds)
         else:
             self._try_rows(_MANY_ROWS)
@@ -125,3 +145,68 @@ def reason_finder(loaded: LoadedBundle) -> ReasonFinder:
     with suppress(InputError):  # A bundle that cannot give reasons can still score, and says so when asked.
         finder.warm()
     return finder
+
+
+class ModelChangedError(UpstreamError):
+    """The upstream answers, but not as it did when the bundle was made."""
+
+
+class Canaries:
+    """Asks ``model_changed`` at once, and then periodically. ``fault`` is why the last check did not pass."""
+
+    def __init__(self, model_changed: Callable[[], bool], *, seconds: float) -> None:
+        self.fault: UpstreamError | None = None
+        self._model_changed = model_changed
+        self._seconds = seconds
+        self._stopped = threading.Event()
+        self._on_check: Callable[[UpstreamError | None], None] | None = None
+        self.check()
+
+    def start(self, supervisor: Supervisor, on_check: Callable[[UpstreamError | None], None]) -> None:
+        """Check in the background. ``on_check`` is told the last outcome, and each new one."""
+        self._on_check = on_check
+        self._report(None)
+        supervisor.start("canaries", self._watch)
+
+    def check(self) -> None:
+        before = self.fault
+        self.fault = self._ask()
+        self._report(before)
+
+    def require_passed(self) -> None:
+        if fault := self.fault:
+            raise type(fault)(*fault.args)  # Raising one instance again would lengthen its traceback.
+
+    def close(self) -> None:
+        self._stopped.set()
+
+    def _watch(self) -> None:
+        while not self._stopped.wait(min(self._seconds, _RETRY_SECONDS) if self.fault else self._seconds):
+            self.check()
+
+    def _ask(self) -> UpstreamError | None:
+        try:
+            changed = self._model_changed()
+        except UpstreamError as error:
+            return type(error)(*error.args)  # Without the traceback, which holds the upstream's answer.
+        except Exception as error:  # A check that cannot be made has not passed.
+            if not self.fault:
+                _log.error("The check of the upstream model failed with %s", describe_failure(error))
+            return UpstreamError(f"The upstream model's answer cannot be checked: {type(error).__name__}.")
+        if not changed:
+            return None
+        return ModelChangedError(
+            "The upstream model has changed: it no longer gives the stored scores for the bundle's canary "
+            "rows. Restore the model, or fit a new bundle to it."
+        )
+
+    def _report(self, before: UpstreamError | None) -> None:
+        if self._on_check is None or self._stopped.is_set():
+            return
+        if self.fault and type(self.fault) is not type(before):
+            _log.warning(
+                "A bundle scores nothing until its upstream passes. %s", describe_failure(self.fault)
+            )
+        elif before and not self.fault:
+            _log.info("The upstream model passes its check again.")
+        self._on_check(self.fault)

@@ -1,15 +1,17 @@
-"""A name that is served, and the bundle that stands behind it now."""
+"""A name that is served, where its bundle is, and the reloading of that bundle."""
 
 import logging
 import math
+import re
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from evenscore.core.atomic import replacing
 from evenscore.core.bundle.bundle import Bundle
@@ -17,20 +19,55 @@ from evenscore.core.bundle.manifest import CHECKSUMS_FILE, Manifest, read_checks
 from evenscore.core.data.names import find_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, UpstreamError, listing
-from evenscore.core.telemetry.logs import describe_failure
+from evenscore.core.telemetry import describe_failure
 
 from ..options import ServiceSettings
-from .canaries import ModelChangedError
-from .loaded import LoadedBundle
-from .locations import BundleLocation, Fingerprint
+from .loaded import LoadedBundle, ModelChangedError
 from .metrics import Metrics
 from .outputs.output import Mode
 from .supervisor import Supervisor
 
+Fingerprint: TypeAlias = tuple[tuple[str, int, int, int], ...]
+
+_NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 RELOAD_SECONDS = 120.0
 _RETRY_SECONDS = 5.0
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class BundleLocation:
+    """A bundle's folder, or a link to it, and the name that callers ask for."""
+
+    name: str
+    path: Path
+    is_named: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "BundleLocation":
+        """Read ``NAME=PATH``, or a path, whose last part is then the name."""
+        if (named := _NAMED.fullmatch(text)) and not Path(text).exists():
+            return cls(named[1], Path(named[2]), is_named=True)
+        return cls(Path(text).absolute().name, Path(text))
+
+    def fingerprint(self) -> Fingerprint:
+        """Describe the files without reading them. A folder that is absent, or changing, has none."""
+        try:
+            files = {str(file): file.stat() for file in sorted(self.path.resolve().iterdir())}
+        except OSError:
+            return ()
+        return tuple((name, stat.st_ino, stat.st_size, stat.st_mtime_ns) for name, stat in files.items())
+
+
+def parse_locations(texts: Sequence[str]) -> list[BundleLocation]:
+    locations = [BundleLocation.parse(text) for text in texts]
+    names = [location.name for location in locations]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(
+            f"Two bundles are called {repeated[0]!r}. Give each a name of its own, as NAME=PATH."
+        )
+    return locations
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from evenscore.core.telemetry.logs import failure_place
+from evenscore.core.telemetry import failure_place
 
 from .metrics import Metrics
 

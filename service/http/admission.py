@@ -6,22 +6,21 @@ import hmac
 import logging
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
+from starlette.types import Receive, Scope
 
 from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError, as_written
-from evenscore.core.telemetry.logs import failure_place
-from evenscore.core.telemetry.tracing import Attributes
+from evenscore.core.telemetry import Attributes, failure_place
 
-from ..deployment.batch import TooLargeError
 from ..deployment.deployment import Deployment, UnknownBundleError
-from ..deployment.loaded import LoadedBundle
+from ..deployment.loaded import LoadedBundle, TooLargeError
 from ..protocols.wire_format import WireFormat, WireRequest
 
 BODY_SECONDS = 30
@@ -97,32 +96,35 @@ class Admission:
             message = "Send the header Authorization: Bearer TOKEN."
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
-    def bundle_for(self, request: Request) -> LoadedBundle:
+    def bundle_for(self, scope: Scope) -> LoadedBundle:
         """Give the bundle that ``/models/NAME`` or ``/v2/models/NAME`` picks, or else the first."""
-        name = request.path_params.get("bundle")
+        name = scope["path_params"].get("bundle")
         if name and name not in self._deployment.names:
             raise UnknownBundleError("No bundle has that name. GET /models lists them.")
-        return self._deployment.current(name or request.path_params.get("name"))
+        return self._deployment.current(name or scope["path_params"].get("name"))
 
     async def respond(
-        self, kind: type[WireFormat], request: Request, headers: Mapping[str, str], traced: Attributes
+        self,
+        kind: type[WireFormat],
+        scope: Scope,
+        receive: Receive,
+        headers: Mapping[str, str],
+        traced: Attributes,
     ) -> Response:
         """Answer a scoring request, or refuse it."""
-        chunks, body = request.stream(), bytearray()
+        upload, body = _Upload(receive), bytearray()
         self._requests.add(task := asyncio.current_task())
         try:
             self._check(headers)
-            await self._read(chunks, body, headers)
-            loaded = self.bundle_for(request)
+            await self._read(upload, body, headers)
+            loaded = self.bundle_for(scope)
             traced["evenscore.bundle"] = loaded.manifest.id
-            wire = WireRequest(body, headers, request.path_params.get("name", ""))
-            is_small = len(body) <= SMALL_BYTES
-            if is_small and loaded.quick and kind.decides:
-                return self._answer(kind, loaded, wire)
-            threads = self._threads[
-                "remote" if loaded.canaries else "local", "small" if is_small else "large"
-            ]
-            return await threads.run(lambda: self._answer(kind, loaded, wire))
+            request = WireRequest(body, headers, scope["path_params"].get("name", ""))
+            size = "small" if len(body) <= SMALL_BYTES else "large"
+            if size == "small" and loaded.quick and kind.decides:
+                return self._answer(kind, loaded, request)
+            threads = self._threads["remote" if loaded.canaries else "local", size]
+            return await threads.run(lambda: self._answer(kind, loaded, request))
         except asyncio.CancelledError:
             return error_response(_unavailable("The service is stopping."))
         except Exception as error:
@@ -132,7 +134,7 @@ class Admission:
             self._bytes -= len(body)
         del body
         if "expect" not in headers:
-            await _discard(chunks)
+            await upload.discard()
         return refusal
 
     def refuse_open_requests(self) -> None:
@@ -154,11 +156,11 @@ class Admission:
         if size > SMALL_BYTES and self._bytes + to_come > self._most_bytes:
             raise _unavailable()
 
-    async def _read(self, chunks: AsyncIterator[bytes], body: bytearray, headers: Mapping[str, str]) -> None:
+    async def _read(self, upload: "_Upload", body: bytearray, headers: Mapping[str, str]) -> None:
         try:
             async with asyncio.timeout(BODY_SECONDS):
-                async for chunk in chunks:
-                    body += chunk
+                while not upload.is_over:
+                    body += (chunk := await upload.next_chunk())
                     self._bytes += len(chunk)
                     self._check_size(len(body))
         except (TimeoutError, ClientDisconnect):
@@ -181,12 +183,26 @@ class Admission:
             return error_response(error)
 
 
-async def _discard(chunks: AsyncIterator[bytes]) -> None:
-    """Read the rest of a refused body. Most clients see no answer until they have sent it all."""
-    with suppress(TimeoutError, ClientDisconnect):
-        async with asyncio.timeout(_DISCARD_SECONDS):
-            async for _ in chunks:
-                pass
+class _Upload:
+    """A request's body, as it arrives."""
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive, self.is_over = receive, False
+
+    async def next_chunk(self) -> bytes:
+        message = await self._receive()
+        self.is_over = not message.get("more_body")
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk: bytes = message.get("body", b"")
+        return chunk
+
+    async def discard(self) -> None:
+        """Read the rest of a refused body. Most clients see no answer until they have sent it all."""
+        with suppress(TimeoutError, ClientDisconnect):
+            async with asyncio.timeout(_DISCARD_SECONDS):
+                while not self.is_over:
+                    await self.next_chunk()
 
 
 class _Threads:

@@ -1,8 +1,8 @@
 """The HTTP routes: one Starlette application, which ``serve`` runs and a Bento mounts."""
 
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
@@ -10,12 +10,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
+from starlette.types import Receive, Scope, Send
 
 from evenscore.core.errors import InputError, UpstreamError, as_written
-from evenscore.core.telemetry.tracing import span
+from evenscore.core.telemetry import span
 
 from ..deployment.deployment import Deployment
 from ..deployment.loaded import LoadedBundle
+from ..deployment.metrics import Metrics
 from ..protocols import WIRE_FORMATS
 from ..protocols.open_inference import MODEL_PATHS, InferenceFormat
 from ..protocols.wire_format import WireFormat
@@ -25,8 +27,6 @@ from .openapi import DOCS_PAGE, LIVE_PATHS, READY_PATHS, describe_api
 ERROR_HANDLERS: dict[Any, Any] = dict.fromkeys(
     (HTTPException, InputError, UpstreamError), lambda _, error: error_response(error)
 )
-
-_Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
 _DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
@@ -39,7 +39,8 @@ class Api(Starlette):
         routes = []
         for name, kind in WIRE_FORMATS.items():
             deployment.prepare(kind)
-            routes += [Route(path, self._scoring(name, kind), methods=["POST"]) for path in kind.paths]
+            endpoint = _ScoringEndpoint(name, kind, self.admission, deployment.metrics)
+            routes += [Route(path, endpoint, methods=["POST"]) for path in kind.paths]
         metadata = self._describing(lambda loaded, name: loaded.derived(InferenceFormat).metadata(name))
         pages: dict[str, Callable[[Request], Any]] = {
             **dict.fromkeys(LIVE_PATHS, self._live),
@@ -64,36 +65,12 @@ class Api(Starlette):
         fault = (loaded or self.deployment).fault
         return as_written(fault) if fault else self.deployment.outputs.fault
 
-    def _scoring(self, name: str, kind: type[WireFormat]) -> _Endpoint:
-        metrics = self.deployment.metrics
-        requests = metrics.counter("requests", "Scoring requests answered.", "route", "status")
-        successes = requests.labels(name, "200")
-        durations = metrics.histogram(
-            "request_duration_seconds",
-            "Time from a request's headers to its answer.",
-            "route",
-            buckets=_DURATION_BUCKETS,
-        ).labels(name)
-
-        async def endpoint(request: Request) -> Response:
-            started, headers = time.perf_counter(), dict(request.headers.items())
-            with span(f"POST {name}", "server", headers) as traced:
-                response = await self.admission.respond(kind, request, headers, traced)
-                traced["http.response.status_code"] = status = response.status_code
-                if status >= 500:
-                    traced["error.type"] = str(status)
-            (successes if status == 200 else requests.labels(name, str(status))).inc()
-            durations.observe(time.perf_counter() - started)
-            return response
-
-        return endpoint
-
     def _describing(self, describe: Callable[[LoadedBundle, str], Any]) -> Callable[[Request], Response]:
         """Make an endpoint that tells of a model, and so needs the token."""
 
         def endpoint(request: Request) -> Response:
             self.admission.authorize(request.headers)
-            loaded = self.admission.bundle_for(request)
+            loaded = self.admission.bundle_for(request.scope)
             return json_response(describe(loaded, request.path_params.get("name", "")))
 
         return endpoint
@@ -104,7 +81,9 @@ class Api(Starlette):
         return json_response({"live": True})
 
     async def _ready(self, request: Request) -> Response:
-        if fault := self.readiness_fault(self.admission.bundle_for(request) if request.path_params else None):
+        if fault := self.readiness_fault(
+            self.admission.bundle_for(request.scope) if request.path_params else None
+        ):
             raise HTTPException(503, fault)
         return json_response({**request.path_params, "ready": True})
 
@@ -114,6 +93,33 @@ class Api(Starlette):
     def _listing(self) -> list[dict[str, Any]]:
         served = map(self.deployment.current, self.deployment.names)
         return [{"name": one.name, "bundle": one.manifest.id, "ready": one.fault is None} for one in served]
+
+
+class _ScoringEndpoint:
+    """Counts, times and traces the requests in one wire format."""
+
+    def __init__(self, name: str, kind: type[WireFormat], admission: Admission, metrics: Metrics) -> None:
+        self._name, self._kind, self._admission = name, kind, admission
+        self._requests = metrics.counter("requests", "Scoring requests answered.", "route", "status")
+        self._successes = self._requests.labels(name, "200")
+        self._durations = metrics.histogram(
+            "request_duration_seconds",
+            "Time from a request's headers to its answer.",
+            "route",
+            buckets=_DURATION_BUCKETS,
+        ).labels(name)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        with span(f"POST {self._name}", "server", headers) as traced:
+            response = await self._admission.respond(self._kind, scope, receive, headers, traced)
+            traced["http.response.status_code"] = status = response.status_code
+            if status >= 500:
+                traced["error.type"] = str(status)
+        (self._successes if status == 200 else self._requests.labels(self._name, str(status))).inc()
+        self._durations.observe(time.perf_counter() - started)
+        await response(scope, receive, send)
 
 
 def _server_metadata(loaded: LoadedBundle) -> dict[str, Any]:

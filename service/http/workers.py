@@ -23,8 +23,7 @@ from starlette.routing import Route
 from threadpoolctl import threadpool_limits
 
 from evenscore.core.errors import InputError
-from evenscore.core.telemetry.logs import configure_logging, describe_failure
-from evenscore.core.telemetry.tracing import start_tracing, stop_tracing
+from evenscore.core.telemetry import configure_logging, describe_failure, start_tracing, stop_tracing
 
 from ..deployment.deployment import Deployment
 from ..options import ServiceSettings
@@ -46,10 +45,6 @@ _EXIT_SECONDS = 10
 _KEPT_BLOCK_BYTES = 4 << 20
 
 _log = logging.getLogger(__name__)
-
-
-class _UnwrittenError(OSError):
-    pass
 
 
 def check_token(settings: ServiceSettings) -> None:
@@ -101,7 +96,7 @@ def granian_server(api: Api, address: tuple[str, int]) -> Server:
         backpressure=MAX_CONNECTIONS,
         http1_settings=HTTP1Settings(int(HEADER_SECONDS * 1000), max_buffer_size=MAX_HEADER_BYTES),
         log_level=LogLevels.error,
-        log_dictconfig={"handlers": {}, "loggers": {}},  # Its lines go where ours do.
+        log_dictconfig={"incremental": True, "handlers": {}, "loggers": {}},  # Leaves our handlers be.
     )
 
 
@@ -135,7 +130,7 @@ class Workers:
         finally:
             unwritten = stop_api(api)
         if unwritten:
-            raise _UnwrittenError(f"{unwritten:,} decisions were answered but never reached the log.")
+            raise OSError(f"{unwritten:,} decisions were answered but never reached the log.")
 
     def run_children(self) -> None:
         """Serve from several processes, and replace any that dies. The system spreads the connections."""
@@ -151,8 +146,8 @@ class Workers:
             signal.signal(signal.SIGHUP, pass_on)
             while wait([child.sentinel for child in children]):
                 for place, child in enumerate(children):
-                    if child.exitcode == 2:
-                        raise ChildProcessError("A worker could not start. Its message, above, says why.")
+                    if child.exitcode and child.exitcode > 0:  # Not a signal: another would fail too.
+                        raise ChildProcessError("A worker failed. Its message, above, says why.")
                     if child.exitcode is not None:
                         _log.error("A worker ended with status %s, and is replaced.", child.exitcode)
                         children[place] = self._start_child()
@@ -191,11 +186,9 @@ class Workers:
         threading.Thread(target=follow_parent, daemon=True).start()
         try:
             self.run_here()
-        except _UnwrittenError:
-            sys.exit(1)
         except Exception as error:
-            _log.error("A worker could not start. %s", describe_failure(error))
-            sys.exit(2)
+            _log.error("A worker stops. %s", error if isinstance(error, OSError) else describe_failure(error))
+            sys.exit(1)
 
     async def _serve(self, api: Api) -> None:
         server = granian_server(api, self.address)

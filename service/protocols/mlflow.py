@@ -15,12 +15,10 @@ from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError
 from evenscore.core.policy.scorer import Scores
 
-from ..deployment.batch import Batch
-from ..deployment.loaded import LoadedBundle
-from .json_body import parse_json, read_fields
+from ..deployment.loaded import Batch, LoadedBundle
+from .binding import Ids, Scalar, SentGroups, bind_typed, example_row, row_type, rows_type
 from .original_outputs import Output, UpstreamSample, library_output, upstream_of
-from .reader import BatchReader
-from .row_types import Ids, Scalar, SentGroups, bind_typed, example_row, row_type, rows_type
+from .reader import BatchReader, parse_json, read_fields
 from .wire_format import BundleAnswer, Decide, WireFormat, WireRequest, WireTypes
 
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")

@@ -12,11 +12,9 @@ from evenscore.core.errors import InputError, listing
 from evenscore.core.explain.reasons import DEFAULT_REASONS, Reason
 from evenscore.core.policy.scorer import Scores
 
-from ..deployment.batch import Batch, TooLargeError
-from ..deployment.loaded import LoadedBundle, reason_finder
-from .json_body import parse_json, read_fields
-from .reader import BatchReader
-from .row_types import Ids, SentGroups, bind_typed, example_row, row_type, rows_type
+from ..deployment.loaded import Batch, LoadedBundle, TooLargeError, reason_finder
+from .binding import Ids, SentGroups, bind_typed, example_row, row_type, rows_type
+from .reader import BatchReader, parse_json, read_fields
 from .wire_format import BundleAnswer, Decide, WireFormat, WireRequest, WireTypes
 
 MAX_EXPLAINED_ROWS = 100

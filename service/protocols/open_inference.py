@@ -18,12 +18,10 @@ from evenscore.core.models.adapters.remote import RemoteModel
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.core.policy.scorer import Scores
 
-from ..deployment.batch import Batch
-from ..deployment.loaded import LoadedBundle
-from .json_body import parse_json, read_fields
+from ..deployment.loaded import Batch, LoadedBundle
+from .binding import example_row
 from .original_outputs import Output, UpstreamSample, library_output, upstream_of
-from .reader import BatchReader
-from .row_types import example_row
+from .reader import BatchReader, parse_json, read_fields
 from .wire_format import Decide, WireFormat, WireRequest, WireTypes
 
 MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")

@@ -10,8 +10,7 @@ from msgspec import Struct
 from evenscore.core.data.schema import Feature
 from evenscore.core.policy.scorer import Scores
 
-from ..deployment.batch import Batch
-from ..deployment.loaded import LoadedBundle
+from ..deployment.loaded import Batch, LoadedBundle
 from .reader import BatchReader
 
 Decide: TypeAlias = Callable[[Batch], Scores]

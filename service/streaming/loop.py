@@ -11,7 +11,7 @@ from evenscore.core.errors import InputError
 from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry
 from evenscore.core.kafka.settings import parse_events_url, parse_topic_url
 from evenscore.core.options import takes
-from evenscore.core.telemetry.tracing import start_tracing, stop_tracing
+from evenscore.core.telemetry import start_tracing, stop_tracing
 
 from ..deployment.deployment import Deployment
 from ..deployment.outputs.producer import TopicUnavailableError, TopicWriter

@@ -18,13 +18,11 @@ from evenscore.core.kafka.reader import Record
 from evenscore.core.kafka.settings import Headers
 from evenscore.core.policy.scorer import RowGroups, Scores
 
-from ..deployment.batch import Batch
-from ..deployment.loaded import LoadedBundle
+from ..deployment.loaded import Batch, LoadedBundle
 from ..deployment.outputs.producer import Message
-from ..protocols.json_body import parse_json
+from ..protocols.binding import row_type
 from ..protocols.native import answer
-from ..protocols.reader import BatchReader
-from ..protocols.row_types import row_type
+from ..protocols.reader import BatchReader, parse_json
 
 _IdsAndGroups: TypeAlias = tuple[list[Any], dict[str, list[Any]]]
 

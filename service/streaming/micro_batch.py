@@ -13,10 +13,9 @@ from evenscore.core.kafka.avro import RegistryUnavailableError
 from evenscore.core.kafka.reader import Record
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.core.policy.scorer import Scores
-from evenscore.core.telemetry.logs import failure_place
+from evenscore.core.telemetry import failure_place
 
-from ..deployment.batch import Batch
-from ..deployment.loaded import LoadedBundle
+from ..deployment.loaded import Batch, LoadedBundle
 from .messages import DeadLetter, MessageBinder, MessageFormat, Request, origin
 from .progress import StreamProgress
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from evenscore.core.kafka.avro import SCHEMA_HEADER
 from evenscore.core.kafka.reader import Record
 from evenscore.core.kafka.settings import Headers
-from evenscore.core.telemetry.tracing import TRACE_HEADERS, span, trace_headers
+from evenscore.core.telemetry import TRACE_HEADERS, span, trace_headers
 
 from ..deployment.deployment import Deployment
 from ..deployment.outputs.producer import Message, TopicWriter

@@ -11,7 +11,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from evenscore.core.errors import UpstreamError, as_written
-from evenscore.core.telemetry.http import listen
+from evenscore.core.wsgi_server import listen
 
 from ..deployment.metrics import Metrics
 from ..deployment.outputs.output import Outage

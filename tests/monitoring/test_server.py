@@ -16,7 +16,7 @@ from support.processes import eventually
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr("evenscore.core.telemetry.http.REQUEST_SECONDS", 1.0)
+    monkeypatch.setattr("evenscore.core.wsgi_server.REQUEST_SECONDS", 1.0)
     events = write_lines(tmp_path / "events.jsonl", plain_events(100))
     with evenscore.monitor(events=events, reference="a", favorable="high", limit=0.1, port=0) as server:
         Watching(None, server.url).after(100)

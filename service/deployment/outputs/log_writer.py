@@ -27,7 +27,7 @@ from evenscore.core.decision_log.sealing import damaged_parts, merge_days, seal
 from evenscore.core.errors import InputError
 from evenscore.core.events.score_events import join_results
 from evenscore.core.private import make_private, private_folder
-from evenscore.core.telemetry.logs import describe_failure
+from evenscore.core.telemetry import describe_failure
 
 from .output import OutputMetrics, ScoredBatch, by_bundle
 

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.events.score_events import Mode, Scored
-from evenscore.core.telemetry.logs import describe_failure
+from evenscore.core.telemetry import describe_failure
 
 MAX_PENDING_BYTES = 64 * 2**20
 _LINGER_SECONDS = 0.05

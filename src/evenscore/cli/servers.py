@@ -71,7 +71,7 @@ def monitor(
 
     Each BUNDLE's scores are judged by its own limits. Its path is read again when it changes.
     """
-    from evenscore.core.telemetry.logs import configure_logging
+    from evenscore.core.telemetry import configure_logging
 
     if replay:
         _show_replay(evenscore.replay(bundle, **MonitorOptions.of(options).given_for(ReplayOptions)))
@@ -164,7 +164,7 @@ def _run_until_signalled(
     json_logs: bool = False,
 ) -> None:
     """Call ``run``. SIGTERM and Ctrl-C call ``stop``, and SIGHUP calls ``reload``, which must not block."""
-    from evenscore.core.telemetry.logs import configure_logging
+    from evenscore.core.telemetry import configure_logging
 
     configure_logging(json_logs=json_logs)
 

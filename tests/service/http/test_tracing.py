@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.telemetry.tracing import start_tracing, stop_tracing
+from evenscore.core.telemetry import start_tracing, stop_tracing
 from evenscore.service.protocols.binding import Binder
 from support import needs
 from support.serving import in_process

@@ -9,7 +9,7 @@ from urllib3.exceptions import HTTPError, MaxRetryError, ReadTimeoutError
 
 from evenscore.core.errors import UpstreamError, UpstreamTimeoutError
 from evenscore.core.models.upstream.endpoint import Endpoint, credentials
-from evenscore.core.telemetry.tracing import span, trace_headers
+from evenscore.core.telemetry import span, trace_headers
 
 MAX_ANSWER_BYTES = 64 << 20
 _CONNECTIONS = 64

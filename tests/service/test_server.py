@@ -1,7 +1,7 @@
 import httpx
 import psutil
 
-from evenscore.service.http.attached_monitor import attached_monitor
+from evenscore.service.server import attached_monitor
 from support.processes import eventually, free_port
 from support.serving import in_process, metric
 
@@ -9,7 +9,7 @@ from support.serving import in_process, metric
 def test_a_monitor_that_dies_is_logged_and_started_again_and_counts_the_same_rows(
     bundle, bundle_path, rows, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr("evenscore.service.http.attached_monitor.RESTART_SECONDS", 0.01)
+    monkeypatch.setattr("evenscore.service.server.MONITOR_RESTART_SECONDS", 0.01)
     events, port, others = f"file:{tmp_path / 'events'}", free_port(), set(psutil.Process().children())
     with in_process(bundle, events=events) as client:
         client.post("/v1/score", json={"rows": rows})

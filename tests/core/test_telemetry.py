@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from evenscore.core.telemetry.tracing import span, trace_headers
+from evenscore.core.telemetry import span, trace_headers
 
 PARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 
