@@ -15,7 +15,7 @@ from evenscore.core.data.schema import Favorable
 from evenscore.core.decision_log.layout import BUNDLES
 from evenscore.core.errors import InputError, listing
 from evenscore.core.metrics.calibration import Reliability
-from evenscore.offline.measure.results import GroupBias, InsufficientData
+from evenscore.offline.measure.periods import GroupPeriod
 
 _REPORT_FILE = "report.json"
 
@@ -68,9 +68,11 @@ class KnownBundle:
 
     def threshold(self, *, shadow: bool) -> float | None:
         """Return the cut-off that decided, which in shadow mode is on the original score."""
-        return self.manifest and (self.manifest.original_threshold if shadow else self.manifest.threshold)
+        if self.manifest is None:
+            return None
+        return self.manifest.original_threshold if shadow else self.manifest.threshold
 
-    def baselines(self, compared: GroupBias | InsufficientData) -> tuple[Baseline | None, float | None]:
+    def baselines(self, compared: GroupPeriod) -> tuple[Baseline | None, float | None]:
         """Find a group's held-out W1 and impact ratio, if it had the same reference group then."""
 
         def same(attribute: str, group: str, wanted: str) -> bool:

@@ -56,7 +56,7 @@ def _people(table: Table, column: str) -> Indices | None:
     ids = table.texts(column, role="--id")
     if ids.drop_nulls().is_unique().all():
         return None
-    people = ids.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
+    people: Indices = ids.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
     alone = people < 0
     people[alone] = people.max() + 1 + np.arange(alone.sum())
     return people
@@ -82,7 +82,7 @@ def _differ(groups: Groups, first: Indices, second: Indices) -> int:
     differ = np.zeros(len(first), bool)
     for attribute in groups.attributes:
         own = groups.membership[:, groups.columns(attribute.name)]
-        known = own.any(axis=1)
+        known = own.sum(axis=1) > 0
         shares = own / np.where(known, groups.sample_weights, 1)[:, None]
         differ |= known[first] & known[second] & ~np.isclose(shares[first], shares[second]).all(axis=1)
     return int(differ.sum())

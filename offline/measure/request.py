@@ -58,6 +58,8 @@ class BiasRequest:
 
     def __post_init__(self) -> None:
         check_settings(threshold=self.threshold, approval_rate=self.approval_rate, level=self.level)
+        if self.threshold is not None and self.approval_rate is not None:
+            raise InputError("--threshold and --approval-rate both set the cut-off. Give only one.")
         if not 0 <= self.min_share < 1:
             raise InputError(f"--min-share is {self.min_share:g}. Give a share from 0 to 1, such as 0.02.")
         if self.period_length and not self.period:

@@ -110,3 +110,14 @@ def test_rows_without_a_score_or_a_group_are_left_out():
 def test_bad_arrays_are_refused(scores, message):
     with pytest.raises(InputError, match=message):
         impact_ratio(None, scores, sensitive_features=TEAM, favorable="high")
+
+
+def test_two_cut_offs_are_refused():
+    options = {
+        "sensitive_features": ["a", "b"] * 50,
+        "favorable": "high",
+        "threshold": 0.5,
+        "approval_rate": 0.3,
+    }
+    with pytest.raises(InputError, match="Give only one"):
+        impact_ratio(None, np.linspace(0, 1, 100), **options)
