@@ -135,12 +135,13 @@ groups:
           or max by (job, bundle, window, attribute, group, driver) (evenscore_gap_change_error)
       - record: job:evenscore_gap_change:total
         expr: sum without (driver) (job:evenscore_gap_change:value)
-      # The driver that did most to change the gap, if it stands out from noise.
+      # The driver whose part of the change is largest beyond noise, if any stands out from it.
       - record: job:evenscore_gap_change:cause
         expr: |
-          topk without (driver) (1,
-            job:evenscore_gap_change:value{driver!="other"} * ignoring (driver) group_left sgn(job:evenscore_gap_change:total)
-          ) > job:evenscore_gap_change:error * scalar(evenscore:cause_standard_errors)
+          abs(job:evenscore_gap_change:value) and topk without (driver) (1,
+            job:evenscore_gap_change:value * ignoring (driver) group_left sgn(job:evenscore_gap_change:total)
+            - job:evenscore_gap_change:error * scalar(evenscore:cause_standard_errors) > 0
+          )
       - record: job:evenscore_driver_bias_w1:rise
         expr: |
           max by (job, bundle, window, attribute, group, driver) (

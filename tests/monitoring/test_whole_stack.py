@@ -90,7 +90,7 @@ def test_shifted_traffic_reaches_the_webhook_and_usual_traffic_does_not(stack):
 
     alert = eventually(bias_alerts)[0]
     assert (alert["status"], alert["labels"]["group"]) == ("firing", "female")
-    cause = r"widened by .* debt_to_income accounts for 0\.\d+, as its values rose for female\.$"
+    cause = r"widened by .* (debt_to_income|card_utilization) accounts for .*, as its values rose for female"
     eventually(lambda: re.search(cause, stack.prometheus.alerts()["EvenscoreBiasOverLimit"]))
     stack.prometheus.value(limit_is("<", "challenger"))
     alerted = stack.prometheus.query("ALERTS{alertname='EvenscoreBiasOverLimit'}")

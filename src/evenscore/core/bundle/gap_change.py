@@ -47,10 +47,12 @@ class GapChange(Struct, frozen=True):
 
     @property
     def cause(self) -> Part | None:
-        """The driver that did most to change the gap, if it stands out from noise."""
-        sign = math.copysign(1, self.change)
-        lead = max(self.parts, key=lambda part: sign * part.change, default=None)
-        return lead if lead and sign * lead.change > STANDS_OUT * lead.error else None
+        """The driver whose part of the change is largest beyond noise, if any stands out from it."""
+
+        def beyond_noise(part: Part) -> float:
+            return math.copysign(1, self.change) * part.change - STANDS_OUT * part.error
+
+        return max((part for part in self.parts if beyond_noise(part) > 0), key=beyond_noise, default=None)
 
     def sentence(self, group: str) -> str:
         """Say it as the alert in ``rules.yaml`` does."""
