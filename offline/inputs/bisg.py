@@ -27,6 +27,7 @@ _SUFFIX = (
 _CAPITAL_DEGREE = r"([a-z])\s+(DO|MA|BA|PA|PE)$"
 _CENSUS_HEADERS = ("pctwhite", "pctblack", "pctapi", "pctaian", "pct2prace", "pcthispanic")
 _ZIP_DIGITS = 5
+_SHIPPED_RACES = ("white", "black", "api", "native", "multiple", "hispanic")
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,6 @@ def _surname_spellings(surnames: pl.Series) -> list[pl.Series]:
     names = names.str.replace(_SUFFIX, "").str.replace(_CAPITAL_DEGREE, "$1").str.replace(_SUFFIX, "")
     parts = (names, names.str.extract(r"^([^-]+)-"), names.str.extract(r"[-\s]([^-\s]+)$"))
     return list(map(surname_keys, parts))
-
-
-_SHIPPED_RACES = ("white", "black", "api", "native", "multiple", "hispanic")
 
 
 def read_census_tables(surname_table: Any = None, zip_table: Any = None) -> CensusTables:

@@ -11,6 +11,7 @@ from evenscore.core.arrays import Indices
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.tables import Table
+from evenscore.core.data.tables.cells import plain_ids
 from evenscore.core.errors import InputError
 
 NO_ID = "none"
@@ -53,7 +54,7 @@ def id_columns(headers: Iterable[str], taken: Collection[str]) -> list[str]:
 
 def _people(table: Table, column: str) -> Indices | None:
     """Number the people from 0, or return None if nobody has two rows. A row with no id stands alone."""
-    ids = table.texts(column, role="--id")
+    ids = plain_ids(table.texts(column, role="--id"))
     if ids.drop_nulls().is_unique().all():
         return None
     people: Indices = ids.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import shap
 
-from evenscore.core.data.groups import Attribute
+from evenscore.core.data.groups import Attribute, protected_features
 from evenscore.core.data.schema import Feature, Rows, Schema
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
 from evenscore.core.explain.explainer import Explainer
-from evenscore.core.explain.reasons import Reason, ReasonCodes, ReasonFinder, protected_features
+from evenscore.core.explain.reasons import Reason, ReasonCodes, ReasonFinder
 from evenscore.core.models.adapters.remote import RemoteModel
 from evenscore.core.models.upstream.endpoint import Endpoint
 from evenscore.core.policy.effects import CategoryEffect

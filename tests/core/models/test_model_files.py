@@ -57,17 +57,16 @@ def test_a_pickle_of_any_name_and_compression_loads_only_by_flag(write, estimato
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'<?xml version="1.0"?>\n<PMML version="4.4">', r"a PMML document.*pypmml.*`upstream`"),
-        (gzip.compress(b"X\n\0\0\0\3"), "an R object"),
-        (b"\x89HDF\r\n", "Keras.*ONNX"),
-        (b'{"name": "tree", "version": "v4"}', "dump_model.*save_model"),
+        (b'<?xml version="1.0"?>\n<PMML version="4.4">', "not a model that evenscore reads.*`upstream`"),
+        (b"PK\x03\x04", "not a skops file.*ONNX"),
+        (b'{"name": "tree", "version": "v4"}', "save_model"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-        (gzip.compress(b"tree\nversion=v4"), "compressed lightgbm model"),
+        (gzip.compress(b"tree\nversion=v4"), "uncompressed"),
         (b"", "is empty"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
-def test_a_format_that_is_not_read_is_named_with_the_way_round(content, message, tmp_path):
+def test_a_format_that_is_not_read_is_refused_with_the_way_round(content, message, tmp_path):
     (tmp_path / "model").write_bytes(content)
     with pytest.raises(InputError, match=message):
         adapt(tmp_path / "model")

@@ -26,6 +26,9 @@ from evenscore.core.policy.scorer import Scorer
 
 _BACKGROUND_ROWS, _COALITIONS = 32, 64  # For a bundle with no baseline.
 _LEAST_STEP = 1e-6
+BASELINE_FILE = "reasons.npz"
+BASELINE_FORMAT = 1
+_MOST_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -122,12 +125,6 @@ def _slope(curve: Callable[[Vector], Vector], ends: Vector, values: Matrix) -> V
     steps[abs(steps) < _LEAST_STEP] = _LEAST_STEP
     slopes: Vector = (curve(ends) - curve(ends - steps)) / steps
     return slopes
-
-
-BASELINE_FILE = "reasons.npz"
-BASELINE_FORMAT = 1
-
-_MOST_ROWS = 100_000
 
 
 def measure_baseline(scorer: Scorer, rows: Rows, weights: Vector, *, seed: int = 0) -> bytes:

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute
+from evenscore.core.data.groups import Attribute, protected_features
 from evenscore.core.data.names import find_name, fold_name, is_named_like_protected
 from evenscore.core.data.schema import Feature, Rows, favorable_sign
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
@@ -24,6 +24,7 @@ DEFAULT_REASONS = 4
 NO_REASON = -1
 _ROUNDING = 1e-12
 _CUT_OFF_ROWS = 10
+_WORDING_HEADERS = ("wording", "text", "description", "reason")
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
@@ -38,9 +39,6 @@ class Reason(Struct, frozen=True, omit_defaults=True):
     contribution: float
     code: str | None = None
     wording: str | None = None
-
-
-_WORDING_HEADERS = ("wording", "text", "description", "reason")
 
 
 @dataclass(frozen=True)
@@ -195,19 +193,6 @@ class Reasons:
             finder.names[position] if finder.coded else None,
             finder.wordings[position],
         )
-
-
-def protected_features(names: Sequence[str], attributes: Sequence[Attribute]) -> list[str]:
-    """Pick the features that are a protected attribute, or an indicator of one, such as ``sex_female``."""
-    spellings = {
-        fold_name(spelling)
-        for each in attributes
-        for spelling in (each.name, *(f"{each.name} {value}" for value in each.values))
-    }
-    # The values of an attribute that is known by probabilities are the names of their columns.
-    probable = [value for each in attributes if each.name == PROBABLE_ATTRIBUTE for value in each.values]
-    spellings.update(map(fold_name, probable))
-    return [name for name in names if fold_name(name) in spellings]
 
 
 def protected_warnings(counts: Mapping[str, int]) -> list[str]:

@@ -1,6 +1,5 @@
 """Opening a model's file by its content, and storing Python objects with skops or else as a pickle."""
 
-import gzip
 import io
 import json
 import re
@@ -19,26 +18,39 @@ import numpy as np
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.extras import import_extra
 
-_START_BYTES = 2_048
-_PICKLE = rb"\x80[\x02-\x05]|c[\w.]+\n\w+\n|\x78[\x01\x5e\x9c\xda]|BZh|\xfd7zXZ|\x5d\0\0|\x04\x22\x4d\x18"
-_WRAP = "wrap it in a function (--model FILE.py:function), or serve it and give --upstream"
-_NOT_READ = {
-    rb".*<(\w+:)?PMML": ("a PMML document", f"Load it with a PMML library such as pypmml and {_WRAP}"),
-    rb".{257}ustar": ("a tar archive", "Unpack it, and give the model's file"),
-    rb"X\n\0\0\0|RD[XA]\d\n": ("an R object", "Serve it, with plumber for one, and give --upstream"),
-    rb"\x89HDF|.*\bmodel\.weights\.h5": ("a Keras or HDF5 file", f"Convert it to ONNX, or {_WRAP}"),
-    rb"PK.*/data\.pkl": ("a PyTorch file", f"Convert it to ONNX, or {_WRAP}"),
-    rb"PK.*\bmodel\.ini": ("an H2O MOJO", f"Load it with H2O and {_WRAP}"),
-    rb'\s*\{\s*"name"\s*:\s*"tree"': ("LightGBM's dump_model, a description", "Write it with save_model"),
-    rb'\s*\[\s*\{\s*"nodeid"|booster\[0\]': (
-        "XGBoost's dump_model, a description",
-        "Write it with save_model",
-    ),
-    rb'\s*\{\s*"(ctr_data|features_info|model_info)"': (
-        "CatBoost's JSON export",
-        "Save it in the cbm format",
-    ),
-    rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the model with `git lfs pull`"),
+# A pickle, bare or in any of the compressions that joblib writes.
+_PICKLE = rb"\x80[\x02-\x05]|c[\w.]+\n\w+\n"
+_PICKLE += rb"|\x1f\x8b|\x78[\x01\x5e\x9c\xda]|BZh|\xfd7zXZ|\x5d\0\0|\x04\x22\x4d\x18"
+_REMEDY = (
+    "Give a file from save_model in LightGBM, XGBoost or CatBoost, an ONNX, skops or pickle file, or an "
+    "MLflow folder. Wrap any other model in a function (--model FILE.py:function), or serve it and give "
+    "--upstream."
+)
+SKOPS_FILE = "model.skops"
+PICKLE_FILE = "model.pickle"
+# Parts of models that hold or check data, beyond those that skops trusts itself. skops names the function
+# inside a ``partial``, and each bound method, on its own, so these are no way to reach other code.
+_TRUSTED = {
+    "builtins.object",
+    "collections.OrderedDict",
+    "functools.partial",
+    "lightgbm.basic.Booster",
+    "lightgbm.sklearn.LGBMClassifier",
+    "lightgbm.sklearn.LGBMRegressor",
+    "numpy.dtype",
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.compose._column_transformer.make_column_selector",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    "sklearn.feature_selection._univariate_selection.f_classif",
+    "sklearn.feature_selection._univariate_selection.f_regression",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.tree._tree.Tree",
+    "sklearn.utils._bunch.Bunch",
+    "sklearn.utils.validation.check_array",
+    "xgboost.core.Booster",
+    "xgboost.sklearn.XGBClassifier",
+    "xgboost.sklearn.XGBRegressor",
 }
 
 
@@ -62,23 +74,21 @@ def open_model(path: Path, file_starts: Mapping[str, bytes | None], *, allow_pic
     if path.suffix == ".py":
         return _load_function(path, name or "predict")
 
-    start, is_gzip = _start(path)
+    try:
+        with path.open("rb") as opened:
+            start = opened.read(2_048)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     if re.match(_PICKLE, start):
         return load_pickle(path, allow_pickle=allow_pickle)
-    if start.startswith(b"PK") and b"schema.json" in start.split():
+    if start.startswith(b"PK"):
         return load_skops(path, allow_pickle=allow_pickle)
     for kind, pattern in file_starts.items():
         if pattern and re.match(pattern, start, re.DOTALL):
-            if is_gzip:
-                raise InputError(f"{path} is a compressed {kind} model. Unpack it, and give that file.")
             return NativeFile(kind, path, name)
-    for pattern, (what, remedy) in _NOT_READ.items():
-        if re.match(pattern, start, re.DOTALL):
-            raise InputError(f"{path} is {what}, which evenscore does not read. {remedy}.")
-    raise InputError(
-        f"{path} is {'not a model that evenscore knows' if start else 'empty'}. Give a file that LightGBM, "
-        f"XGBoost, CatBoost, ONNX, skops or pickle wrote, or an MLflow folder. For any other model, {_WRAP}."
-    )
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer. Fetch the model with `git lfs pull`.")
+    raise InputError(f"{path} is {'not a model that evenscore reads' if start else 'empty'}. {_REMEDY}")
 
 
 def _load_function(path: Path, name: str) -> Any:
@@ -89,23 +99,6 @@ def _load_function(path: Path, name: str) -> Any:
     if name not in defined:
         raise InputError(f"{path} defines no {name!r}. Give --model as FILE.py:function.")
     return defined[name]
-
-
-def _start(path: Path) -> tuple[bytes, bool]:
-    """Return a file's first bytes, unpacked if it is gzip, or the names in it if it is a zip."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(_START_BYTES)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-    with suppress(OSError, EOFError, BadZipFile):
-        if start.startswith(b"\x1f\x8b"):
-            with gzip.open(path) as unpacked:
-                return unpacked.read(_START_BYTES), True
-        if start.startswith(b"PK"):
-            with ZipFile(path) as archive:
-                return " ".join(["PK", *archive.namelist()]).encode(), False
-    return start, False
 
 
 @dataclass(frozen=True)
@@ -164,10 +157,6 @@ def _open_mlflow(folder: Path, file_starts: Mapping[str, bytes | None], *, allow
     return _Pyfunc(model, schema.input_names() if has_columns else None)
 
 
-SKOPS_FILE = "model.skops"
-PICKLE_FILE = "model.pickle"
-
-
 def serialize(model: object, *, skops_first: bool) -> tuple[str, bytes]:
     """Return the name and the contents of the file that a bundle keeps the object in."""
     import cloudpickle
@@ -194,9 +183,7 @@ def load_skops(path: Path, *, allow_pickle: bool) -> Any:
     try:
         code = foreign_code(content)
     except (BadZipFile, KeyError, ValueError) as error:
-        raise InputError(
-            f"{path} is not a skops file ({error}). Save the model with skops.io.dump."
-        ) from error
+        raise InputError(f"{path} is an archive, and not a skops file. {_REMEDY}") from error
     if code and not allow_pickle:
         raise InputError(
             f"Loading {path} would run code: {listing(code)}. If you trust it, give --allow-pickle."
@@ -210,8 +197,8 @@ def load_skops(path: Path, *, allow_pickle: bool) -> Any:
 def load_pickle(path: Path, *, allow_pickle: bool) -> Any:
     if not allow_pickle:
         raise InputError(
-            f"{path} is a pickle, which runs code as it loads. If you trust it, give --allow-pickle. "
-            "Or save the model in its library's own format, or with skops."
+            f"{path} seems to be a pickle, which runs code as it loads. If you trust it, give "
+            "--allow-pickle. Or give the model uncompressed, in its library's own format or with skops."
         )
     import joblib
 
@@ -231,32 +218,6 @@ def _unloadable(path: Path, error: Exception) -> InputError:
     return InputError(
         f"{path} cannot be loaded: {error!r}. Install the packages, in the versions, that it was saved with."
     )
-
-
-# Parts of models that hold or check data, beyond those that skops trusts itself. skops names the function
-# inside a ``partial``, and each bound method, on its own, so these are no way to reach other code.
-_TRUSTED = {
-    "builtins.object",
-    "collections.OrderedDict",
-    "functools.partial",
-    "lightgbm.basic.Booster",
-    "lightgbm.sklearn.LGBMClassifier",
-    "lightgbm.sklearn.LGBMRegressor",
-    "numpy.dtype",
-    "sklearn.calibration._CalibratedClassifier",
-    "sklearn.calibration._SigmoidCalibration",
-    "sklearn.compose._column_transformer.make_column_selector",
-    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
-    "sklearn.feature_selection._univariate_selection.f_classif",
-    "sklearn.feature_selection._univariate_selection.f_regression",
-    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
-    "sklearn.tree._tree.Tree",
-    "sklearn.utils._bunch.Bunch",
-    "sklearn.utils.validation.check_array",
-    "xgboost.core.Booster",
-    "xgboost.sklearn.XGBClassifier",
-    "xgboost.sklearn.XGBRegressor",
-}
 
 
 def foreign_code(content: bytes) -> list[str]:

@@ -13,7 +13,7 @@ from msgspec import UNSET, structs
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.names import PANDAS_MISSING, fold_value
 from evenscore.core.data.schema import Feature, InputType, Rows
-from evenscore.core.data.tables.cells import CODE, Notation, as_text, mostly_numbers
+from evenscore.core.data.tables.cells import CODE, Notation, as_text, blank, mostly_numbers
 from evenscore.core.data.tables.table import MAX_CATEGORIES, Table, check_categories
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.models.features import categorical_feature
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 _EXACT_INTEGERS = 2**53
 _ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?$"
 _TRUTHS = ("false", "true")
+Features: TypeAlias = tuple[Feature, ...]
+_TRIAL_ROWS = 500
+_MOST_CODES = 50  # An integer that the model takes literally is a category among this many values.
 
 
 def readings(table: Table, name: str) -> list[Feature]:
@@ -154,16 +157,11 @@ def _listed(column: pl.Series, dtype: str, *, numbers: bool = False) -> Feature:
     return Feature(column.name, categories, "number" if numbers else "text", InputType(dtype))
 
 
-Features: TypeAlias = tuple[Feature, ...]
-
-_TRIAL_ROWS = 500
-_MOST_CODES = 50  # An integer that the model takes literally is a category among this many values.
-
-
 def trial_table(table: "Table") -> "Table":
     """Take rows from all through a table, and the first that lacks a value in each column."""
     spread = np.linspace(0, len(table) - 1, min(len(table), _TRIAL_ROWS)).astype(np.intp)
-    gaps = [column.is_null().arg_max() for column in table.frame if column.has_nulls()]
+    columns = (blank(column, table.missing.get(column.name, ()), table.notation) for column in table.frame)
+    gaps = [column.is_null().arg_max() for column in columns if column.has_nulls()]
     return table.take(np.union1d(spread, np.array(gaps[:_TRIAL_ROWS], np.intp)))
 
 

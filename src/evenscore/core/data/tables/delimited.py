@@ -7,7 +7,7 @@ import threading
 import weakref
 import zipfile
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,25 +22,19 @@ from evenscore.core.data.tables.cells import Notation
 from evenscore.core.data.tables.grids import TOP_ROWS, Header, find_header, warn_of_notes
 from evenscore.core.data.tables.table import Table
 from evenscore.core.errors import InputError, listing
+from evenscore.core.options import ReadOptions
 
 _SEPARATORS = ",;\t|"
 _BLOCK_BYTES = 2 << 20
 
 
-def read_delimited(
-    path: Path,
-    *,
-    encoding: str,
-    separator: str | None,
-    decimal: str | None,
-    skip_rows: int | None,
-    columns: Sequence[str],
-) -> Iterator[Table]:
+def read_delimited(path: Path, options: ReadOptions) -> Iterator[Table]:
+    encoding, decimal, columns = options.encoding, options.decimal, options.columns
     with open_text(path, encoding) as file:
         lines = io.StringIO(file.read(_BLOCK_BYTES), newline="").readlines()[:TOP_ROWS]
-    start = skip_rows or 0
-    separator = separator or max(_SEPARATORS, key=lambda mark: _shape(_split(lines[start:], mark)))
-    if skip_rows is None:
+    start = options.skip_rows or 0
+    separator = options.separator or max(_SEPARATORS, key=lambda mark: _shape(_split(lines[start:], mark)))
+    if options.skip_rows is None:
         start = find_header([next(iter(_split([line], separator))) for line in lines[:50]])
     top = _split(lines[start:], separator)
     if len(top) < (1 if columns else 2):

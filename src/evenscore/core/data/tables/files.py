@@ -1,16 +1,17 @@
 """A file of rows with the options for reading it, and whatever else a Python caller passes as data."""
 
 import csv
+import re
 import struct
 import sys
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import fastexcel
 import numpy as np
@@ -35,28 +36,22 @@ _DAMAGE = (
     *(pa.ArrowException, pl.exceptions.PolarsError, fastexcel.FastExcelError),
     *(csv.Error, struct.error, zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError),
 )
-_GRIDS = ("text", "Excel")
-_SIGNATURES = {b"PAR1": "Parquet", b"ARROW1": "Feather", b"FEA1": "Feather", b"<stata_dta>": "Stata"}
-_SUFFIXES = {
-    suffix: kind
-    for kind, suffixes in {
-        "Parquet": ".parquet .pq",
-        "Feather": ".feather .arrow",
-        "Stata": ".dta",
-        "SAS": ".sas7bdat",
-        "SAS transport": ".xpt",
-        "Excel": ".xlsx .xlsm .xlsb .xls .ods",
-        "JSON": ".json .jsonl .ndjson",
-        "SPSS": ".sav .zsav .por",
-        "R": ".rds .rda .rdata",
-        "pickle": ".pkl .pickle",
-        "ORC": ".orc",
-        "Avro": ".avro",
-        "HDF5": ".h5 .hdf5",
-        "SQLite": ".sqlite .db",
-    }.items()
-    for suffix in suffixes.split()
+_Reader: TypeAlias = Callable[[Path, ReadOptions], Iterator[Table]]
+_SIGNATURES = {
+    b"PAR1": read_parquet,
+    b"ARROW1": read_feather,
+    b"FEA1": read_feather,
+    b"<stata_dta>": read_stata,
 }
+_READERS: dict[str, _Reader] = {
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".feather", ".arrow"), read_feather),
+    **dict.fromkeys((".sas7bdat", ".xpt"), read_sas),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_json_records),
+    ".dta": read_stata,
+}
+_NOT_READ = re.compile(r"\.(z?sav|por|rds|rda|rdata|pkl|pickle|orc|avro|h5|hdf5|sqlite|db)")
 
 
 @takes(ReadOptions)
@@ -109,12 +104,15 @@ class TableFile(ReadOptions):
             raise InputError(f"{self.path} {cause}. Give the path of a file.")
         last, codes, rows = None, None, 0
         try:
-            kind = self._kind()
-            for chunk in filter(len, self._parts(kind)):
+            read = self._reader()
+            is_grid = read in (read_delimited, read_workbook)
+            if self.columns and not is_grid:
+                raise InputError(f"{self.path} names its own columns. Leave out --columns.")
+            for chunk in filter(len, read(self.path, self)):
                 codes = codes_by_column(self.missing, chunk.columns) if codes is None else codes
                 categorical = [chunk.find(name, role="--categorical") for name in self.categorical]
                 chunk = replace(chunk, categorical=categorical, missing=codes, percent=self.percent)
-                if len(chunk := without_notes(chunk) if kind in _GRIDS else chunk):
+                if len(chunk := without_notes(chunk) if is_grid else chunk):
                     rows += len(chunk)
                     yield (last := chunk)
         except InputError:
@@ -132,49 +130,24 @@ class TableFile(ReadOptions):
         if last is None:
             remedy = "Check --skip-rows" if self.skip_rows else "Export it again"
             raise InputError(f"{self.path} is empty: it has no rows of data. {remedy}.")
-        if kind in _GRIDS:
-            refuse_totals(last, rows, partial(self._parts, kind))
+        if is_grid:
+            refuse_totals(last, rows, partial(read, self.path, self))
 
-    def _kind(self) -> str:
+    def _reader(self) -> _Reader:
         if self.path.is_dir():
-            return "Parquet"
+            return read_parquet
         with self.path.open("rb") as file:
-            start = file.read(16)
-        signed = (kind for signature, kind in _SIGNATURES.items() if start.startswith(signature))
-        kind = next(signed, None) or _SUFFIXES.get(inner_suffix(self.path), "text")
-        if self.path.suffix.lower() == ".zip" and kind not in ("text", "JSON"):
-            raise InputError(f"{self.path} holds a file in the {kind} format. Unzip it, and give that file.")
-        return kind
-
-    def _parts(self, kind: str) -> Iterator[Table]:
-        path, encoding, decimal = self.path, self.encoding, self.decimal
-        if self.columns and kind not in _GRIDS:
-            raise InputError(f"{path} is in the {kind} format, which names its columns. Leave out --columns.")
-        match kind:
-            case "text":
-                return read_delimited(
-                    path,
-                    encoding=encoding,
-                    separator=self.separator,
-                    decimal=decimal,
-                    skip_rows=self.skip_rows,
-                    columns=self.columns,
-                )
-            case "Excel":
-                return read_workbook(
-                    path, sheet=self.sheet, decimal=decimal, skip_rows=self.skip_rows, columns=self.columns
-                )
-            case "JSON":
-                return read_json_records(path, encoding=encoding, decimal=decimal)
-            case "Parquet":
-                return read_parquet(path)
-            case "Feather":
-                return read_feather(path)
-            case "Stata":
-                return read_stata(path)
-            case "SAS" | "SAS transport":
-                return read_sas(path, transport=kind != "SAS")
-        raise InputError(f"{path} is in the {kind} format, which is not read. Save it as CSV or Parquet.")
+            start, suffix = file.read(16), inner_suffix(self.path)
+        if signed := [read for signature, read in _SIGNATURES.items() if start.startswith(signature)]:
+            return signed[0]
+        if _NOT_READ.fullmatch(suffix):
+            raise InputError(
+                f"{self.path} is in the {suffix} format, which is not read. Save it as CSV or Parquet."
+            )
+        read = _READERS.get(suffix, read_delimited)
+        if self.path.suffix.lower() == ".zip" and read not in (read_delimited, read_json_records):
+            raise InputError(f"{self.path} holds a {suffix} file. Unzip it, and give that file.")
+        return read
 
 
 def as_table(data: Any) -> Table:

@@ -14,11 +14,13 @@ from evenscore.core.data.tables.delimited import open_text
 from evenscore.core.data.tables.table import Table, check_width
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
+from evenscore.core.options import ReadOptions
 
 _PARQUET_CELLS = 1_000_000
+_JSON_CELLS = 200_000
 
 
-def read_parquet(path: Path) -> Iterator[Table]:
+def read_parquet(path: Path, options: ReadOptions) -> Iterator[Table]:
     """Read files in order of name. A folder named ``key=value`` adds a column that its files lack."""
     import pyarrow.dataset  # It imports pandas.
     import pyarrow.parquet
@@ -41,37 +43,33 @@ def read_parquet(path: Path) -> Iterator[Table]:
                 done += len(frame)
 
 
-def read_feather(path: Path) -> Iterator[Table]:
+def read_feather(path: Path, options: ReadOptions) -> Iterator[Table]:
     import pyarrow.feather
 
     yield Table(pl.DataFrame(pyarrow.feather.read_table(path)))
 
 
-def read_stata(path: Path) -> Iterator[Table]:
+def read_stata(path: Path, options: ReadOptions) -> Iterator[Table]:
     import pandas as pd
 
     yield Table(pl.from_pandas(pd.read_stata(path)))
 
 
-def read_sas(path: Path, *, transport: bool) -> Iterator[Table]:
+def read_sas(path: Path, options: ReadOptions) -> Iterator[Table]:
     """pandas would misread the zeros in a transport file, and cannot open a recent one."""
     readstat = import_extra("pyreadstat", extra="sas")
+    read = readstat.read_xport if path.suffix.lower() == ".xpt" else readstat.read_sas7bdat
     try:
-        frame, _ = (readstat.read_xport if transport else readstat.read_sas7bdat)(
-            path, output_format="polars"
-        )
+        frame, _ = read(path, output_format="polars")
     except (readstat.ReadstatError, readstat.PyreadstatError) as error:
         raise InputError(f"{path} cannot be read: {error}. Export it again.") from error
     yield Table(frame)
 
 
-_JSON_CELLS = 200_000
-
-
-def read_json_records(path: Path, *, encoding: str, decimal: str | None) -> Iterator[Table]:
+def read_json_records(path: Path, options: ReadOptions) -> Iterator[Table]:
     """Read the file twice, since a key may first appear on its last line."""
     keys: dict[str, Any] = {}
-    for _, record in _records(path, encoding):
+    for _, record in _records(path, options.encoding):
         keys.update(record)
         check_width(len(keys))
     if keys and all(isinstance(value, dict | list) for value in keys.values()):
@@ -79,8 +77,8 @@ def read_json_records(path: Path, *, encoding: str, decimal: str | None) -> Iter
             f"{path} holds columns or nested data, and not one object for each row. "
             "From pandas, write it with to_json(orient='records')."
         )
-    records = _records(path, encoding)
-    notation = Notation(decimal, thousands=True) if decimal else Notation()
+    records = _records(path, options.encoding)
+    notation = Notation(options.decimal, thousands=True) if options.decimal else Notation()
     while keys and (chunk := list(islice(records, _JSON_CELLS // len(keys)))):
         cells = {key: [_text(record.get(key)) for _, record in chunk] for key in keys}
         frame = pl.DataFrame(cells, dict.fromkeys(keys, pl.String))

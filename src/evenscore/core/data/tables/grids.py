@@ -18,11 +18,23 @@ from evenscore.core.data.names import find_name, fold_name
 from evenscore.core.data.tables.cells import Notation
 from evenscore.core.data.tables.table import Table, check_width
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.options import ReadOptions
 
 TOP_ROWS = 1_000
 """How many rows are looked at to find the header, the separator and the decimal mark."""
 
 _Row = Sequence[str | None]
+_TOTALS = r"(?i)^\s*(grand |sub-? ?)?(totals?|sum|average|mean|median)"
+# A person or a category may be called any of these, so the word alone proves nothing.
+_COUNTS = (
+    r"(?i)^\s*(grand |total |number of |no\.? of )?"
+    r"(n|count|rows|records|obs|observations|(row|record)[ _]?count|t|trl|trailer)\s*[:=]?\s*$"
+)
+_STATISTICS = r"(?i)^\s*(grand )?(min(imum)?|max(imum)?|sd|std\.?|std?\.? ?dev\.?|variance)\s*:?\s*$"
+_FOOTER_ROWS = 5
+_TELLING_COUNT = 20  # In a shorter table, a person's own figure may well equal the number of rows.
+_SENTENCE = r":|\S+\s+\S+\s+\S+"
+_SIGN_OFF = r"(?i)^\W*(\d[\d,.]* (row|record|observation)(s|\(s\))?|(n|count|rows) ?= ?\d[\d,.]*|eof)\W*$"
 
 
 def find_header(top: Sequence[_Row]) -> int:
@@ -96,14 +108,13 @@ def _looks_like_data(first: _Row, below: Sequence[_Row]) -> bool:
     return 2 * alike > len(first)
 
 
-def read_workbook(
-    path: Path, *, sheet: str | None, decimal: str | None, skip_rows: int | None, columns: Sequence[str]
-) -> Iterator[Table]:
-    book = fastexcel.read_excel(path)
-    cells = _cells(book, _choose_sheet(book, sheet, path), decimal or ".")
+def read_workbook(path: Path, options: ReadOptions) -> Iterator[Table]:
+    """A worksheet holds about a million rows at most, so it is read whole."""
+    book, decimal, skip_rows = fastexcel.read_excel(path), options.decimal, options.skip_rows
+    cells = _cells(book, _choose_sheet(book, options.sheet, path), decimal or ".")
     start = find_header(cells.head(TOP_ROWS).rows()) if skip_rows is None else skip_rows
     if start < len(cells):
-        header = Header.of(cells.row(start), cells.slice(start + 1, TOP_ROWS).rows(), columns)
+        header = Header.of(cells.row(start), cells.slice(start + 1, TOP_ROWS).rows(), options.columns)
         body = cells[start + header.rows :]
         body.columns = header.names
         notation = Notation(decimal, thousands=True) if decimal else Notation()
@@ -118,9 +129,8 @@ def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | None, path: Path) -
         raise InputError(f"{path} has no sheet {wanted!r}. Choose --sheet from {listing(names)}.")
     if len(names) > 1:
         sheets = [book.load_sheet(name, n_rows=1) for name in names]
-        names = [sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.width > 1] or names[
-            :1
-        ]
+        tables = [sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.width > 1]
+        names = tables or names[:1]
     if len(names) > 1:
         raise InputError(f"{path} has tables on the sheets {listing(names)}. Choose one with --sheet.")
     return names[0]
@@ -142,19 +152,6 @@ def _cells(book: fastexcel.ExcelReader, name: str, decimal: str) -> pl.DataFrame
         exact = number.cast(pl.String).str.strip_suffix(".0").str.replace(".", decimal, literal=True)
         columns.append(exact.zip_with(is_number.fill_null(False), text).scatter(failed[position], "#ERROR"))
     return pl.DataFrame(columns)
-
-
-_TOTALS = r"(?i)^\s*(grand |sub-? ?)?(totals?|sum|average|mean|median)"
-# A person or a category may be called any of these, so the word alone proves nothing.
-_COUNTS = (
-    r"(?i)^\s*(grand |total |number of |no\.? of )?"
-    r"(n|count|rows|records|obs|observations|(row|record)[ _]?count|t|trl|trailer)\s*[:=]?\s*$"
-)
-_STATISTICS = r"(?i)^\s*(grand )?(min(imum)?|max(imum)?|sd|std\.?|std?\.? ?dev\.?|variance)\s*:?\s*$"
-_FOOTER_ROWS = 5
-_TELLING_COUNT = 20  # In a shorter table, a person's own figure may well equal the number of rows.
-_SENTENCE = r":|\S+\s+\S+\s+\S+"
-_SIGN_OFF = r"(?i)^\W*(\d[\d,.]* (row|record|observation)(s|\(s\))?|(n|count|rows) ?= ?\d[\d,.]*|eof)\W*$"
 
 
 def without_notes(table: Table) -> Table:
