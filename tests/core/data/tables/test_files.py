@@ -283,7 +283,7 @@ def test_skip_rows_settles_which_row_is_the_header(tmp_path):
         ("a.sas7bdat", CLEAN, "cannot be read"),
         ("a.xpt", CLEAN, "cannot be read"),
         ("a.feather", CLEAN, "cannot be read"),
-        ("a.sav", CLEAN, "in the SPSS format.*CSV or Parquet"),
+        ("a.sav", CLEAN, "in the .sav format.*CSV or Parquet"),
         ("a.json", '{"a": {"0": 1}, "b": {"0": 2}}', "orient='records'"),
         ("a.csv", (",".join(map(str, range(5001))) + "\n") * 2, "5,001 columns, and the limit is 5,000"),
         ("a.csv.gz", CLEAN, "cannot be read"),
