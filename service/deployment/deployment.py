@@ -9,14 +9,14 @@ from pathlib import Path
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError, UpstreamError, listing
-from evenscore.core.events.score_events import Scored
+from evenscore.core.events.score_events import Mode, Scored
 from evenscore.core.policy.scorer import Scores
 
 from ..options import ServiceSettings
 from .challenger import Challenger
 from .loaded import Batch, LoadedBundle
 from .metrics import Metrics
-from .outputs.output import Mode, ScoredBatch
+from .outputs.output import ScoredBatch
 from .outputs.table import Outputs
 from .slot import BundleLocation, BundleSlot, SlotContext, parse_locations
 from .supervisor import Supervisor

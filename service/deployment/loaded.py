@@ -47,6 +47,10 @@ class Batch(Struct, frozen=True):
     groups: RowGroups | None = None
     warnings: tuple[str, ...] = ()
 
+    @property
+    def is_rows_only(self) -> bool:
+        return self.ids is None and self.groups is None
+
 
 class LoadedBundle:
     """Safe to call from several threads. Nothing that it does is recorded.

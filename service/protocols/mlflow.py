@@ -58,9 +58,7 @@ class MlflowFormat(WireFormat):
         is_csv = request.headers.get("content-type", "").startswith("text/csv")
         batch = _read_csv(self.reader, request.body) if is_csv else self._read_json(request.body)
         if self._upstream and self.loaded.settings.shadow:
-            body = (
-                request.body if batch.ids is batch.groups is None else _without_ids_and_groups(request.body)
-            )
+            body = request.body if batch.is_rows_only else _without_ids_and_groups(request.body)
             original = self._upstream.forward(body, "text/csv" if is_csv else "application/json")
             decide(batch)
             return original

@@ -85,7 +85,7 @@ class ExplainFormat(WireFormat):
             raise InputError("'reasons' must be a whole number, 1 or more.") from None
         scores = self.loaded.served(self.loaded.score(batch))
         reasons = self._finder.find(batch.rows, count or DEFAULT_REASONS)
-        remarks = self.remarks(batch) | {"warnings": (*batch.warnings, *reasons.warnings())}
+        remarks: dict[str, Any] = self.remarks(batch) | {"warnings": (*batch.warnings, *reasons.warnings())}
         return msgspec.json.encode(ExplainAnswer(**answer(scores), reasons=reasons.by_row(), **remarks))
 
     @classmethod
@@ -120,5 +120,10 @@ def _read_batch(reader: BatchReader, fields: dict[str, Any]) -> Batch:
 
 def _request_type(name: str, features: Sequence[Feature], max_rows: int, *more: Any) -> Any:
     rows = rows_type(row_type(tuple(features)), max_rows)
-    fields = [("rows", rows), ("ids", Ids | None, None), ("groups", SentGroups | None, None), *more]
+    fields: list[Any] = [
+        ("rows", rows),
+        ("ids", Ids | None, None),
+        ("groups", SentGroups | None, None),
+        *more,
+    ]
     return msgspec.defstruct(name, fields, forbid_unknown_fields=True)

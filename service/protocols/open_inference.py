@@ -184,7 +184,7 @@ class InferenceFormat(WireFormat):
         wanted = list(dict.fromkeys(output.name for output in inference.outputs or ()))
         is_for_original = not set(wanted) & set(self.loaded.results) and b'"binary_data' not in request.body
         if self._upstream and self.loaded.settings.shadow and is_for_original:
-            body = request.body if batch.ids is batch.groups is None else self._model_inputs(request.body)
+            body = request.body if batch.is_rows_only else self._model_inputs(request.body)
             original = self._upstream.forward(body, "application/json")
             decide(batch)
             return original

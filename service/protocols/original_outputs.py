@@ -78,8 +78,8 @@ class UpstreamSample:
             return None
         if manifest.original_threshold is not None:
             approved = decide(scores, manifest.original_threshold, manifest.schema.favorable)
-            if labels := _labels(cells, approved):
-                return lambda served: _labelled(labels, served.decision)
+            if outcomes := _labels(cells, approved):
+                return lambda served: _labelled(outcomes, served.decision)
         if manifest.model.link != "logit" or self._upstream.classes:
             return None
         if labels := _labels(cells, scores > 0.5):

@@ -27,9 +27,9 @@ def test_a_malformed_context_is_dropped(parent):
 def test_a_json_line_has_the_trace_and_an_errors_place_but_not_its_message():
     script = f"""
 import logging
-from evenscore.core.telemetry import logs, tracing
-logs.configure_logging(json_logs=True)
-with tracing.span("request", "server", {{"traceparent": "{PARENT}"}}):
+from evenscore.core.telemetry import configure_logging, span
+configure_logging(json_logs=True)
+with span("request", "server", {{"traceparent": "{PARENT}"}}):
     try:
         float("fem" + "ale")
     except ValueError:
