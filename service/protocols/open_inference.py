@@ -91,8 +91,10 @@ class _Offer(Struct):
     parameters: dict[str, Any] = {}
 
 
-def _parse_request(body: bytes | bytearray, json_length: str | None) -> InferenceRequest:
-    """Read a request, leaving every tensor's data as one flat list."""
+def _parse_request(
+    body: bytes | bytearray, json_length: str | None
+) -> tuple[dict[str, Any], InferenceRequest]:
+    """Give a request's JSON, and the request with every tensor's data as one flat list."""
     try:
         offset = len(body) if json_length is None else int(json_length)
     except ValueError:
@@ -114,7 +116,7 @@ def _parse_request(body: bytes | bytearray, json_length: str | None) -> Inferenc
             raise InputError(
                 f"The input {tensor.name!r} has {len(tensor.data):,} values, but the shape {tensor.shape}."
             )
-    return request
+    return fields, request
 
 
 def _unpack(tensor: InputTensor, packed: bytes | bytearray) -> list[Any]:
@@ -179,12 +181,12 @@ class InferenceFormat(WireFormat):
         self._manifest, self._upstream = loaded.manifest, upstream_of(loaded, "oip")
 
     def answer(self, request: WireRequest, decide: Decide) -> bytes:
-        inference = _parse_request(request.body, request.headers.get(_JSON_LENGTH_HEADER.lower()))
+        fields, inference = _parse_request(request.body, request.headers.get(_JSON_LENGTH_HEADER.lower()))
         batch = _read_batch(self.reader, inference)
         wanted = list(dict.fromkeys(output.name for output in inference.outputs or ()))
-        is_for_original = not set(wanted) & set(self.loaded.results) and b'"binary_data' not in request.body
-        if self._upstream and self.loaded.settings.shadow and is_for_original:
-            body = request.body if batch.is_rows_only else self._model_inputs(request.body)
+        if self._upstream and self.loaded.settings.shadow and set(wanted).isdisjoint(self.loaded.results):
+            is_plain = batch.is_rows_only and b'"binary_data' not in request.body
+            body = request.body if is_plain else self._for_upstream(fields, inference)
             original = self._upstream.forward(body, "application/json")
             decide(batch)
             return original
@@ -252,11 +254,21 @@ class InferenceFormat(WireFormat):
         is_score = own == "predict" and (model.link != "logit" or model.scored_class == 1)
         return _Offer(outputs, [*results, own] if is_score else [own, *results])
 
-    def _model_inputs(self, body: bytes | bytearray) -> bytes:
-        """Leave out what is for the monitor alone. The standard library keeps a NaN as it was sent."""
-        fields = read_fields(parse_json(body), one_of=["inputs"], example=_EXAMPLE)
-        inputs = [tensor for tensor in fields["inputs"] if not _is_for_monitor(self.reader, tensor["name"])]
-        return json.dumps(fields | {"inputs": inputs}).encode()
+    def _for_upstream(self, fields: dict[str, Any], request: InferenceRequest) -> bytes:
+        """Write a request as JSON alone, with no ids or groups. The standard library keeps a NaN as it is."""
+        inputs = [
+            _not_binary(sent) | {"data": tensor.data}
+            for sent, tensor in zip(fields["inputs"], request.inputs, strict=True)
+            if not _is_for_monitor(self.reader, tensor.name)
+        ]
+        outputs = {"outputs": list(map(_not_binary, fields["outputs"]))} if request.outputs else {}
+        return json.dumps(_not_binary(fields) | {"inputs": inputs} | outputs).encode()
+
+
+def _not_binary(part: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(given := part.get("parameters"), dict):
+        return part
+    return part | {"parameters": {key: given[key] for key in given if not key.startswith("binary_data")}}
 
 
 def _upstream_offer(

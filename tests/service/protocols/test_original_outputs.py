@@ -9,9 +9,12 @@ from lightgbm import LGBMClassifier
 
 import evenscore
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.models.links import to_score
 from evenscore.core.policy.policy import Policy
 from evenscore.offline.inputs.synthetic import lending
+from evenscore.service.protocols.binding import Binder
 from support import upstreams, user_models
+from support.lending import applications
 from support.serving import in_process, listening, variant
 from support.upstreams import json_server
 
@@ -95,6 +98,32 @@ def test_in_shadow_mode_ids_and_groups_do_not_reach_the_upstream(before_mlflow):
         predictions(client, params={"ids": ["private"] * 200, "groups": ["private"] * 200, "unit": "eur"})
     assert {"unit": "eur"} in [request.get("params") for request in requests]
     assert "private" not in str(requests)
+
+
+def test_in_shadow_mode_binary_tensors_get_the_upstreams_own_answer_and_groups_stay_behind(bundle_path):
+    bundle, requests = Bundle.load(bundle_path), []
+
+    def answer(body, _):
+        if body is None:
+            return 200, {}
+        requests.append(body)
+        values = Binder(bundle.model.features).columns([tensor["data"] for tensor in body["inputs"]]).values
+        scores = to_score(bundle.model.margins(values), "logit").tolist()
+        return 200, {"own": 1, "outputs": [{"name": "risk", "shape": [len(scores)], "data": scores}]}
+
+    row = applications(1)[0] | {"groups": "private"}
+    inputs = [{"name": name, "shape": [1], "datatype": "BYTES", "data": [cell]} for name, cell in row.items()]
+    inputs[0] = {"name": "income", "shape": [1], "datatype": "FP64", "parameters": {"binary_data_size": 8}}
+    head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
+    headers = {"Inference-Header-Content-Length": str(len(head))}
+    with (
+        json_server(answer) as url,
+        in_process(Bundle.load(bundle_path, upstream=url + INFER), shadow=True) as client,
+    ):
+        assert client.post(INFER, content=head + np.float64(4321).tobytes(), headers=headers).json()["own"]
+    assert "private" not in str(requests)
+    assert "binary" not in str(requests)
+    assert [4321] in [request["inputs"][0]["data"] for request in requests]
 
 
 @pytest.mark.parametrize("positive", [0, 1])
