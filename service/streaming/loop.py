@@ -1,5 +1,6 @@
 """Streaming inference: requests from one topic, results to another, at least once."""
 
+import gc
 import logging
 import threading
 from contextlib import ExitStack, closing, suppress
@@ -97,6 +98,8 @@ class Stream:
         """
         with ExitStack() as stack, suppress(StoppedError):
             source, pipeline = self._open(stack)
+            gc.freeze()  # Or each full collection walks every imported library, for a quarter of the time.
+            stack.callback(gc.unfreeze)
             _log.info("Scoring %s into %s, in the group %s.", self._source, self._target.topic, self._group)
             while not self._stopping.is_set():
                 pipeline.progress.mark_alive()
