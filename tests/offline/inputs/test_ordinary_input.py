@@ -140,6 +140,7 @@ def test_dates_give_the_periods_that_iso_dates_do(form):
 
 def test_quarters_names_and_dates_that_could_be_either():
     assert iso_dates(["Q4 2024", "2025Q1"], role="") == ["2024-Q4", "2025-Q1"]
+    assert iso_dates(["45658"], role="") == ["2025-01-01"]
     assert iso_dates(["2024", "2025"], role="") is iso_dates(["wave 1"], role="") is None
     with pytest.raises(InputError, match="could be 2025-01-02 or 2025-02-01"):
         iso_dates(["01/01/2025", "01/02/2025"], role="")

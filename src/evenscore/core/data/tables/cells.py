@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import product
 from typing import TypeAlias
 
@@ -272,6 +272,8 @@ def iso_dates(texts: Sequence[str], *, role: str) -> list[str] | None:
     tidied = [" ".join(re.findall(r"\d+|[^\W\d_]+", text)) for text in tidied]
     if all(quarters := [_QUARTER.fullmatch(text) for text in tidied]):
         return [f"{found[2] or found[3]}-Q{found[1] or found[4]}" for found in filter(None, quarters)]
+    if all(re.fullmatch(r"[34]\d{4}", text) for text in texts):  # Excel's count of days, from 1982 to 2036.
+        return [f"{datetime(1899, 12, 30) + timedelta(int(text)):%Y-%m-%d}" for text in texts]
     readings: set[tuple[str, ...]] = set()
     for form in _DATE_FORMS:
         with suppress(ValueError):

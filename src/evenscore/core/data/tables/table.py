@@ -164,9 +164,8 @@ class Table:
             remedy = (
                 f"The model's classes are {listing(classes)}: write the label as those"
                 if classes
-                else "If they are all classes, give --positive as a list, such as "
-                f"{values[0]},{values[1]} or "
-                f"{values[0]}, with its comma. Otherwise correct the extra values"
+                else f"If they are all classes, give --positive as a list: {f'{positive},'!r} "
+                "with its comma, and any others after it. Otherwise correct the extra values"
             )
             raise InputError(
                 f"The label {name!r} has {len(values):,} values: {listing(values)}. {rarest!r} is in "
