@@ -289,6 +289,6 @@ def iso_dates(texts: Sequence[str], *, role: str) -> list[str] | None:
         text, *ways = next(each for each in zip(texts, one, other, strict=True) if each[1] != each[2])
         raise InputError(
             f"{role} has {text!r}, which could be {ways[0]} or {ways[1]}, and no other row settles it. "
-            "Write the dates with the year first, as 2025-03-31."
+            "Write every date as 2025-03-31, with the year first."
         )
     return list(readings.pop()) if readings else None
