@@ -41,7 +41,9 @@ _SAMPLE = 20_000
 
 def keys_of(ids: pl.Series) -> Keys:
     """Hash ids to 64 bits. A row without an id gets a random key, which joins nothing."""
-    keys: Keys = plain_ids(ids).hash().to_numpy(writable=True)
+    ids = ids.cast(pl.String)
+    has_decimals = ids.str.contains_any([".", ","]).any()  # Far quicker than the pattern in ``plain_ids``.
+    keys: Keys = (plain_ids(ids) if has_decimals else ids).hash().to_numpy(writable=True)
     absent = ids.is_null().to_numpy()
     keys[absent] = np.random.default_rng().integers(2**64, size=absent.sum(), dtype=np.uint64)
     return keys
@@ -99,12 +101,13 @@ class Lookup(Spill):
         """Give each key's values, or NaN."""
         records = self.read(part)
         given = pl.DataFrame({"key": records["key"]}).with_row_index("place")
-        last = given.filter(pl.col("key").is_last_distinct())
-        if len(last) < len(given):
+        last = given
+        if not np.diff(np.sort(records["key"])).all():
+            last = given.filter(pl.col("key").is_last_distinct())
             versions = given.select("key").hstack(pl.DataFrame(records["values"], orient="row")).unique()
             self.revised += versions["key"].filter(versions["key"].is_duplicated()).n_unique()
         places = pl.DataFrame({"key": keys}).join(last, on="key", how="left", maintain_order="left")["place"]
-        matched = places.drop_nulls().n_unique()
+        matched = int(np.count_nonzero(np.bincount(places.drop_nulls().to_numpy())))
         self.matched, self.unmatched = self.matched + matched, self.unmatched + len(last) - matched
         values = np.vstack([records["values"], np.full(self.dtype["values"].shape, np.nan)])
         return values.take(places.fill_null(len(records)).to_numpy(), axis=0)
