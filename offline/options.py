@@ -5,6 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from evenscore.core.errors import InputError
 from evenscore.core.options import (
     MIN_GROUP_SIZE,
     REQUIRED,
@@ -23,8 +24,10 @@ Explainer: TypeAlias = Literal["pdp", "individual", "shapley", "bias-game"]
 PeriodLength: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
 TransformKind: TypeAlias = Literal["global", "asymmetric", "local"]
 FocalPoint: TypeAlias = Literal["mean", "median", "ks", "searched"]
-Calibration: TypeAlias = Literal["linear", "isotonic", "spline", "logistic", "none"]
+Calibration: TypeAlias = Literal["auto", "linear", "quantile", "isotonic", "spline", "logistic", "none"]
 CalibrationTarget: TypeAlias = Literal["model", "labels"]
+
+USUAL_GINI_LOSS = 0.025
 
 _FAVORABLE = "Whether a high or a low score is good for the person."
 
@@ -133,7 +136,7 @@ class ModelOptions(PickleOption, heading="The model"):
 
 class DecisionOptions(Options, heading="Decisions"):
     threshold: float | None = option(
-        None, "The score that decides. Left out, it is 0.5 for a probability.", "SCORE"
+        None, "The cut-off in use on the original score. Left out, it is 0.5 for a probability.", "SCORE"
     )
     approval_rate: float | None = option(
         None, "Set the threshold to approve this share of the rows.", "SHARE"
@@ -204,12 +207,13 @@ class TargetOptions(Options, heading="Other targets"):
         "as many people approved as before.",
         "RATIO",
     )
-    max_loss_increase: float | None = option(
+    max_gini_loss: float | None = option(
         None,
-        "Let the loss rise by at most this share. With no target, the least biased model within 0.05 is "
-        "taken.",
+        f"Give up at most this share of the original's Gini. With no target, it is {USUAL_GINI_LOSS}, and "
+        "the fairest model within it is taken.",
         "SHARE",
     )
+    max_loss_increase: float | None = option(None, "Let the loss rise by at most this share.", "SHARE")
     omega: float | None = option(None, "Take the model with the least loss + omega × W1.")
 
 
@@ -221,30 +225,42 @@ class CorrectionOptions(Options, heading="What the correction may do"):
         "COL=up,COL=down",
         parse=_directions,
     )
+    linked: Sequence[Names] = option(
+        (),
+        "Features that move together, whose joint direction is kept. Those found are kept anyway.",
+        "COL,COL",
+        parse=lambda texts: texts,
+        repeat=True,
+    )
     freeze: Names = _columns("Features that the correction must not read.")
     shrink_only: bool = option(False, "Never amplify a feature's effect.")
     amplify_proxies: bool = option(False, "Let the effect of a close proxy for a group grow.")
-    keep_calibration: bool = option(False, "Choose only among models that stay calibrated.")
     drivers: int = option(12, "The most features to adjust.", low=1)
-    calibration: Calibration = option("linear", "The last step of the correction.")
-    calibrate_to: CalibrationTarget = option("model", "What that step approximates.")
-
-
-class PaperOptions(Options, heading="The paper's search (Miroshnikov et al.)"):
-    search: str = option(
-        "default",
-        "With paper, run Algorithm 1 as published.",
-        "[default|paper]",
-        parse=lambda texts: texts[-1].lower(),
+    calibration: Calibration = option(
+        "auto",
+        "The last step of the correction. With auto it is a line if that is enough, and otherwise a spline. "
+        "With quantile the scores keep the original's distribution, and so its cut-offs.",
     )
-    transform: TransformKind = option("asymmetric", "How numeric drivers are transformed.")
-    focal_point: FocalPoint = option("median", "What a transform pulls towards.")
+    calibrate_to: CalibrationTarget = option("model", "What that step approximates.")
     bounds: tuple[float, float] | None = option(
         None,
-        "Limits on compression, by default 0.25 and 8. A low limit of 0.5 lets an effect at most double.",
+        "Effects grow at most 1 / LOW times, and transforms squeeze at most HIGH times. By default 0.5,2.",
         "LOW,HIGH",
         parse=number_pair,
     )
+
+
+class PaperOptions(Options, heading="The paper's search (Miroshnikov et al.)"):
+    search: str | None = option(
+        None,
+        "With paper, transform the inputs by Algorithm 1. Any option under this heading selects it.",
+        "[default|paper]",
+        parse=lambda texts: texts[-1].lower(),
+    )
+    transform: TransformKind | None = option(
+        None, "How numeric drivers are transformed. By default asymmetric."
+    )
+    focal_point: FocalPoint | None = option(None, "What a transform pulls towards. By default the median.")
     thresholdout: bool = option(False, "Guard the search for transforms with a reusable holdout.")
 
 
@@ -333,6 +349,40 @@ class FitOptions(
     SeedOption,
 ):
     favorable: Favorable = option(REQUIRED, _FAVORABLE)
+    test: Any = option(
+        None, "Rows from another time, on which the final model is measured and checked.", "FILE"
+    )
+
+    @property
+    def method(self) -> str:
+        """The way to search."""
+        asks_for_transforms = bool(self.transform or self.focal_point or self.thresholdout)
+        if asks_for_transforms and self.search == "default":
+            raise InputError("Only --search paper transforms the inputs. Leave out --search, or its options.")
+        return self.search or ("paper" if asks_for_transforms else "default")
+
+    @property
+    def compression_bounds(self) -> tuple[float, float]:
+        low, high = map(float, self.bounds or (0.5, 4 if self.transform == "local" else 2))
+        return max(low, 1.0) if self.shrink_only else low, high
+
+    @property
+    def most_growth(self) -> float:
+        """How many times an effect may grow. Where none may, the calibrator still scales them all alike."""
+        low = self.compression_bounds[0]
+        return 1 / low if low < 1 else 2.0
+
+    @property
+    def keeps_calibration(self) -> bool:
+        return self.calibration not in ("none", "quantile")
+
+    @property
+    def linked_names(self) -> list[tuple[str, ...]]:
+        """Read ``linked``, which may be one list of names, or several, or texts with commas."""
+        given = [self.linked] if isinstance(self.linked, str) else list(self.linked)
+        if given and all(isinstance(each, str) and "," not in each for each in given):
+            return [tuple(map(str, given))]
+        return [comma_list([each]) if isinstance(each, str) else tuple(each) for each in given]
 
 
 class SelectOptions(TargetOptions, BusinessOptions, PickleOption, IgdChoices, NoteOption):

@@ -581,6 +581,8 @@ def _validate(facts: AuditFacts, rows: _Rows, bundle: Bundle, seed: int) -> Audi
         before=facts.original,
         after=facts.bias,
         terms=replace(terms, corrected_tiers=tiers, shortlist=rows.shortlist),
+        segments=rows.segments,
+        exposures=rows.accuracy.exposures,
         seed=seed,
     )
     if not tiers:

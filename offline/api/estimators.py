@@ -18,9 +18,9 @@ from evenscore.core.data.segments import Criterion
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.metrics.decisions import decide
-from evenscore.core.options import takes
+from evenscore.core.options import Names, takes
 from evenscore.offline.api.fit import fit
-from evenscore.offline.options import FitOptions
+from evenscore.offline.options import Calibration, FitOptions
 from evenscore.offline.search.directions import Way
 
 _LABEL, _WEIGHT = "evenscore label", "evenscore weight"
@@ -44,7 +44,9 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         seed: int = FitOptions.seed,
         monotone: bool | Mapping[str, Way] = FitOptions.monotone,
         amplify_proxies: bool = FitOptions.amplify_proxies,
-        keep_calibration: bool = FitOptions.keep_calibration,
+        max_gini_loss: float | None = FitOptions.max_gini_loss,
+        calibration: Calibration = FitOptions.calibration,
+        linked: Sequence[Names] = FitOptions.linked,
     ) -> None:
         self.estimator = estimator
         self.favorable = favorable
@@ -60,7 +62,9 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         self.seed = seed
         self.monotone = monotone
         self.amplify_proxies = amplify_proxies
-        self.keep_calibration = keep_calibration
+        self.max_gini_loss = max_gini_loss
+        self.calibration = calibration
+        self.linked = linked
 
     def __sklearn_clone__(self) -> Self:
         """Share the wrapped model, which an ordinary clone would leave untrained."""
@@ -95,8 +99,8 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         self.bundle_ = self.result_.bundle
         self.feature_names_in_ = np.array(self.bundle_.manifest.schema.names, dtype=object)
         self.n_features_in_ = len(self.feature_names_in_)
-        if not self.result_.target_met:
-            warnings.warn(self.result_.facts.selection.statement, EvenscoreWarning, stacklevel=3)
+        if not (facts := self.result_.facts).shippable:
+            warnings.warn(" ".join([facts.selection.statement, *facts.notes]), EvenscoreWarning, stacklevel=3)
 
     def _scores(self, rows: Any) -> Vector:
         check_is_fitted(self)

@@ -1,41 +1,75 @@
 """Finding a fairer version of a model, and making it a bundle."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
-from evenscore.core.data.group_spec import several
-from evenscore.core.data.tables import as_table
-from evenscore.core.models.registry import adapt_model
+import msgspec
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from evenscore.core.bundle.bundle import Bundle, describe_model
+from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.bundle.reference import measure_reference
+from evenscore.core.data.groups import comparison_name
+from evenscore.core.data.schema import Schema
+from evenscore.core.data.tables import TableFile, as_table
+from evenscore.core.errors import listing
+from evenscore.core.explain.dependence import draw_background
+from evenscore.core.explain.explainer import measure_baseline
 from evenscore.core.options import takes
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.api.audit import Audit
-from evenscore.offline.api.fit_steps.conclusion import Fit, conclude
-from evenscore.offline.api.fit_steps.exploration import aim_at, explore
-from evenscore.offline.api.fit_steps.guards import check_request
-from evenscore.offline.api.fit_steps.preparation import prepare
-from evenscore.offline.checks.business import LoanTerms
-from evenscore.offline.igd import IgdOptions
+from evenscore.offline.api.fit_result import Evidence, Fit
+from evenscore.offline.api.fit_rows import FitRows, check_options, examine_model, read_rows, searchable
+from evenscore.offline.checks.fit_facts import (
+    FitFacts,
+    Tested,
+    cut_off_changes,
+    fold_differences,
+    measure_leakage,
+)
+from evenscore.offline.checks.results import TARGET
+from evenscore.offline.checks.rows import ScoredRows
+from evenscore.offline.checks.run import Checked, CheckPlan
+from evenscore.offline.igd import IgdOptions, IgdSummary, assess_igd, fit_igd
 from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.split import Split
+from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.options import FitOptions
 from evenscore.offline.progress import Progress, silent
-from evenscore.offline.search import DecisionRule, SearchSettings
-from evenscore.offline.search.directions import read_directions
-from evenscore.offline.search.driver_choice import DriverChoice
-from evenscore.offline.search.methods import search_method
-from evenscore.offline.search.selection import Target
+from evenscore.offline.provenance import Run, record_run, versions
+from evenscore.offline.report.fit_report import FitReport
+from evenscore.offline.search.changes import driver_changes
+from evenscore.offline.search.cut_offs import CutOff, decision_cut_off, find_cut_offs
+from evenscore.offline.search.drivers import adjustable_columns, rank_drivers
+from evenscore.offline.search.frontier import Frontier
+from evenscore.offline.search.run import Search, make_task
+from evenscore.offline.search.sample import Sample
+from evenscore.offline.search.saved import SavedSearch, StoredSearch, saved_options
+from evenscore.offline.search.selection import Selection, choose
+from evenscore.offline.search.target import Target
+from evenscore.offline.search.task import Margins
 from evenscore.offline.spark import is_spark_frame
 
 __all__ = ["Fit", "fit"]
 
+_BACKGROUND_ROWS = 64
+_IGD_ROWS = 100_000
+_MOST_TRIES = 25
+
 
 @takes(FitOptions)
 def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
-    """Search for a fairer post-processing of a model, select one, and measure it on held-out rows.
+    """Search for a fairer post-processing of a model, select one that passes the checks, and report on it.
 
     Without a `model`, LightGBM is trained on `label`.
 
-    With no target, it takes the least biased model within 5% of the original's loss. Nothing is written
-    until ``bundle.save`` is called, and a target that is out of reach raises nothing: check ``target_met``.
+    With no target, it takes the fairest model within 2.5% of the original's Gini. Nothing is written until
+    ``bundle.save`` is called. A missed target or a failed check raises nothing: see ``target_met`` and
+    ``checks_passed``.
 
     Parameters
     ----------
@@ -47,89 +81,232 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
     Returns
     -------
     Fit
-        The bundle, the figures before and after on the held-out rows, and the report.
+        The bundle, the figures before and after, and the report.
 
     Examples
     --------
     >>> result = evenscore.fit(
     ...     evenscore.lending(6000), label="default", positive=1, favorable="low",
-    ...     group="sex", reference="male", bias_cut=0.5,
+    ...     group="sex", reference="male", approval_rate=0.7,
     ... )
-    >>> result.target_met
-    True
+    >>> result.target_met, result.checks_passed
+    (True, True)
     >>> result.bundle.save("bundle")
     """
     options = FitOptions.of(keywords)
-    model, seed = options.model, int(options.seed)
-    columns = Columns.of(options, options.favorable)
-    settings = SearchSettings(
-        method=options.search,
-        transform=options.transform,
-        focal_point=options.focal_point,
-        bounds=_pair(options.bounds),
-        calibration=options.calibration,
-        calibrate_to=options.calibrate_to,
-        shrink_only=options.shrink_only,
-        thresholdout=options.thresholdout,
-        monotone=isinstance(options.monotone, Mapping) or bool(options.monotone),
-        amplify_proxies=bool(options.amplify_proxies),
-        keep_calibration=bool(options.keep_calibration),
-    )
-    search_method(options.search)  # Refuses an unknown one before any work is done.
-    given_directions = read_directions(options.monotone)
-    target = Target(
-        bias_cut=options.bias_cut,
-        max_bias=options.max_bias,
-        min_impact_ratio=options.min_impact_ratio,
-        max_loss_increase=options.max_loss_increase,
-        omega=options.omega,
-    )
-    rule = DecisionRule(
-        *(None if value is None else float(value) for value in (options.threshold, options.approval_rate))
-    )
-    igd_options = IgdOptions(mode=options.igd, target=options.impact_target, classifier=options.detector)
+    check_options(options)
+    run, columns = record_run("fit", options, data=data), Columns.of(options, options.favorable)
 
     progress("Reading the data", 0)
-    portfolio, given = data if is_spark_frame(data) else None, columns
-    if portfolio is not None:
+    sampled, sampled_columns = data, columns
+    if is_spark_frame(data):
         from evenscore.offline.spark.fit import check_on_all_rows, draw_sample
 
-        data, columns = draw_sample(portfolio, given, seed=seed)
-    table = as_table(data)
-    terms = LoanTerms.read(table, options.amount, options.tiers)
-    not_features = columns.not_features(table, several(options.drop))
-    if model is not None:
-        model = adapt_model(
-            model,
-            table,
-            positive=columns.positive,
-            exposure=columns.exposure,
-            not_features=not_features,
-            allow_pickle=options.allow_pickle,
-        )
-    sample, split, hints = prepare(
-        table, columns, model, not_features, settings, seed=seed, progress=progress
-    )
-    del table  # It is as large as the encoded rows.
-    check_request(sample, settings, target, rule, igd_options)
-    choice = DriverChoice(
-        frozen=several(options.freeze),
-        barred=tuple(not_features),
-        numeric_only=options.search == "paper",
-        most=int(options.drivers),
-        top=options.top,
-        thresholds=_pair(options.driver_thresholds),
-        explainer=options.explainer,
-        budget=options.explain_budget,
-    )
-    saved = explore(sample, split, columns, choice, settings, rule, given_directions, hints, seed, progress)
-    saved = aim_at(target, saved, sample, split, progress)
-    result = conclude(saved, sample, split, target, igd_options, progress, terms=terms)
-    if portfolio is None:
+        sampled, sampled_columns = draw_sample(data, columns, seed=options.seed)
+    rows, split = read_rows(as_table(sampled), sampled_columns, options, None, progress)
+    later = None
+    if (test := options.test) is not None:
+        if isinstance(data, TableFile) and isinstance(test, str | PathLike):
+            test = replace(data, path=test)  # type: ignore[arg-type]
+        later = read_rows(as_table(test), columns, options, rows.sample.model, progress)[0]
+
+    result = correct(rows, split, options, run, progress, later=later)
+    if sampled is data:
         return result
-    all_rows = check_on_all_rows(result.bundle, result.facts.after, portfolio, given)
-    return replace(result, all_rows=Audit.of(all_rows))
+    return replace(
+        result, all_rows=Audit.of(check_on_all_rows(result.bundle, result.facts.after, data, columns))
+    )
 
 
-def _pair(numbers: tuple[float, float] | None) -> tuple[float, float] | None:
-    return None if numbers is None else (float(numbers[0]), float(numbers[1]))
+# Sums that are split between threads round differently on each machine, and these are too short to gain.
+@threadpool_limits.wrap(1, user_api="blas")  # type: ignore[untyped-decorator]
+def correct(
+    rows: FitRows,
+    split: Split,
+    options: FitOptions,
+    run: Run,
+    progress: Progress,
+    *,
+    later: FitRows | None = None,
+    stored: StoredSearch | None = None,
+) -> Fit:
+    """Do all of a fit after the reading. A ``stored`` search is measured again, and not repeated."""
+    sample, target, seed = searchable(rows.sample, split), Target.of(options), options.seed
+    igd = IgdOptions(mode=options.igd, target=options.impact_target, classifier=options.detector)
+
+    progress("Examining the model", 0)
+    searching, selecting = sample.take(split.search), rows.take(split.selection)
+    constraints, doubts = examine_model(searching, options)
+    in_use = rows.take(
+        np.union1d(split.selection, split.held_out) if len(split.training) else np.arange(len(sample))
+    )
+    cut_offs = find_cut_offs(in_use.sample, options, rows.terms.tiers)
+    bias = selecting.measure_original(cut_offs, options.approval_rate)
+
+    progress("Explaining the bias", 0)
+    adjustable = adjustable_columns(searching, options, rows.barred)
+    explanations, drivers = (
+        (stored.explanations, stored.drivers) if stored else rank_drivers(searching, options, adjustable)
+    )
+    columns = [driver.column for driver in drivers]
+    task = make_task(
+        sample,
+        options,
+        cut_offs,
+        bias,
+        constraints,
+        drivers=columns,
+        adjustable=adjustable,
+        progress=progress,
+    )
+    search = Search(
+        task, split, cut_offs, bias, constraints, stored and (stored.frontier.parts, stored.corrections)
+    )
+    frontier = search.run()
+
+    progress("Running the checks", 0)
+    plan = CheckPlan(constraints, options, target, frontier.comparisons)
+    for _ in range(_MOST_TRIES):
+        selection = choose(frontier, target)
+        policy = frontier.policy(frontier.candidates[selection.index])
+        scorer, cuts = _with_cut_offs(policy, in_use.sample, cut_offs, options)
+        cross_fitted = search.scores(selection.index) if split.folds else None
+        scored = ScoredRows(selecting.sample, scorer, cut_offs, cuts, cross_fitted, seed=seed)
+        checked = plan.run(scored)
+        failed = [each.name for each in checked.checks if each.result == "fail" and each.name != TARGET]
+        if not failed or selection.index == 0:
+            break
+        frontier = frontier.failing(selection.index, failed)
+
+    progress("Looking for individual bias", 0)
+    scorer, igd_summary = _with_detector(scorer, rows.sample, split, igd, frontier.drivers, seed)
+
+    progress("Measuring the result", 0)
+    if split.folds:
+        scored = replace(scored, scorer=scorer)
+        found = _test(selecting, scored, plan, bias, checked)
+    else:
+        scored, found = _test_unseen(rows.take(split.held_out), scored, scorer, plan)
+    is_changed = selection.index != 0
+    has_folds = is_changed and bool(split.folds)
+    facts = FitFacts(
+        **msgspec.structs.asdict(found),
+        search=SavedSearch(
+            data_hash=rows.data_hash,
+            columns=rows.columns,
+            options=saved_options(options),
+            explanations=explanations,
+            drivers=drivers,
+            frontier=frontier,
+            warnings=rows.warnings + doubts,
+        ),
+        selection=selection,
+        changes=driver_changes(
+            frontier, frontier.candidates[selection.index], sample.model.features, sample.rows.values
+        ),
+        igd=igd_summary,
+        folds=fold_differences(scored, search.fold_policies(selection.index)) if has_folds else (),
+        shrink_only=search.best_with(shrink_only=True) if has_folds and not options.shrink_only else None,
+        guarded=search.best_with(amplify_proxies=False) if has_folds and options.amplify_proxies else None,
+        leakage=tuple(measure_leakage(scored)) if is_changed else (),
+        test=_test_unseen(later, scored, scorer, plan)[1] if later else None,
+        notes=(*found.validation.cautions(), *_left_out(found, frontier)),
+        provenance=_provenance(rows, split, frontier, selection, seed),
+    )
+    manifest = _manifest(facts, scorer, in_use.sample, searching, seed)
+    report = FitReport.of(facts, manifest, run)
+    baseline = measure_baseline(scorer, sample.rows, sample.weights, seed=seed)
+    return Fit(Bundle(manifest, sample.model, Evidence(report, split, baseline)), facts, split, report)
+
+
+def _with_cut_offs(
+    policy: Policy, sample: Sample, cut_offs: Sequence[CutOff], options: FitOptions
+) -> tuple[Scorer, tuple[float, ...]]:
+    """Set the corrected cut-offs, which approve the same shares of these rows as the original ones do."""
+    cuts = tuple(each.original for each in cut_offs)
+    if policy != Policy() and options.calibration != "quantile":
+        scores = policy.calibrator(Margins(sample)(policy), sample.link)
+        cuts = tuple(each.matched(scores, sample.weights, sample.favorable) for each in cut_offs)
+    decision = decision_cut_off(cut_offs)
+    return Scorer(
+        sample.model, policy, sample.favorable, cuts[cut_offs.index(decision)] if decision else None
+    ), cuts
+
+
+def _with_detector(
+    scorer: Scorer, sample: Sample, split: Split, options: IgdOptions, drivers: Sequence[int], seed: int
+) -> tuple[Scorer, IgdSummary | None]:
+    fitting, judging = split.for_detector()
+    seen, unseen = sample.thinned(_IGD_ROWS, seed=seed, among=fitting), sample.take(judging)
+    detector = fit_igd(
+        scorer, seen.rows, seen.groups, options, drivers=drivers, judged_on=len(unseen), seed=seed
+    )
+    scorer = replace(scorer, detector=detector)
+    return scorer, assess_igd(scorer, unseen.rows, unseen.groups, labels=unseen.labels) if detector else None
+
+
+def _test(rows: FitRows, scored: ScoredRows, plan: CheckPlan, before: BiasReport, checked: Checked) -> Tested:
+    after = rows.measure_corrected(scored, before)
+    validation = plan.validation(scored, checked, after, rows.terms)
+    return Tested(before=before, after=after, cut_offs=cut_off_changes(scored), validation=validation)
+
+
+def _test_unseen(
+    rows: FitRows, chosen: ScoredRows, scorer: Scorer, plan: CheckPlan
+) -> tuple[ScoredRows, Tested]:
+    """Measure and check the final model, with its cut-offs as they stand, on other rows."""
+    cut_offs = tuple(each.on(rows.sample) for each in chosen.cut_offs)
+    scored = ScoredRows(rows.sample, scorer, cut_offs, chosen.corrected_cuts, seed=chosen.seed)
+    return scored, _test(rows, scored, plan, rows.measure_original(cut_offs, None), plan.run(scored))
+
+
+def _left_out(found: Tested, frontier: Frontier) -> Iterator[str]:
+    names = [comparison_name(each.attribute, each.group) for each in found.before.comparisons]
+    if left_out := [name for name in names if name not in frontier.comparisons]:
+        yield f"Insufficient data to search for {listing(left_out)}: the model may be no fairer to them."
+
+
+def _manifest(facts: FitFacts, scorer: Scorer, in_use: Sample, searching: Sample, seed: int) -> Manifest:
+    model, tiers = (
+        scorer.model,
+        sorted((each.original, each.corrected) for each in facts.cut_offs if each.role == "tier"),
+    )
+    stored, model_hash = describe_model(model)
+    # An unseen category is stored as missing, since its code means nothing later.
+    background = draw_background(searching.rows.values, searching.weights, _BACKGROUND_ROWS, seed)
+    missing = np.isnan(background) | (
+        (background < 0) & [each.categories is not None for each in model.features]
+    )
+    return Manifest(
+        schema=Schema(model.features, scorer.favorable),
+        model=stored,
+        model_hash=model_hash,
+        policy=scorer.policy,
+        threshold=scorer.threshold,
+        original_threshold=next((each.original for each in facts.cut_offs if each.role == "threshold"), None),
+        tiers=tuple(corrected for _, corrected in tiers),
+        original_tiers=tuple(original for original, _ in tiers),
+        attributes=in_use.groups.attributes,
+        detector=scorer.detector,  # type: ignore[arg-type]
+        reference=measure_reference(
+            scorer, in_use.rows, in_use.groups, drivers=facts.frontier.drivers, seed=seed
+        ),
+        background=tuple(map(tuple, np.where(missing, np.array(None), background).tolist())),
+        provenance=facts.provenance,
+    )
+
+
+def _provenance(
+    rows: FitRows, split: Split, frontier: Frontier, selection: Selection, seed: int
+) -> dict[str, Any]:
+    return {
+        "data_hash": rows.data_hash,
+        "model_hash": describe_model(rows.sample.model)[1],
+        "seed": int(seed),
+        "rows": {name: len(own) for name, own in vars(split).items() if name != "folds"},
+        "folds": len(split.folds),
+        "target": selection.target.describe(),
+        "target_met": selection.met,
+        "candidates": len(frontier.candidates),
+        "versions": versions(),
+    }

@@ -1,31 +1,24 @@
-"""Choosing another point from the search that a bundle holds."""
+"""Choosing another target for the rows and the model of a bundle."""
 
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
 from evenscore.core.options import takes
-from evenscore.offline.api.fit_steps.conclusion import Fit, conclude
-from evenscore.offline.api.fit_steps.evidence import SEARCH_FILE, SPLIT_FILE
-from evenscore.offline.api.fit_steps.exploration import aim_at
-from evenscore.offline.api.fit_steps.guards import check_request
-from evenscore.offline.checks.business import LoanTerms
-from evenscore.offline.igd import IgdOptions
+from evenscore.offline.api.fit import Fit, correct
+from evenscore.offline.api.fit_rows import check_options, read_rows
 from evenscore.offline.inputs.split import Split
-from evenscore.offline.options import SelectOptions
+from evenscore.offline.options import FitOptions, IgdChoices, SelectOptions, TargetOptions
 from evenscore.offline.progress import Progress, silent
-from evenscore.offline.results.fit import SavedSearch
-from evenscore.offline.search import Sample
-from evenscore.offline.search.selection import Target
+from evenscore.offline.provenance import record_run
+from evenscore.offline.search.saved import SPLIT_FILE, StoredSearch
 
 
 @takes(SelectOptions)
 def select(bundle: Bundle | str | Path, data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
-    """Return what ``fit`` would have for another target, from the search that a bundle holds.
+    """Return what ``fit`` would have for another target, with a bundle's model, options and rows.
 
     Parameters
     ----------
@@ -49,36 +42,26 @@ def select(bundle: Bundle | str | Path, data: Any, *, progress: Progress = silen
     ...     loans, label="default", positive=1, favorable="low", group="sex", reference="male", bias_cut=0.5
     ... )
     >>> milder = evenscore.select(first.bundle, loans, bias_cut=0.1)
-    >>> milder.facts.chosen.outcome.loss <= first.facts.chosen.outcome.loss
+    >>> milder.facts.chosen.outcome.gini_loss <= first.facts.chosen.outcome.gini_loss
     True
     """
-    options = SelectOptions.of(keywords)
-    target = Target(
-        bias_cut=options.bias_cut,
-        max_bias=options.max_bias,
-        min_impact_ratio=options.min_impact_ratio,
-        max_loss_increase=options.max_loss_increase,
-        omega=options.omega,
-    )
-    igd_options = IgdOptions(mode=options.igd, target=options.impact_target, classifier=options.detector)
-    bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle, allow_pickle=options.allow_pickle)
-    if SEARCH_FILE not in bundle.evidence:
+    asked = SelectOptions.of(keywords)
+    run = record_run("select", asked, bundle=bundle, data=data)
+    bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle, allow_pickle=asked.allow_pickle)
+    if (stored := StoredSearch.read(bundle)) is None:
         raise InputError("The bundle holds no search to select from. Make one with `evenscore fit`.")
-    saved = msgspec.json.decode(bundle.evidence[SEARCH_FILE], type=SavedSearch)
+    replaced = {*TargetOptions.declared(), *IgdChoices.declared()}
+    kept = {name: value for name, value in stored.declared().items() if name not in replaced}
+    options = FitOptions.of(kept | asked.given)
+    check_options(options)
 
     progress("Reading the data", 0)
-    table, model = as_table(data), bundle.model
-    labels, groups, segments = saved.columns.read(table, model)
-    sample = Sample(model, table.encode(model.features), groups, saved.columns.favorable, labels, segments)
-    if sample.data_hash() != saved.data_hash:
+    rows, _ = read_rows(as_table(data), stored.columns, options, bundle.model, progress)
+    if rows.data_hash != stored.data_hash:
         raise InputError(
             "These are not the rows that the bundle was fitted on. Give the same data in the same order, "
             "or run `evenscore fit` on the new data."
         )
-    check_request(sample, saved.settings, target, saved.rule, igd_options)
-    terms, split = (
-        LoanTerms.read(table, options.amount, options.tiers),
-        Split.from_json(bundle.evidence[SPLIT_FILE]),
-    )
-    saved = aim_at(target, saved, sample, split, progress)
-    return conclude(saved, sample, split, target, igd_options, progress, terms=terms)
+    # A cross-fitted search is quick, and aims at its target, so it is run again on the same folds.
+    split = Split.from_json(bundle.evidence[SPLIT_FILE])
+    return correct(rows, split, options, run, progress, stored=None if split.folds else stored)

@@ -1,49 +1,45 @@
-"""Checking what the scores do on the rows: their calibration, the share approved and the declared target."""
+"""Checking what the scores do on the rows: calibration, the shares approved, harm, and the target."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from evenscore.core.arrays import Vector
-from evenscore.core.data.groups import comparison_name
+from evenscore.core.data.groups import standard_error
 from evenscore.core.errors import listing
 from evenscore.core.metrics.calibration import calibration_change, reliability
-from evenscore.core.metrics.intervals import deviations
-from evenscore.offline.checks.results import (
-    TARGET,
-    BusinessCost,
-    CalibrationChange,
-    Check,
-    GroupCalibration,
-)
+from evenscore.core.metrics.decisions import decide
+from evenscore.offline.checks.business import group_weights
+from evenscore.offline.checks.results import TARGET, CalibrationChange, Check, GroupCalibration
 from evenscore.offline.checks.rows import ScoredRows
-from evenscore.offline.measure.results import BiasReport, GroupBias
-from evenscore.offline.search.selection import Target
+from evenscore.offline.search.calibrate import calibration_tolerance, miscalibration
+from evenscore.offline.search.outcomes import MOST_HARM
+from evenscore.offline.search.target import CALIBRATION, HARM, Limit, chance_among
 
 _APPROVAL_SLACK = 0.01
-_WITHIN_NOISE = {True: "Sampling noise could explain the miss.", False: "That is beyond sampling noise."}
 
 
 def measure_calibration(scored: ScoredRows) -> CalibrationChange | None:
     """Compare scores with outcomes, if any are known on the scores' scale."""
-    sample, labels = scored.sample, scored.sample.labels
-    weights = sample.groups.sample_weights
-    if labels is None or not sample.has_label_loss or not weights[~np.isnan(labels)].any():
+    sample, labels, scores = scored.sample, scored.sample.rates, scored.judged_scores
+    if labels is None or not sample.has_label_loss or not sample.weights[~np.isnan(labels)].any():
         return None
 
     def change(weights: Vector, tests: int) -> CalibrationChange:
-        before, after = (reliability(scores, labels, weights) for scores in (sample.scores, scored.scores))
-        error = calibration_change(sample.scores, scored.scores, labels, weights)[1]
-        noise = deviations(scored.level, tests) * error
+        before, after = (reliability(each, labels, weights) for each in (sample.scores, scores))
+        error = calibration_change(sample.scores, scores, labels, weights)[1]
+        noise = calibration_tolerance(sample) + chance_among(tests) * error
         return CalibrationChange(before=before, after=after, noise=noise, groups=())
 
-    known = ~np.isnan(labels)
-    labelled = {name: own for name, own in scored.groups.items() if own[known].any()}
+    known, exposures = ~np.isnan(labels), 1 if sample.exposures is None else sample.exposures
+    labelled = {
+        name: own * exposures for name, own in group_weights(sample.groups).items() if own[known].any()
+    }
 
     def within(name: str, weights: Vector) -> GroupCalibration:
         own = change(weights, len(labelled))
-        residuals = np.array([sample.scores - labels, scored.scores - labels])[:, known]
+        residuals = np.array([sample.scores - labels, scores - labels])[:, known]
         offsets = np.average(residuals, axis=1, weights=weights[known]).tolist()
         return GroupCalibration(
             name=name,
@@ -54,126 +50,135 @@ def measure_calibration(scored: ScoredRows) -> CalibrationChange | None:
             offset_after=offsets[1],
         )
 
-    return replace(change(weights, 1), groups=tuple(within(*group) for group in labelled.items()))
+    return replace(change(sample.loss_weights, 1), groups=tuple(within(*group) for group in labelled.items()))
 
 
-def check_calibration(calibration: CalibrationChange | None) -> Check:
-    name = "Calibration"
-    if calibration is None:
-        return Check(name=name, passed=None, detail="It needs outcomes, and a score on their scale.")
-    after, detail = (
-        calibration.after,
-        "Over all rows, the scores match the outcomes as well as before, within noise.",
-    )
-    if calibration.worse:
-        score, outcome = max(zip(after.scores, after.outcomes, strict=True), key=lambda pair: np.ptp(pair))
-        detail = (
-            f"A tenth of the rows score {score:.3g} on average, and their mean outcome is {outcome:.3g}. "
-            "To hold it, fit with --keep-calibration."
+def check_calibration(scored: ScoredRows, calibration: CalibrationChange | None, *, to_labels: bool) -> Check:
+    """Hold the scores to the original's, tenth by tenth, and to the outcomes if all of those are known."""
+    sample, parts = scored.sample, []
+    # Rows that have an outcome because the original approved them would make it look the better calibrated.
+    if calibration and sample.labels is not None and (to_labels or not np.isnan(sample.labels).any()):
+        after, detail = calibration.after, "The scores match the outcomes as well as before, within noise."
+        if calibration.worse:
+            score, outcome = max(
+                zip(after.scores, after.outcomes, strict=True), key=lambda pair: np.ptp(pair)
+            )
+            detail = (
+                f"A tenth of the rows score {score:.3g} on average, and their mean outcome is {outcome:.3g}."
+            )
+        parts.append(
+            Check(
+                name="Against the outcomes",
+                passed=not calibration.worse,
+                detail=detail,
+                measure="mean distance from score to outcome",
+                original=calibration.before.error,
+                corrected=after.error,
+            )
         )
+    if not to_labels:
+        limit = miscalibration(scored.judged_scores, sample.scores, sample.loss_weights, sample)
+        detail = f"In each tenth, the mean score is {limit.corrected:.2g} from the original's on average."
+        parts.append(replace(_as_check(limit, limit.holds(), detail), name="Against the original"))
+    return _together(CALIBRATION, parts, "It needs outcomes, and a score on their scale.", brief=True)
+
+
+def check_share_approved(scored: ScoredRows) -> Check:
+    """Compare the shares that the cut-offs approve. Rows that set the cut-offs get no allowance for noise."""
+    sample, parts = scored.sample, []
+    used = [
+        pair
+        for pair in zip(scored.cut_offs, scored.corrected_cuts, strict=True)
+        if pair[0].role != "suggested"
+    ]
+    for cut_off, cut in used:
+        before, after = (
+            decide(scores, cut_off.threshold(own), sample.favorable).astype(float)
+            for scores, own in ((sample.scores, cut_off.original), (scored.scores, cut))
+        )
+        was, now = float(sample.weights @ before), float(sample.weights @ after)
+        error = standard_error(sample.weights * (after - before - now + was), sample.groups.people)
+        passed = (
+            abs(now - was)
+            <= _APPROVAL_SLACK + (scored.cross_fitted is None) * chance_among(len(used)) * error
+        )
+        parts.append(
+            Check(
+                name=f"{cut_off.role.capitalize()} {cut_off.original:.4g}",
+                passed=bool(passed),
+                detail="It is within one point of the original's, allowing for noise."
+                if passed
+                else f"It goes from {was:.1%} to {now:.1%} at the {cut_off.role} {cut_off.original:.4g}.",
+                measure="at each model's cut-off",
+                form="share",
+                original=was,
+                corrected=now,
+            )
+        )
+    return _together("Share approved", parts, "There is no cut-off.", brief=True)
+
+
+def check_harm(limits: Sequence[Limit]) -> Check:
+    """Lead with the group that is nearest to being harmed."""
+    parts = []
+    for limit in sorted(limits, key=lambda each: -each.excess):
+        passed = limit.holds(chance_among(len(limits)))
+        detail = f"No group at or below parity loses more than {MOST_HARM} of its impact ratio, beyond noise."
+        if not passed:
+            detail = (
+                f"{limit.name!r} goes from {limit.original:.3f} to {limit.corrected:.3f} ({limit.measure})."
+            )
+        parts.append(replace(_as_check(limit, passed, detail), measure=f"{limit.name}: {limit.measure}"))
+    return _together(HARM, parts, "No group has enough rows at any cut-off.", brief=True)
+
+
+def check_target(limits: Sequence[Limit], unmeasured: Sequence[str]) -> Check:
+    """Hold the figures to every limit of the target. It does not pass unless each group can be measured."""
+    parts = []
+    for figure in dict.fromkeys((each.measure, each.kind) for each in limits):
+        own = [each for each in limits if (each.measure, each.kind) == figure]
+        z = chance_among(len(own))
+        limit = max(own, key=lambda each: (not each.holds(z), each.excess))
+        parts.append(_as_check(limit, limit.holds(z), _against_target(limit, z)))
+    check = _together(TARGET, parts, "No limit applies to these rows.", brief=False)
+    if not (unmeasured and parts):
+        return check
+    detail = f" The target also covers {listing(unmeasured, most=4)}, which these rows cannot measure."
+    return replace(check, passed=None if check.passed else False, detail=check.detail + detail)
+
+
+def _against_target(limit: Limit, z: float) -> str:
+    side = "at least" if limit.kind == "floor" else "at most"
+    if limit.kind.endswith("cost"):
+        expected = "expected " * (limit.kind == "expected cost")
+        found, wanted = f"The {expected}{limit.measure} is {limit.corrected:.1%}", f"{side} {limit.bound:.1%}"
+    else:
+        found, wanted = (
+            f"{limit.name!r} has {limit.corrected:.3g} ({limit.measure})",
+            f"{side} {limit.bound:.3g}",
+        )
+    if limit.holds(0):
+        return f"{found}, which meets the target of {wanted}."
+    noise = "within" if limit.holds(z) else "beyond"
+    return f"{found}, which misses the target of {wanted}, {noise} sampling noise."
+
+
+def _as_check(limit: Limit, passed: bool, detail: str) -> Check:
     return Check(
-        name=name,
-        passed=not calibration.worse,
+        name=limit.name,
+        passed=bool(passed),
         detail=detail,
-        measure="mean distance from score to outcome",
-        original=calibration.before.error,
-        corrected=after.error,
+        measure=limit.measure,
+        form="share" if limit.kind.endswith("cost") else "number",
+        original=limit.original,
+        corrected=limit.corrected,
     )
 
 
-def check_share_approved(business: BusinessCost) -> Check:
-    name = "Share approved"
-    if "as served" not in business.scenarios:
-        return Check(name=name, passed=None, detail="There is no threshold.")
-    approved = business.scenarios["as served"][0].approved
-    before, after, difference = approved.before.value, approved.after.value, approved.difference
-    passed = difference.low <= _APPROVAL_SLACK and difference.high >= -_APPROVAL_SLACK
-    return Check(
-        name=name,
-        passed=passed,
-        detail="It is within one point of the original's, allowing for noise."
-        if passed
-        else f"It goes from {before:.1%} to {after:.1%}. To hold it, fit with --approval-rate {before:.3g}.",
-        measure="at each model's threshold",
-        form="share",
-        original=before,
-        corrected=after,
-    )
-
-
-def check_target(
-    scored: ScoredRows,
-    before: BiasReport,
-    after: BiasReport,
-    target: Target | None,
-    searched: Collection[str],
-) -> Check:
-    """Hold the figures to the target as declared, with no allowance for noise, in the ``searched`` groups.
-
-    It does not pass unless every one of them can be measured.
-    """
-    name = TARGET
-    old, new = ([each for each in report.measured if _name(each) in searched] for report in (before, after))
-    if target is None or not new:
-        return Check(name=name, passed=None, detail="These rows cannot be measured as the search's were.")
-    if not (parts := list(_limits(scored, old, new, target))):
-        return Check(name=name, passed=None, detail="No limit was declared, and the model is unchanged.")
+def _together(name: str, parts: Sequence[Check], untested: str, *, brief: bool) -> Check:
+    """Make one check of several, led by those that fail."""
+    if not parts:
+        return Check(name=name, passed=None, detail=untested)
     shown = [part for part in parts if not part.passed] or parts
-    detail = " ".join(part.detail for part in shown)
-    if any(each.from_probabilities for each in new):
-        detail += " The target applies to the weighted estimate."
-    check = replace(shown[0], name=name, detail=detail, parts=tuple(parts) if len(parts) > 1 else ())
-    if unmeasured := [each for each in searched if each not in map(_name, new)]:
-        detail += f" The target also covers {listing(unmeasured, most=4)}, which these rows cannot measure."
-        return replace(check, passed=None if check.passed else False, detail=detail)
-    return check
-
-
-def _limits(
-    scored: ScoredRows, old: list[GroupBias], new: list[GroupBias], target: Target
-) -> Iterator[Check]:
-    was, worst = max(each.w1 for each in old), max(new, key=lambda each: each.w1)
-    bias = Check(name="Bias", passed=None, detail="", measure="largest W1", original=was, corrected=worst.w1)
-    if np.isfinite(limit := target.bias_limit(was)):
-        found = f"{_name(worst)!r} has W1 {worst.w1:.3g}"
-        yield _judged(bias, worst.w1 <= limit, found, f"at most {limit:.3g}", within_noise=worst.low <= limit)
-    if (floor := target.min_impact_ratio) is not None:
-        lowest = min(new, key=lambda each: each.threshold_impact_ratio or 0)
-        ratio, error = lowest.threshold_impact_ratio or 0.0, lowest.threshold_impact_error or 0.0
-        check = replace(bias, name="Impact ratio", measure="lowest impact ratio, at the threshold")
-        check = replace(check, original=old[new.index(lowest)].threshold_impact_ratio, corrected=ratio)
-        found, near = (
-            f"{_name(lowest)!r} has an impact ratio of {ratio:.3f}",
-            ratio + deviations(scored.level) * error,
-        )
-        yield _judged(check, ratio >= floor, found, f"at least {floor:g}", within_noise=near >= floor)
-    if target.max_loss_increase is not None:
-        yield _loss(scored, target.max_loss_increase)
-    if not target.limits_bias and not np.array_equal(scored.scores, scored.sample.scores):
-        found = f"The largest W1 is {worst.w1:.3g}"
-        yield _judged(bias, worst.w1 < was, found, "less than the original's", within_noise=worst.low < was)
-
-
-def _loss(scored: ScoredRows, most: float) -> Check:
-    sample = scored.sample
-    original, corrected = sample.loss(sample.scores), sample.loss(scored.scores)
-    weights, rises = sample.targets[1], sample.row_losses(scored.scores) - sample.row_losses(sample.scores)
-    noise = deviations(scored.level) * np.linalg.norm(weights * (rises - weights @ rises))
-    check = Check(
-        name="Loss", passed=None, detail="", measure=sample.loss_name, original=original, corrected=corrected
-    )
-    found, limit = f"The loss changes by {corrected / (original or 1) - 1:+.1%}", (1 + most) * original
-    return _judged(
-        check, corrected <= limit, found, f"at most {most:+.1%}", within_noise=corrected - noise <= limit
-    )
-
-
-def _judged(check: Check, met: bool, found: str, wanted: str, *, within_noise: bool) -> Check:
-    detail = f"{found}, which {'meets' if met else 'misses'} the target of {wanted}."
-    return replace(
-        check, passed=bool(met), detail=detail if met else f"{detail} {_WITHIN_NOISE[bool(within_noise)]}"
-    )
-
-
-def _name(bias: GroupBias) -> str:
-    return comparison_name(bias.attribute, bias.group)
+    detail = " ".join(part.detail for part in shown[: 1 if brief else None])
+    return replace(shown[0], name=name, detail=detail, parts=tuple(parts) if len(parts) > 1 else ())

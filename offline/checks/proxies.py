@@ -1,4 +1,4 @@
-"""Checking that no close proxy for a group has more effect on the final score than it had."""
+"""Checking that no close proxy has more effect on the final score than it had, and no feature far more."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -6,13 +6,14 @@ from itertools import groupby
 import numpy as np
 from msgspec.structs import replace
 
-from evenscore.core.explain.dependence import feature_cells
-from evenscore.core.metrics.intervals import deviations
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.explain.dependence import Cells, feature_cells
 from evenscore.core.models.links import to_margin
 from evenscore.offline.checks.results import Check
 from evenscore.offline.checks.rows import ScoredRows
+from evenscore.offline.search.margins import tamed
 from evenscore.offline.search.proxies import CloseProxy
-from evenscore.offline.search.saturation import tamed
+from evenscore.offline.search.target import PROXIES, SIZES, chance_among
 
 EFFECT_UNITS = {"logit": "log-odds", "log": "log score", "identity": "score"}
 _ROWS, _REMOTE_ROWS = 100, 10
@@ -23,7 +24,7 @@ _SHARE, _SLACK = 0.05, 0.02
 
 def check_proxies(scored: ScoredRows, proxies: Sequence[CloseProxy]) -> Check:
     """Compare each proxy's centred average effect before and after, and lead with the one that grew most."""
-    name, z = "Close proxies", deviations(scored.level, len(proxies) or 1)
+    name, z = PROXIES, chance_among(len(proxies))
     parts = [
         part
         for column, own in groupby(proxies, key=lambda proxy: proxy.column)
@@ -45,28 +46,65 @@ def check_proxies(scored: ScoredRows, proxies: Sequence[CloseProxy]) -> Check:
 def _feature_checks(
     scored: ScoredRows, column: int, proxies: Sequence[CloseProxy], z: float
 ) -> Iterator[Check]:
-    sample, model = scored.sample, scored.scorer.model
-    values, rows = sample.rows.values[:, column], scored.draw(_REMOTE_ROWS if model.remote else _ROWS)
-    cells = feature_cells(model, values, column, most=_CELLS)
-    margins = to_margin(np.array(scored.sweep(rows, column, cells.points)), model.link)
-    curves = np.array([tamed(each, model.link) for each in margins])
-    shares = np.bincount(cells.index, sample.weights, len(cells.points))
-    curves -= (shares @ curves)[:, None]
+    sample, model, values = scored.sample, scored.scorer.model, scored.sample.rows.values[:, column]
+    cells, shares, curves = _centred_curves(scored, column)
     # Both the centre and the rows that are moved are samples.
     centre_noise = shares @ (curves[1] - curves[0]).mean(axis=1) ** 2 * (sample.weights @ sample.weights)
-    slack = _SLACK * (1 if model.link == "logit" else sample.margins.std())
     for proxy in proxies:
         inside = np.bincount(cells.index, sample.weights * proxy.holds(values), len(shares))
         if not inside.any():
             continue
         effects = inside @ curves / inside.sum()
         original, corrected = effects.mean(axis=1).tolist()
-        noise = z * np.sqrt(centre_noise + (effects[1] - effects[0]).var() / len(rows))
+        noise = z * np.sqrt(centre_noise + (effects[1] - effects[0]).var() / effects.shape[1])
         yield Check(
             name=proxy.label,
-            passed=bool(abs(corrected) - abs(original) <= max(noise, slack + _SHARE * abs(original))),
+            passed=bool(
+                abs(corrected) - abs(original) <= max(noise, _slack(scored) + _SHARE * abs(original))
+            ),
             detail=f"It multiplies the odds of {proxy.attribute}: {proxy.group} by {proxy.odds_ratio:.3g}.",
             measure=f"effect on the {EFFECT_UNITS[model.link]}",
             original=original,
             corrected=corrected,
         )
+
+
+def check_sizes(scored: ScoredRows, most: float) -> Check:
+    """Compare the spread of each adjusted feature's average effect, and lead with the one that grew most."""
+    model, parts = scored.scorer.model, []
+    for column in scored.adjusted:
+        _, shares, curves = _centred_curves(scored, column)
+        original, corrected = np.sqrt(curves.mean(axis=2) ** 2 @ shares).tolist()
+        name = model.features[column].name
+        parts.append(
+            Check(
+                name=name,
+                passed=corrected <= most * (1 + _SHARE) * original + _slack(scored),
+                detail=f"The effect of {name!r} is {corrected / (original or np.inf):.2f} times what it was.",
+                measure=f"standard deviation of its effect on the {EFFECT_UNITS[model.link]}",
+                original=original,
+                corrected=corrected,
+            )
+        )
+    if not parts:
+        return Check(name=SIZES, passed=None, detail="No feature is adjusted.")
+    parts.sort(
+        key=lambda part: (part.passed, -(part.corrected or 0) / ((part.original or 0) + _slack(scored)))
+    )
+    first = parts[0]
+    detail = f"No feature's effect grows more than {most:g} times." if first.passed else first.detail
+    return replace(first, name=SIZES, detail=detail, measure=f"effect of {first.name}", parts=tuple(parts))
+
+
+def _centred_curves(scored: ScoredRows, column: int) -> tuple[Cells, Vector, Matrix]:
+    """Return a feature's cells, their shares, and each model's margins there: (model, cell, probed row)."""
+    sample, model = scored.sample, scored.scorer.model
+    cells = feature_cells(model, sample.rows.values[:, column], column, most=_CELLS)
+    scores = scored.sweep(scored.draw(_REMOTE_ROWS if model.remote else _ROWS), column, cells.points)
+    curves = tamed(to_margin(np.array(scores), model.link), model.link)
+    shares = np.asarray(np.bincount(cells.index, sample.weights, len(cells.points)), float)
+    return cells, shares, curves - (shares @ curves)[:, None]
+
+
+def _slack(scored: ScoredRows) -> float:
+    return _SLACK * (1 if scored.sample.link == "logit" else float(scored.sample.margins.std()))

@@ -19,7 +19,7 @@ class Check(Struct, frozen=True, kw_only=True):
     """One property, as a figure for each model. ``passed`` is None when there was nothing to test.
 
     ``measure`` says what the figures are, and ``form`` how to write them. A check of several features or
-    limits has one of its ``parts`` for each.
+    limits has one of its ``parts`` for each. It is ``waived`` if the user lifted its guard.
     """
 
     name: str
@@ -30,10 +30,19 @@ class Check(Struct, frozen=True, kw_only=True):
     original: float | None = None
     corrected: float | None = None
     parts: tuple["Check", ...] = ()
+    waived: bool = False
 
     @property
     def result(self) -> str:
-        return "not tested" if self.passed is None else "pass" if self.passed else "fail"
+        return (
+            "waived"
+            if self.waived
+            else "not tested"
+            if self.passed is None
+            else "pass"
+            if self.passed
+            else "fail"
+        )
 
 
 class GroupCalibration(Struct, frozen=True, kw_only=True):
@@ -51,7 +60,7 @@ class GroupCalibration(Struct, frozen=True, kw_only=True):
 
 
 class CalibrationChange(Struct, frozen=True, kw_only=True):
-    """Scores against outcomes. ``noise`` is the largest rise in the error that sampling would explain."""
+    """Scores against outcomes. ``noise`` is the largest rise in the error that counts as none."""
 
     before: Reliability
     after: Reliability
@@ -178,7 +187,7 @@ class Validation(Struct, frozen=True, kw_only=True):
 
     @property
     def failed(self) -> tuple[Check, ...]:
-        return tuple(check for check in self.checks if check.passed is False)
+        return tuple(check for check in self.checks if check.result == "fail")
 
     @property
     def misses_target(self) -> bool:
@@ -186,7 +195,7 @@ class Validation(Struct, frozen=True, kw_only=True):
 
     def tally(self) -> str:
         """Say how many checks passed."""
-        tested = sum(check.passed is not None for check in self.checks)
+        tested = sum(check.result in ("pass", "fail") for check in self.checks)
         if self.failed:
             return f"{len(self.failed)} of {tested} check{'s' * (tested > 1)} failed."
         few = "No check applies.", "The one check that applies passed.", "Both checks that apply passed."

@@ -1,128 +1,120 @@
 """Running every check on a corrected model, for a fit or for a bundle under audit."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
 
 from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.groups import Groups, comparison_name
 from evenscore.core.data.schema import Rows
+from evenscore.core.data.segments import Segment
 from evenscore.core.igd.detector import Detector
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.checks import outcomes, shapes
 from evenscore.offline.checks.business import LoanTerms, business_cost
 from evenscore.offline.checks.points import points_table
-from evenscore.offline.checks.proxies import check_proxies
-from evenscore.offline.checks.results import Validation
+from evenscore.offline.checks.proxies import check_proxies, check_sizes
+from evenscore.offline.checks.results import CalibrationChange, Check, Validation
 from evenscore.offline.checks.rows import ScoredRows
 from evenscore.offline.measure.results import BiasReport
+from evenscore.offline.options import FitOptions
 from evenscore.offline.search.constraints import Constraints, find_constraints
+from evenscore.offline.search.cut_offs import CutOff
+from evenscore.offline.search.directions import keeps_directions, read_directions
+from evenscore.offline.search.outcomes import Evaluator
 from evenscore.offline.search.sample import Sample
-from evenscore.offline.search.selection import Target
-
-SEARCH_FILE, REPORT_FILE = "search.json", "report.json"
-
-
-def validate(
-    scored: ScoredRows,
-    constraints: Constraints,
-    before: BiasReport,
-    after: BiasReport,
-    *,
-    target: Target | None,
-    searched: Collection[str],
-    amplify_proxies: bool,
-    terms: LoanTerms | None,
-) -> Validation:
-    """Test that what holds for the original holds for the scorer. ``searched`` are the target's groups."""
-    policy, features, detector = scored.scorer.policy, scored.scorer.model.features, scored.scorer.detector
-    linear = {
-        comparison_name(each.attribute, value)
-        for each in after.measured
-        for value in (each.group, each.reference)
-        if each.linear
-    }
-    calibration = outcomes.measure_calibration(scored)
-    sample = scored.sample
-    business = business_cost(
-        sample.scores,
-        scored.scores,
-        sample.labels,
-        sample.groups,
-        sample.favorable,
-        original_threshold=None if scored.scorer.threshold is None else scored.original_threshold,
-        threshold=None if scored.original_threshold is None else scored.scorer.threshold,
-        approval_rate=scored.approval_rate,
-        terms=terms,
-        corrected_tiers=terms and (terms.corrected_tiers or terms.tiers),
-        level=scored.level,
-        linear=linear,
-    )
-    columns = [*(each.column for each in policy.transforms), *(each.column for each in policy.effects)]
-    return Validation(
-        checks=(
-            shapes.check_directions(scored, constraints),
-            shapes.check_steps(scored, constraints),
-            check_proxies(scored, constraints.proxies),
-            outcomes.check_calibration(calibration),
-            outcomes.check_share_approved(business),
-            outcomes.check_target(scored, before, after, target, searched),
-        ),
-        calibration=calibration,
-        business=business,
-        changed=policy != Policy(),
-        adjusted=tuple(features[column].name for column in dict.fromkeys(columns)),
-        amplify_proxies=amplify_proxies,
-        enforces=isinstance(detector, Detector) and detector.mode == "enforce",
-        additive=constraints.additive,
-        points=points_table(scored, constraints),
-    )
+from evenscore.offline.search.saved import StoredSearch, stored_target
+from evenscore.offline.search.target import Target
 
 
-class _Frontier(Struct):
-    comparisons: tuple[str, ...] = ()
-    constraints: Constraints | None = None
+class Checked(NamedTuple):
+    checks: tuple[Check, ...]
+    calibration: CalibrationChange | None
 
 
-class _Settings(Struct):
-    amplify_proxies: bool = False
+@dataclass(frozen=True)
+class CheckPlan:
+    """What a corrected model is held to. ``searched`` names the groups that the target covers."""
 
-
-class _Search(Struct):
-    frontier: _Frontier = msgspec.field(default_factory=_Frontier)
-    settings: _Settings = msgspec.field(default_factory=_Settings)
-
-
-class _Selection(Struct):
+    constraints: Constraints
+    options: FitOptions
     target: Target
+    searched: Collection[str]
 
+    def run(self, scored: ScoredRows) -> Checked:
+        """Test that what holds for the original holds for the scorer."""
+        constraints, options, target, searched = self.constraints, self.options, self.target, self.searched
+        compared, scores = scored.sample.comparable(), scored.judged_scores
+        names = {comparison_name(each.attribute, each.group): each for each in compared.groups.comparisons}
+        aimed_at = replace(
+            compared.groups, comparisons=tuple(names[each] for each in names if each in searched)
+        )
+        limits = Evaluator(replace(compared, groups=aimed_at), scored.cut_offs, target).limits(scores)
+        calibration = outcomes.measure_calibration(scored)
+        checks = (
+            _waived(shapes.check_directions(scored, constraints), not keeps_directions(options.monotone)),
+            shapes.check_steps(scored, constraints),
+            _waived(check_proxies(scored, constraints.proxies), options.amplify_proxies),
+            _waived(
+                outcomes.check_calibration(scored, calibration, to_labels=options.calibrate_to == "labels"),
+                not options.keeps_calibration,
+            ),
+            outcomes.check_share_approved(scored),
+            outcomes.check_target(
+                limits, [each for each in searched if each not in names and target.limits_bias]
+            ),
+            outcomes.check_harm(Evaluator(compared, scored.cut_offs, target).harms(scores)),
+            check_sizes(scored, options.most_growth),
+        )
+        return Checked(checks, calibration)
 
-class _Segment(Struct):
-    name: str
-
-
-class _Comparison(Struct):
-    segments: tuple[_Segment, ...] = ()
-
-
-class _Measured(Struct):
-    threshold: float | None
-    comparisons: tuple[_Comparison, ...]
-
-
-class _Report(Struct):
-    """With ``_Search``, the little that is read of a bundle's evidence. Every release has written it."""
-
-    selection: _Selection | None = None
-    before: _Measured | None = None
-
-
-def _read_report(bundle: Bundle) -> _Report:
-    return msgspec.json.decode(bundle.evidence.get(REPORT_FILE, b"{}"), type=_Report)
+    def validation(
+        self, scored: ScoredRows, checked: Checked, after: BiasReport, terms: LoanTerms | None
+    ) -> Validation:
+        """Add to the checks what the correction costs the business, and a scorecard's points."""
+        sample, scorer = scored.sample, scored.scorer
+        cuts = sorted(
+            zip(scored.cut_offs, scored.judged_cuts, strict=True), key=lambda pair: pair[0].original
+        )
+        thresholds = next(
+            ((each.original, cut) for each, cut in cuts if each.role == "threshold"), (None, None)
+        )
+        if scored.cut_offs[0].role == "suggested" and scored.cross_fitted is not None:
+            thresholds = None, None
+        business = business_cost(
+            sample.scores,
+            scored.judged_scores,
+            sample.labels,
+            sample.groups,
+            sample.favorable,
+            original_threshold=thresholds[0],
+            threshold=thresholds[1],
+            approval_rate=scored.cut_offs[0].share,
+            terms=terms,
+            corrected_tiers=[cut for each, cut in cuts if each.role == "tier"],
+            level=scored.level,
+            linear={
+                comparison_name(each.attribute, value)
+                for each in after.measured
+                for value in (each.group, each.reference)
+                if each.linear
+            },
+        )
+        return Validation(
+            checks=checked.checks,
+            calibration=checked.calibration,
+            business=business,
+            changed=scorer.policy != Policy(),
+            adjusted=tuple(scorer.model.features[column].name for column in scored.adjusted),
+            amplify_proxies=bool(self.options.amplify_proxies),
+            enforces=isinstance(scorer.detector, Detector) and scorer.detector.mode == "enforce",
+            additive=self.constraints.additive,
+            points=points_table(scored, self.constraints),
+        )
 
 
 def validate_bundle(
@@ -134,30 +126,35 @@ def validate_bundle(
     before: BiasReport,
     after: BiasReport,
     terms: LoanTerms | None = None,
+    segments: Sequence[Segment] = (),
+    exposures: Vector | None = None,
     seed: int = 0,
 ) -> Validation:
     """Run a fit's checks on any bundle. ``before`` and ``after`` measure its model's scores and its own."""
-    search = msgspec.json.decode(bundle.evidence.get(SEARCH_FILE, b"{}"), type=_Search)
-    report = _read_report(bundle)
-    model, manifest = bundle.model, bundle.manifest
+    model, manifest, stored = bundle.model, bundle.manifest, StoredSearch.read(bundle)
+    options = FitOptions.of(stored.declared() if stored else {"favorable": after.favorable})
+    sample = Sample(model, rows, groups, after.favorable, labels, segments, exposures)
     scorer = Scorer(model, manifest.policy, after.favorable, after.threshold, manifest.detector)
-    target = None
-    if report.before and report.selection:
-        segments = {segment.name for each in report.before.comparisons for segment in each.segments}
-        if segments == {segment.name for each in after.measured for segment in each.segments}:
-            target = report.selection.target
 
-    stored = search.frontier.constraints or Constraints()
-    given = {each.feature: each.way for each in stored.directions if each.source == "given"}
-    sample = Sample(model, rows, groups, after.favorable, labels)
-    scored = ScoredRows(sample, scorer, scorer.mitigated(rows), before.threshold, after.approval_rate)
-    return validate(
-        replace(scored, level=after.level, seed=seed),
-        find_constraints(model, rows.values, groups, given=given, seed=seed),
-        before,
-        after,
-        target=target,
-        searched=search.frontier.comparisons,
-        amplify_proxies=search.settings.amplify_proxies,
-        terms=terms,
-    )
+    cuts = []
+    if before.threshold is not None and after.threshold is not None:
+        cuts.append((CutOff("threshold", True, before.threshold, 0).on(sample), after.threshold))
+    if not (cuts and cuts[0][0].divides):
+        cuts.insert(0, (CutOff("suggested", False, 0.0, after.approval_rate), 0.0))
+    if terms:
+        tiers = zip(terms.tiers, terms.corrected_tiers or terms.tiers, strict=True)
+        cuts += [(CutOff("tier", True, tier, 0).on(sample), corrected) for tier, corrected in tiers]
+    scored = ScoredRows(sample, scorer, *zip(*cuts, strict=True), level=after.level, seed=seed)  # type: ignore[arg-type]
+
+    given = read_directions(options.monotone)
+    constraints = find_constraints(model, rows.values, groups, given=given, seed=seed)
+    if stored and stored.options is not None and stored.frontier.constraints:
+        # Other rows can put a pair on the other side of the line, which would fail the check by chance.
+        constraints = msgspec.structs.replace(constraints, linked=stored.frontier.constraints.linked)
+    target = stored_target(bundle, {segment.name for each in after.measured for segment in each.segments})
+    plan = CheckPlan(constraints, options, target, stored.frontier.comparisons if stored else ())
+    return plan.validation(scored, plan.run(scored), after, terms)
+
+
+def _waived(check: Check, lifted: bool) -> Check:
+    return msgspec.structs.replace(check, waived=True) if lifted and check.passed is not None else check

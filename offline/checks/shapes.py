@@ -1,8 +1,9 @@
-"""Checking the shape of the score along each feature: its monotone directions, and a scorecard's steps."""
+"""Checking the shape of the score along each feature: its directions, and a scorecard's steps."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.errors import listing
@@ -12,6 +13,7 @@ from evenscore.offline.checks.results import Check
 from evenscore.offline.checks.rows import ScoredRows
 from evenscore.offline.search.constraints import Constraints
 from evenscore.offline.search.directions import Monotone
+from evenscore.offline.search.linked import Linked, moved_together
 from evenscore.offline.search.steps import spaced
 
 _PROBES, _REMOTE_PROBES = 60_000, 3_000
@@ -28,37 +30,57 @@ _SOURCES = {
 def check_directions(scored: ScoredRows, constraints: Constraints) -> Check:
     """Move each monotone feature through its values, row by row, and look for a score that goes back."""
     name, directions = "Monotone directions", constraints.directions
-    if not directions:
+    if not (directions or constraints.linked):
         return Check(name=name, passed=None, detail="No feature moves the original's score one way only.")
     grids = [_grid(scored, each.column, constraints.steps) for each in directions]
     probes, fewest = (
         (_REMOTE_PROBES, _FEWEST_REMOTE_ROWS) if scored.scorer.model.remote else (_PROBES, _FEWEST_ROWS)
     )
     rows = scored.draw(int(np.clip(probes // max(sum(map(len, grids)), 1), fewest, _MOST_ROWS)))
-    broken = np.array([_reversals(scored, rows, *pair) for pair in zip(directions, grids, strict=True)])
-
-    def check(name: str, detail: str, broken: Mask, parts: Sequence[Check] = ()) -> Check:
-        original, corrected = broken.any(axis=0).mean(axis=-1).tolist()
-        return Check(
-            name=name,
-            passed=not (broken[:, 1] > broken[:, 0]).any(),
-            detail=detail,
-            measure="rows whose score goes the wrong way",
-            form="share",
-            original=original,
-            corrected=corrected,
-            parts=tuple(parts),
-        )
-
+    broken = np.array([_reversals(scored, rows, *pair) for pair in zip(directions, grids, strict=True)], bool)
     parts = [
-        check(each.feature, f"The score goes {each.way}, as {_SOURCES[each.source]}.", own[None])
+        _direction_check(each.feature, f"The score goes {each.way}, as {_SOURCES[each.source]}.", own)
         for each, own in zip(directions, broken, strict=True)
     ]
-    if failed := [part.name for part in parts if not part.passed]:
+    parts += [_joint_check(scored, each) for each in constraints.linked]
+    if failed := [part.name for part in parts if part.passed is False]:
         detail = f"The score now goes the wrong way for some values of {listing(failed, most=5)}."
     else:
         detail = f"The original's directions are kept, on {len(rows)} rows moved through each feature."
-    return check(name, detail, broken, parts)
+        detail += " So are those of features that move together." * bool(constraints.linked)
+    # The figures are for any feature alone, unless it is a joint direction that is broken.
+    shown = _direction_check(name, "", broken.reshape(-1, 2, len(rows)).any(axis=0))
+    shown = next((part for part in parts[len(directions) :] if part.passed is False), shown)
+    return replace(shown, name=name, passed=not failed, detail=detail, parts=tuple(parts))
+
+
+def _direction_check(name: str, detail: str, broken: Mask) -> Check:
+    """``broken`` says for each row whether the original score, and the corrected, goes the wrong way."""
+    original, corrected = broken.mean(axis=-1).tolist()
+    return Check(
+        name=name,
+        passed=not (broken[1] > broken[0]).any(),
+        detail=detail,
+        measure="rows whose score goes the wrong way",
+        form="share",
+        original=original,
+        corrected=corrected,
+    )
+
+
+def _joint_check(scored: ScoredRows, linked: Linked) -> Check:
+    name, rows = " with ".join(linked.features), scored.draw(100 if scored.scorer.model.remote else 2000)
+    start, end = moved_together(rows, scored.draw(5000), linked.columns, linked.ways)
+    if not len(start):
+        return Check(name=name, passed=None, detail="No row can be moved within the range of these rows.")
+    scores = np.array([scored.score(start), scored.score(end)])
+    falls = linked.sign * (scores[0] - scores[1])
+    source = "given with --linked" if linked.given else "found in the data"
+    detail = (
+        f"The score goes {'up' if linked.sign > 0 else 'down'} as they move together. The link was {source}."
+    )
+    # A fall in the original that is too small to count can show in the corrected score.
+    return _direction_check(name, detail, falls > [[0], [_ROUNDING * np.abs(scores).max()]])
 
 
 def _reversals(scored: ScoredRows, rows: Matrix, direction: Monotone, grid: Vector) -> Mask:

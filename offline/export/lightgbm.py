@@ -92,7 +92,10 @@ def _fold(model: LightGBMModel, policy: Policy) -> ModelText:
         )
     if not isinstance(calibrator, LinearCalibrator):
         kind = calibrator.__struct_config__.tag
-        raise _refusal(f"its calibrator is {kind}, and only a linear one can be folded into the leaves")
+        raise _refusal(
+            f"its calibrator is {kind}, and only a linear one can be folded into the leaves. Fit again with "
+            "--calibration linear"
+        )
 
     for transform in reversed(policy.transforms):
         trees = _move_thresholds(trees, transform, model.features[transform.column].name)

@@ -1,77 +1,81 @@
-"""Dividing the rows, so that those which search, select and report are different rows."""
+"""Dividing the rows, so that none judges a correction that it helped to find."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.groups import Groups
-from evenscore.core.data.segments import Segment
-from evenscore.core.errors import InputError
+
+FOLDS = 5
 
 
 @dataclass(frozen=True)
 class Split:
-    """Positions of rows in the data, counted from 0. ``training`` is empty when a model was given."""
+    """Positions of rows in the data, counted from 0. ``training`` is empty when a model was given.
+
+    The ``selection`` rows choose the correction, and the ``held_out`` rows report on it. With ``folds``,
+    those are the same rows, and each fold is scored by a search of the ``search`` rows without it.
+    """
 
     training: Indices
     search: Indices
     selection: Indices
     held_out: Indices
+    folds: tuple[Indices, ...] = ()
+
+    def for_detector(self) -> tuple[Indices, Indices]:
+        """Give the rows that fit IGD's detector, and about a fifth of all rows to judge it."""
+        judging = (
+            np.concatenate(self.folds[: 3 if len(self.training) else 1]) if self.folds else self.held_out
+        )
+        return np.setdiff1d(np.union1d(self.search, self.selection), judging), np.sort(judging)
 
     def to_json(self) -> bytes:
-        return msgspec.json.encode({name: rows.tolist() for name, rows in vars(self).items()})
+        return msgspec.json.encode(vars(self), enc_hook=np.ndarray.tolist)
 
     @classmethod
     def from_json(cls, text: bytes) -> "Split":
-        lists = msgspec.json.decode(text, type=dict[str, list[int]])
-        return cls(**{name: np.array(rows, dtype=np.intp) for name, rows in lists.items()})
+        lists = msgspec.json.decode(text)
+        folds = tuple(np.array(rows, np.intp) for rows in lists.pop("folds", ()))
+        return cls(**{name: np.array(rows, np.intp) for name, rows in lists.items()}, folds=folds)
 
 
 def split_rows(
-    groups: Groups, labels: Vector | None, *, trains: bool, search_reads_labels: bool = False, seed: int
+    groups: Groups, labels: Vector | None, *, trains: bool, cross_fits: bool, reads_labels: bool, seed: int
 ) -> Split:
-    """Give a fifth of the rows to selection and hold out a fifth, evenly across groups and labels.
+    """Deal the rows into folds, or else give a fifth to selection and hold out a fifth.
 
-    The rest search. If a model is to be trained they train it too, unless the search reads labels, which
-    the model would have seen: then two thirds of them train, and a third search.
+    If a model is to be trained, three fifths train it and never judge. They also search, unless the search
+    ``reads_labels``, which the model has seen: then only two fifths train.
     """
     random = np.random.default_rng(seed)
-    strata = [] if labels is None else [labels]
-    ends = np.cumsum([len(attribute.values) for attribute in groups.attributes])
-    strata += [block.argmax(axis=1) for block in np.split(groups.membership, ends[:-1], axis=1)]
-    order = np.lexsort([random.random(len(groups.membership)), *strata])
-    # Each run of five similar rows is dealt out at random.
-    runs = np.tile(np.arange(5), (len(order) // 5 + 1, 1))
-    fifth = np.empty(len(order), dtype=np.intp)
-    fifth[order] = random.permuted(runs, axis=1).ravel()[: len(order)]
-
-    def rows(*fifths: int) -> Indices:
-        return np.flatnonzero(np.isin(fifth, fifths))
-
-    if trains and search_reads_labels:
-        return Split(rows(0, 1), rows(2), rows(3), rows(4))
-    return Split(rows(0, 1, 2) if trains else rows(), rows(0, 1, 2), rows(3), rows(4))
+    everyone = np.arange(len(groups.membership))
+    fifths = _deal(everyone, groups, labels, random)
+    training = np.flatnonzero(fifths < ((2 if reads_labels else 3) if trains else 0))
+    unseen = np.setdiff1d(everyone, training)
+    searching = unseen if reads_labels else everyone
+    if not cross_fits:
+        return Split(
+            training, searching[fifths[searching] < 3], *(np.flatnonzero(fifths == own) for own in (3, 4))
+        )
+    folds = _deal(unseen, groups, labels, random) if trains else fifths
+    return Split(training, searching, unseen, unseen, tuple(unseen[folds == own] for own in range(FOLDS)))
 
 
-def searchable(groups: Groups, segments: Sequence[Segment], split: Split) -> Groups:
-    """Keep the comparisons that have enough rows to search and to select on, in every segment."""
-    parts = [
-        (segment, groups.take(rows[segment.mask[rows]]))
-        for rows in (split.selection, split.search)
-        for segment in segments
+def _deal(rows: Indices, groups: Groups, labels: Vector | None, random: np.random.Generator) -> Indices:
+    """Give each row one of five numbers, evenly across groups and labels. A person's rows get the same."""
+    people = rows if groups.people is None else groups.people[rows]
+    _, firsts, person = np.unique(people, return_index=True, return_inverse=True)
+    rows = rows[firsts]
+    strata = [] if labels is None else [labels[rows]]
+    strata += [
+        groups.membership[rows, groups.columns(each.name)].argmax(axis=1) for each in groups.attributes
     ]
-    kept = tuple(each for each in groups.comparisons if all(each in part.sufficient for _, part in parts))
-    if kept:
-        return replace(groups, comparisons=kept)
-    largest = max(groups.comparisons, key=lambda each: groups.members[each.group_column])
-    segment, part = next((segment, part) for segment, part in parts if largest not in part.sufficient)
-    sizes = np.minimum(part.members, part.effective_sizes)[[largest.group_column, largest.reference_column]]
-    within = "" if segment.mask.all() else f" in the segment {segment.name!r}"
-    raise InputError(
-        f"There is insufficient data to fit. A fifth of the rows select the model, and{within} these count "
-        f"{sizes[0]:,.0f} of {largest.group!r} and {sizes[1]:,.0f} of {largest.reference!r}, where each "
-        f"needs {groups.min_group_size:,}. Give more rows, merge small groups, or lower --min-group-size."
-    )
+    order = np.lexsort([random.random(len(rows)), *strata])
+    # Each run of five similar people is dealt out at random.
+    runs = np.tile(np.arange(FOLDS), (len(order) // FOLDS + 1, 1))
+    numbers = np.empty(len(order), np.intp)
+    numbers[order] = random.permuted(runs, axis=1).ravel()[: len(order)]
+    return np.asarray(numbers[person])

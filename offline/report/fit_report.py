@@ -1,4 +1,4 @@
-"""A fit's report, which adds the search and what the correction does to a report's measurements."""
+"""What a fit says: first what changes for people, and then what a validator needs in order to sign."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,63 +7,91 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from evenscore.core.bundle.manifest import Manifest
+from evenscore.core.data.groups import comparison_name
 from evenscore.core.errors import InputError
 from evenscore.core.models.links import Link
+from evenscore.offline.checks.fit_facts import CutOffChange, FitFacts, GroupChange, Tested
 from evenscore.offline.checks.frames import POINTS_FILE, points_csv
 from evenscore.offline.checks.proxies import EFFECT_UNITS
 from evenscore.offline.checks.results import CalibrationChange
+from evenscore.offline.igd import IgdSummary
+from evenscore.offline.provenance import Run
 from evenscore.offline.report import bias as words
-from evenscore.offline.report import correction, plots
+from evenscore.offline.report import correction, plots, prices
 from evenscore.offline.report.base import Report
-from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Section, Table
-from evenscore.offline.report.fit_findings import fit_findings, fit_headline
-from evenscore.offline.report.held_out import GroupChange, HeldOut, group_changes
-from evenscore.offline.report.wording import fixed, group_name, percent
-from evenscore.offline.results.fit import FitFacts
+from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Row, Section, Table
+from evenscore.offline.report.wording import (
+    ESTIMATED,
+    FOUR_FIFTHS,
+    as_text,
+    counted,
+    fixed,
+    group_name,
+    percent,
+    quoted,
+    series,
+    significant,
+)
+from evenscore.offline.search.frontier import Outcome
 
 if TYPE_CHECKING:
     from evenscore.offline.report.style import Plot
+
+_LITTLE = 0.1
+"""A correction that closes less than this share of a gap gains little."""
+_MOST_FILES = 8
+_SIGNATURES = Table("", ["Role", "Name", "Date", "Signature"], [["Model owner"], ["Validator"], ["Approver"]])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class FitReport(Report):
     kind = "fit"
     fit: FitFacts
-    groups: tuple[GroupChange, ...]
-    calibration: CalibrationChange | None
+    run: Run | None
     bundle_id: str
     link: Link
 
     @classmethod
-    def of(cls, fit: FitFacts, manifest: Manifest, held_out: HeldOut) -> "FitReport":
-        groups = group_changes(held_out, fit.before, fit.after)
+    def of(cls, fit: FitFacts, manifest: Manifest, run: Run | None = None) -> "FitReport":
         return cls(
-            title="Search for a fairer model",
-            headline=fit_headline(fit),
-            findings=tuple(fit_findings(fit, groups)),
+            title="A fairer model, for validation",
+            headline=_headline(fit),
+            findings=tuple(_findings(fit)),
             bias=fit.after,
-            original=fit.before if fit.selection.index else None,
+            original=fit.before if fit.changed else None,
             explanations=fit.search.explanations,
             fit=fit,
-            groups=groups,
-            calibration=fit.validation.calibration,
+            run=run,
             bundle_id=manifest.id,
             link=manifest.model.link,
         )
 
+    @property
+    def groups(self) -> tuple[GroupChange, ...]:
+        return self.fit.cut_offs[0].groups
+
+    @property
+    def calibration(self) -> CalibrationChange | None:
+        return self.fit.validation.calibration
+
     def plot_frontier(self) -> "Plot":
-        """Plot every candidate, the efficient frontier and the selected model."""
+        """Plot every candidate's fairness and cost, the efficient frontier and the selected model."""
         frontier = self.fit.frontier
         layers = {
-            "Candidates": [each for each in frontier.candidates if not each.is_baseline],
+            "Candidates": [each for each in frontier.candidates if not each.outcome.failed],
+            "Fail a check": [each for each in frontier.candidates if each.outcome.failed],
             "Efficient frontier": frontier.efficient(),
             "Original": [frontier.original],
             "Selected": [self.fit.chosen],
         }
+        by_w1 = frontier.aim == "w1" or self.bias.prices
+        figure, title = ("bias", "Largest W1") if by_w1 else ("impact_ratio", "Lowest impact ratio")
         points = {
-            name: [(each.outcome.bias, each.outcome.loss) for each in own] for name, own in layers.items()
+            name: [(each.outcome.expected_gini_loss, getattr(each.outcome, figure)) for each in own]
+            for name, own in layers.items()
+            if own
         }
-        return plots.frontier(points, frontier.loss_name)
+        return plots.frontier(points, title)
 
     def plot_policy(self) -> "Plot":
         """Plot what the correction does to each driver's average effect."""
@@ -81,95 +109,363 @@ class FitReport(Report):
         """Plot the share of each group that gains approval, and the share that loses it."""
         return plots.approvals(correction.at_same_volume(self.fit.validation))
 
+    def files(self) -> dict[str, bytes]:
+        """Give the report as a bundle keeps it."""
+        files = {"report.html": self.to_html().encode(), "report.json": self.to_json()}
+        points = self.fit.validation.points
+        return files | ({POINTS_FILE: points_csv(points)} if points else {})
+
+    def candidates(self) -> list[dict[str, Any]]:
+        """List every candidate's outcome. ``number`` is its place in the search."""
+        efficient = set(map(id, self.fit.frontier.efficient()))
+        return [
+            {"number": number, "family": each.family, "omega": each.omega, "efficient": id(each) in efficient}
+            | {
+                name: value
+                for name, value in msgspec.structs.asdict(each.outcome).items()
+                if not name.endswith("_limits")
+            }
+            for number, each in enumerate(self.fit.frontier.candidates)
+        ]
+
     def terminal(self) -> Iterator[Block]:
-        yield correction.groups_table(self.fit.validation, self.fit.before, self.fit.after)
+        yield _groups_table(self.fit)
         yield from (each for each in self.findings if each.text not in self.fit.search.warnings)
-        yield self.fit.validation.tally()
 
     def opening(self) -> Iterator[Block]:
-        yield words.scope(self.bias)
-        yield from self.terminal()
-        yield from (Finding(text, caution=True) for text in self.fit.search.warnings)
+        yield f"{words.scope(self.bias)} No row judges a correction that it helped to find."
+        if self.run and self.run.notes:
+            yield Record(self.run.notes)
+        yield _groups_table(self.fit)
+        yield from self.findings
         if self.bias.measured:
             yield words.overview_figure(self.bias, self.original)
 
     def sections(self) -> Iterator[Section]:
         fit = self.fit
         yield Section("checks", "The checks", list(correction.check_tables(fit.validation)))
-        yield from correction.sections(fit.validation, self.bias)
-        explanations = words.featured_explanations(fit.before, self.explanations)[:1]
-        yield Section("drivers", "Which features carry the bias", list(words.driver_figures(explanations)))
-        if fit.changes:
-            figure = Figure("Each driver's average effect", self.plot_policy)
-            yield Section("policy", "What the correction does", [figure])
-        yield Section(
-            "search", "The alternatives that were tried", [Figure("The frontier", self.plot_frontier)]
-        )
-        yield Section("individual", "Individual fairness", list(self._individual()))
-        declared = Record.of(fit.search.columns, "As declared")
-        yield Section(
-            "provenance", "What was run", [Record({"bundle": self.bundle_id, **fit.provenance}), declared]
-        )
-        yield words.GLOSSARY
-
-    def _individual(self) -> Iterator[Block]:
-        if (igd := self.fit.igd) is None:
-            return
-        measured = [each for each in igd.outcomes if each.counterfactual]
-        yield correction.individual_bias([each.counterfactual for each in measured])
-        if igd.mode == "enforce":
-            note = (
-                "In enforce mode, a flagged person whose group is given gets their counterfactual's decision."
+        if not self.bias.prices:
+            yield Section("cut-offs", "The cut-offs", [_cut_offs_table(fit)])
+        if test := fit.test:
+            blocks: list[Block] = [
+                f"{words.scope(test.after)} {_effect(test, fit, 'goes')}",
+                _groups_table(test),
+            ]
+            yield Section(
+                "test", "On the rows of --test", [*blocks, *correction.check_tables(test.validation)]
             )
+        yield from correction.sections(fit.validation, self.bias)
+        yield Section("bias", "Where the gap comes from", list(self._bias_blocks()))
+        yield Section("policy", "What the correction does", list(self._policy_blocks()))
+        yield Section("search", "The alternatives that were tried", list(self._search_blocks()))
+        if fit.igd:
+            yield Section("individual", "Individual fairness", list(_individual(fit.igd)))
+        yield words.glossary(self.bias)
+        yield Section("provenance", "What was run", list(self._run_blocks()))
+        signed = f"These signatures are for the bundle {self.bundle_id}."
+        yield Section("signatures", "Sign-off", [signed, _SIGNATURES])
+
+    def _bias_blocks(self) -> Iterator[Block]:
+        if self.bias.measured:
+            yield correction.w1_table(self.fit.before, self.fit.after)
+            yield from words.score_figures(
+                *self._comparison(None), self.bias.favorable, cut_offs=not self.bias.prices
+            )
+        yield from words.driver_figures(words.featured_explanations(self.fit.before, self.explanations)[:1])
+
+    def _policy_blocks(self) -> Iterator[Block]:
+        fit = self.fit
+        if not fit.changes:
+            return
+        text = "It reweights the effects of the features drawn here, and never reads anyone's group."
+        if enlarged := sorted((each for each in fit.changes if each.amplified), key=lambda each: -each.most):
+            factors = series([f"{quoted(each.feature)} (×{each.most:.2f})" for each in enlarged], most=12)
+            text += f" To offset bias from elsewhere, it enlarges part of the effect of {factors}."
         else:
-            note = "In audit mode no decision changes. After each arrow is what enforce mode would give."
+            text += " It enlarges no effect."
+        if frozen := fit.search.options.get("freeze"):
+            text += f" Frozen, and so left alone: {as_text(frozen)}."
+        yield text
+        note = f"A category's panel has the {plots.MOST_CATEGORIES} common values that move most."
+        yield Figure("Each driver's average effect", self.plot_policy, note)
+        yield Table(
+            "How well the change in a score tells a person's group",
+            ["Group, against its reference", "AUC of the change", "AUC of the original score"],
+            [
+                [
+                    comparison_name(each.attribute, each.group),
+                    fixed(each.change_auc, 3),
+                    fixed(each.original_auc, 3),
+                ]
+                for each in fit.leakage
+            ],
+            "0.5 tells nothing, and 1 tells the group for certain. Any correction that closes a gap tells "
+            "something. Some rules treat a feature that was chosen to stand for a group as use of the "
+            "attribute.",
+        )
+
+    def _search_blocks(self) -> Iterator[Block]:
+        fit = self.fit
+        text = f"{fit.selection.statement} The JSON lists all {len(fit.frontier.candidates):,} candidates."
+        if fit.changed and fit.folds:
+            text += (
+                f" The corrections that the {len(fit.folds)} folds found differ from the final one on "
+                f"{percent(min(fit.folds))} to {percent(max(fit.folds))} of decisions, where it changes "
+                f"{percent(fit.cut_offs[0].changed)}."
+            )
+        yield text
+        outcomes: dict[str, Outcome | None] = {
+            "The original": fit.frontier.original.outcome,
+            "The selected one": fit.chosen.outcome if fit.changed else None,
+            "The best that enlarges no effect": fit.shrink_only,
+            "The best within the guard on close proxies": fit.guarded,
+        }
         rows = [
             [
-                group_name(each),
-                f"{percent(each.individual_bias_before)} → {percent(each.individual_bias_after)}",
-                f"{fixed(each.impact_before)} → {fixed(each.impact_after)}",
-                percent(each.flag_rate),
-                percent(each.override_rate),
-                fixed(each.detector_accuracy),
+                name,
+                fixed(each.impact_ratio, 3),
+                significant(each.bias, 3),
+                fixed(each.auc, 4),
+                percent(each.gini_loss),
             ]
-            for each in measured
+            for name, each in outcomes.items()
+            if each
         ]
-        headers = ["Group", "Individual bias", "Impact ratio", "Flagged", "Overridden", "Detector accuracy"]
-        yield Table("", headers, rows, f"{note} It aims at an impact ratio of {fixed(igd.target)}.")
+        yield Table("", ["Model", "Lowest impact ratio", "Largest W1", "AUC", "Share of Gini lost"], rows)
+        if len(fit.frontier.candidates) > 1:
+            note = "The cost is the one to expect if the original model is right, which has little noise."
+            yield Figure("Fairness against cost", self.plot_frontier, note)
 
-    def files(self) -> dict[str, bytes]:
-        """Give the report as a bundle keeps it."""
-        files, points = (
-            {"report.html": self.to_html().encode(), "report.json": self.to_json()},
-            self.fit.validation.points,
+    def _run_blocks(self) -> Iterator[Block]:
+        yield Record.of(
+            {"command": self.run and self.run.command, "bundle": self.bundle_id, **self.fit.provenance}
         )
-        return files | ({POINTS_FILE: points_csv(points)} if points else {})
-
-    def candidates(self) -> list[dict[str, Any]]:
-        """List every candidate's outcome on the selection rows. ``number`` is its place in the search."""
-        efficient = set(map(id, self.fit.frontier.efficient()))
-        return [
-            {
-                "number": number,
-                "family": candidate.family,
-                "omega": candidate.omega,
-                "at_cut_off": candidate.at_cut_off,
-                "efficient": id(candidate) in efficient,
-                **msgspec.structs.asdict(candidate.outcome),
-            }
-            for number, candidate in enumerate(self.fit.frontier.candidates)
-        ]
+        if self.run and (files := list(self.run.files.items())):
+            more = f": the first {_MOST_FILES} of {len(files):,}" if len(files) > _MOST_FILES else ""
+            yield Record(dict(files[:_MOST_FILES]), f"The files, with their SHA-256{more}")
 
     def _facts(self) -> dict[str, Any]:
-        facts = msgspec.structs.asdict(self.fit)
+        fit, facts = self.fit, msgspec.structs.asdict(self.fit)
         search = msgspec.structs.asdict(facts.pop("search"))
         del search["frontier"]  # Its candidates' parameters are large, and the bundle has them already.
         return {
             "bundle_id": self.bundle_id,
-            "target_met": self.fit.target_met,
-            "checks_passed": not self.fit.validation.failed,
+            "target_met": fit.target_met,
+            "checks_passed": fit.checks_passed,
+            "run": self.run,
             **facts,
             "groups": self.groups,
             "calibration": self.calibration,
-            "search": {**search, "loss_name": self.fit.frontier.loss_name, "candidates": self.candidates()},
+            "search": {**search, "loss_name": fit.frontier.loss_name, "candidates": self.candidates()},
         }
+
+
+def _headline(fit: FitFacts) -> str:
+    if not fit.target_met:
+        what = "The target for IGD's impact ratio" if fit.selection.met else "The target"
+        return f"{what} was not met, so there is no correction to use."
+    if not fit.checks_passed:
+        tested = fit if fit.validation.failed else fit.test
+        assert tested
+        failed = series([quoted(check.name) for check in tested.validation.failed])
+        where = "" if tested is fit else " on the rows of --test"
+        return f"Do not use this correction: it fails {failed}{where}."
+    if not fit.changed:
+        if fit.selection.target.limits_bias:
+            return "The model meets the target as it is, and is unchanged."
+        if fit.frontier.within_noise:
+            return "No group is at a disadvantage beyond noise, so the model is unchanged."
+        return "Nothing can be gained within these limits, so the model is unchanged."
+    return ("Little can be gained within these limits. " if _gains_little(fit) else "") + _effect(
+        fit, fit, "goes"
+    )
+
+
+def _effect(tested: Tested, fit: FitFacts, goes: str) -> str:
+    """Say whose approval goes from what to what, for how much accuracy, and how many decisions change."""
+    before, after, cut_off = tested.before, tested.after, tested.cut_offs[0]
+    if not before.measured:
+        return "No group has enough rows to be measured."
+    was, now = words.paired(before, after)[0]
+    name = quoted(group_name(was))
+    if before.auc is not None:
+        mark = ESTIMATED if after.auc_range else ""
+        cost = f", and AUC from {mark}{fixed(before.auc, 3)} to {mark}{fixed(after.auc, 3)}"
+    elif tested is fit:
+        outcome = fit.chosen.outcome
+        lost = percent(outcome.expected_gini_loss if before.loss is None else outcome.gini_loss)
+        cost = f", for {'an expected ' if before.loss is None else ''}{lost} of the Gini"
+    else:
+        cost = ""
+    if (price := prices.price_of(after, now)) and price.change and price.ratio:
+        reference = next(each for each in after.prices if each.name == price.reference)
+        assert reference.change
+        old, new = price.change.original_premium / reference.change.original_premium, price.ratio.value
+        return (
+            f"{name} {goes} from paying {prices.more_or_less(old)} than {quoted(was.reference)} to "
+            f"{prices.more_or_less(new)}{cost}."
+        )
+    return (
+        f"With {percent(cut_off.share, 0)} approved as before, approval of {name} {goes} from "
+        f"{percent(was.group_approval)} to {percent(now.group_approval)}{cost}. That changes "
+        f"{counted(cut_off.changed_rows, 'decision')} ({percent(cut_off.changed)})."
+    )
+
+
+def _gains_little(fit: FitFacts) -> bool:
+    for was, now in words.paired(fit.before, fit.after)[:1]:
+        if (
+            fit.frontier.aim == "w1"
+            or fit.after.prices
+            or was.impact_ratio is None
+            or now.impact_ratio is None
+        ):
+            return not fit.selection.target.limits_bias and now.w1 > (1 - _LITTLE) * was.w1
+        return not fit.selection.target.limits_bias and abs(1 - now.impact_ratio) > (1 - _LITTLE) * abs(
+            1 - was.impact_ratio
+        )
+    return False
+
+
+def _findings(fit: FitFacts) -> Iterator[Finding]:
+    if fit.changed and not fit.shippable:
+        yield Finding(_effect(fit, fit, "would go"))
+    if not (fit.selection.met and fit.changed) or "too few" in fit.selection.statement:
+        yield Finding(
+            fit.selection.statement, caution=not fit.selection.met or "too few" in fit.selection.statement
+        )
+    if fit.after.prices and fit.before.measured:
+        yield from prices.price_changes(fit.after, words.ranked(fit.before)[0])
+    else:
+        yield from _cut_offs(fit)
+        yield from _still_behind(fit)
+    yield from words.two_estimates(fit.after)
+    if fit.test:
+        yield Finding(
+            f"On the rows of --test: {_effect(fit.test, fit, 'goes')} {fit.test.validation.tally()}"
+        )
+        yield from (
+            Finding(f"On the rows of --test: {check.name.lower()} fails. {check.detail}", True)
+            for check in fit.test.validation.failed
+        )
+    yield Finding(fit.validation.tally())
+    yield from correction.waivers(fit.validation)
+    yield from (Finding(text, caution=True) for text in (*fit.notes, *fit.search.warnings))
+    if fit.igd and fit.igd.mode == "enforce":
+        missed = [each.statement for each in fit.igd.outcomes if each.status in ("missed", "out of reach")]
+        yield from (Finding(f"IGD: {text}", caution=True) for text in missed[:3])
+    yield from words.gaps_in_data(fit.after)
+
+
+def _cut_offs(fit: FitFacts) -> Iterator[Finding]:
+    lead = fit.cut_offs[0]
+    if not lead.given:
+        which = (
+            f"one that approves {percent(lead.share, 0)}"
+            if lead.role == "suggested"
+            else f"{lead.original:g}"
+        )
+        text = f"These figures use our own cut-off, {which}."
+        for each in fit.cut_offs:
+            if each.role == "threshold" and each is not lead:
+                text += f" The bundle approves {percent(each.share)}, as the model does at {each.original:g}."
+        yield Finding(f"{text} Fit again with yours: --threshold or --approval-rate.", caution=True)
+    if fit.changed:
+        moves = [
+            f"the {_role(each)} {each.original:.6g} becomes {each.corrected:.6g}" for each in _in_order(fit)
+        ]
+        yield Finding(f"To approve as many on the corrected score, {series(moves, most=8)}.")
+        for tiers in fit.validation.business.tier_moves[:1]:
+            better, worse = percent(tiers.better.value), percent(tiers.worse.value)
+            yield Finding(f"{better} move to a better price tier, and {worse} to a worse one.")
+
+
+def _role(cut_off: CutOffChange) -> str:
+    return {"threshold": "threshold", "tier": "tier edge", "suggested": "suggested cut-off"}[cut_off.role]
+
+
+def _in_order(fit: FitFacts) -> list[CutOffChange]:
+    return sorted(fit.cut_offs, key=lambda each: each.share)
+
+
+def _still_behind(fit: FitFacts) -> Iterator[Finding]:
+    low = [
+        f"{quoted(group_name(each))} ({fixed(each.impact_ratio, 3)}"
+        + (")" if each.approvals_differ else ", which chance can explain)")
+        for each in sorted(fit.after.measured, key=lambda each: each.impact_ratio or 0)
+        if each.impact_ratio is not None and each.impact_ratio < FOUR_FIFTHS
+    ]
+    if low:
+        yield Finding(
+            f"The impact ratio stays under 0.80, the four-fifths rule of thumb, for {series(low)}.", True
+        )
+
+
+def _groups_table(tested: Tested) -> Table:
+    if tested.after.prices:
+        return prices.changes_table(tested.after)
+    return correction.groups_table(tested.validation, tested.before, tested.after)
+
+
+def _cut_offs_table(fit: FitFacts) -> Table:
+    rows: list[Row] = []
+    for each in _in_order(fit):
+        compared = [one for one in each.groups if one.group != one.reference and one.ratio_before is not None]
+        lowest = min(compared, key=lambda one: one.ratio_before or 0, default=None)
+        ratios = (
+            [group_name(lowest), fixed(lowest.ratio_before, 3), fixed(lowest.ratio_after, 3)]
+            if lowest
+            else []
+        )
+        name = _role(each).capitalize() + ("" if each.given or each.role == "suggested" else ", by default")
+        rows.append(
+            [
+                name,
+                f"{each.original:.6g}",
+                f"{each.corrected:.6g}",
+                percent(each.share),
+                percent(each.changed),
+                *ratios,
+            ]
+        )
+    headers = [
+        "Cut-off",
+        "Original",
+        "Corrected",
+        "Approves",
+        "Decisions changed",
+        "Lowest impact ratio",
+        "Before",
+        "After",
+    ]
+    note = "Each corrected cut-off approves the share that the original did. The JSON has them unrounded."
+    return Table("", headers, rows, note)
+
+
+def _individual(igd: IgdSummary) -> Iterator[Block]:
+    if not (measured := [each for each in igd.outcomes if each.counterfactual]):
+        return
+    yield correction.individual_bias([each.counterfactual for each in measured])
+    rows = [
+        [
+            group_name(each),
+            each.status,
+            f"{percent(each.individual_bias_before)} → {percent(each.individual_bias_after)}",
+            f"{fixed(each.impact_before)} → {fixed(each.impact_after)}",
+            percent(each.flag_rate),
+            fixed(each.detector_accuracy),
+        ]
+        for each in measured
+    ]
+    note = "In audit mode no decision changes. After each arrow is what enforce mode would give."
+    if igd.mode == "enforce":
+        note = "In enforce mode, a flagged person whose group is given gets their counterfactual's decision."
+    headers = [
+        "Group",
+        f"Target of {fixed(igd.target)}",
+        "Individual bias",
+        "Impact ratio",
+        "Flagged",
+        "Detector accuracy",
+    ]
+    yield Table("", headers, rows, f"{note} These figures are at the bundle's threshold.", text_columns=2)

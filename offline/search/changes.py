@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
-from evenscore.core.policy.calibrators import LinearCalibrator
+from evenscore.core.policy.calibrators import LinearCalibrator, SplineCalibrator
 from evenscore.core.policy.effects import Effect
 from evenscore.offline.search.frontier import Candidate, Frontier
 
@@ -20,8 +20,8 @@ class DriverChange(Struct, frozen=True, kw_only=True):
     """A driver's centred average effect in link space at ``values``, before and after.
 
     ``least`` and ``most`` are the extreme factors on its parts, or on distances from its focal point. They
-    and ``after`` include a linear calibrator's slope, which scales every feature alike. ``amplified`` says
-    that some factor is above 1 both with that slope and without it. Of many categories, ``values`` has
+    and ``after`` include the calibrator's slope, which scales every feature alike. ``amplified`` says
+    that some factor is above 1, and not only by that scaling. Of many categories, ``values`` has
     the commonest, and ``left_out`` counts the others.
     """
 
@@ -42,13 +42,16 @@ def driver_changes(
     """Describe each driver that the candidate changes, over the range of these rows."""
     transforms = {transform.column: transform for transform in candidate.transforms}
     multipliers = np.array(candidate.multipliers or [1.0] * len(frontier.parts))
-    slope = candidate.calibrator.slope if isinstance(candidate.calibrator, LinearCalibrator) else 1.0
+    calibrator = candidate.calibrator
+    slope = (
+        calibrator.slope if isinstance(calibrator, LinearCalibrator | SplineCalibrator) else candidate.scale
+    )
     changes = []
     for column in frontier.drivers:
         own = [index for index, part in enumerate(frontier.parts) if part.column == column]
         parts, transform = [frontier.parts[index] for index in own], transforms.get(column)
         factors = np.array(transform.factors) if transform else multipliers[own]
-        if (factors == 1).all():
+        if not len(factors) or (factors == 1).all():
             continue
         categories = features[column].categories
         left_out = 0
@@ -69,7 +72,7 @@ def driver_changes(
                 column=column,
                 least=float(slope * factors.min()),
                 most=float(slope * factors.max()),
-                amplified=bool(min(slope, 1) * factors.max() > 1 + _ROUNDING),
+                amplified=bool(min(slope, candidate.scale) * factors.max() > 1 + _ROUNDING),
                 values=shown,
                 left_out=left_out,
                 before=_total(parts, np.ones(len(parts)), grid),

@@ -51,6 +51,10 @@ def read_directions(monotone: object) -> Mapping[str, str]:
     return {}
 
 
+def keeps_directions(monotone: object) -> bool:
+    return isinstance(monotone, Mapping) or bool(monotone)
+
+
 def find_directions(
     model: Model, values: Matrix, given: Mapping[str, str] | None = None, *, seed: int = 0
 ) -> tuple[Monotone, ...]:

@@ -1,8 +1,7 @@
-"""Every post-processing that a search tried, what each one does, and which of them are efficient."""
+"""Every correction that a search tried, what each one does, and which of them are efficient."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -13,170 +12,130 @@ from evenscore.core.policy.effects import Effect
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.transforms import Transform
 from evenscore.offline.search.constraints import Constraints
-
-Family: TypeAlias = Literal["original", "effects", "transforms", "flatten", "neutralize"]
-
-BIAS_MARGIN = 1.81
-"""The standard errors by which a candidate is to clear a limit on W1: 1.28 · √2, for the noise of the
-selection rows and of as many fresh ones. The limit then holds on the fresh rows 9 times in 10."""
-
-IMPACT_MARGIN = 2.33
-"""The same for an impact ratio, which is often a legal limit: 1.645 · √2, for 19 times in 20."""
+from evenscore.offline.search.target import Limit, Unfairness
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
-    """What a candidate's calibrated scores do on some rows.
+    """What a candidate's calibrated scores do on rows that did not help to find it.
 
-    ``biases`` has the W1 of each comparison, averaged over the objective's segments, and ``bias`` is the
-    largest. ``rank_bias`` is the same for the scores' ranks. ``departure`` is the increase in loss that is
-    expected if the original scores are right. Both impact ratios are the lowest over the groups:
-    ``impact_ratio`` at the original model's approval rate, and ``decision_impact_ratio`` at ``threshold``,
-    which approves the share ``approval_rate``. ``sure_impact_ratio`` is the latter less a standard error.
-
-    The other fields are empty in a search by release 0.1.0. ``matched_threshold`` approves the share that
-    the original does. The impact ratio there is ``matched_impact_ratio``, and ``matched_sure_ratio`` is that
-    less the margin for noise. ``bias_errors`` are the standard errors of ``biases``, and ``bias_covariances``
-    their covariances with the original's bias. ``calibrated`` says that the scores stay as calibrated as the
-    original's, and ``allowed`` is False if they had to and do not.
+    ``gap`` is the root sum of squares of the gaps in approvals that the search aims at. ``impact_ratio`` is
+    the lowest, at the leading cut-off. ``biases`` has each comparison's W1, ``bias`` is the largest, and
+    ``rank_bias`` is the same for the scores' ranks. ``gini_loss`` is the share of the original's Gini that
+    is lost. ``expected_gini_loss`` and ``departure``, the rise in loss, are the costs to expect if the
+    original model is right. ``failed`` names the checks that it is known to fail.
     """
 
+    gap: float
+    impact_ratio: float
     bias: float
     biases: tuple[float, ...]
+    rank_bias: float
+    auc: float | None
+    gini: float
+    gini_loss: float
+    expected_gini_loss: float
     loss: float
     departure: float
-    auc: float | None
-    rank_bias: float
-    impact_ratio: float | None
-    threshold: float | None
-    approval_rate: float | None
-    decision_impact_ratio: float | None
-    sure_impact_ratio: float | None = None
-    matched_threshold: float | None = None
-    matched_impact_ratio: float | None = None
-    matched_sure_ratio: float | None = None
-    bias_errors: tuple[float, ...] = ()
-    bias_covariances: tuple[float, ...] = ()
-    calibrated: bool = True
-    allowed: bool = True
+    fairness_limits: tuple[Limit, ...] = ()
+    cost_limits: tuple[Limit, ...] = ()
+    failed: tuple[str, ...] = ()
 
 
-class Candidate(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One post-processing, with its outcome on the selection rows.
+class Correction(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A change to the model's margin, before it is calibrated.
 
-    ``multipliers`` is empty, or has one number for each of the frontier's parts. ``omega`` is the weight
-    on bias that it was optimised for, if any. ``at_cut_off`` says that this bias was the gap in approvals.
+    ``multipliers`` is empty, or has one number for each of the search's parts. ``scale`` is the slope that
+    the search expects of the calibrator, and ``omega`` is the weight that it gave to bias.
     """
 
-    family: Family
-    outcome: Outcome
-    omega: float | None = None
     transforms: tuple[Transform, ...] = ()
     multipliers: tuple[float, ...] = ()
+    scale: float = 1.0
+    omega: float | None = None
+
+    def policy(self, parts: Sequence[Effect], calibrator: Calibrator | None = None) -> Policy:
+        """Add ``Σ (multiplier − 1) · part``, as one effect for each feature that it changes."""
+        effects = []
+        changed = (pair for pair in zip(parts, self.multipliers, strict=False) if pair[1] != 1)
+        for _, pairs in groupby(changed, key=lambda pair: pair[0].column):
+            own_parts, own_multipliers = zip(*pairs, strict=True)
+            tables = np.array([[*part.offsets, part.missing] for part in own_parts])
+            *offsets, missing = ((np.array(own_multipliers)[:, None] - 1) * tables).sum(axis=0).tolist()
+            effects.append(replace(own_parts[0], offsets=tuple(offsets), missing=missing))
+        return Policy(self.transforms, tuple(effects), calibrator or LinearCalibrator())
+
+
+class Candidate(Correction, frozen=True, kw_only=True, omit_defaults=True):
+    """A correction with its calibrator and its outcome."""
+
+    outcome: Outcome
     calibrator: Calibrator = LinearCalibrator()
-    at_cut_off: bool = False
 
     @property
-    def is_baseline(self) -> bool:
-        """Say whether it is kept only for comparison, and is never selected."""
-        return self.family in ("flatten", "neutralize")
-
-    @property
-    def is_selectable(self) -> bool:
-        return not self.is_baseline and self.outcome.allowed
+    def family(self) -> str:
+        return "transforms" if self.transforms else "effects" if self.multipliers else "original"
 
 
 class Frontier(Struct, frozen=True, kw_only=True):
     """The record of a search. The first candidate is the original model.
 
     ``drivers`` are columns, the most biased first, and ``parts`` add up to their centred average effects.
-    A part of any other column restores what a lower slope takes from that feature.
-    ``within_noise`` says that sampling alone could explain the original model's bias on the search rows.
-    ``constraints`` is None in a search by release 0.1.0. If close proxies were allowed to grow, ``guarded``
-    has the bias and loss of the efficient candidates that the guard would have left. ``some_fixed`` is as in
-    ``SearchTask``, and ``from_probabilities`` says that some group is known only by its probabilities.
+    A part of any other column restores what a lower slope takes from that feature. ``aim`` is what the
+    candidates are ranked by. ``within_noise`` says that sampling alone could explain the original's gaps.
     """
 
     method: str
+    aim: Unfairness
     loss_name: str
     comparisons: tuple[str, ...]
     drivers: tuple[int, ...]
     parts: tuple[Effect, ...]
     within_noise: bool
+    constraints: Constraints
     candidates: tuple[Candidate, ...]
-    constraints: Constraints | None = None
-    guarded: tuple[tuple[float, float], ...] = ()
-    some_fixed: bool = False
-    from_probabilities: bool = False
 
     @property
     def original(self) -> Candidate:
         return self.candidates[0]
 
     def policy(self, candidate: Candidate) -> Policy:
-        effects = compress_effects(self.parts, candidate.multipliers)
-        return Policy(candidate.transforms, effects, candidate.calibrator)
+        return candidate.policy(self.parts, candidate.calibrator)
 
-    def baseline(self, family: Family) -> list[Candidate]:
-        """Return a baseline's candidates, from the mildest to the strongest."""
-        return [candidate for candidate in self.candidates if candidate.family == family]
+    def unfairness(self, outcome: Outcome) -> float:
+        return {"gap": outcome.gap, "ratio": -outcome.impact_ratio, "w1": outcome.bias}[self.aim]
+
+    def cost(self, outcome: Outcome) -> float:
+        """Give the expected cost, since a lead on the labels can be luck. Algorithm 1 goes by the labels."""
+        return outcome.loss if self._is_algorithm_1 else outcome.expected_gini_loss
 
     def efficient(self) -> list[Candidate]:
-        """Return the candidates that none beats on both bias and loss, the most biased first.
+        """Return the candidates that pass the checks and that none beats on both fairness and cost.
 
-        Algorithm 1 keeps those on the convex envelope. The default search first sets aside any candidate
-        that departs further from the original than a fairer one does: its lead would be luck in the labels.
+        The cheapest is first. Algorithm 1 keeps those on the convex envelope.
         """
-        candidates = [candidate for candidate in self.candidates if candidate.is_selectable]
-        if self.method == "paper":
-            return _convex_envelope(_undominated(candidates))
-        return _undominated(_ever_fairer(sorted(candidates, key=lambda each: each.outcome.departure)))
 
-    def loss_at(self, bias: float, family: Family | None = None) -> float | None:
-        """Interpolate the loss at a bias, on the frontier or in one family. None if it is never reached."""
-        curve = _undominated([self.original, *self.baseline(family)]) if family else self.efficient()
-        return _loss_at(bias, [(point.outcome.bias, point.outcome.loss) for point in curve])
+        def point(candidate: Candidate) -> tuple[float, float]:
+            return self.cost(candidate.outcome), self.unfairness(candidate.outcome)
 
-    def guarded_loss_at(self, bias: float) -> float | None:
-        """Interpolate the loss at a bias with the guard on close proxies. None if it is never reached."""
-        return _loss_at(bias, self.guarded) if self.guarded else self.loss_at(bias)
+        def price(start: Candidate, end: Candidate) -> float:
+            return (point(end)[0] - point(start)[0]) / (point(start)[1] - point(end)[1])
 
-
-def _loss_at(bias: float, curve: Sequence[tuple[float, float]]) -> float | None:
-    biases, losses = zip(*curve[::-1], strict=True)
-    return float(np.interp(bias, biases, losses)) if bias >= biases[0] else None
-
-
-def compress_effects(parts: Sequence[Effect], multipliers: Sequence[float]) -> tuple[Effect, ...]:
-    """Return ``Σ (multiplier − 1) · part`` as one effect for each driver that it changes."""
-    effects = []
-    changed = (pair for pair in zip(parts, multipliers, strict=False) if pair[1] != 1)
-    for _, pairs in groupby(changed, key=lambda pair: pair[0].column):
-        own_parts, own_multipliers = zip(*pairs, strict=True)
-        tables = np.array([[*part.offsets, part.missing] for part in own_parts])
-        *offsets, missing = ((np.array(own_multipliers)[:, None] - 1) * tables).sum(axis=0).tolist()
-        effects.append(replace(own_parts[0], offsets=tuple(offsets), missing=missing))
-    return tuple(effects)
-
-
-def _undominated(candidates: Iterable[Candidate]) -> list[Candidate]:
-    return _ever_fairer(sorted(candidates, key=lambda each: (each.outcome.loss, each.outcome.bias)))
-
-
-def _ever_fairer(candidates: Iterable[Candidate]) -> list[Candidate]:
-    kept: list[Candidate] = []
-    for candidate in candidates:
-        if not kept or candidate.outcome.bias < kept[-1].outcome.bias:
+        kept: list[Candidate] = []
+        for candidate in sorted((each for each in self.candidates if not each.outcome.failed), key=point):
+            if kept and point(candidate)[1] >= point(kept[-1])[1]:
+                continue
+            while self._is_algorithm_1 and len(kept) > 1 and price(*kept[-2:]) > price(kept[-2], candidate):
+                kept.pop()
             kept.append(candidate)
-    return kept
+        return kept
 
+    def failing(self, index: int, checks: Sequence[str]) -> "Frontier":
+        """Record which checks one candidate fails."""
+        candidates = list(self.candidates)
+        outcome = replace(candidates[index].outcome, failed=tuple(checks))
+        candidates[index] = replace(candidates[index], outcome=outcome)
+        return replace(self, candidates=tuple(candidates))
 
-def _convex_envelope(efficient: Sequence[Candidate]) -> list[Candidate]:
-    def price(start: Candidate, end: Candidate) -> float:
-        return (end.outcome.loss - start.outcome.loss) / (start.outcome.bias - end.outcome.bias)
-
-    kept: list[Candidate] = []
-    for candidate in efficient:
-        while len(kept) > 1 and price(kept[-2], kept[-1]) > price(kept[-2], candidate):
-            kept.pop()
-        kept.append(candidate)
-    return kept
+    @property
+    def _is_algorithm_1(self) -> bool:
+        return self.method == "paper" and self.aim == "w1"

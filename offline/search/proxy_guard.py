@@ -14,23 +14,22 @@ from evenscore.core.models.links import to_margin
 from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.core.policy.effects import Effect
 from evenscore.core.policy.policy import Policy
+from evenscore.offline.search.margins import tamed
 from evenscore.offline.search.proxies import CloseProxy
 from evenscore.offline.search.sample import Sample
-from evenscore.offline.search.saturation import tamed
 
 _UNNOTICED = 0.004  # In log-odds, or as a share of the margins' spread.
 _FEW_ROWS = 48
 
 
 class ProxyGuard:
-    """Holds each proxy's original effect, its column, and its share of the rows."""
+    """Holds each proxy's column, its original effect, and the limit on the size of that."""
 
     def __init__(self, sample: Sample, proxies: Sequence[CloseProxy], background: Matrix) -> None:
         self._sample, self._background = sample, background
-        self._slack = _UNNOTICED * (sample.margins.std() if sample.link == "identity" else 1)
         self._grids: dict[int, tuple[Vector, Matrix]] = {}
         self._curves: dict[int, Matrix] = {}
-        columns, shares = [], []
+        columns = []
         for column in dict.fromkeys(proxy.column for proxy in proxies):
             values = sample.rows.values[:, column]
             seen = ~(values < 0) | (sample.model.features[column].categories is None)
@@ -42,14 +41,11 @@ class ProxyGuard:
             self._grids[column] = cells.points, (masses / totals)[1:] - masses[0] / totals[0]
             self._curves[column] = individual_dependence(sample.model, background, column, cells.points)
             columns += [column] * (len(masses) - 1)
-            shares += totals[1:, 0].tolist()
-        self.columns, self.shares = np.array(columns, np.intp), np.array(shares)
-        self.original = self._effects(self._curves).mean(axis=1)
-
-    def limits(self, original: Vector | None = None) -> Vector:
-        """Return the largest size that each proxy's effect may have."""
-        limits: Vector = np.abs(self.original if original is None else original) + self._slack
-        return limits
+        self.columns = np.array(columns, np.intp)
+        self.original: Vector = self._effects(self._curves).mean(axis=1)
+        self.limits: Vector = np.abs(self.original) + _UNNOTICED * (
+            sample.margins.std() if sample.link == "identity" else 1
+        )
 
     def added(self, effect: Effect) -> Vector:
         """Return what adding an effect to the margin adds to each proxy's effect."""
@@ -59,13 +55,11 @@ class ProxyGuard:
             added[self.columns == effect.column] = contrasts @ effect(points)
         return added
 
-    def growth(self, policy: Policy) -> Vector:
-        """Return each proxy's effect under a policy as a share of its limit."""
+    def effects(self, policy: Policy) -> Vector:
+        """Return each proxy's effect under a policy."""
         line = policy.calibrator if isinstance(policy.calibrator, LinearCalibrator) else None
         if line and not policy.transforms:
-            effects = line.slope * (self.original + sum(map(self.added, policy.effects)))
-            shares: Vector = np.abs(effects) / self.limits()
-            return shares
+            return np.asarray(line.slope * (self.original + sum(map(self.added, policy.effects))))
         link, finals = self._sample.link, {}
         rows = self._background[: _FEW_ROWS if line else None]  # A line treats all rows much alike.
         for column, (points, _) in self._grids.items():
@@ -77,10 +71,7 @@ class ProxyGuard:
                 )
             finals[column] = to_margin(policy.calibrator(margins.ravel(), link), link).reshape(margins.shape)
         before = self._effects({column: curves[:, : len(rows)] for column, curves in self._curves.items()})
-        after = self._effects(finals)
-        noise = (after - before).std(axis=1) / np.sqrt(len(rows))
-        sizes: Vector = np.abs(after.mean(axis=1)) + noise
-        return sizes / self.limits(before.mean(axis=1))
+        return np.asarray(self.original + (self._effects(finals) - before).mean(axis=1))
 
     def _transformed(self, policy: Policy, rows: Matrix, column: int) -> Matrix:
         points = self._grids[column][0]

@@ -1,175 +1,254 @@
-"""One search from end to end: propose candidates on some rows, and measure them on others."""
+"""One search from end to end: propose corrections on some rows, and measure them on others."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeAlias
 
 import msgspec
-from threadpoolctl import threadpool_limits
+import numpy as np
 
-from evenscore.core.arrays import Matrix
+from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.groups import comparison_name
+from evenscore.core.errors import InputError, listing
 from evenscore.core.explain.dependence import draw_background
 from evenscore.core.policy.calibrators import LinearCalibrator
-from evenscore.offline.progress import Progress, silent, tracked
-from evenscore.offline.search.baselines import flattenings, neutralizations
-from evenscore.offline.search.calibrate import fit_calibrator
-from evenscore.offline.search.compression import compress
-from evenscore.offline.search.constraints import Constraints, find_constraints
-from evenscore.offline.search.frontier import Candidate, Frontier, Outcome
-from evenscore.offline.search.guarding import guarded
-from evenscore.offline.search.margins import Margins
-from evenscore.offline.search.methods import search_method
-from evenscore.offline.search.objectives import approval_gap
-from evenscore.offline.search.outcomes import DecisionRule, Evaluator
-from evenscore.offline.search.parts import effect_parts, whole_effects
+from evenscore.core.policy.effects import Effect
+from evenscore.core.policy.policy import Policy
+from evenscore.offline.inputs.split import Split
+from evenscore.offline.measure.results import BiasReport
+from evenscore.offline.options import FitOptions
+from evenscore.offline.progress import Progress, silent
+from evenscore.offline.search.calibrate import miscalibration
+from evenscore.offline.search.compression import PRICES, between, compress
+from evenscore.offline.search.constraints import Constraints
+from evenscore.offline.search.cut_offs import CutOff, clear_gaps, find_aim
+from evenscore.offline.search.directions import keeps_directions
+from evenscore.offline.search.frontier import Candidate, Correction, Frontier, Outcome
+from evenscore.offline.search.margins import tamed
+from evenscore.offline.search.outcomes import Evaluator
+from evenscore.offline.search.paper.transforms import search_transforms
+from evenscore.offline.search.parts import average_effect
 from evenscore.offline.search.proxy_guard import ProxyGuard
 from evenscore.offline.search.sample import Sample
-from evenscore.offline.search.settings import SearchSettings
-from evenscore.offline.search.task import Proposal, SearchTask
+from evenscore.offline.search.selection import choose, is_beyond
+from evenscore.offline.search.target import CALIBRATION, CHANCE, HARM, PROXIES, SIZES, Target, chance_among
+from evenscore.offline.search.task import Margins, SearchTask
 
-_SEARCH_ROWS = 30_000
-_SELECTION_ROWS = 50_000
+SearchMethod: TypeAlias = Callable[[SearchTask], Iterable[Correction]]
+StoredCorrections: TypeAlias = tuple[tuple[Effect, ...], Iterable[Correction]]
+
+METHODS: dict[str, SearchMethod] = {"default": compress, "paper": search_transforms}
+"""The ways to search, by the name that ``--search`` takes."""
+
+_SEARCH_ROWS = 40_000
 _BACKGROUND_ROWS = 200
 _RESTORING_ROWS = 32
+_NEGLIGIBLE = 0.02  # An effect with this share of the margins' spread is not worth restoring.
+_REFINEMENTS = 4
+_SLACK = 1.04
 
 
-def search(
+def search_method(name: str) -> SearchMethod:
+    if name not in METHODS:
+        raise InputError(f"--search is {name!r}. Choose from {listing(METHODS)}.")
+    return METHODS[name]
+
+
+def make_task(
     sample: Sample,
-    selection: Sample,
+    options: FitOptions,
+    cut_offs: Sequence[CutOff],
+    bias: BiasReport,
+    constraints: Constraints,
     *,
     drivers: Sequence[int],
-    restorable: Sequence[int] = (),
-    constraints: Constraints | None = None,
-    settings: SearchSettings | None = None,
-    rule: DecisionRule | None = None,
-    seed: int = 0,
+    adjustable: Sequence[int],
     progress: Progress = silent,
-) -> Frontier:
-    """Search post-processings of the ``drivers`` on one sample, and measure every one on ``selection``.
-
-    ``drivers`` are columns, the most biased first. ``restorable`` columns keep their average effect when
-    the whole model is scaled down to weaken a monotone driver.
-    """
-    settings, rule = settings or SearchSettings(), rule or DecisionRule()
-    if constraints is None:
-        constraints = find_constraints(sample.model, sample.rows.values, sample.groups, seed=seed)
-    sample, selection = sample.thinned(_SEARCH_ROWS, seed=seed), selection.thinned(_SELECTION_ROWS, seed=seed)
-    # Sums that are split between threads round differently on each machine, and these are too short to gain.
-    with threadpool_limits(1, user_api="blas"):
-        background, kept = _background(sample, seed), _kept(constraints, settings)
-        parts = effect_parts(sample, background, drivers, kept)
-        if settings.method != "paper" and any(kept.sign(part.column) for part in parts):
-            others = sorted({*restorable} - {*drivers} - {proxy.column for proxy in constraints.proxies})
-            parts += whole_effects(sample, background[:_RESTORING_ROWS], others, kept)
-        frontier = Frontier(
-            method=settings.method,
-            loss_name=selection.loss_name,
-            comparisons=tuple(
-                comparison_name(each.attribute, each.group) for each in selection.groups.comparisons
-            ),
-            drivers=tuple(drivers),
-            parts=tuple(parts),
-            within_noise=not any(bias.detected for bias in sample.measure(sample.scores).measured),
-            candidates=(),
-            constraints=constraints,
-            some_fixed=settings.calibration == "none" or len({*drivers, *restorable}) < background.shape[1],
-            from_probabilities=bool(sample.groups.from_probabilities),
-        )
-        with_guard = _task(frontier, sample, settings, seed, progress)
-        task = replace(with_guard, guard=None) if settings.amplify_proxies else with_guard
-        measure = partial(_measure, selection=selection, rule=rule)
-        original = measure(
-            [Proposal("original", LinearCalibrator())], replace(task, guard=None, progress=silent)
-        )
-        if not parts or sample.bias(sample.scores) == 0:
-            return msgspec.structs.replace(frontier, candidates=original)
-
-        proposals = list(search_method(settings.method)(task))
-        baselines = measure(_baselines(task), replace(task, guard=None))
-        frontier = msgspec.structs.replace(
-            frontier, candidates=original + measure(proposals, task) + baselines
-        )
-        if task.guard is with_guard.guard:
-            return frontier
-        proposals = list(compress(with_guard))[1::2] if settings.method == "default" else proposals
-        within = msgspec.structs.replace(frontier, candidates=original + measure(proposals, with_guard))
-        curve = tuple((each.outcome.bias, each.outcome.loss) for each in within.efficient())
-        return msgspec.structs.replace(frontier, guarded=curve)
-
-
-def search_cut_off(
-    frontier: Frontier,
-    sample: Sample,
-    selection: Sample,
-    *,
-    settings: SearchSettings,
-    rule: DecisionRule,
-    seed: int = 0,
-    progress: Progress = silent,
-) -> Frontier:
-    """Add candidates that narrow the gap in approvals at the cut-off, for a target on the impact ratio."""
-    sample, selection = sample.thinned(_SEARCH_ROWS, seed=seed), selection.thinned(_SELECTION_ROWS, seed=seed)
-    rate = rule.share_approved(sample)
-    if not frontier.parts or rate is None or not 0 < rate < 1:
-        return frontier
-    with threadpool_limits(1, user_api="blas"):
-        task = _task(frontier, sample, settings, seed, progress)
-        task = replace(task, guard=None) if settings.amplify_proxies else task
-        found = _measure(compress(task, partial(approval_gap, rate)), task, selection=selection, rule=rule)
-    return msgspec.structs.replace(frontier, candidates=frontier.candidates + found)
-
-
-def evaluate(
-    frontier: Frontier,
-    candidates: Sequence[Candidate],
-    sample: Sample,
-    *,
-    rule: DecisionRule | None = None,
-) -> list[Outcome]:
-    """Measure some of a frontier's candidates on other rows."""
-    margins, evaluator = Margins(sample, frontier.parts), Evaluator(sample, rule or DecisionRule())
-    return [_outcome(candidate, margins, evaluator) for candidate in candidates]
-
-
-def _background(sample: Sample, seed: int) -> Matrix:
-    return draw_background(sample.rows.values, sample.weights, _BACKGROUND_ROWS, seed)
-
-
-def _kept(constraints: Constraints, settings: SearchSettings) -> Constraints:
-    return constraints if settings.monotone else msgspec.structs.replace(constraints, directions=())
-
-
-def _task(
-    frontier: Frontier, sample: Sample, settings: SearchSettings, seed: int, progress: Progress
 ) -> SearchTask:
-    kept = _kept(frontier.constraints or Constraints(), settings)
-    guard = ProxyGuard(sample, kept.proxies, _background(sample, seed)) if kept.proxies else None
+    """Ask the model, once, for the average effects that every search needs."""
+    kept = constraints.without_directions() if not keeps_directions(options.monotone) else constraints
+    background = draw_background(sample.rows.values, sample.weights, _BACKGROUND_ROWS, options.seed)
+    free = [column for column in adjustable if not kept.is_offsetting(column)]
+    drivers = [column for column in drivers if column in free]
+    effects = [effect for column in drivers if (effect := average_effect(sample, background, column, kept))]
+
+    # Lowering the slope weakens a monotone driver. The other features then keep their average effects.
+    is_limited = options.drivers < FitOptions.drivers or options.top or options.driver_thresholds
+    if options.method != "paper" and any(map(kept.sign, drivers)) and not is_limited:
+        least = _NEGLIGIBLE * tamed(sample.margins, sample.link).std()
+        for column in sorted({*free} - {*drivers} - {proxy.column for proxy in kept.proxies}):
+            effect = average_effect(sample, background[:_RESTORING_ROWS], column, kept)
+            if effect and effect(sample.rows.values[:, column]).std() > least:
+                effects.append(effect)
     return SearchTask(
-        sample, frontier.drivers, frontier.parts, settings, kept, guard, frontier.some_fixed, seed, progress
+        sample=sample,
+        options=options,
+        aim=find_aim(sample, cut_offs, Target.of(options), bias),
+        drivers=tuple(drivers),
+        effects=tuple(effects),
+        constraints=kept,
+        guard=ProxyGuard(sample, kept.proxies, background) if kept.proxies else None,
+        some_fixed=bool(is_limited) or len(free) < len(sample.model.features),
+        progress=progress,
     )
 
 
-def _measure(
-    proposals: Iterable[Proposal], task: SearchTask, *, selection: Sample, rule: DecisionRule
-) -> tuple[Candidate, ...]:
-    allowed = [kept for proposal in proposals if (kept := guarded(proposal, task))]
-    margins = Margins(selection, task.parts)
-    evaluator = Evaluator(selection, rule, keep_calibration=task.settings.keep_calibration)
-    return tuple(
-        Candidate(outcome=_outcome(proposal, margins, evaluator), **vars(proposal))
-        for proposal in tracked(allowed, len(allowed), "Measuring candidates", task.progress)
-    )
+class Proposals:
+    """The corrections that one set of rows proposes, led by the one that changes nothing.
+
+    They are sought only as far as they are asked for.
+    """
+
+    def __init__(self, task: SearchTask, stored: StoredCorrections | None = None) -> None:
+        self.task, self._found = task, [Correction()]
+        self.parts, corrections = stored or (task.parts, ())
+        if (
+            not stored
+            and any(part.column in task.drivers for part in self.parts)
+            and np.ptp(task.sample.scores)
+        ):
+            corrections = search_method(task.options.method)(task)
+        self._further = iter(corrections)
+
+    def reaches(self, place: int) -> bool:
+        self._found += islice(self._further, max(place + 1 - len(self._found), 0))
+        return place < len(self._found)
+
+    def at(self, position: float) -> Correction:
+        """Return a correction by its place in the list, or one between two neighbours."""
+        if not self.reaches(math.ceil(position)):
+            return self._found[-1]
+        place, share = divmod(position, 1)
+        start = self._found[int(place)]
+        return between(start, self._found[int(place) + 1], share) if share else start
+
+    def policy(self, position: float) -> Policy:
+        correction = self.at(position)
+        return Policy() if correction == Correction() else self.task.calibrated(correction, self.parts)
 
 
-def _outcome(candidate: Candidate | Proposal, margins: Margins, evaluator: Evaluator) -> Outcome:
-    uncalibrated = margins(candidate.transforms, candidate.multipliers)
-    return evaluator(candidate.calibrator(uncalibrated, margins.sample.link))
+class Search:
+    """Finds corrections on all the rows that search, and measures each on rows that did not help to find it.
 
+    With folds, the search is repeated without each fold, and that fold is scored by the correction at the
+    same place along the path. Without them, the selection rows are scored by the corrections themselves.
+    ``stored`` has the parts and corrections of an earlier search, which is then not repeated.
+    """
 
-def _baselines(task: SearchTask) -> Iterator[Proposal]:
-    for line in flattenings(task.sample):
-        yield Proposal("flatten", line)
-    for multipliers in neutralizations(task.parts, task.drivers):
-        calibrator = fit_calibrator(task.margins(multipliers=multipliers), task.sample, task.settings)
-        yield Proposal("neutralize", calibrator, multipliers=multipliers)
+    def __init__(
+        self,
+        task: SearchTask,
+        split: Split,
+        cut_offs: Sequence[CutOff],
+        bias: BiasReport,
+        constraints: Constraints,
+        stored: StoredCorrections | None = None,
+    ) -> None:
+        self._task, self._split, self._stored = task, split, stored
+        self._target, self._bias, self._constraints = Target.of(task.options), bias, constraints
+        self._evaluator = Evaluator(task.sample.take(split.selection), cut_offs, self._target)
+        self._positions: list[float] = []
+
+    def run(self, beyond: int = 2) -> Frontier:
+        """Go along the path until so many candidates are ``beyond`` the target, to show what more would cost."""
+        task, sample = self._task, self._evaluator.sample
+        frontier = Frontier(
+            method=task.options.method,
+            aim=self._target.unfairness,
+            loss_name=sample.loss_name,
+            comparisons=tuple(
+                comparison_name(each.attribute, each.group) for each in sample.groups.comparisons
+            ),
+            drivers=task.drivers,
+            parts=self._final.parts,
+            within_noise=not clear_gaps(self._bias),
+            constraints=self._constraints,
+            candidates=(),
+        )
+        while self._final.reaches(place := len(self._positions)) and (beyond or not self._split.folds):
+            task.progress("Searching", place / len(PRICES) if self._split.folds else 1)
+            frontier = self._measured(frontier, [place])
+            beyond -= place > 0 and is_beyond(frontier.candidates[-1].outcome, self._target)
+        # Halve the path around the best candidate, so that a target is neither overshot nor left unused.
+        for _ in range(_REFINEMENTS if self._split.folds else 0):
+            ordered = sorted(self._positions)
+            place = ordered.index(self._positions[choose(frontier, self._target).index])
+            neighbours = ordered[max(place - 1, 0) : place] + ordered[place + 1 : place + 2]
+            frontier = self._measured(frontier, [(ordered[place] + each) / 2 for each in neighbours])
+        return frontier
+
+    def scores(self, index: int) -> Vector:
+        """Score the selection rows by a candidate, each row as if it had not been seen."""
+        return self._scores(self._positions[index])
+
+    def fold_policies(self, index: int) -> list[Policy]:
+        return [proposals.policy(self._positions[index]) for proposals, _, _ in self._judges]
+
+    def best_with(self, **changes: Any) -> Outcome:
+        """Give what the same target would have reached with some other options."""
+        task = replace(self._task, options=replace(self._task.options, **changes), progress=silent)
+        frontier = Search(task, self._split, self._evaluator.cut_offs, self._bias, self._constraints).run(1)
+        return frontier.candidates[choose(frontier, self._target).index].outcome
+
+    def _measured(self, frontier: Frontier, positions: Iterable[float]) -> Frontier:
+        candidates = list(frontier.candidates)
+        for position in positions:
+            correction, policy = self._final.at(position), self._final.policy(position)
+            scores = self._scores(position, policy)
+            outcome = self._evaluator.outcome(scores, self._task.aim)
+            failed = tuple(self._failures(correction, policy, scores)) if position else ()
+            fields = msgspec.structs.asdict(correction)
+            outcome = msgspec.structs.replace(outcome, failed=failed)
+            candidates.append(Candidate(**fields, calibrator=policy.calibrator, outcome=outcome))
+            self._positions.append(position)
+        return msgspec.structs.replace(frontier, candidates=tuple(candidates))
+
+    def _scores(self, position: float, final: Policy | None = None) -> Vector:
+        sample, scores = self._evaluator.sample, np.empty(len(self._split.selection))
+        for proposals, rows, margins in self._judges:
+            policy = final if final and proposals is self._final else proposals.policy(position)
+            scores[rows] = policy.calibrator(margins(policy), sample.link)
+        return scores
+
+    def _failures(self, correction: Correction, policy: Policy, scores: Vector) -> Iterable[str]:
+        """Run the checks that need no probing of the model. The chosen candidate then gets them all."""
+        sample, options, guard = self._evaluator.sample, self._task.options, self._final.task.guard
+        if guard and (abs(guard.effects(policy)) > _SLACK * guard.limits).any():
+            yield PROXIES
+        if isinstance(policy.calibrator, LinearCalibrator) and not options.shrink_only:
+            factors = [*correction.multipliers, *(own for each in policy.transforms for own in each.factors)]
+            if policy.calibrator.slope * max(factors, default=1) > _SLACK * options.most_growth:
+                yield SIZES
+        is_held = options.keeps_calibration and options.calibrate_to == "model"
+        if is_held and not miscalibration(scores, sample.scores, sample.loss_weights, sample).holds(CHANCE):
+            yield CALIBRATION
+        harms = self._evaluator.harms(scores)
+        if not all(each.holds(chance_among(len(harms))) for each in harms):
+            yield HARM
+
+    @cached_property
+    def _final(self) -> Proposals:
+        return Proposals(self._task_on(self._split.search), self._stored)
+
+    @cached_property
+    def _judges(self) -> list[tuple[Proposals, Indices, Margins]]:
+        """List, for each set of selection rows, the corrections that did not see it, and its places."""
+        split, sample = self._split, self._evaluator.sample
+        if not split.folds or not self._final.reaches(1):
+            return [(self._final, np.arange(len(sample)), Margins(sample))]
+        return [
+            (
+                Proposals(self._task_on(np.setdiff1d(split.search, fold, assume_unique=True))),
+                places := split.selection.searchsorted(fold),
+                Margins(sample.take(places)),
+            )
+            for fold in split.folds
+        ]
+
+    def _task_on(self, rows: Indices) -> SearchTask:
+        task = self._task
+        sample = task.sample.thinned(_SEARCH_ROWS, seed=task.options.seed, among=rows)
+        return replace(task, sample=sample, guard=None if task.options.amplify_proxies else task.guard)

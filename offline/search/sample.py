@@ -3,32 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
 
-from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Favorable, Rows
 from evenscore.core.data.segments import Segment
-from evenscore.core.metrics.performance import row_losses
-from evenscore.core.metrics.wasserstein import bias_on_support
-from evenscore.core.models.links import Link, to_score
+from evenscore.core.models.links import Link, Loss, to_margin, to_score
 from evenscore.core.models.model import Model
-from evenscore.offline.measure.measures import measure
-from evenscore.offline.measure.results import BiasReport
-from evenscore.offline.provenance import data_hash
-from evenscore.offline.search.saturation import LEAST_DOUBT, certain_and_wrong, unsaturated
+from evenscore.offline.search.margins import NEARLY_CERTAIN, fit_line, tamed, unsaturated
 
 _TINY = 1e-300
-SHARPNESS = 4
-"""The order of the norm that stands in for the largest bias, so that every group has a say in a step."""
 
 
 @dataclass(frozen=True)
 class Sample:
     """A model, and rows with their groups. Without ``segments`` the objective is statistical parity.
 
-    ``labels`` may be None, or NaN for some rows.
+    ``labels`` may be None, or NaN for some rows. With ``exposures``, a label is the total for its
+    exposure and a score is a rate. ``known_margins`` saves asking the model again.
     """
 
     model: Model
@@ -37,52 +34,51 @@ class Sample:
     favorable: Favorable
     labels: Vector | None = None
     segments: Sequence[Segment] = ()
+    exposures: Vector | None = None
+    known_margins: Vector | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    def comparable(self) -> "Sample":
+        """Keep the comparisons that have enough rows, in every segment."""
+        parts = [self.groups.take(segment.mask) for segment in self.segments if not segment.mask.all()]
+        kept = tuple(
+            each for each in self.groups.sufficient if all(each in part.sufficient for part in parts)
+        )
+        return replace(self, groups=replace(self.groups, comparisons=kept), known_margins=self.margins)
+
     def take(self, which: Indices) -> "Sample":
+        if len(which) == len(self) and (np.diff(which) > 0).all():
+            return self
         return replace(
             self,
             rows=self.rows.take(which),
             groups=self.groups.take(which),
             labels=None if self.labels is None else self.labels[which],
             segments=[segment.take(which) for segment in self.segments],
+            exposures=None if self.exposures is None else self.exposures[which],
+            known_margins=self.margins[which],
         )
 
-    def thinned(self, most: int, *, seed: int) -> "Sample":
+    def thinned(self, most: int, *, seed: int, among: Indices | None = None) -> "Sample":
         """Return at most about ``most`` rows. Small groups' rows are kept more often, and weigh less."""
-        if len(self) <= most:
-            return self
+        among = np.arange(len(self)) if among is None else among
+        if len(among) <= most:
+            return self.take(among)
         membership = self.groups.membership
-        in_group = membership @ (1 / np.maximum(membership.sum(axis=0), _TINY))
-        chances = np.minimum(most * (self.weights + in_group / in_group.sum()) / 2, 1)
+        in_group = (membership @ (1 / np.maximum(membership.sum(axis=0), _TINY)))[among]
+        weights = self.weights[among]
+        chances = np.minimum(most * (weights / weights.sum() + in_group / in_group.sum()) / 2, 1)
         random = np.random.default_rng(seed).spawn(1)[0]  # Made-up data may come from the seed's own stream.
-        kept = np.flatnonzero(random.random(len(self)) < chances)
-        sample = self.take(kept)
+        kept = random.random(len(among)) < chances
+        sample = self.take(among[kept])
         groups = replace(
             sample.groups,
             membership=sample.groups.membership / chances[kept, None],
             sample_weights=sample.groups.sample_weights / chances[kept],
         )
         return replace(sample, groups=groups)
-
-    def data_hash(self) -> str:
-        return data_hash(self.rows.values, self.labels, self.groups, self.segments)
-
-    def measure(
-        self, scores: Vector, *, threshold: float | None = None, approval_rate: float | None = None
-    ) -> BiasReport:
-        """Measure scores in full, with intervals."""
-        return measure(
-            scores,
-            self.groups,
-            self.favorable,
-            labels=self.labels,
-            segments=self.segments,
-            threshold=threshold,
-            approval_rate=approval_rate,
-        )
 
     @property
     def link(self) -> Link:
@@ -91,6 +87,8 @@ class Sample:
     @cached_property
     def margins(self) -> Vector:
         """The original model's margins."""
+        if self.known_margins is not None:
+            return self.known_margins
         return self.model.margins(self.rows.values, self.rows.unseen)
 
     @cached_property
@@ -105,129 +103,118 @@ class Sample:
         return weights
 
     @cached_property
+    def loss_weights(self) -> Vector:
+        """How much each row counts towards accuracy and calibration. They sum to one."""
+        weights = self.weights if self.exposures is None else self.weights * self.exposures
+        return np.asarray(weights / weights.sum())
+
+    @cached_property
     def line_weights(self) -> Vector:
-        """The weights for fitting a line to the original margins."""
-        return unsaturated(self.weights, self.margins, self.link)
+        """The same, for fitting a line to the original margins."""
+        return unsaturated(self.loss_weights, self.margins, self.link)
+
+    # Groups
 
     @cached_property
-    def has_label_loss(self) -> bool:
-        """Whether there are labels on the scores' scale. A scorecard's points are not on that of 0 and 1."""
-        if self.labels is None or self.link == "logit":
-            return self.labels is not None
-        is_binary = np.isin(self.labels[~np.isnan(self.labels)], (0, 1)).all()
-        return bool(not is_binary or np.quantile(abs(self.scores - 0.5), 0.9) < 1)
+    def masses(self) -> Any:
+        """A sparse matrix of each row's share of each group: among all rows, and then in each segment."""
+        membership = sparse.csr_array(self.groups.membership.T)
+        masks = [segment.mask for segment in self.segments if not segment.mask.all()]
+        masses = sparse.vstack([membership, *(membership.multiply(mask) for mask in masks)], format="csr")
+        masses.eliminate_zeros()
+        return sparse.diags_array(1 / np.maximum(masses.sum(axis=1), _TINY)) @ masses
 
     @cached_property
-    def targets(self) -> tuple[Vector, Vector]:
-        """The labels, and weights that leave out unlabelled rows. Or else the original scores."""
-        if self.labels is None or not self.has_label_loss:
-            return self.scores, self.weights
-        weights = self.weights * ~np.isnan(self.labels)
-        return np.nan_to_num(self.labels), weights / weights.sum()
+    def overall_pairs(self) -> Indices:
+        """Shape (comparisons, 2): the reference's and the group's lines in ``masses``."""
+        pairs = [(each.reference_column, each.group_column) for each in self.groups.comparisons]
+        return np.array(pairs, np.intp).reshape(-1, 2)
 
     @cached_property
-    def masses(self) -> Matrix:
-        """Shape (comparisons, segments, 2, rows): the reference's and the group's weights, summing to one."""
-        pairs = np.array([self.groups.weights(comparison) for comparison in self.groups.comparisons])
-        masks = [segment.mask for segment in self.segments or [Segment.everyone(len(self))]]
-        masses: Matrix = pairs[:, None] * np.array(masks)[:, None]
-        masses /= np.maximum(masses.sum(axis=-1, keepdims=True), _TINY)
-        return masses
+    def pairs(self) -> NDArray[np.intp]:
+        """Shape (segments, comparisons, 2): the same within each segment."""
+        partial = np.array([not segment.mask.all() for segment in self.segments] or [False])
+        starts = partial * np.cumsum(partial) * self.groups.membership.shape[1]
+        return np.asarray(starts[:, None, None] + self.overall_pairs)
 
     @cached_property
     def segment_weights(self) -> Vector:
         return np.array([segment.weight for segment in self.segments] or [1.0])
 
-    def biases(self, scores: Vector) -> Vector:
-        """Return each comparison's W1, averaged over the segments."""
-        order = np.argsort(scores)
-        support = scores[order]
-        distances = [
-            [bias_on_support(support, reference, group, self.favorable).w1 for reference, group in pairs]
-            for pairs in self.masses.take(order, axis=-1)
-        ]
-        biases: Vector = np.array(distances) @ self.segment_weights
-        return biases
+    def mass(self, line: int) -> Vector:
+        """Return one line of ``masses``."""
+        own, mass = slice(*self.masses.indptr[line : line + 2]), np.zeros(len(self))
+        mass[self.masses.indices[own]] = self.masses.data[own]
+        return mass
 
-    def bias(self, scores: Vector) -> float:
-        """Return the largest comparison's W1: the bias that targets are set on."""
-        return float(self.biases(scores).max())
+    def contrast(self, pair: Indices) -> Vector:
+        """Return each row's share of a group, less its share of the reference."""
+        return self.mass(pair[1]) - self.mass(pair[0])
 
-    def smooth_bias(self, scores: Vector) -> tuple[float, Vector]:
-        """Return a norm of the comparisons' biases, and its gradient in the scores.
+    # Outcomes
 
-        W1 is ``Σ |gap_k| (s_{k+1} − s_k)`` over sorted scores, where ``gap`` is the difference of the two
-        distribution functions, so its derivative in ``s_k`` is ``|gap_{k−1}| − |gap_k|``.
+    @cached_property
+    def rates(self) -> Vector | None:
+        """The labels for each unit of exposure, which is what the scores predict."""
+        return self.labels if self.labels is None or self.exposures is None else self.labels / self.exposures
+
+    @cached_property
+    def has_label_loss(self) -> bool:
+        """Whether there are labels on the scores' scale. A scorecard's points are not on that of 0 and 1."""
+        if self.labels is None or self.model.loss.family == "ranking":
+            return False
+        return self._label_link == self.link or bool(np.quantile(abs(self.scores - 0.5), 0.9) < 1)
+
+    def expected(self, scores: Vector) -> Vector:
+        """Put scores on the labels' scale, by the line that calibrates the original model to the labels.
+
+        So a model with class weights, or one that gives points, is judged like any other.
         """
-        order = np.argsort(scores)
-        gaps = self.segment_weights @ np.abs(self._contrasts.take(order, axis=-1).cumsum(axis=-1))
-        biases = gaps[:, :-1] @ np.diff(scores[order])
-        norm = float(np.linalg.norm(biases, SHARPNESS))
-        gradient = np.empty_like(scores)
-        gradient[order] = -np.diff((biases / (norm or 1)) ** (SHARPNESS - 1) @ gaps, prepend=0)
-        return norm, gradient
-
-    def bias_influences(self, scores: Vector) -> Matrix:
-        """Return each row's influence on each comparison's W1. Their squares sum to its sampling variance."""
-        order = np.argsort(scores)
-        sides = np.sign(self._contrasts.take(order, axis=-1).cumsum(axis=-1))
-        heights = np.zeros_like(sides)
-        heights[..., order[1:]] = (sides[..., :-1] * np.diff(scores[order])).cumsum(axis=-1)
-        centred = heights[:, :, None] - np.vecdot(self.masses, heights[:, :, None])[..., None]
-        influences: Matrix = self.segment_weights @ np.diff(self.masses * centred, axis=2)[:, :, 0]
-        return influences
+        if self._label_line is None:
+            return scores
+        slope, intercept = self._label_line
+        return to_score(slope * self._capped(to_margin(scores, self.link)) + intercept, self._label_link)
 
     @cached_property
-    def worst_contrast(self) -> Vector:
-        """Each row's share of the most biased comparison's group, less its share of the reference."""
-        contrast: Vector = self.segment_weights @ self._contrasts[self.biases(self.scores).argmax()]
-        return contrast
+    def expected_outcomes(self) -> Vector:
+        """Each row's mean outcome if the original model is right. These are far less noisy than labels."""
+        return self.expected(self.scores)
 
     @cached_property
-    def shares(self) -> Matrix:
-        """Shape (comparisons, 2, rows): as ``masses``, but over all the segments together."""
-        pairs = np.array([self.groups.weights(comparison) for comparison in self.groups.comparisons])
-        shares: Matrix = pairs / pairs.sum(axis=-1, keepdims=True)
-        return shares
+    def outcomes(self) -> Vector:
+        """Each row's label, or its expected outcome where it has none."""
+        if self.rates is None:
+            return self.expected_outcomes
+        return np.where(np.isnan(self.rates), self.expected_outcomes, self.rates)
 
     @cached_property
-    def _contrasts(self) -> Matrix:
-        return self.masses[:, :, 1] - self.masses[:, :, 0]
+    def loss(self) -> Loss:
+        own = self.model.loss
+        return (
+            own if self._label_link == self.link and own.family != "ranking" else Loss.usual(self._label_link)
+        )
 
     @property
     def loss_name(self) -> str:
-        if self._caps_loss:
-            return "capped log loss"
-        name = "log loss" if self.link == "logit" else "squared error"
-        return name if self.has_label_loss else f"{name} against the original scores"
-
-    def row_losses(self, scores: Vector, targets: Vector | None = None) -> Vector:
-        """Return each row's log loss for a probability, and otherwise its squared error."""
-        targets = self.targets[0] if targets is None else targets
-        return row_losses(scores, targets, probabilities=self.link == "logit")
-
-    def loss(self, scores: Vector) -> float:
-        scores = scores.clip(LEAST_DOUBT, 1 - LEAST_DOUBT) if self._caps_loss else scores
-        return float(self.targets[1] @ self.row_losses(scores))
+        name = f"{self.loss.family} deviance" if self.loss.is_for_prices else self.loss.family
+        return f"{name} against the original scores" if self._label_line is None else name
 
     @cached_property
-    def _caps_loss(self) -> bool:
-        return certain_and_wrong(self.margins, self.labels, self.link)
-
-    def departure(self, scores: Vector) -> float:
-        """Return the increase in loss that is expected if the original scores are right."""
-        return float(self.weights @ self.row_losses(scores, self.scores)) - self._least_loss
+    def _label_link(self) -> Link:
+        if self.labels is None or self.link != "identity" or self.model.loss.is_for_prices:
+            return self.link
+        return "logit" if np.isin(self.labels[~np.isnan(self.labels)], (0, 1)).all() else "identity"
 
     @cached_property
-    def _least_loss(self) -> float:
-        return float(self.weights @ self.row_losses(self.scores, self.scores))
+    def _label_line(self) -> tuple[float, float] | None:
+        if self.rates is None or not (weights := self.loss_weights * ~np.isnan(self.rates)).any():
+            return None
+        return fit_line(self._capped(self.margins), np.nan_to_num(self.rates), weights, self._label_link)
+
+    def _capped(self, margins: Vector) -> Vector:
+        """A forest can be certain and wrong, and then almost any change would lower its log loss."""
+        return margins.clip(-NEARLY_CERTAIN, NEARLY_CERTAIN) if self._is_saturated else margins
 
     @cached_property
-    def flat_departure(self) -> float:
-        """The departure of giving everyone the mean score, which removes all bias."""
-        return self.departure(np.full(len(self), self.weights @ self.scores))
-
-    @cached_property
-    def exchange_rate(self) -> float:
-        """The loss that such flattening pays for each unit of bias: the natural unit of ω."""
-        return self.flat_departure / self.bias(self.scores)
+    def _is_saturated(self) -> bool:
+        return not np.array_equal(tamed(self.margins, self.link), self.margins)

@@ -1,51 +1,96 @@
 """What a way of searching is given, and what it gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
+from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.errors import InputError, listing
 from evenscore.core.policy.calibrators import Calibrator
 from evenscore.core.policy.effects import Effect
-from evenscore.core.policy.transforms import Transform
+from evenscore.core.policy.policy import Policy
+from evenscore.offline.options import FitOptions
 from evenscore.offline.progress import Progress
+from evenscore.offline.search.calibrate import fit_calibrator
 from evenscore.offline.search.constraints import Constraints
-from evenscore.offline.search.frontier import Family
-from evenscore.offline.search.margins import Margins
+from evenscore.offline.search.cut_offs import Aim
+from evenscore.offline.search.frontier import Correction
+from evenscore.offline.search.parts import cut_into_parts
 from evenscore.offline.search.proxy_guard import ProxyGuard
 from evenscore.offline.search.sample import Sample
-from evenscore.offline.search.settings import SearchSettings
+
+
+@dataclass(frozen=True)
+class Margins:
+    """Computes ``g(T(x)) + effects(x)`` on one sample, without repeating what candidates share.
+
+    Effects need no call to the model, and transforms re-evaluate only what depends on their columns.
+    """
+
+    sample: Sample
+    _predictors: dict[tuple[int, ...], Callable[[Matrix], Vector]] = field(default_factory=dict)
+
+    def __call__(self, policy: Policy) -> Vector:
+        values, margins = self.sample.rows.values, self.sample.margins
+        if columns := tuple(transform.column for transform in policy.transforms):
+            if columns not in self._predictors:
+                self._predictors[columns] = self.sample.model.varying(values, columns)
+            moved = [transform(values[:, transform.column]) for transform in policy.transforms]
+            try:
+                margins = self._predictors[columns](np.column_stack(moved))
+            except InputError as error:
+                names = listing(self.sample.model.features[column].name for column in columns)
+                raise InputError(
+                    f"The model fails on transformed values of {names}, which may lie outside the data's "
+                    f"range. Give --shrink-only, or --freeze those that it is strict about. {error}"
+                ) from error
+        return Policy(effects=policy.effects).finish(margins, values, "identity")
 
 
 @dataclass(frozen=True)
 class SearchTask:
-    """The search rows, the features that may be adjusted, and the limits to keep.
+    """The rows that search, the features that may be adjusted, and the limits to keep.
 
-    ``parts`` has the drivers' parts, and then one for each other feature whose effect is to be restored.
+    ``effects`` has each driver's average effect, and then that of each other feature that is to be restored.
     ``constraints`` lists only the directions to be kept, and ``guard`` is None if proxies may grow.
-    ``some_fixed`` says that the user ruled out a change to some feature, or to the calibrator's slope.
+    ``some_fixed`` says that some feature may not be read.
     """
 
     sample: Sample
+    options: FitOptions
+    aim: Aim
     drivers: tuple[int, ...]
-    parts: tuple[Effect, ...]
-    settings: SearchSettings
+    effects: tuple[Effect, ...]
     constraints: Constraints
     guard: ProxyGuard | None
     some_fixed: bool
-    seed: int
     progress: Progress
 
     @cached_property
+    def parts(self) -> tuple[Effect, ...]:
+        """What a correction's multipliers scale: the drivers' parts, and then the other effects whole."""
+        return tuple(
+            part
+            for effect in self.effects
+            for part in (
+                cut_into_parts(effect, self.sample, self.constraints)
+                if effect.column in self.drivers
+                else [effect]
+            )
+        )
+
+    @cached_property
     def margins(self) -> Margins:
-        return Margins(self.sample, self.parts)
+        return Margins(self.sample)
 
+    def calibrator(self, margins: Vector) -> Calibrator:
+        """Calibrate margins for these rows. A model that adds up keeps a line, and so its points table."""
+        kind = self.options.calibration
+        kind = "linear" if kind == "auto" and self.constraints.additive else kind
+        return fit_calibrator(margins, self.sample, kind, self.options.calibrate_to)
 
-@dataclass(frozen=True)
-class Proposal:
-    """A ``Candidate`` that is yet to be measured."""
-
-    family: Family
-    calibrator: Calibrator
-    omega: float | None = None
-    transforms: tuple[Transform, ...] = ()
-    multipliers: tuple[float, ...] = ()
-    at_cut_off: bool = False
+    def calibrated(self, correction: Correction, parts: Sequence[Effect]) -> Policy:
+        policy = correction.policy(parts)
+        return Policy(policy.transforms, policy.effects, self.calibrator(self.margins(policy)))

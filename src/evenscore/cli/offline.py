@@ -23,7 +23,7 @@ from evenscore.offline.options import (
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _GROUPS = "--favorable --group --reference"
-_TARGETS = "--bias-cut --min-impact-ratio --max-loss-increase --out"
+_TARGETS = "--max-gini-loss --min-impact-ratio --out"
 
 
 class _Upstream(Options, heading="A model behind an endpoint"):
@@ -191,15 +191,19 @@ def _name_report(report: Path | None) -> None:
 
 
 @command(
-    FitOptions, _NoMonotone, _Upstream, ReadOptions, usual=f"--model --label --positive {_GROUPS} {_TARGETS}"
+    FitOptions,
+    _NoMonotone,
+    _Upstream,
+    ReadOptions,
+    usual=f"--model --label --positive {_GROUPS} --threshold --approval-rate {_TARGETS}",
 )
 @click.argument("data")
 @_out_bundle
 def fit(data: str, out: Path, **options: Any) -> None:
     """Find a fairer version of a model, and write it as a bundle.
 
-    Without --model, LightGBM is trained on DATA, without the protected columns. Three fifths of the rows
-    search, a fifth select, and a fifth are held out for the closing table and the report.
+    Without --model, LightGBM is trained on DATA, without the protected columns. With no target, it takes
+    the fairest model within 2.5% of the original's Gini that passes every check.
     """
     from evenscore.cli.output import run_and_save
     from evenscore.offline.api.fit import fit
@@ -213,7 +217,7 @@ def fit(data: str, out: Path, **options: Any) -> None:
 @click.argument("data")
 @_out_bundle
 def select(bundle: Path, data: str, out: Path, **options: Any) -> None:
-    """Choose another point from a bundle's search, without searching again.
+    """Choose another target for a bundle's model, options and rows.
 
     DATA is the file that BUNDLE was fitted on. The result is the bundle that fit gives for the new target.
     """

@@ -77,18 +77,20 @@ def run_and_save(work: Callable[[Progress], "Fit"], out: Path) -> None:
     check_destination(out)
     with _progress() as progress:
         result = work(progress)
-        kept = not result.target_met and (out / CHECKSUMS_FILE).exists()
+        usable = result.target_met and result.checks_passed
+        kept = not usable and (out / CHECKSUMS_FILE).exists()
         written = out.resolve().with_name(f"{out.resolve().name}-closest") if kept else out
         progress("Writing the bundle and its report", 0)
         result.bundle.save(written)
     show(result.report)
     if kept:
-        click.echo(f"The target was missed, so the bundle in {out} is left as it was.", err=True)
-    click.echo(f"Wrote {written}. Its report is {written / 'report.html'}.", err=True)
+        click.echo(f"The bundle in {out} is left as it was.", err=True)
+    purpose = "" if usable else ", for review only"
+    click.echo(f"Wrote {written}{purpose}. Its report is {written / 'report.html'}.", err=True)
+    if not usable:
+        raise click.exceptions.Exit(TARGET_NOT_MET)
     if result.facts.validation.points:
         click.echo(f"Its points table is {written / POINTS_FILE}.", err=True)
-    if not result.target_met:
-        raise click.exceptions.Exit(TARGET_NOT_MET)
     permission = " --allow-pickle" * (out / PICKLE_FILE).exists()
     click.echo(f"Next: evenscore serve {shlex.quote(str(out))}{permission}", err=True)
 

@@ -1,7 +1,6 @@
 """Increasing maps from a post-processed margin to the score that is served.
 
-They are calibrators C1 to C4 of Miroshnikov et al., section 5.5. Each can be ``flattened``: its result, in
-link space, then keeps only a share of its distance from a centre.
+They are calibrators C1 to C4 of Miroshnikov et al., section 5.5.
 """
 
 from collections.abc import Callable
@@ -12,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.arrays import Vector
-from evenscore.core.models.links import Link, to_margin, to_score
+from evenscore.core.models.links import Link, to_score
 
 
 class IsotonicCalibrator(Struct, frozen=True, tag="isotonic"):
@@ -25,15 +24,21 @@ class IsotonicCalibrator(Struct, frozen=True, tag="isotonic"):
         scores: Vector = np.interp(to_score(margins, link), self.knots, self.levels)
         return scores
 
-    def flattened(self, share: float, centre: float, link: Link) -> "IsotonicCalibrator":
-        return IsotonicCalibrator(self.knots, _flattened(self.levels, share, centre, link))
 
+class SplineCalibrator(Struct, frozen=True, dict=True, omit_defaults=True, tag="spline"):
+    """C2: a monotone cubic through ``(knots, levels)``.
 
-class SplineCalibrator(Struct, frozen=True, dict=True, tag="spline"):
-    """C2: a monotone cubic through ``(knots, levels)``, which are scores, and level beyond the ends."""
+    Those are margins if it is ``on_margins``, and it then goes on at its average slope beyond the ends.
+    In bundle formats 1 and 2 they are scores, and it is level beyond the ends.
+    """
 
     knots: tuple[float, ...]
     levels: tuple[float, ...]
+    on_margins: bool = False
+
+    @property
+    def slope(self) -> float:
+        return (self.levels[-1] - self.levels[0]) / (self.knots[-1] - self.knots[0])
 
     @cached_property
     def _spline(self) -> Callable[[Vector], Vector]:
@@ -43,10 +48,10 @@ class SplineCalibrator(Struct, frozen=True, dict=True, tag="spline"):
         return spline
 
     def __call__(self, margins: Vector, link: Link) -> Vector:
-        return self._spline(np.clip(to_score(margins, link), self.knots[0], self.knots[-1]))
-
-    def flattened(self, share: float, centre: float, link: Link) -> "SplineCalibrator":
-        return SplineCalibrator(self.knots, _flattened(self.levels, share, centre, link))
+        if not self.on_margins:
+            return self._spline(np.clip(to_score(margins, link), self.knots[0], self.knots[-1]))
+        inside = np.clip(margins, self.knots[0], self.knots[-1])
+        return to_score(self._spline(inside) + self.slope * (margins - inside), link)
 
 
 class LogisticCalibrator(Struct, frozen=True, tag="logistic"):
@@ -58,9 +63,6 @@ class LogisticCalibrator(Struct, frozen=True, tag="logistic"):
     def __call__(self, margins: Vector, link: Link) -> Vector:
         return to_score(self.slope * to_score(margins, link) + self.intercept, "logit")
 
-    def flattened(self, share: float, centre: float, link: Link) -> "LogisticCalibrator":
-        return LogisticCalibrator(share * self.slope, centre + share * (self.intercept - centre))
-
 
 class LinearCalibrator(Struct, frozen=True, tag="linear"):
     """C4: a straight line in link space."""
@@ -70,13 +72,6 @@ class LinearCalibrator(Struct, frozen=True, tag="linear"):
 
     def __call__(self, margins: Vector, link: Link) -> Vector:
         return to_score(self.slope * margins + self.intercept, link)
-
-    def flattened(self, share: float, centre: float, link: Link) -> "LinearCalibrator":
-        return LinearCalibrator(share * self.slope, centre + share * (self.intercept - centre))
-
-
-def _flattened(levels: tuple[float, ...], share: float, centre: float, link: Link) -> tuple[float, ...]:
-    return tuple(to_score(centre + share * (to_margin(np.array(levels), link) - centre), link).tolist())
 
 
 Calibrator: TypeAlias = IsotonicCalibrator | SplineCalibrator | LogisticCalibrator | LinearCalibrator

@@ -1,16 +1,22 @@
 """What ``fit`` and ``select`` return."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError
+from evenscore.core.explain.explainer import BASELINE_FILE
 from evenscore.offline.api.audit import Audit
 from evenscore.offline.checks import frames
+from evenscore.offline.checks.fit_facts import FitFacts
 from evenscore.offline.checks.frames import business_frame, checks_frame, points_columns
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.report.fit_report import FitReport
-from evenscore.offline.results.fit import FitFacts
+from evenscore.offline.search.saved import SEARCH_FILE, SPLIT_FILE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,19 +33,20 @@ class Fit:
     bundle : Bundle
         The corrected model, to predict with or to save.
     facts : FitFacts
-        Every figure. ``before`` and ``after`` measure the held-out rows, ``validation`` has the checks and
-        the cost to the business, and ``notes`` are sentences on what a reader must not miss.
+        Every figure. ``before`` and ``after`` measure both models, ``cut_offs`` says what changes for
+        people, ``validation`` has the checks and the cost to the business, and ``notes`` are sentences on
+        what a reader must not miss.
     split : Split
-        The positions of the rows that trained, searched, selected and were held out. After a fit on a Spark
-        DataFrame, they are positions in its sample.
+        The positions of the rows that trained, searched, selected and reported, and of each fold.
+        After a fit on a Spark DataFrame, they are positions in its sample.
     report : FitReport
         The findings in words, the plots, and the page that ``report.save(path)`` writes.
     all_rows : Audit or None
         After a fit on a Spark DataFrame, an audit of the whole frame.
     target_met : bool
-        Whether the selection rows met the declared target. If not, the bundle holds the closest candidate.
+        Whether the declared target was met. If not, the bundle holds the closest candidate.
     checks_passed : bool
-        Whether no check failed on the held-out rows. The target is one of them.
+        Whether no check failed. Serve the bundle only if both are true.
 
     Examples
     --------
@@ -49,7 +56,7 @@ class Fit:
     True
     >>> fitted.before_after_frame().stage.tolist()
     ['before', 'after']
-    >>> fitted.checks_frame().check.tolist()[3:]
+    >>> fitted.checks_frame().check.tolist()[3:6]
     ['Calibration', 'Share approved', 'Target']
     >>> int(fitted.candidates_frame().selected.sum())
     1
@@ -68,11 +75,11 @@ class Fit:
 
     @property
     def checks_passed(self) -> bool:
-        """Say whether no check failed on the held-out rows."""
-        return not self.facts.validation.failed
+        """Say whether no check failed, on these rows or those of ``test``."""
+        return self.facts.checks_passed
 
     def before_after_frame(self) -> "pd.DataFrame":
-        """Give the held-out rows' figures under the original and the corrected model.
+        """Give the figures under the original and the corrected model.
 
         Returns
         -------
@@ -82,7 +89,7 @@ class Fit:
         return frames.before_after_frame(self.facts.before, self.facts.after)
 
     def comparisons_frame(self) -> "pd.DataFrame":
-        """Give the corrected model's bias on the held-out rows.
+        """Give the corrected model's bias.
 
         Returns
         -------
@@ -97,7 +104,7 @@ class Fit:
         Returns
         -------
         pandas.DataFrame
-            A row for each check, whose ``result`` is "pass", "fail" or "not tested".
+            A row for each check, whose ``result`` is "pass", "fail", "waived" or "not tested".
         """
         return checks_frame(self.facts.validation)
 
@@ -113,7 +120,7 @@ class Fit:
         return business_frame(self.facts.validation)
 
     def candidates_frame(self) -> "pd.DataFrame":
-        """Give every candidate that the search tried, as measured on the selection rows.
+        """Give every candidate that the search tried, as measured on rows that did not find it.
 
         Returns
         -------
@@ -164,3 +171,29 @@ class Fit:
         return frames.summary_html(
             self.report.headline, self.before_after_frame()[_BRIEFLY]
         ) + frames.summary_html(validation.tally(), checks)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence(Mapping[str, bytes]):
+    """The search, the split, the report and the reasons' baseline, by file name.
+
+    They are made when first read, since drawing the report can take longer than the search.
+    """
+
+    report: FitReport
+    split: Split
+    baseline: bytes
+
+    @cached_property
+    def _files(self) -> dict[str, bytes]:
+        search = msgspec.json.encode(self.report.fit.search)
+        return {SEARCH_FILE: search, SPLIT_FILE: self.split.to_json(), **self.report.files()}
+
+    def __getitem__(self, name: str) -> bytes:
+        return self.baseline if name == BASELINE_FILE else self._files[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([BASELINE_FILE, *self._files])
+
+    def __len__(self) -> int:
+        return 1 + len(self._files)

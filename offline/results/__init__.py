@@ -1,1 +1,0 @@
-"""The frozen values that calls return and reports draw."""
