@@ -114,7 +114,10 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
     if sampled is data:
         return result
     return replace(
-        result, all_rows=Audit.of(check_on_all_rows(result.bundle, result.facts.after, data, columns))
+        result,
+        all_rows=Audit(
+            **msgspec.structs.asdict(check_on_all_rows(result.bundle, result.facts.after, data, columns))
+        ),
     )
 
 
