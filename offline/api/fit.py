@@ -110,7 +110,7 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
             test = replace(data, path=test)  # type: ignore[arg-type]
         later = read_rows(as_table(test), columns, options, rows.sample.model, progress)[0]
 
-    result = correct(rows, split, options, run, progress, later=later)
+    result: Fit = correct(rows, split, options, run, progress, later=later)
     if sampled is data:
         return result
     return replace(
@@ -163,7 +163,12 @@ def correct(
         progress=progress,
     )
     search = Search(
-        task, split, cut_offs, bias, constraints, stored and (stored.frontier.parts, stored.corrections)
+        task,
+        split,
+        cut_offs,
+        bias,
+        constraints,
+        (stored.frontier.parts, stored.corrections) if stored else None,
     )
     frontier = search.run()
 

@@ -56,7 +56,9 @@ class FitRows:
         """Measure the original model as an audit does, with impact ratios at the leading cut-off."""
         decision = decision_cut_off(cut_offs)
         approval_rate = approval_rate if decision is cut_offs[0] else cut_offs[0].share
-        return self._measure(self.sample.scores, decision and decision.original, approval_rate, cut_offs)
+        return self._measure(
+            self.sample.scores, decision.original if decision else None, approval_rate, cut_offs
+        )
 
     def measure_corrected(self, scored: ScoredRows, before: BiasReport) -> BiasReport:
         """Measure the corrected model at the same share approved."""

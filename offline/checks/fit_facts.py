@@ -9,6 +9,7 @@ from msgspec import Struct
 from evenscore.core.arrays import Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.metrics.decisions import approval_chances, impact_ratio
+from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.performance import auc
 from evenscore.core.policy.policy import Policy
 from evenscore.offline.checks.results import Validation
@@ -153,7 +154,9 @@ def measure_leakage(scored: ScoredRows) -> Iterator[Leakage]:
         np.unique(values, return_inverse=True)[1] for values in (scored.judged_scores - original, original)
     ]
     for each in groups.sufficient:
-        areas = (auc(*(np.bincount(own, mass) for mass in groups.weights(each))) or 0.5 for own in places)
+        areas = (
+            auc(*(weighted_counts(own, mass, 0) for mass in groups.weights(each))) or 0.5 for own in places
+        )
         yield Leakage(each.attribute, each.group, *(max(area, 1 - area) for area in areas))
 
 

@@ -144,7 +144,8 @@ def validate_bundle(
     if terms:
         tiers = zip(terms.tiers, terms.corrected_tiers or terms.tiers, strict=True)
         cuts += [(CutOff("tier", True, tier, 0).on(sample), corrected) for tier, corrected in tiers]
-    scored = ScoredRows(sample, scorer, *zip(*cuts, strict=True), level=after.level, seed=seed)  # type: ignore[arg-type]
+    cut_offs, corrected_cuts = zip(*cuts, strict=True)
+    scored = ScoredRows(sample, scorer, cut_offs, corrected_cuts, level=after.level, seed=seed)
 
     given = read_directions(options.monotone)
     constraints = find_constraints(model, rows.values, groups, given=given, seed=seed)

@@ -49,7 +49,7 @@ def check_directions(scored: ScoredRows, constraints: Constraints) -> Check:
         detail = f"The original's directions are kept, on {len(rows)} rows moved through each feature."
         detail += " So are those of features that move together." * bool(constraints.linked)
     # The figures are for any feature alone, unless it is a joint direction that is broken.
-    shown = _direction_check(name, "", broken.reshape(-1, 2, len(rows)).any(axis=0))
+    shown = _direction_check(name, "", broken.reshape(-1, 2, len(rows)).sum(axis=0) > 0)
     shown = next((part for part in parts[len(directions) :] if part.passed is False), shown)
     return replace(shown, name=name, passed=not failed, detail=detail, parts=tuple(parts))
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from evenscore.core.arrays import Vector
+from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.wasserstein import mid_ranks
 from evenscore.core.models.links import Link, to_margin, to_score
 from evenscore.core.policy.calibrators import (
@@ -60,7 +61,7 @@ def fit_calibrator(
 def calibration_tolerance(sample: Sample) -> float:
     """Return the calibration error that a correction may add."""
     weights, scores = sample.loss_weights, sample.scores
-    return _TOLERANCE * float(weights @ (scores - weights @ scores) ** 2) ** 0.5
+    return _TOLERANCE * float(np.sqrt(weights @ (scores - weights @ scores) ** 2))
 
 
 def miscalibration(scores: Vector, targets: Vector, weights: Vector, sample: Sample) -> Limit:
@@ -112,7 +113,9 @@ def _quantile_map(margins: Vector, sample: Sample) -> SplineCalibrator | None:
     (new, new_places), (old, old_places) = (
         np.unique(each, return_inverse=True) for each in (margins, sample.margins)
     )
-    new_ranks, old_ranks = (mid_ranks(np.bincount(each, sample.weights)) for each in (new_places, old_places))
+    new_ranks, old_ranks = (
+        mid_ranks(weighted_counts(each, sample.weights, 0)) for each in (new_places, old_places)
+    )
     kept = np.unique(new_ranks.searchsorted(np.linspace(0, 1, _QUANTILES + 1)).clip(0, len(new) - 1))
     levels = np.interp(new_ranks[kept], old_ranks, old)
     if len(kept) < 2:

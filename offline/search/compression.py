@@ -232,7 +232,7 @@ class _Problem:
         calibrator = task.calibrator(state.margins)
         some = np.quantile(state.margins, np.linspace(0.05, 0.95, 19))
         steepness = np.std(to_margin(calibrator(some, link), link)) / (np.std(some) or 1)
-        self._most = max(_ROOM / task.options.compression_bounds[0] / max(steepness, 1), 1)
+        self._most = max(_ROOM / task.options.compression_bounds[0] / max(float(steepness), 1), 1)
         is_passed = state.point[2:].max() > self._most / _ROOM + 1e-6
         if task.guard:
             effects = task.guard.effects(task.calibrated(self.correction(state.point, slope), task.parts))

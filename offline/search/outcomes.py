@@ -222,7 +222,7 @@ class Evaluator:
 
     def _ratio_influence(self, chances: Vector, pair: Indices) -> Vector:
         reference, group = map(self.sample.mass, pair)
-        below, above = max(reference @ chances, _TINY), group @ chances
+        below, above = max(float(reference @ chances), _TINY), group @ chances
         return np.asarray((group * (chances - above) - above / below * reference * (chances - below)) / below)
 
     def _error(self, influence: Vector) -> float:

@@ -153,7 +153,7 @@ class Search:
         self._positions: list[float] = []
 
     def run(self, beyond: int = 2) -> Frontier:
-        """Go along the path until so many candidates are ``beyond`` the target, to show what more would cost."""
+        """Go along the path until so many candidates are ``beyond`` the target, to show what more costs."""
         task, sample = self._task, self._evaluator.sample
         frontier = Frontier(
             method=task.options.method,
