@@ -8,13 +8,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.segments import Segment
 from evenscore.core.data.tables import TableFile
-from evenscore.core.models.upstream.endpoint import without_query
+from evenscore.core.models.upstream.endpoint import Endpoint, without_query
 from evenscore.core.options import Options, ReadOptions
 
 _LIBRARIES = ("evenscore", "lightgbm", "numpy", "optuna", "scikit-learn", "scipy")
@@ -52,6 +52,8 @@ def record_run(command: str, options: Options, **arguments: object) -> Run:
 
     words = ["evenscore", command, *(named(value, name.upper()) for name, value in arguments.items())]
     given, declared = options.given, options.declared()
+    if isinstance(given.get("model"), Endpoint):
+        words += _upstream_flags(given.pop("model"))
     for name, value in given.items():
         if declared[name].metavar in ("FILE", "BUNDLE") and value is not None:
             each = value if declared[name].repeat and isinstance(value, list | tuple) else [value]
@@ -60,8 +62,17 @@ def record_run(command: str, options: Options, **arguments: object) -> Run:
     for source in arguments.values():
         if isinstance(source, TableFile):
             words += ReadOptions(**source.given_for(ReadOptions)).arguments()
+    words += ["--out", "repeated"]
     notes: Mapping[str, object] = given.get("note") or {}
     return Run(shlex.join(words), files, {str(key): str(text) for key, text in notes.items()})
+
+
+def _upstream_flags(endpoint: Endpoint) -> Iterator[str]:
+    """Leave out the URL's query, which may hold a key."""
+    yield from ("--upstream", endpoint.url.partition("?")[0])
+    for name, value in to_builtins(endpoint).items():
+        if name in ("protocol", "field", "output", "batch_rows", "budget"):
+            yield from (f"--upstream-{name.replace('_', '-')}", str(value))
 
 
 def _hashes(path: Path, name: str) -> Iterator[tuple[str, str]]:

@@ -83,7 +83,7 @@ class CheckPlan:
         thresholds = next(
             ((each.original, cut) for each, cut in cuts if each.role == "threshold"), (None, None)
         )
-        if scored.cut_offs[0].role == "suggested" and scored.cross_fitted is not None:
+        if scored.cut_offs[0].role != "threshold" and scored.cross_fitted is not None:
             thresholds = None, None
         business = business_cost(
             sample.scores,

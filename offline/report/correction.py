@@ -22,9 +22,11 @@ from evenscore.offline.report.wording import (
     money,
     percent,
     score_format,
+    series,
     signed,
     significant,
 )
+from evenscore.offline.search.target import PROXIES
 
 _MOST_FAILED_PARTS = 10
 _MOST_POINTS = 80
@@ -37,39 +39,60 @@ def at_same_volume(validation: Validation) -> tuple[GroupCost, ...]:
 
 def groups_table(validation: Validation, before: BiasReport, after: BiasReport) -> Table:
     """List every declared group, from the most disadvantaged, with the reference groups last."""
-    costs = {each.name: each for each in at_same_volume(validation)}
+    everyone, *groups = at_same_volume(validation)
+    is_same_cut_off = abs(everyone.approved.before.value - before.approval_rate) < 0.001
+    swaps = {
+        each.name: [percent(each.swapped_in.share.value), percent(each.swapped_out.share.value)]
+        for each in groups
+        if is_same_cut_off
+    }
 
-    def swaps(name: str) -> list[str]:
-        own = costs.get(name)
-        return [percent(each.share.value) for each in (own.swapped_in, own.swapped_out)] if own else []
+    def figures(was: GroupBias | LinearBias, now: GroupBias | LinearBias) -> Row:
+        ratios = was.impact_ratio, now.impact_ratio
+        is_low = now.impact_ratio is not None and now.impact_ratio < FOUR_FIFTHS
+        ratio = Cell(" → ".join(fixed(each, 3) for each in ratios), warning=is_low)
+        return f"{percent(was.group_approval)} → {percent(now.group_approval)}", ratio
 
     rows: list[Row] = []
     references: dict[str, Row] = {}
     for was, now in sorted(paired(before, after), key=lambda pair: pair[0].impact_ratio or 0):
         name, reference = group_name(was), comparison_name(was.attribute, was.reference)
-        approved = percent(was.group_approval), percent(now.group_approval)
-        ratios = _ratio(was.impact_ratio), _ratio(now.impact_ratio)
-        rows.append([name, f"{was.group_rows:,}", *approved, *ratios, *swaps(name)])
+        rows.append([name, f"{was.group_rows:,}", *figures(was, now), *swaps.get(name, ())])
         if was.linear and now.linear:
-            approved = percent(was.linear.group_approval), percent(now.linear.group_approval)
-            ratios = _ratio(was.linear.impact_ratio), _ratio(now.linear.impact_ratio)
-            rows.append(["  linear estimate", "", *approved, *ratios])
-        approved = percent(was.reference_approval), percent(now.reference_approval)
-        label, people = f"{reference} (reference)", f"{was.reference_rows:,}"
-        references[reference] = [label, people, *approved, "", "", *swaps(reference)]
+            rows.append(["  linear estimate", "", *figures(was.linear, now.linear)])
+        approved = f"{percent(was.reference_approval)} → {percent(now.reference_approval)}"
+        references[reference] = [
+            reference,
+            f"{was.reference_rows:,}",
+            approved,
+            "reference",
+            *swaps.get(reference, ()),
+        ]
     for each in before.comparisons:
         if isinstance(each, InsufficientData):
-            rows.append([group_name(each), f"{each.group_rows:,}", "too few"])
+            rows.append([group_name(each), f"{each.group_rows:,}", "too few rows"])
+    headers = ["Group, before → after", "Rows", "Approved", "Impact ratio"]
     return Table(
-        "",
-        ["Group", "People", "Approved before", "After", "Impact ratio before", "After"],
-        [*rows, *references.values()],
-        page_headers=["Gain approval", "Lose approval"],
+        "", headers, [*rows, *references.values()], page_headers=["Gain approval", "Lose it"] if swaps else []
     )
 
 
-def _ratio(ratio: float | None) -> Cell:
-    return Cell(fixed(ratio, 3), warning=ratio is not None and ratio < FOUR_FIFTHS)
+def cost(validation: Validation) -> Iterator[Finding]:
+    """Say what the correction does to the bad rate, to the money lost and to price tiers."""
+    everyone = at_same_volume(validation)[0]
+    moves = [
+        f"{name} goes from {_marked(change.before, write)} to {_marked(change.after, write)}"
+        for name, change, write in [
+            ("the bad rate", everyone.bad_rate, _hundredths),
+            ("the amount lost", everyone.amount_lost, money),
+        ]
+        if change
+    ]
+    if moves:
+        yield Finding(f"Among the approved, {series(moves)}.")
+    for tiers in validation.business.tier_moves[:1]:
+        better, worse = percent(tiers.better.value), percent(tiers.worse.value)
+        yield Finding(f"{better} move to a better price tier, and {worse} to a worse one.")
 
 
 def w1_table(before: BiasReport, after: BiasReport) -> Table:
@@ -103,7 +126,11 @@ def waivers(validation: Validation) -> Iterator[Finding]:
     for check in validation.checks:
         if check.result == "waived":
             held = "It would have passed." if check.passed else check.detail
-            yield Finding(f"Waived by an option: {check.name.lower()}. {held}", caution=True)
+            yield Finding(f"Waived: {check.name.lower()}. {held}", caution=True)
+    if validation.amplify_proxies and not any(
+        each.waived and each.name == PROXIES for each in validation.checks
+    ):
+        yield Finding("Waived: close proxies. None was found.")
     if validation.enforces:
         yield Finding(
             "This bundle also changes some decisions by the person's group (--igd enforce). That is unlawful "
@@ -165,7 +192,8 @@ def _business(validation: Validation) -> Iterator[Block]:
         for row, each in zip(rows, costs, strict=True):
             if rate := each.bad_rate:
                 row += [
-                    *(_marked(own, partial(percent, decimals=2)) for own in (rate.before, rate.after)),
+                    _marked(rate.before, _hundredths),
+                    _marked(rate.after, _hundredths),
                     _points_change(rate, 2),
                 ]
                 row += [_bounded(swap.bad_rate, percent) for swap in (each.swapped_in, each.swapped_out)]
@@ -197,6 +225,10 @@ def _amounts_table(costs: Sequence[GroupCost], column: str, missing: int) -> Tab
     note = "“Lost” is the whole amount of what is approved and goes bad, with nothing recovered."
     note += f" Rows with no amount: {missing:,}." if missing else ""
     return Table(f"Totals of “{column}”", headers[: len(rows[0])], rows, note)
+
+
+def _hundredths(share: float) -> str:
+    return percent(share, 2)
 
 
 def _marked(figure: Estimate, write: Callable[[float], str]) -> str:

@@ -133,7 +133,7 @@ class FitReport(Report):
         yield from (each for each in self.findings if each.text not in self.fit.search.warnings)
 
     def opening(self) -> Iterator[Block]:
-        yield f"{words.scope(self.bias)} No row judges a correction that it helped to find."
+        yield f"{words.scope(self.bias)} Each was judged by a correction found without it."
         if self.run and self.run.notes:
             yield Record(self.run.notes)
         yield _groups_table(self.fit)
@@ -337,9 +337,11 @@ def _findings(fit: FitFacts) -> Iterator[Finding]:
     if fit.after.prices and fit.before.measured:
         yield from prices.price_changes(fit.after, words.ranked(fit.before)[0])
     else:
+        yield from correction.cost(fit.validation) if fit.changed else ()
         yield from _cut_offs(fit)
         yield from _still_behind(fit)
     yield from words.two_estimates(fit.after)
+    yield Finding(fit.validation.tally())
     if fit.test:
         yield Finding(
             f"On the rows of --test: {_effect(fit.test, fit, 'goes')} {fit.test.validation.tally()}"
@@ -348,7 +350,6 @@ def _findings(fit: FitFacts) -> Iterator[Finding]:
             Finding(f"On the rows of --test: {check.name.lower()} fails. {check.detail}", True)
             for check in fit.test.validation.failed
         )
-    yield Finding(fit.validation.tally())
     yield from correction.waivers(fit.validation)
     yield from (Finding(text, caution=True) for text in (*fit.notes, *fit.search.warnings))
     if fit.igd and fit.igd.mode == "enforce":
@@ -361,7 +362,7 @@ def _cut_offs(fit: FitFacts) -> Iterator[Finding]:
     lead = fit.cut_offs[0]
     if not lead.given:
         which = (
-            f"one that approves {percent(lead.share, 0)}"
+            f"the one that approves {percent(lead.share, 0)}"
             if lead.role == "suggested"
             else f"{lead.original:g}"
         )
@@ -370,14 +371,11 @@ def _cut_offs(fit: FitFacts) -> Iterator[Finding]:
             if each.role == "threshold" and each is not lead:
                 text += f" The bundle approves {percent(each.share)}, as the model does at {each.original:g}."
         yield Finding(f"{text} Fit again with yours: --threshold or --approval-rate.", caution=True)
-    if fit.changed:
+    if fit.changed and fit.shippable:
         moves = [
             f"the {_role(each)} {each.original:.6g} becomes {each.corrected:.6g}" for each in _in_order(fit)
         ]
         yield Finding(f"To approve as many on the corrected score, {series(moves, most=8)}.")
-        for tiers in fit.validation.business.tier_moves[:1]:
-            better, worse = percent(tiers.better.value), percent(tiers.worse.value)
-            yield Finding(f"{better} move to a better price tier, and {worse} to a worse one.")
 
 
 def _role(cut_off: CutOffChange) -> str:

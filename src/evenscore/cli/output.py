@@ -54,7 +54,8 @@ def show(report: Report) -> None:
 
 
 def _table(block: Table) -> rich.table.Table:
-    table = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    gap = 1 if len(block.headers) <= 5 else 0
+    table = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, gap))
     for place, header in enumerate(block.headers):
         table.add_column(
             printable(header), justify="left" if place < block.text_columns else "right", overflow="fold"

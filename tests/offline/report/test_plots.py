@@ -71,7 +71,7 @@ def test_the_users_matplotlib_settings_neither_change_a_plot_nor_are_changed(hal
 def test_the_frontier_marks_the_selected_candidate(halved):
     [star] = [line for line in halved.report.plot_frontier().axes[0].lines if line.get_marker() == "*"]
     assert star.get_xydata().tolist() == [
-        [halved.facts.chosen.outcome.bias, halved.facts.chosen.outcome.loss]
+        [halved.facts.chosen.outcome.expected_gini_loss, halved.facts.chosen.outcome.bias]
     ]
 
 
