@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from evenscore.core.arrays import Vector
 from evenscore.core.data.groups import standard_error
 from evenscore.core.errors import listing
-from evenscore.core.metrics.calibration import calibration_change, reliability
 from evenscore.core.metrics.decisions import decide
+from evenscore.core.metrics.performance import calibration_change, reliability
 from evenscore.offline.checks.business import group_weights
 from evenscore.offline.checks.results import TARGET, CalibrationChange, Check, GroupCalibration
 from evenscore.offline.checks.rows import ScoredRows

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from evenscore.core.errors import listing
-from evenscore.core.metrics.calibration import Reliability
 from evenscore.core.metrics.intervals import Estimate
+from evenscore.core.metrics.performance import Reliability
 from evenscore.offline.measure.results import UnknownOutcomes
 
 ALL_ROWS = "All rows"

@@ -14,7 +14,7 @@ from evenscore.core.data.names import fold_name, meaning
 from evenscore.core.data.schema import Favorable
 from evenscore.core.decision_log.layout import BUNDLES
 from evenscore.core.errors import InputError, listing
-from evenscore.core.metrics.calibration import Reliability
+from evenscore.core.metrics.performance import Reliability
 from evenscore.offline.measure.periods import GroupPeriod
 
 _REPORT_FILE = "report.json"

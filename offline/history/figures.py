@@ -12,9 +12,9 @@ from evenscore.core.arrays import Vector
 from evenscore.core.bundle.gap_change import gap_change
 from evenscore.core.bundle.reference import BINS
 from evenscore.core.data.groups import Groups
-from evenscore.core.metrics.calibration import reliability
 from evenscore.core.metrics.intervals import Estimate, around, auc_error, deviations, drift, wilson
 from evenscore.core.metrics.linear import blocks_of, with_remainder
+from evenscore.core.metrics.performance import reliability
 from evenscore.core.metrics.tally import EVERYONE, Tally
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.decisions import Cell, Decisions, Lookup, SpilledRows, parts

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.calibration import calibration_curve
 
-from evenscore.core.metrics.calibration import calibration_change, reliability
+from evenscore.core.metrics.performance import calibration_change, reliability
 
 
 def outcomes(rows, seed):
