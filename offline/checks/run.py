@@ -158,4 +158,4 @@ def validate_bundle(
 
 
 def _waived(check: Check, lifted: bool) -> Check:
-    return msgspec.structs.replace(check, waived=True) if lifted and check.passed is not None else check
+    return msgspec.structs.replace(check, waived=True) if lifted else check

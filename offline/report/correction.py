@@ -26,7 +26,6 @@ from evenscore.offline.report.wording import (
     signed,
     significant,
 )
-from evenscore.offline.search.target import PROXIES
 
 _MOST_FAILED_PARTS = 10
 _MOST_POINTS = 80
@@ -127,10 +126,6 @@ def waivers(validation: Validation) -> Iterator[Finding]:
         if check.result == "waived":
             held = "It would have passed." if check.passed else check.detail
             yield Finding(f"Waived: {check.name.lower()}. {held}", caution=True)
-    if validation.amplify_proxies and not any(
-        each.waived and each.name == PROXIES for each in validation.checks
-    ):
-        yield Finding("Waived: close proxies. None was found.")
     if validation.enforces:
         yield Finding(
             "This bundle also changes some decisions by the person's group (--igd enforce). That is unlawful "
@@ -220,11 +215,19 @@ def _amounts_table(costs: Sequence[GroupCost], column: str, missing: int) -> Tab
     rows: list[list[str | Cell]] = [[each.name] for each in costs]
     for row, each in zip(rows, costs, strict=True):
         for sums in filter(None, (each.amount_approved, each.amount_lost)):
-            row += [_marked(sums.before, money), _marked(sums.after, money), _bounded(sums.difference, money)]
+            row += [
+                _marked(sums.before, money),
+                _marked(sums.after, money),
+                _bounded(sums.difference, _signed_money),
+            ]
     headers = ["Group", "Amount approved before", "After", "Change", "Amount lost before", "After", "Change"]
     note = "“Lost” is the whole amount of what is approved and goes bad, with nothing recovered."
     note += f" Rows with no amount: {missing:,}." if missing else ""
     return Table(f"Totals of “{column}”", headers[: len(rows[0])], rows, note)
+
+
+def _signed_money(amount: float) -> str:
+    return ("+" if amount > 0 else "") + money(amount)
 
 
 def _hundredths(share: float) -> str:

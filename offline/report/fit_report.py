@@ -33,6 +33,7 @@ from evenscore.offline.report.wording import (
     significant,
 )
 from evenscore.offline.search.frontier import Outcome
+from evenscore.offline.search.target import MARGIN
 
 if TYPE_CHECKING:
     from evenscore.offline.report.style import Plot
@@ -133,7 +134,7 @@ class FitReport(Report):
         yield from (each for each in self.findings if each.text not in self.fit.search.warnings)
 
     def opening(self) -> Iterator[Block]:
-        yield f"{words.scope(self.bias)} Each was judged by a correction found without it."
+        yield f"{words.scope(self.bias)} No row judges a correction that it helped to find."
         if self.run and self.run.notes:
             yield Record(self.run.notes)
         yield _groups_table(self.fit)
@@ -178,7 +179,10 @@ class FitReport(Report):
         if not fit.changes:
             return
         text = "It reweights the effects of the features drawn here, and never reads anyone's group."
-        if enlarged := sorted((each for each in fit.changes if each.amplified), key=lambda each: -each.most):
+        if enlarged := sorted(
+            (each for each in fit.changes if each.amplified and each.most >= 1.005),
+            key=lambda each: -each.most,
+        ):
             factors = series([f"{quoted(each.feature)} (×{each.most:.2f})" for each in enlarged], most=12)
             text += f" To offset bias from elsewhere, it enlarges part of the effect of {factors}."
         else:
@@ -330,10 +334,9 @@ def _gains_little(fit: FitFacts) -> bool:
 def _findings(fit: FitFacts) -> Iterator[Finding]:
     if fit.changed and not fit.shippable:
         yield Finding(_effect(fit, fit, "would go"))
-    if not (fit.selection.met and fit.changed) or "too few" in fit.selection.statement:
-        yield Finding(
-            fit.selection.statement, caution=not fit.selection.met or "too few" in fit.selection.statement
-        )
+    is_unsure = any(not each.holds(-MARGIN) for each in fit.chosen.outcome.fairness_limits)
+    if is_unsure or not fit.selection.met:
+        yield Finding(fit.selection.statement, caution=True)
     if fit.after.prices and fit.before.measured:
         yield from prices.price_changes(fit.after, words.ranked(fit.before)[0])
     else:

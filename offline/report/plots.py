@@ -49,7 +49,7 @@ def bias(now: BiasReport, original: BiasReport | None) -> "Plot":
     stages = [("Before", original, -0.17, _BEFORE)] if original else []
     stages.append(("After", now, 0.17, _AFTER) if original else ("Measured", now, 0.0, _AFTER))
     has_linear = any(each.linear for each in first)
-    with _new(1.1 + len(shown) * (0.27 if original else 0.22) * (1.6 if has_linear else 1)) as plot:
+    with _new(1.25 + len(shown) * (0.27 if original else 0.22) * (1.6 if has_linear else 1)) as plot:
         ratios, sizes = _panels(plot, 2, sharey=True)
         for name, report, offset, look in stages:
             own, places = [report.measured[at] for at in shown], np.arange(len(shown)) + offset
@@ -81,7 +81,7 @@ def distributions(compared: Compared, stages: Mapping[str, Curves], favorable: s
     """Show two groups' scores, a row for each stage, with the areas that add up to W1 shaded."""
     reference: _Look = {"color": BLUE, "label": f"{quoted(shortened(compared.reference))} (reference)"}
     group: _Look = {"color": ORANGE, "linestyle": "--", "label": quoted(shortened(compared.group))}
-    with _new(0.5 + 1.9 * len(stages)) as plot:
+    with _new(0.6 + 1.6 * len(stages)) as plot:
         panels = _panels(plot, 2, rows=len(stages), sharex=True, sharey="col")
         for (stage, curves), left, right in zip(stages.items(), panels[::2], panels[1::2], strict=True):
             scores = np.array(curves.thresholds)
@@ -175,17 +175,17 @@ def approvals(groups: Sequence[GroupCost]) -> "Plot":
 def effects(changes: Sequence["DriverChange"], unit: str) -> "Plot":
     """Show each changed driver's average effect, before and after."""
     changes = changes[:MOST_FEATURES]
-    rows = -(-len(changes) // 3)
-    with _new(0.3 + 1.6 * rows) as plot:
+    rows = -(-len(changes) // 4)
+    with _new(0.3 + 1.4 * rows) as plot:
         for at, change in enumerate(changes, start=1):
-            axes = plot.add_subplot(rows, min(3, len(changes)), at)
+            axes = plot.add_subplot(rows, min(4, len(changes)), at)
             axes.locator_params(nbins=3)
-            axes.set_title(shortened(change.feature, 24))
+            axes.set_title(shortened(change.feature, 22), fontsize=8)
             before, after = np.array(change.before), np.array(change.after)
             if any(isinstance(value, str) for value in change.values):
                 shown = np.argsort(-abs(after - before), kind="stable")[:MOST_CATEGORIES]
                 _moves(axes, before[shown], after[shown])
-                _name_rows(axes, [str(change.values[each]) for each in shown], 16)
+                _name_rows(axes, [str(change.values[each]) for each in shown], 14)
             else:
                 axes.plot(change.values, before, "--", color=GREY, label="Before")
                 axes.plot(change.values, after, color=GREEN, label="After")
