@@ -6,13 +6,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from evenscore.core.arrays import Vector
-from evenscore.core.data.groups import standard_error
+from evenscore.core.data.groups import Groups, standard_error
 from evenscore.core.errors import listing
 from evenscore.core.metrics.decisions import decide
-from evenscore.core.metrics.performance import calibration_change, reliability
+from evenscore.core.metrics.intervals import around, deviations
+from evenscore.core.metrics.performance import calibration_change, reliability, tenths
 from evenscore.offline.checks.business import group_weights
-from evenscore.offline.checks.results import TARGET, CalibrationChange, Check, GroupCalibration
+from evenscore.offline.checks.estimates import Statistic
+from evenscore.offline.checks.results import TARGET, CalibrationChange, Check, GroupCalibration, Imputed
 from evenscore.offline.checks.rows import ScoredRows
+from evenscore.offline.checks.unknown_outcomes import FilledLabels, fill_labels
 from evenscore.offline.search.calibrate import calibration_tolerance, miscalibration
 from evenscore.offline.search.outcomes import MOST_HARM
 from evenscore.offline.search.target import CALIBRATION, HARM, Limit, chance_among
@@ -21,14 +24,20 @@ _APPROVAL_SLACK = 0.01
 
 
 def measure_calibration(scored: ScoredRows) -> CalibrationChange | None:
-    """Compare scores with outcomes, if any are known on the scores' scale."""
+    """Compare scores with outcomes, if any are known on the scores' scale, or can be estimated."""
     sample, labels, scores = scored.sample, scored.sample.rates, scored.judged_scores
     if labels is None or not sample.has_label_loss or not sample.weights[~np.isnan(labels)].any():
         return None
 
+    filled = fill_labels(labels, sample.scores, sample.weights, [scores])
+    if filled.withheld:
+        return None
+    # Estimates lack the scatter of real outcomes, so noise is judged on rounded ones.
+    labels, rounded = filled.values, filled.rounded(sample.groups)
+
     def change(weights: Vector, tests: int) -> CalibrationChange:
         before, after = (reliability(each, labels, weights) for each in (sample.scores, scores))
-        error = calibration_change(sample.scores, scores, labels, weights)[1]
+        error = calibration_change(sample.scores, scores, rounded, weights)[1]
         noise = calibration_tolerance(sample) + chance_among(tests) * error
         return CalibrationChange(before=before, after=after, noise=noise, groups=())
 
@@ -50,7 +59,27 @@ def measure_calibration(scored: ScoredRows) -> CalibrationChange | None:
             offset_after=offsets[1],
         )
 
-    return replace(change(sample.loss_weights, 1), groups=tuple(within(*group) for group in labelled.items()))
+    found = replace(
+        change(sample.loss_weights, 1), groups=tuple(within(*group) for group in labelled.items())
+    )
+    if not filled.estimated.any():
+        return found
+    before, after = (
+        _estimated_error(each, filled, sample.groups, scored.level) for each in (sample.scores, scores)
+    )
+    return replace(found, estimated=(before, after))
+
+
+def _estimated_error(scores: Vector, filled: FilledLabels, groups: Groups, level: float) -> Imputed:
+    """Bound the calibration error by adding up the bounds of each tenth's."""
+    weights, bins = groups.sample_weights, tenths(scores, groups.sample_weights)
+    parts = [weights * (bins == each) for each in range(bins.max() + 1)]
+    gaps = [
+        (filled.total(own, groups.people) - Statistic.sum_of(own * scores)) / Statistic.sum_of(weights)
+        for own in parts
+    ]
+    bounds = [around(abs(gap.value), deviations(level) * gap.error) for gap in gaps]
+    return Imputed(*np.sum([(each.value, each.low, each.high) for each in bounds], axis=0).tolist())
 
 
 def check_calibration(scored: ScoredRows, calibration: CalibrationChange | None, *, to_labels: bool) -> Check:
@@ -123,7 +152,7 @@ def check_harm(limits: Sequence[Limit]) -> Check:
     parts = []
     for limit in sorted(limits, key=lambda each: -each.excess):
         passed = limit.holds(chance_among(len(limits)))
-        detail = f"No group at or below parity loses more than {MOST_HARM} of its impact ratio, beyond noise."
+        detail = f"No group at or below parity loses more than {MOST_HARM} of its ratio, beyond noise."
         if not passed:
             detail = (
                 f"{limit.name!r} goes from {limit.original:.3f} to {limit.corrected:.3f} ({limit.measure})."

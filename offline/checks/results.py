@@ -60,12 +60,16 @@ class GroupCalibration(Struct, frozen=True, kw_only=True):
 
 
 class CalibrationChange(Struct, frozen=True, kw_only=True):
-    """Scores against outcomes. ``noise`` is the largest rise in the error that counts as none."""
+    """Scores against outcomes. ``noise`` is the largest rise in the error that counts as none.
+
+    If some outcomes are ``estimated``, that has the error before and after, each with its range.
+    """
 
     before: Reliability
     after: Reliability
     noise: float
     groups: tuple[GroupCalibration, ...]
+    estimated: "tuple[Imputed, Imputed] | None" = None
 
     @property
     def worse(self) -> bool:
@@ -206,7 +210,12 @@ class Validation(Struct, frozen=True, kw_only=True):
         cautions = [f"Failed check: {check.name.lower()}. {check.detail}" for check in self.failed]
         groups = self.calibration.groups if self.calibration else ()
         if worse := [each.name for each in groups if each.worse]:
-            cautions.append(f"Calibration is worse within {listing(worse, most=4)}, beyond sampling noise.")
+            basis = (
+                "by estimated outcomes"
+                if self.calibration and self.calibration.estimated
+                else "beyond sampling noise"
+            )
+            cautions.append(f"Calibration is worse within {listing(worse, most=4)}, {basis}.")
         if self.business.tier_moves and max(map(max, self.business.tier_moves[0].shares)) > 1 - 1e-9:
             cautions.append("Every score falls in one tier. Give --tiers in the units of the score.")
         return cautions

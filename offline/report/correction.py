@@ -160,12 +160,17 @@ def sections(validation: Validation, after: BiasReport) -> Iterator[Section]:
         yield Section("business", "What it costs the business", list(_business(validation)))
     if calibration := validation.calibration:
         was, now = (significant(each.error, 3) for each in (calibration.before, calibration.after))
+        title = "Scores against outcomes"
+        if calibration.estimated:
+            cells = (_bounded(each, partial(significant, digits=2)) for each in calibration.estimated)
+            was, now = (f"{each.text} ({each.small})" for each in cells)
+            title += f", some of them estimated ({ESTIMATED})"
         note = (
             f"The mean distance from a tenth's score to its outcome goes from {was} to {now}. Where "
             "groups' outcomes differ, bringing their scores together must overstate one's or understate the "
             "other's. To the right of zero, a group's scores overstate its outcomes."
         )
-        figure = Figure("Scores against outcomes", partial(plots.calibration, calibration), note)
+        figure = Figure(title, partial(plots.calibration, calibration), note)
         yield Section("calibration", "Calibration", [figure])
     if validation.additive:
         yield Section("points", "The new points table", list(_points(validation.points)))
@@ -192,12 +197,11 @@ def _business(validation: Validation) -> Iterator[Block]:
                     _points_change(rate, 2),
                 ]
                 row += [_bounded(swap.bad_rate, percent) for swap in (each.swapped_in, each.swapped_out)]
-        note = (
-            "The bad rate is the share of the approved whose outcome is the unfavourable one. Outcomes are "
-            "taken as recorded, and say nothing of those refused in the past."
-        )
+        note = "The bad rate is the share of the approved whose outcome is the unfavourable one."
         for same_risk in business.scenarios.get("equal bad rate", ())[:1]:
-            note += f" To hold the bad rate instead, approve {percent(same_risk.approved.after.value)}."
+            share = same_risk.approved.after
+            ends = f" ({percent(share.low)} to {percent(share.high)})"
+            note += f" To hold the bad rate instead, approve {_marked(share, percent)}{ends}."
     yield Table("", headers, rows, note)
     if business.amount:
         yield _amounts_table(costs, business.amount, business.rows_without_amount)

@@ -1,6 +1,6 @@
 """What a fit says: first what changes for people, and then what a validator needs in order to sign."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -211,7 +211,7 @@ class FitReport(Report):
     def _search_blocks(self) -> Iterator[Block]:
         fit = self.fit
         text = f"{fit.selection.statement} The JSON lists all {len(fit.frontier.candidates):,} candidates."
-        if fit.changed and fit.folds:
+        if fit.changed and fit.folds and not self.bias.prices:
             text += (
                 f" The corrections that the {len(fit.folds)} folds found differ from the final one on "
                 f"{percent(min(fit.folds))} to {percent(max(fit.folds))} of decisions, where it changes "
@@ -224,18 +224,20 @@ class FitReport(Report):
             "The best that enlarges no effect": fit.shrink_only,
             "The best within the guard on close proxies": fit.guarded,
         }
+        columns: dict[str, Callable[[Outcome], str]] = {}
+        if not self.bias.prices:
+            columns["Lowest impact ratio"] = lambda each: fixed(each.impact_ratio, 3)
+        columns["Largest W1"] = lambda each: significant(each.bias, 3)
+        unknown = self.bias.unknown_outcomes
+        if unknown and unknown.treatment != "left out":  # The rows that have an outcome do not stand for all.
+            columns["Expected share of Gini lost"] = lambda each: percent(each.expected_gini_loss)
+        else:
+            columns |= {} if self.bias.auc is None else {"AUC": lambda each: fixed(each.auc, 4)}
+            columns["Share of Gini lost"] = lambda each: percent(each.gini_loss)
         rows = [
-            [
-                name,
-                fixed(each.impact_ratio, 3),
-                significant(each.bias, 3),
-                fixed(each.auc, 4),
-                percent(each.gini_loss),
-            ]
-            for name, each in outcomes.items()
-            if each
+            [name, *(write(each) for write in columns.values())] for name, each in outcomes.items() if each
         ]
-        yield Table("", ["Model", "Lowest impact ratio", "Largest W1", "AUC", "Share of Gini lost"], rows)
+        yield Table("", ["Model", *columns], rows)
         if len(fit.frontier.candidates) > 1:
             note = "The cost is the one to expect if the original model is right, which has little noise."
             yield Figure("Fairness against cost", self.plot_frontier, note)

@@ -151,7 +151,7 @@ class Evaluator:
                 if now < floor:
                     paired = self._ratio_influence(before, pair) if was < 1 else 0
                     error = self._error(self._ratio_influence(after, pair) - paired)
-                measure = f"impact ratio, approving {cut_off.share:.0%}"
+                measure = self._ratio_name(cut_off)
                 limits.append(Limit(name, measure, was, now, floor, error, "floor"))
         return limits
 
@@ -174,7 +174,7 @@ class Evaluator:
             by_lot, decided = new.chances(cut_off.share), new.decisions(cut_off.share)
             before = self._ratios(old.chances(cut_off.share))
             after = np.minimum(self._ratios(by_lot), self._ratios(decided))
-            measure = f"impact ratio, approving {cut_off.share:.0%}"
+            measure = self._ratio_name(cut_off)
             for name, pair, was, now in zip(
                 self._names, self.sample.overall_pairs, before, after, strict=True
             ):
@@ -208,6 +208,13 @@ class Evaluator:
     def _losses(self, new: _Ranked) -> list[Vector]:
         sample, scores = self.sample, self.sample.expected(new.scores)
         return [sample.loss.deviance(own, scores) for own in (sample.outcomes, sample.expected_outcomes)]
+
+    def _ratio_name(self, cut_off: CutOff) -> str:
+        sample = self.sample
+        priced = sample.model.loss.is_for_prices or sample.exposures is not None
+        if priced and sample.favorable == "low" and not cut_off.given:
+            return f"share among the cheapest {cut_off.share:.0%}, over the reference's"
+        return f"impact ratio, approving {cut_off.share:.0%}"
 
     def _auc(self, new: _Ranked) -> float | None:
         labels, weights = self.sample.labels, self.sample.weights

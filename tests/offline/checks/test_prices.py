@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import TweedieRegressor
 from sklearn.metrics import mean_tweedie_deviance
 
-from evenscore import InputError, audit, compare
+from evenscore import InputError, audit, compare, fit, score
 
 OPTIONS = {"group": "sex", "reference": "m", "favorable": "low", "label": "claims", "exposure": "years"}
 
@@ -51,7 +51,7 @@ def test_an_audit_says_who_pays_how_much_more_and_never_speaks_of_approving(poli
     assert (row.premium, row.ratio) == pytest.approx((mean_premium(women, "old"), ratio))
     assert row.claims_ratio == pytest.approx(women.claims.sum() / (women.old @ women.years))
     assert found.report.headline == f"On average, “f” pays {ratio - 1:.1%} more than “m”."
-    assert not re.findall(".{30}(?:approv|impact ratio).{30}", words(found.report))
+    assert not re.findall(".{0,30}(?:approv(?!er)|impact ratio).{0,30}", words(found.report))
 
 
 def test_compare_judges_prices_by_their_ratio_and_says_whose_change(policies):
@@ -62,9 +62,23 @@ def test_compare_judges_prices_by_their_ratio_and_says_whose_change(policies):
     change = next(each.change for each in new.bias.prices if each.name == "sex: f")
     assert change.total.value == pytest.approx(mean_premium(women, "new") / mean_premium(women, "old") - 1)
     assert change.pay_less == pytest.approx((women.new < 0.95 * women.old).mean())
-    assert not re.findall(".{30}(?:approv|impact ratio).{30}", words(found.report))
+    assert not re.findall(".{0,30}(?:approv(?!er)|impact ratio).{0,30}", words(found.report))
 
 
 def test_a_premium_of_nothing_is_refused(policies):
     with pytest.raises(InputError, match="above 0"):
         audit(policies, score="power", **OPTIONS)
+
+
+def test_a_fit_and_its_bundles_audit_say_who_pays_more_or_less(policies):
+    features = policies[["power", "mileage"]]
+    model = TweedieRegressor(power=1, alpha=0).fit(features, policies.claims / policies.years, policies.years)
+    fitted = fit(policies, model=model, bias_cut=0.2, **OPTIONS)
+    found = audit(policies, bundle=fitted.bundle, label="claims", exposure="years")
+    women = score(fitted.bundle, policies).to_pandas().assign(years=policies.years)[policies.sex == "f"]
+    change = mean_premium(women, "score") / mean_premium(women, "original_score") - 1
+    assert found.prices_frame().set_index("group").change["sex: f"] == pytest.approx(change)
+    assert fitted.facts.after.prices[2].change.total.value == pytest.approx(change, abs=0.01)
+    assert change < 0
+    for report in fitted.report, found.report:
+        assert not re.findall(".{0,30}(?:approv(?!er)|impact ratio).{0,30}", words(report))

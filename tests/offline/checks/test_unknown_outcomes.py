@@ -5,9 +5,10 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 from scipy.stats import wasserstein_distance
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
-from evenscore import InputError, audit, compare
+from evenscore import InputError, audit, compare, fit, lending
 from evenscore.core.data.groups import Attribute, Groups
 from evenscore.offline.checks.business import LoanTerms, business_cost
 from evenscore.offline.checks.results import Imputed
@@ -135,3 +136,22 @@ def test_with_too_few_bad_outcomes_the_figures_are_withheld():
 def test_recorded_decisions_cannot_estimate_the_outcomes_of_the_refused():
     rows = loans()
     assert fill_labels(rows["y"], 1.0 * (rows["risk"] <= CUT_OFF), np.ones(3000)).withheld
+
+
+def test_a_fit_estimates_its_cost_and_calibration_and_shows_no_auc_of_the_approved_alone():
+    full = lending(4000, seed=1).to_pandas()
+    features = ["debt_to_income", "card_utilization", "late_payments"]
+    model = LogisticRegression().fit(full[features], full.default)
+    risk = model.predict_proba(full[features])[:, 1]
+    rows = full.assign(y=full.default.where(risk <= np.quantile(risk, 0.6)))
+    fitted = fit(rows, model=model, approval_rate=0.6, igd="off", **OPTIONS | {"reference": "male"})
+
+    tenth = risk.argsort().argsort() // 400
+    residuals = expected_outcomes({"risk": risk, "y": rows.y.to_numpy()}) - risk
+    error = fitted.facts.validation.calibration.estimated[0]
+    assert error.value == pytest.approx(np.abs(np.bincount(tenth, residuals)).sum() / 4000, abs=1e-3)
+    assert error.low <= np.abs(np.bincount(tenth, full.default - risk)).sum() / 4000 <= error.high
+    costs = fitted.business_frame().query("scenario == 'equal approval' and group == 'All rows'")
+    assert costs.set_index("figure").estimated[["approved", "bad_rate"]].tolist() == [False, True]
+    known = rows.y.notna()
+    assert f"{roc_auc_score(rows.y[known], risk[known]):.4f}" not in fitted.report.to_html()

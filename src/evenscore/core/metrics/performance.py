@@ -64,7 +64,7 @@ def reliability(scores: Vector, labels: Vector, weights: Vector) -> Reliability:
     Reliability(scores=(0.25, 0.5), outcomes=(0.0, 0.5), error=0.125)
     """
     weights, labels, scores = _usable(weights, labels, scores)
-    bins = _bins(scores, weights)
+    bins = tenths(scores, weights)
     mass = np.bincount(bins, weights)
     predicted, observed = (np.bincount(bins, weights * values) / mass for values in (scores, labels))
     error = calibration_error(mass * (predicted - observed), float(mass.sum()))
@@ -87,12 +87,13 @@ def calibration_change(before: Vector, after: Vector, labels: Vector, weights: V
 
 def _row_errors(scores: Vector, labels: Vector, weights: Vector) -> Vector:
     """Return terms whose weighted mean is the calibration error."""
-    bins, residuals = _bins(scores, weights), scores - labels
+    bins, residuals = tenths(scores, weights), scores - labels
     terms: Vector = np.sign(np.bincount(bins, weights * residuals))[bins] * residuals
     return terms
 
 
-def _bins(scores: Vector, weights: Vector) -> Indices:
+def tenths(scores: Vector, weights: Vector) -> Indices:
+    """Number each row's bin, of ten with equal weight."""
     edges = np.quantile(scores, np.arange(1, _BINS) / _BINS, weights=weights, method="inverted_cdf")
     return np.unique(edges.searchsorted(scores), return_inverse=True)[1]
 
