@@ -61,7 +61,10 @@ def average_effect(
     levels = dependence(grid)
     levels, origin = levels - levels[0], levels[0]
     if sign := constraints.sign(column):
-        levels = sign * np.maximum.accumulate(sign * levels)
+        seen = slice(None)
+        if constraints.additive and edges is not None:  # Beyond a special code, a scorecard may turn back.
+            seen = slice(edges.searchsorted(present[0]), edges.searchsorted(present[-1]) + 1)
+        levels[seen] = sign * np.maximum.accumulate(sign * levels[seen])
     centre, missing = replace(effect, offsets=tuple(levels))(present).mean(), 0.0
     if len(values) - len(present) >= _FEWEST_ROWS:
         missing = float(dependence(np.array([np.nan]))[0] - origin - centre)

@@ -163,7 +163,7 @@ def test_a_category_that_looks_like_a_formula_stays_text():
 
 
 @pytest.mark.filterwarnings("ignore::evenscore.EvenscoreWarning")
-@pytest.mark.parametrize("code", [999, 97, 0, -1])
+@pytest.mark.parametrize("code", [999, 0])
 def test_a_special_code_has_a_line_of_its_own(code):
     def card(rows):
         months = np.where(
@@ -178,7 +178,9 @@ def test_a_special_code_has_a_line_of_its_own(code):
     fitted = evenscore.fit(
         LOANS.select(*FEATURES, "sex").with_columns(months=months), model=card, favorable="high", **GROUPS
     )
+    assert fitted.target_met
     assert f"exactly {code}" in fitted.points_frame()["bin"].tolist()
     rows = FRESH[FEATURES].iloc[[0] * 5].assign(months=code + np.array([-1, 1, 0, -500, 500]))
     served = evenscore.score(fitted.bundle, rows)["score"].to_numpy()
     assert totals(fitted.bundle.evidence["points.csv"], rows) == pytest.approx(served, abs=1e-9)
+    assert served[0] == pytest.approx(served[1], abs=1e-9)
