@@ -34,5 +34,4 @@ python:
     - starlette
     - threadpoolctl
     - urllib3
-    - uvloop
     - zstandard

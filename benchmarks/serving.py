@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.request
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
@@ -200,7 +201,7 @@ def overload(bundle, requests, folder, seconds):
             statuses[reply.status] += 1
             time.sleep(int(reply.headers.get("Retry-After", 0)))
 
-    with served(bundle) as server, httpx.Client(base_url=server.url, timeout=60) as client:
+    with served(bundle) as server:
         callers = [
             threading.Thread(target=call, args=[server.url.removeprefix("http://")]) for _ in range(200)
         ]
@@ -208,7 +209,9 @@ def overload(bundle, requests, folder, seconds):
         for caller in callers:
             caller.start()
         while time.monotonic() < until:
-            waits.append(client.get("/livez").raise_for_status().elapsed.total_seconds())
+            began = time.monotonic()
+            urllib.request.urlopen(f"{server.url}/livez").close()  # On a new connection, as Kubernetes does.
+            waits.append(time.monotonic() - began)
             memory.append(megabytes(server))
             time.sleep(0.1)
         stopped.set()

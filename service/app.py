@@ -3,6 +3,7 @@
 # mypy: allow-untyped-decorators
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,8 @@ class Evenscore:
             settings = settings.changed(bundle=stored.path_of("bundle"))
         self._api = start_api(settings)
         _routes.routes[:] = self._api.routes
+        # BentoML's server reads sockets in Python, and waits this long for a scoring thread after each read.
+        sys.setswitchinterval(0.0002)
 
     @bentoml.api
     def score(

@@ -24,6 +24,8 @@ from evenscore.core.options import takes
 from evenscore.offline.options import PackageOptions
 
 _SERVICE = "evenscore.service.app:Evenscore"
+# BentoML adds its own pin. With uvloop its server is slow to accept connections under load, a probe's too.
+_NOT_PINNED = {"bentoml", "evenscore", "uvloop"}
 
 
 @takes(PackageOptions)
@@ -124,8 +126,7 @@ def _pinned_requirements(bundle: Path, model_kind: str) -> list[str]:
                 EvenscoreWarning,
                 stacklevel=3,
             )
-    # BentoML adds its own pin.
-    return [_pinned(name) for name in sorted(set(map(canonicalize_name, names)) - {"bentoml", "evenscore"})]
+    return [_pinned(name) for name in sorted(set(map(canonicalize_name, names)) - _NOT_PINNED)]
 
 
 def _modules_named(bundle: Path) -> set[str]:

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
@@ -29,11 +29,6 @@ from ..deployment.deployment import Deployment
 from ..options import ServiceSettings
 from .admission import json_response
 from .routes import Api
-
-if sys.platform == "win32":
-    from asyncio import run as run_loop
-else:
-    from uvloop import run as run_loop
 
 HANGUP = getattr(signal, "SIGHUP", None)
 HEADER_SECONDS = 10
@@ -100,6 +95,15 @@ def granian_server(api: Api, address: tuple[str, int]) -> Server:
     )
 
 
+def _run_loop(main: Coroutine[Any, Any, None]) -> None:
+    if sys.platform == "win32":
+        asyncio.run(main)
+    else:
+        import uvloop  # A Bento does not have it.
+
+        uvloop.run(main)
+
+
 @dataclass(frozen=True)
 class Workers:
     """Serves on a port until SIGTERM or Ctrl-C, and reloads on SIGHUP.
@@ -126,7 +130,7 @@ class Workers:
             if early:
                 api.deployment.request_reload()
             on_loaded()
-            run_loop(self._serve(api))
+            _run_loop(self._serve(api))
         finally:
             unwritten = stop_api(api)
         if unwritten:
