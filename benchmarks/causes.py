@@ -27,7 +27,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support.monitoring import InProcess, batches
 from support.needs import ROOT
 
-RANDOM = np.random.default_rng(1)
+RANDOM = np.random.default_rng(2)
 LENDING = {"label": "default", "positive": 1, "favorable": "low", "group": "sex", "reference": "male"}
 FITS, FIT_ROWS, WINDOW_ROWS, FEATURES = 5, 20_000, 10_000, 6
 YEAR, POOL_ROWS, SPELLS = 525_600, 1_000_000, 20
@@ -47,7 +47,7 @@ def shifted(column, deviations):
 
 
 def planted_shifts(traffic, options, trials):
-    """Count how often the planted feature has the largest part, is named as the cause, and drifts most."""
+    """Yield whether each shift alerts, and whether its feature comes first, is named, and drifts most."""
     fitting = traffic[RANDOM.integers(len(traffic), size=FIT_ROWS)]
     bundle = evenscore.fit(fitting, **options, approval_rate=0.8, igd="off").bundle
     values, sexes = as_table(traffic).encode(bundle.model.features).values, traffic["sex"].to_numpy()
@@ -59,7 +59,7 @@ def planted_shifts(traffic, options, trials):
         return abs(bundle.scorer.mitigated(Rows(moved)).mean() - scores.mean())
 
     numeric = [column for column, one in enumerate(bundle.model.features) if one.categories is None]
-    columns, counts = sorted(numeric, key=influence)[-FEATURES:], np.zeros(3, int)
+    columns = sorted(numeric, key=influence)[-FEATURES:]
     for _ in range(trials):
         rows = RANDOM.integers(len(values), size=WINDOW_ROWS)
         window, (planted, common) = values[rows], RANDOM.choice(columns, 2, replace=False)
@@ -77,8 +77,10 @@ def planted_shifts(traffic, options, trials):
             gap.cause and gap.cause.driver,
             max(figures.drifts, key=lambda name: figures.drifts[name]["driver_drift_psi"]),
         )
-        counts += [name == bundle.model.features[planted].name for name in found]
-    return counts
+        yield (
+            figures.comparisons[0].over_limit,
+            *(name == bundle.model.features[planted].name for name in found),
+        )
 
 
 def causes(folder, trials):
@@ -88,11 +90,12 @@ def causes(folder, trials):
         "Lending": (evenscore.lending(100_000, seed=2), LENDING),
         "Taiwan": (taiwan, LENDING | {"reference": PROBLEMS["Taiwan, sex"].reference}),
     }
-    rows = [
-        (name, trials // FITS * FITS, *sum(planted_shifts(*case, trials // FITS) for _ in range(FITS)))
-        for name, case in cases.items()
-    ]
-    show(("Data", "Shifts", "Comes first", "Named as the cause", "Comes first by PSI"), rows)
+    rows = []
+    for name, case in cases.items():
+        found = np.array([one for _ in range(FITS) for one in planted_shifts(*case, trials)])
+        for kind, own in {"all": found, "over the limit": found[found[:, 0]]}.items():
+            rows.append((f"{name}, {kind}", len(own), *(f"{share:.0%}" for share in own[:, 1:].mean(axis=0))))
+    show(("Shifts", "Number", "Comes first", "Named as the cause", "Comes first by PSI"), rows)
 
 
 class Year:
@@ -174,7 +177,7 @@ def quiet_years(deployments):
 if __name__ == "__main__":
     arguments = parser(__doc__, data=True)
     arguments.add_argument("--only", choices=["causes", "years"])
-    arguments.add_argument("--trials", type=int, default=100)
+    arguments.add_argument("--trials", type=int, default=100, help="shifts for each fit, and deployments")
     options = arguments.parse_args()
     warnings.simplefilter("ignore", evenscore.EvenscoreWarning)
     if options.only != "years":

@@ -1,7 +1,7 @@
 """The options of the offline commands, by topic and then by command. ``core.options`` says how they work."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -54,6 +54,15 @@ def _notes(texts: Sequence[str]) -> dict[str, str]:
     if not all(map(all, pairs)) or len(dict(pairs)) < len(pairs):
         raise ValueError("Each note needs a key of its own, and a text.")
     return dict(pairs)
+
+
+def _day(given: date | str | None, flag: str) -> date | None:
+    if not isinstance(given, str):
+        return given.date() if isinstance(given, datetime) else given
+    try:
+        return date.fromisoformat(given)
+    except ValueError:
+        raise InputError(f"{flag} is {given!r}. Write a day as 2026-03-31.") from None
 
 
 # Topics
@@ -308,6 +317,25 @@ class PeriodOptions(Options, heading="Periods"):
     )
 
 
+class LogOptions(Options, heading="Reading a decision log"):
+    groups: Any = option(
+        None,
+        "Each id's protected attributes, under the names that they had at the fit. Without it, groups come "
+        "from the log. Where an id comes twice, its last value counts.",
+        "FILE",
+        repeat=True,
+    )
+    labels: Any = option(
+        None, "Each id's outcome. One that is not known yet is empty, or has no row.", "FILE", repeat=True
+    )
+    since: date | str | None = option(None, "The first day of the log to read, such as 2026-01-01.", "DAY")
+    until: date | str | None = option(None, "The last day to read.", "DAY")
+
+    @property
+    def days(self) -> tuple[date | None, date | None]:
+        return _day(self.since, "--since"), _day(self.until, "--until")
+
+
 # Commands
 
 
@@ -385,6 +413,15 @@ class FitOptions(
         return [comma_list([each]) if isinstance(each, str) else tuple(each) for each in given]
 
 
+class FitCall(FitOptions, LogOptions):
+    """What a caller of ``fit`` may give. With the options of ``like``, it makes the ``FitOptions``."""
+
+    like: Any = option(
+        None, "Take this bundle's model and options, unless you give others, and compare with it.", "BUNDLE"
+    )
+    favorable: Favorable | None = option(None, f"{_FAVORABLE} Required, except with --like.")  # type: ignore[assignment]
+
+
 class SelectOptions(TargetOptions, BusinessOptions, PickleOption, IgdChoices, NoteOption):
     pass
 
@@ -396,20 +433,8 @@ class CompareOptions(ColumnOptions, ShortlistOptions, PickleOption, ConfidenceOp
     )
 
 
-class HistoryOptions(GroupOptions, ConfidenceOption):
+class HistoryOptions(LogOptions, GroupOptions, ConfidenceOption):
     period: PeriodLength = option("month", "The length of a period, in UTC.")
-    groups: Any = option(
-        None,
-        "Each id's protected attributes, under the names that they had at the fit. Without it, groups come "
-        "from the log. Where an id comes twice, its last value counts.",
-        "FILE",
-        repeat=True,
-    )
-    labels: Any = option(
-        None, "Each id's outcome. One that is not known yet is empty, or has no row.", "FILE", repeat=True
-    )
-    since: date | str | None = option(None, "The first day to report on, such as 2026-01-01.", "DAY")
-    until: date | str | None = option(None, "The last day to report on.", "DAY")
     maturity: int | None = option(
         None,
         "The days until an outcome is final. By default, it is judged by how many outcomes are known.",

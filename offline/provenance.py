@@ -14,6 +14,7 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.segments import Segment
 from evenscore.core.data.tables import TableFile
+from evenscore.core.decision_log.layout import is_log
 from evenscore.core.models.upstream.endpoint import Endpoint, without_query
 from evenscore.core.options import Options, ReadOptions
 
@@ -54,7 +55,9 @@ def record_run(command: str, options: Options, **arguments: object) -> Run:
     given, declared = options.given, options.declared()
     if isinstance(given.get("model"), Endpoint):
         words += _upstream_flags(given.pop("model"))
-    for name, value in given.items():
+    for name, value in sorted(
+        given.items(), key=lambda each: each[0] == "like"
+    ):  # A bundle's many files go last.
         if declared[name].metavar in ("FILE", "BUNDLE") and value is not None:
             each = value if declared[name].repeat and isinstance(value, list | tuple) else [value]
             given[name] = [named(source, name.upper()) for source in each]
@@ -77,6 +80,8 @@ def _upstream_flags(endpoint: Endpoint) -> Iterator[str]:
 
 def _hashes(path: Path, name: str) -> Iterator[tuple[str, str]]:
     """Hash a file, or each in a folder. A missing one is left for its reader to complain of."""
+    if is_log(path):  # Its files grow and merge. The data hash covers the rows that were read.
+        return
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if os.path.isfile(file) and os.access(file, os.R_OK):  # noqa: PTH113
             with file.open("rb") as content:

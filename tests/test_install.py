@@ -99,7 +99,7 @@ def test_the_wheel_works_read_only_and_beside_a_users_own_service(wheel, sources
     for folder in folders:
         folder.chmod(0o555)
     try:
-        assert "crossed its limit" in evenscore("demo", "--out", ".")
+        assert "back under its limit" in evenscore("demo", "--out", ".")
         evenscore("package", "demo-bundle", "--out", "sidecar.bento")
         evenscore("provision", "provisioned")
     finally:

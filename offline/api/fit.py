@@ -22,6 +22,7 @@ from evenscore.core.options import takes
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.api.audit import Audit
+from evenscore.offline.api.fit_like import Like, find_log, read_log, without_absent_drops
 from evenscore.offline.api.fit_result import Evidence, Fit
 from evenscore.offline.api.fit_rows import FitRows, check_options, examine_model, read_rows, searchable
 from evenscore.offline.checks.fit_facts import (
@@ -31,6 +32,7 @@ from evenscore.offline.checks.fit_facts import (
     fold_differences,
     measure_leakage,
 )
+from evenscore.offline.checks.renewal import InUse, compare_with
 from evenscore.offline.checks.results import TARGET
 from evenscore.offline.checks.rows import ScoredRows
 from evenscore.offline.checks.run import Checked, CheckPlan
@@ -38,7 +40,7 @@ from evenscore.offline.igd import IgdOptions, IgdSummary, assess_igd, fit_igd
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.measure.results import BiasReport
-from evenscore.offline.options import FitOptions
+from evenscore.offline.options import FitCall, FitOptions
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import Run, record_run, versions
 from evenscore.offline.report.fit_report import FitReport
@@ -48,7 +50,7 @@ from evenscore.offline.search.drivers import adjustable_columns, rank_drivers
 from evenscore.offline.search.frontier import Frontier
 from evenscore.offline.search.run import Search, make_task
 from evenscore.offline.search.sample import Sample
-from evenscore.offline.search.saved import SavedSearch, StoredSearch, saved_options
+from evenscore.offline.search.saved import SavedSearch, StoredSearch, saved_options, saved_reading
 from evenscore.offline.search.selection import Selection, choose
 from evenscore.offline.search.target import Target
 from evenscore.offline.search.task import Margins
@@ -61,11 +63,11 @@ _IGD_ROWS = 100_000
 _MOST_TRIES = 25
 
 
-@takes(FitOptions)
+@takes(FitCall)
 def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
     """Search for a fairer post-processing of a model, select one that passes the checks, and report on it.
 
-    Without a `model`, LightGBM is trained on `label`.
+    Without a `model` or `like`, LightGBM is trained on `label`.
 
     With no target, it takes the fairest model within 2.5% of the original's Gini. Nothing is written until
     ``bundle.save`` is called. A missed target or a failed check raises nothing: see ``target_met`` and
@@ -75,6 +77,7 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
     ----------
     data : path, TableFile, data frame, dict of columns or array
         The rows, which the model should not have been trained on. A frame may be pandas, Polars or Spark.
+        A path may be that of a decision log.
     progress : callable, optional
         Called with the name of each step, and the share of it that is done.
 
@@ -93,24 +96,38 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
     (True, True)
     >>> result.bundle.save("bundle")
     """
-    options = FitOptions.of(keywords)
+    asked = FitCall.of(keywords)
+    like, given = Like.open(asked), asked.given_for(FitOptions)
+    options = FitOptions.of(like.under(given) if like else given)
     check_options(options)
-    run, columns = record_run("fit", options, data=data), Columns.of(options, options.favorable)
+    run = record_run("fit", asked, data=data)
 
     progress("Reading the data", 0)
+    if log := find_log(data, asked):
+        data, options = read_log(log, asked, options, like)
+    elif like:
+        data = like.file(data)
+    columns = Columns.of(options, options.favorable)
     sampled, sampled_columns = data, columns
     if is_spark_frame(data):
         from evenscore.offline.spark.fit import check_on_all_rows, draw_sample
 
         sampled, sampled_columns = draw_sample(data, columns, seed=options.seed)
-    rows, split = read_rows(as_table(sampled), sampled_columns, options, None, progress)
+    table = as_table(sampled)
+    if log or (like and "drop" not in given):
+        options = without_absent_drops(options, table)
+    model = like.bundle.model if like and options.model is None else None
+    rows, split = read_rows(table, sampled_columns, options, model, progress)
+    split, replaced = (like.split(rows, split), like.in_use(table)) if like else (split, None)
     later = None
     if (test := options.test) is not None:
         if isinstance(data, TableFile) and isinstance(test, str | PathLike):
             test = replace(data, path=test)  # type: ignore[arg-type]
         later = read_rows(as_table(test), columns, options, rows.sample.model, progress)[0]
 
-    result: Fit = correct(rows, split, options, run, progress, later=later)
+    result: Fit = correct(
+        rows, split, options, run, progress, later=later, reading=saved_reading(data), replaced=replaced
+    )
     if sampled is data:
         return result
     return replace(
@@ -132,6 +149,8 @@ def correct(
     *,
     later: FitRows | None = None,
     stored: StoredSearch | None = None,
+    reading: dict[str, Any],
+    replaced: InUse | None = None,
 ) -> Fit:
     """Do all of a fit after the reading. A ``stored`` search is measured again, and not repeated."""
     sample, target, seed = searchable(rows.sample, split), Target.of(options), options.seed
@@ -207,6 +226,7 @@ def correct(
             drivers=drivers,
             frontier=frontier,
             warnings=rows.warnings + doubts,
+            reading=reading,
         ),
         selection=selection,
         changes=driver_changes(
@@ -222,6 +242,9 @@ def correct(
         provenance=_provenance(rows, split, frontier, selection, seed),
     )
     manifest = _manifest(facts, scorer, in_use.sample, searching, seed)
+    if replaced:
+        judged = replace(replaced, scores=replaced.scores[split.selection if split.folds else split.held_out])
+        facts = msgspec.structs.replace(facts, renewal=compare_with(judged, manifest, scored, facts.changes))
     report = FitReport.of(facts, manifest, run)
     baseline = measure_baseline(scorer, sample.rows, sample.weights, seed=seed)
     return Fit(Bundle(manifest, sample.model, Evidence(report, split, baseline)), facts, split, report)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -135,7 +135,7 @@ def history(log: str | Path, *, progress: Progress = silent, **keywords: Any) ->
     """
     options = HistoryOptions.of(keywords)
     check_settings(threshold=None, approval_rate=None, level=options.confidence)
-    log, since, until = Path(log), _day(options.since, "--since"), _day(options.until, "--until")
+    log, (since, until) = Path(log), options.days
     late_groups = LateRows(options.groups, "--groups", options.id)
     late_labels = LateRows(options.labels, "--labels", options.id)
     given = [options.bundle] if isinstance(options.bundle, Bundle | str | Path) else options.bundle
@@ -232,20 +232,7 @@ def _read_labels(options: HistoryOptions, late: LateRows, bundle: KnownBundle, l
 
 def _check_joined(rows: LateRows, lookups: Sequence[Lookup], decisions: Decisions) -> None:
     if any(each.rows for each in lookups) and not any(each.matched for each in lookups):
-        logged = f"look like {decisions.example!r}" if decisions.example else "are all missing"
-        raise InputError(
-            f"No id in {rows.flag} belongs to a decision of these days. Its ids look like "
-            f"{rows.examples[0]!r}, and the log's {logged}. Give the ids that the requests had."
-        )
-
-
-def _day(given: date | str | None, flag: str) -> date | None:
-    if not isinstance(given, str):
-        return given.date() if isinstance(given, datetime) else given
-    try:
-        return date.fromisoformat(given)
-    except ValueError:
-        raise InputError(f"{flag} is {given!r}. Write a day as 2026-03-31.") from None
+        raise rows.unmatched(decisions.example)
 
 
 def _place(one: BundlePeriod) -> dict[str, Any]:

@@ -64,5 +64,7 @@ def select(bundle: Bundle | str | Path, data: Any, *, progress: Progress = silen
         )
     # A cross-fitted search is quick, and aims at its target, so it is run again on the same folds.
     split = Split.from_json(bundle.evidence[SPLIT_FILE])
-    result: Fit = correct(rows, split, options, run, progress, stored=None if split.folds else stored)
+    result: Fit = correct(
+        rows, split, options, run, progress, stored=None if split.folds else stored, reading=stored.reading
+    )
     return result

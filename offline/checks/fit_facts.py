@@ -12,6 +12,7 @@ from evenscore.core.metrics.decisions import approval_chances, impact_ratio
 from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.performance import auc
 from evenscore.core.policy.policy import Policy
+from evenscore.offline.checks.renewal import Renewal
 from evenscore.offline.checks.results import Validation
 from evenscore.offline.checks.rows import ScoredRows
 from evenscore.offline.igd import IgdSummary
@@ -88,6 +89,7 @@ class FitFacts(Tested, frozen=True, kw_only=True):
     ``shrink_only`` is the best that a correction reaches without enlarging any effect, and ``guarded`` the
     best within the guard on close proxies, if that was lifted. ``test`` is for the rows of ``--test``.
     ``notes`` are sentences on what a reader must not miss.
+    ``renewal`` compares with the bundle of ``--like``.
     """
 
     search: SavedSearch
@@ -101,6 +103,7 @@ class FitFacts(Tested, frozen=True, kw_only=True):
     test: Tested | None
     notes: tuple[str, ...]
     provenance: dict[str, Any]
+    renewal: Renewal | None = None
 
     @property
     def frontier(self) -> Frontier:

@@ -47,6 +47,14 @@ class LateRows:
     def other_columns(self, table: Table) -> list[str]:
         return table.feature_headers(without=[self._id])
 
+    def unmatched(self, logged: str | None) -> InputError:
+        """Say that no id has a decision. ``logged`` is one of the log's ids."""
+        theirs = f"look like {logged!r}" if logged else "are all missing"
+        return InputError(
+            f"No id in {self.flag} belongs to a decision of these days. Its ids look like "
+            f"{self.examples[0]!r}, and the log's {theirs}. Give the ids that the requests had."
+        )
+
     def chunks(self) -> Iterator[Table]:
         for source in self.sources:
             yield from _chunks(source)
@@ -72,7 +80,7 @@ class LabelReader:
 
     def __init__(self, rows: LateRows, bundle: KnownBundle, label: str | None, positive: object) -> None:
         fitted = bundle.fit.search.columns
-        self.column = label or _label_column(rows, fitted.label)
+        self.column = label or label_column(rows, fitted.label)
         if positive is None and fold_name(self.column) == fold_name(fitted.label or ""):
             positive = fitted.positive
         if positive is None and bundle.manifest and bundle.manifest.model.link == "logit":
@@ -110,7 +118,7 @@ class LabelReader:
         )
 
 
-def _label_column(rows: LateRows, fitted: str | None) -> str:
+def label_column(rows: LateRows, fitted: str | None) -> str:
     head = rows.heads[0]
     others: Sequence[str] = rows.other_columns(head)
     if named := [name for name in (fitted, "label") if name and head.has(name)]:

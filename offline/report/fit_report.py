@@ -17,7 +17,7 @@ from evenscore.offline.checks.results import CalibrationChange
 from evenscore.offline.igd import IgdSummary
 from evenscore.offline.provenance import Run
 from evenscore.offline.report import bias as words
-from evenscore.offline.report import correction, plots, prices
+from evenscore.offline.report import correction, plots, prices, renewal
 from evenscore.offline.report.base import Report
 from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Row, Section, Table
 from evenscore.offline.report.wording import (
@@ -57,7 +57,7 @@ class FitReport(Report):
         return cls(
             title="A fairer model, for validation",
             headline=_headline(fit),
-            findings=tuple(_findings(fit)),
+            findings=(*(renewal.findings(fit.renewal, manifest.id) if fit.renewal else ()), *_findings(fit)),
             bias=fit.after,
             original=fit.before if fit.changed else None,
             explanations=fit.search.explanations,
@@ -147,6 +147,8 @@ class FitReport(Report):
         yield Section("checks", "The checks", list(correction.check_tables(fit.validation)))
         if not self.bias.prices:
             yield Section("cut-offs", "The cut-offs", [_cut_offs_table(fit)])
+        if fit.renewal:
+            yield from renewal.sections(fit.renewal, self.bundle_id)
         if test := fit.test:
             blocks: list[Block] = [
                 f"{words.scope(test.after)} {_effect(test, fit, 'goes')}",

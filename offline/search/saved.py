@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from evenscore.core.bundle.bundle import Bundle
+from evenscore.core.data.tables import TableFile
 from evenscore.core.policy.effects import Effect
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.measure.explanations import Explanation
@@ -30,6 +31,13 @@ class SavedSearch(Struct, frozen=True, kw_only=True):
     drivers: tuple[Driver, ...]
     frontier: Frontier
     warnings: tuple[str, ...] = ()
+    reading: dict[str, Any] = {}
+
+
+def saved_reading(data: object) -> dict[str, Any]:
+    """Give the options that say what a file's cells mean. Its layout, such as the encoding, is its own."""
+    given = data.stored() if isinstance(data, TableFile) else {}
+    return {name: given[name] for name in ("missing", "percent", "categorical") if given.get(name)}
 
 
 def saved_options(options: FitOptions) -> dict[str, Any]:
@@ -62,6 +70,7 @@ class StoredSearch(Struct, frozen=True, kw_only=True):
     drivers: tuple[Driver, ...]
     frontier: _Frontier
     warnings: tuple[str, ...] = ()
+    reading: dict[str, Any] = {}
     options: dict[str, Any] | None = None
     seed: int = 0
     settings: dict[str, Any] = {}

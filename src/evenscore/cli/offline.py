@@ -13,7 +13,7 @@ from evenscore.core.options import REQUIRED, Options, ReadOptions, option
 from evenscore.offline.options import (
     AuditOptions,
     CompareOptions,
-    FitOptions,
+    FitCall,
     HistoryOptions,
     PackageOptions,
     ProxyOptions,
@@ -191,11 +191,11 @@ def _name_report(report: Path | None) -> None:
 
 
 @command(
-    FitOptions,
+    FitCall,
     _NoMonotone,
     _Upstream,
     ReadOptions,
-    usual=f"--model --label --positive {_GROUPS} --threshold --approval-rate {_TARGETS}",
+    usual=f"--model --label --positive {_GROUPS} --threshold --approval-rate --like {_TARGETS}",
 )
 @click.argument("data")
 @_out_bundle
@@ -208,6 +208,8 @@ def fit(data: str, out: Path, **options: Any) -> None:
     from evenscore.cli.output import run_and_save
     from evenscore.offline.api.fit import fit
 
+    if not options.keys() & {"favorable", "like"}:
+        raise click.UsageError("Missing option '--favorable'. Say whether a high or a low score is good.")
     file, keywords = _table_file(data, options), _keywords(options)
     run_and_save(lambda progress: fit(file, progress=progress, **keywords), out)
 

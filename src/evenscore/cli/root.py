@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from evenscore.cli import offline, servers
-from evenscore.cli.demo import demo
 from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, as_written
 
 
@@ -39,7 +38,7 @@ class _Evenscore(click.Group):
 
 
 _COMMANDS = (
-    demo,
+    servers.demo,
     offline.audit,
     offline.proxy,
     offline.fit,

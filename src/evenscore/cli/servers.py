@@ -31,6 +31,23 @@ if TYPE_CHECKING:
 _DRAIN_SECONDS = 7
 
 
+@command()
+@click.option("--keep-running", is_flag=True, help="Leave the servers and the traffic on, until Ctrl-C.")
+@click.option(
+    "--events", metavar="URL", help="Send events through kafka://host:port/topic.  [default: a file]"
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Folder for the data, the bundle and the report.  [default: a new temporary one]",
+)
+def demo(keep_running: bool, events: str | None, out: Path | None) -> None:
+    """Fit, serve and monitor a lending model on made-up data, and answer an alert by renewing it."""
+    from evenscore.cli.demo import run_demo
+
+    run_demo(out, events, keep_running=keep_running)
+
+
 @command(ServeOptions, usual="--host --port --monitor --events --log --upstream --workers")
 @bundle_argument
 @click.argument("more_bundles", nargs=-1, metavar="[BUNDLE]...")
