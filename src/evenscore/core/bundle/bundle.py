@@ -56,6 +56,8 @@ class Bundle:
         The original model.
     evidence : mapping of str to bytes
         The report and the saved search, by file name.
+    stored_model : Model, optional
+        The bundle's own model, which gives the reasons while a server answers in its place.
 
     Examples
     --------
@@ -73,7 +75,7 @@ class Bundle:
     manifest: Manifest
     model: Model
     evidence: Mapping[str, bytes] = field(default_factory=dict)
-    _stored_model: Model | None = None  # Gives the reasons while a server answers in its place.
+    stored_model: Model | None = None
 
     def __repr__(self) -> str:
         manifest = self.manifest
@@ -92,7 +94,7 @@ class Bundle:
 
     @cached_property
     def explainer(self) -> Explainer:
-        scorer = replace(self.scorer, model=self._stored_model or self.model)
+        scorer = replace(self.scorer, model=self.stored_model or self.model)
         return Explainer(scorer, self.manifest.background_values, self.evidence.get(BASELINE_FILE))
 
     def predict(self, data: Any) -> NDArray[Any]:
