@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import lightgbm
@@ -45,12 +44,12 @@ def cpu_of_children():
 
 
 def seconds(folder, *arguments):
-    """Return the least CPU time and the least elapsed time of a Python process."""
+    """Return the least CPU time of a Python process."""
 
     def run():
         subprocess.run([sys.executable, *arguments], check=True, capture_output=True, cwd=folder)
 
-    return [fastest(run, repeats=3, clock=clock) for clock in (cpu_of_children, time.perf_counter)]
+    return fastest(run, repeats=3, clock=cpu_of_children)
 
 
 if __name__ == "__main__":
@@ -60,13 +59,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         prepare(data, Path(folder))
         script = seconds(folder, "-c", SCRIPT)
-        rows = [["The script", f"{script[0]:.2f} s", "", f"{script[1]:.2f} s", "", ""]]
+        rows = [["The script", f"{script:.2f} s", "", ""]]
         for name, (command, most) in COMMANDS.items():
             ours = seconds(folder, "-m", "evenscore", *command.split())
-            cells = [
-                cell
-                for own, its in zip(ours, script, strict=True)
-                for cell in (f"{own:.2f} s", f"{own / its:.2f}")
-            ]
-            rows.append([f"`{name}`", *cells, most or ""])
-    show(["Command", "CPU time", "Ratio", "Elapsed", "Ratio", "At most"], rows)
+            rows.append([f"`{name}`", f"{ours:.2f} s", f"{ours / script:.2f}", most or ""])
+    show(["Command", "CPU time", "Ratio", "At most"], rows)
