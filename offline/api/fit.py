@@ -43,7 +43,7 @@ from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.options import FitCall, FitOptions
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import Run, record_run, versions
-from evenscore.offline.report.fit_report import FitReport
+from evenscore.offline.report.fit import FitReport
 from evenscore.offline.search.changes import driver_changes
 from evenscore.offline.search.cut_offs import CutOff, decision_cut_off, find_cut_offs
 from evenscore.offline.search.drivers import adjustable_columns, rank_drivers

@@ -15,7 +15,7 @@ from evenscore.offline.checks import frames
 from evenscore.offline.checks.fit_facts import FitFacts
 from evenscore.offline.checks.frames import business_frame, checks_frame, points_columns
 from evenscore.offline.inputs.split import Split
-from evenscore.offline.report.fit_report import FitReport
+from evenscore.offline.report.fit import FitReport
 from evenscore.offline.search.saved import SEARCH_FILE, SPLIT_FILE
 
 if TYPE_CHECKING:

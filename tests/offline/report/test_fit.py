@@ -14,7 +14,7 @@ import evenscore
 from evenscore.offline.checks.results import Check
 from evenscore.offline.options import FitOptions
 from evenscore.offline.provenance import record_run
-from evenscore.offline.report.fit_report import FitReport
+from evenscore.offline.report.fit import FitReport
 from support.processes import cli
 
 
