@@ -140,7 +140,7 @@ def main():
                 if kind == "LightGBM":
                     speed.append(speed_row(data, model, rows, bundle))
     show(
-        ["First / all four right", "Against log-odds", "Against probabilities", "32 rows, as released"],
+        ["First / all four right", "Against log-odds", "Against probabilities", "A bundle from 0.1.0"],
         accuracy,
     )
     show(["500 rows, four reasons", "pred_contrib", "evenscore.score", "Speed-up", "First call"], speed)
