@@ -1,6 +1,7 @@
 import threading
 from contextlib import closing
 
+import psutil
 import pytest
 from kafka import KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
@@ -58,11 +59,14 @@ def test_a_topic_that_was_made_again_is_read_from_its_start(broker, caplog):
     assert (expired, "shorter than it was" in caplog.text) == ([], True)
 
 
-def test_failing_to_connect_says_why_and_leaves_no_thread(monkeypatch):
+def test_failing_to_connect_says_why_and_leaks_no_thread_or_socket(monkeypatch):
     monkeypatch.setattr("evenscore.core.kafka.settings._TIMEOUT_SECONDS", 0.1)
-    before = set(threading.enumerate())
-    with pytest.raises(ConnectionError, match="Connection refused"):
-        TopicReader(KafkaTopic((f"127.0.0.1:{free_port()}",), "t"), client_id="test")
+    before, files = set(threading.enumerate()), []
+    for _ in range(6):
+        with pytest.raises(ConnectionError, match="Connection refused"):
+            TopicReader(KafkaTopic((f"127.0.0.1:{free_port()}",), "t"), client_id="test")
+        files.append(psutil.Process().num_fds())
+    assert files[-1] <= files[1]
     assert set(threading.enumerate()) <= before
 
 

@@ -1,5 +1,6 @@
 """Where a stream is, and how every Kafka client connects and logs in."""
 
+import gc
 import os
 import re
 import socket
@@ -111,6 +112,7 @@ class KafkaTopic:
                 metadata_max_age_ms=5000,
             )
         except KafkaError as error:
+            gc.collect()  # Nothing else closes the sockets of the clients that failed before this one.
             cause = _why_no_connection(settings) if isinstance(error, KafkaTimeoutError) else str(error)
             raise ConnectionError(
                 f"{cause.rstrip('. ')}. Check the broker, its address, and {KAFKA.prefix}* for TLS or SASL."
