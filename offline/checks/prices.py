@@ -33,6 +33,8 @@ def with_prices(
     for each in scores, scores if original is None else original:
         if np.nanmin(each) <= 0:
             raise InputError(f"A premium must be above 0, and one score is {np.nanmin(each):g}. Give prices.")
+    if bias.unknown_outcomes and bias.unknown_outcomes.treatment == "withheld":
+        labels = None
     scored, level = ~np.isnan(scores), bias.level
     time = scored * (1.0 if exposures is None else exposures)
     scores, original = np.nan_to_num(scores), None if original is None else np.nan_to_num(original, nan=1)

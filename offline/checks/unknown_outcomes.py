@@ -131,7 +131,7 @@ def fill_labels(
 
 def _depends_on(scores: Vector, missing: Mask) -> bool:
     places = np.unique(scores, return_inverse=True)[1]
-    return rank_apart(*(weighted_counts(places, 1.0 * rows, 0) for rows in (missing, ~missing)))
+    return rank_apart(*(weighted_counts(places, rows.astype(float), 0) for rows in (missing, ~missing)))
 
 
 def rank_apart(first: Vector, second: Vector) -> bool:

@@ -155,7 +155,8 @@ def audit_headline(audit: AuditFacts) -> str:
     if max(size.positive, size.negative) < _ONE_SIDED * size.w1:
         return f"The scores of {group} and {reference} differ, in both directions."
     if price and price.ratio:
-        return f"On average, {group} pays {prices.more_or_less(price.ratio.value)} than {reference}."
+        how = "By the weighted estimate" if lead.from_probabilities else "On average"
+        return f"{how}, {group} pays {prices.more_or_less(price.ratio.value)} than {reference}."
     ahead, behind = (reference, group) if size.net > 0 else (group, reference)
     return f"The {_audited(audit)} favour {ahead} over {behind}."
 

@@ -212,5 +212,8 @@ def _moves(first: Alternative, other: Alternative) -> Iterator[str]:
         old, new = getattr(first, key), getattr(other, key)
         if old and new:
             noise = " (within noise)" * (new.difference.low <= 0 <= new.difference.high)
-            was, now = (ESTIMATED * each.estimated + significant(each.value, 3) for each in (old, new))
+            was, now = (
+                ESTIMATED * each.estimated + significant(each.value, 4 if key == "loss" else 3)
+                for each in (old, new)
+            )
             yield f"{name} goes from {was} to {now}{noise}"

@@ -81,6 +81,8 @@ def cost(validation: Validation) -> Iterator[Finding]:
     everyone = at_same_volume(validation)[0]
     moves = [
         f"{name} goes from {_marked(change.before, write)} to {_marked(change.after, write)}"
+        + f" (a change of {_bounded(change.difference, write).small})"
+        * isinstance(change.difference, Imputed)
         for name, change, write in [
             ("the bad rate", everyone.bad_rate, _hundredths),
             ("the amount lost", everyone.amount_lost, money),
