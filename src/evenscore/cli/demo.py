@@ -29,7 +29,7 @@ from evenscore.offline.api.fit import fit
 from evenscore.offline.inputs.synthetic import lending
 
 _WINDOW_SECONDS, _PATIENCE_SECONDS, _REQUEST_ROWS = 5, 180, 500
-_DOWNTURN = 0.4
+_DOWNTURN = 0.3
 _OPTIONS = {"label": "default", "positive": 1, "favorable": "low", "group": "sex", "reference": "male"}
 
 
@@ -41,10 +41,12 @@ def run_demo(folder: Path | None, events: str | None, *, keep_running: bool) -> 
     check_destination(bundle)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    _step("1. Fit: make a default-risk model fairer, which never sees sex")
+    _step("1. Fit: bring the bias of a default-risk model, which never sees sex, under a W1 of 0.04")
     folder.mkdir(parents=True, exist_ok=True)
     lending(30_000).write_csv(data)
-    run_and_save(lambda progress: fit(data, approval_rate=0.8, progress=progress, **_OPTIONS), bundle)
+    run_and_save(
+        lambda progress: fit(data, approval_rate=0.8, max_bias=0.04, progress=progress, **_OPTIONS), bundle
+    )
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         _step("2. Serve it with a decision log, and start the monitor")
@@ -56,17 +58,18 @@ def run_demo(folder: Path | None, events: str | None, *, keep_running: bool) -> 
         traffic = _Traffic(service, monitor, bundle)
 
         _step(f"3. Send applications. The monitor measures W1 over the last {_WINDOW_SECONDS} seconds")
-        traffic.send(shift=0, readings=3, over=False)
+        usual = traffic.send(shift=0, readings=3, over=False)
         _step("4. Shift the population: a downturn raises women's debts")
         downturn = traffic.send(shift=_DOWNTURN, readings=_WINDOW_SECONDS + 1, over=True)
         click.echo("The bias has crossed its limit. In production, Prometheus would now raise an alert:")
         click.secho(f"  {traffic.cause()}", bold=True)
 
-        _step("5. Renew: evenscore fit LOG --like BUNDLE --groups FILE --labels FILE")
-        late = {"groups": downturn.select("id", "sex"), "labels": downturn.select("id", "default")}
+        _step("5. Renew it from the log, with the groups of those who applied in the downturn")
+        click.echo("evenscore fit LOG --like BUNDLE --groups FILE --labels FILE --out BUNDLE")
+        late = {"groups": downturn.select("id", "sex"), "labels": pl.concat([usual, downturn]).drop("sex")}
         run_and_save(lambda progress: fit(log, like=bundle, progress=progress, **late), bundle)
         _step("6. The service and the monitor reload it, while the downturn goes on")
-        traffic.send(shift=_DOWNTURN, readings=3, over=False)
+        traffic.send(shift=_DOWNTURN, readings=4, over=False)
         click.echo("The bias is back under its limit.")
         if keep_running:
             _step(f"Still running, with traffic that comes and goes. Open {monitor}/ or press Ctrl-C.")
@@ -82,7 +85,6 @@ def _suggest_next_steps(data: str, bundle: str) -> None:
         "Read the validator's report": f"{bundle}/report.html",
         "Watch the status page": "evenscore demo --keep-running",
         "Score a file, with reasons": f"evenscore score {bundle} {data} --reasons 3 --out scores.csv",
-        "Fit it again another way": f"evenscore fit {data} --like {bundle} --shrink-only --out bundle",
         "Audit your own model": "evenscore audit --help",
     }
     for purpose, command in steps.items():
