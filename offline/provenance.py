@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct, to_builtins
 
 from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.segments import Segment
 from evenscore.core.data.tables import TableFile
@@ -55,9 +56,7 @@ def record_run(command: str, options: Options, **arguments: object) -> Run:
     given, declared = options.given, options.declared()
     if isinstance(given.get("model"), Endpoint):
         words += _upstream_flags(given.pop("model"))
-    for name, value in sorted(
-        given.items(), key=lambda each: each[0] == "like"
-    ):  # A bundle's many files go last.
+    for name, value in given.items():
         if declared[name].metavar in ("FILE", "BUNDLE") and value is not None:
             each = value if declared[name].repeat and isinstance(value, list | tuple) else [value]
             given[name] = [named(source, name.upper()) for source in each]
@@ -72,7 +71,7 @@ def record_run(command: str, options: Options, **arguments: object) -> Run:
 
 def _upstream_flags(endpoint: Endpoint) -> Iterator[str]:
     """Leave out the URL's query, which may hold a key."""
-    yield from ("--upstream", endpoint.url.partition("?")[0])
+    yield from ("--upstream", without_query(endpoint.url))
     for name, value in to_builtins(endpoint).items():
         if name in ("protocol", "field", "output", "batch_rows", "budget"):
             yield from (f"--upstream-{name.replace('_', '-')}", str(value))
@@ -82,7 +81,10 @@ def _hashes(path: Path, name: str) -> Iterator[tuple[str, str]]:
     """Hash a file, or each in a folder. A missing one is left for its reader to complain of."""
     if is_log(path):  # Its files grow and merge. The data hash covers the rows that were read.
         return
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+    listed = sorted(path.rglob("*")) if path.is_dir() else [path]
+    if path / CHECKSUMS_FILE in listed:  # A bundle, whose other files' hashes are in this one.
+        listed = [path / CHECKSUMS_FILE]
+    for file in listed:
         if os.path.isfile(file) and os.access(file, os.R_OK):  # noqa: PTH113
             with file.open("rb") as content:
                 digest = hashlib.file_digest(content, "sha256").hexdigest()

@@ -241,13 +241,15 @@ class FitReport(Report):
         ]
         yield Table("", ["Model", *columns], rows)
         if len(fit.frontier.candidates) > 1:
-            note = "The cost is the one to expect if the original model is right, which has little noise."
+            note = (
+                "The cost is the one to expect if the original model is right, which has little noise. "
+                "The frontier weighs every group and cut-off, so it may bend back in this one figure."
+            )
             yield Figure("Fairness against cost", self.plot_frontier, note)
 
     def _run_blocks(self) -> Iterator[Block]:
-        yield Record.of(
-            {"command": self.run and self.run.command, "bundle": self.bundle_id, **self.fit.provenance}
-        )
+        opening = {"command": self.run and self.run.command, "options": self.fit.search.options}
+        yield Record.of({**opening, "bundle": self.bundle_id, **self.fit.provenance})
         if self.run and (files := list(self.run.files.items())):
             more = f": the first {_MOST_FILES} of {len(files):,}" if len(files) > _MOST_FILES else ""
             yield Record(dict(files[:_MOST_FILES]), f"The files, with their SHA-256{more}")

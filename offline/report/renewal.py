@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from evenscore.offline.checks.renewal import Factors, Renewal
 from evenscore.offline.report.blocks import Finding, Section, Table
 from evenscore.offline.report.wording import ESTIMATED, counted, fixed, percent, quoted, series, significant
+from evenscore.offline.search.outcomes import MOST_HARM
 
 _MOST_DRIVERS = 6
 _CLEARLY_HIGHER = 1.25
@@ -28,7 +29,9 @@ def findings(renewal: Renewal, bundle_id: str) -> Iterator[Finding]:
     changes.append(f"the share approved from {percent(old.approved)} to {percent(new.approved)}")
     yield Finding(
         f"Against the bundle in use, {series(changes)}. That changes "
-        f"{counted(renewal.gained + renewal.lost, 'decision')} ({percent(renewal.changed)})."
+        f"{counted(renewal.gained + renewal.lost, 'decision')} ({percent(renewal.changed)}).",
+        caution=lead is not None
+        and (new.impact_ratios[lead] or 0) < (old.impact_ratios[lead] or 0) - MOST_HARM,
     )
     if higher := [
         f"{quoted(name)} from {significant(old.limits[name], 2)} to {significant(limit, 2)}"

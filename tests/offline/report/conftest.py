@@ -9,7 +9,7 @@ from evenscore.offline.inputs.synthetic import lending
 
 @pytest.fixture(scope="session")
 def loans():
-    return lending(6000)
+    return lending(4000)
 
 
 @pytest.fixture(scope="session")

@@ -110,5 +110,5 @@ def test_the_command_names_objects_in_capitals_and_no_key_of_an_endpoint(loans):
     endpoint = evenscore.Endpoint("http://localhost/score?key=secret", output="risk")
     command = record_run("fit", FitOptions.of({"favorable": "low", "model": endpoint}), data=loans).command
     assert command.startswith(
-        "evenscore fit DATA --upstream http://localhost/score --upstream-output risk --fav"
+        "evenscore fit DATA --upstream 'http://localhost/score?...' --upstream-output risk"
     )

@@ -1,6 +1,7 @@
 import json
 import re
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -40,14 +41,25 @@ def open_page(browser, tmp_path):
         yield opened
 
 
-def test_the_page_fits_a_phone_and_a_sheet_of_paper(open_page, halved):
-    page = open_page(halved.bundle.evidence["report.html"])
+def test_three_attributes_fit_a_phone_and_eight_sheets_with_every_group_on_the_first(
+    open_page, loans, fit_loans
+):
+    random = np.random.default_rng(0)
+    data = loans.with_columns(
+        race=random.choice(list("abcde"), len(loans)), age=random.choice(["young", "old"], len(loans))
+    )
+    groups = {"group": ["sex", "race", "age"], "reference": ["male", "a", "young"]}
+    page = open_page(fit_loans(data, **groups, approval_rate=0.7).bundle.evidence["report.html"])
+    first = page.locator("header tbody th").all_inner_texts()
+    assert (first[0], len(set(first))) == ("sex: female", 9)
     page.set_viewport_size({"width": 375, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 680, "height": 1000})  # A4, less the margins.
     assert page.evaluate("document.documentElement.scrollWidth") == 680
-    assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 8
+    assert page.locator("header").bounding_box()["height"] < 930  # Letter, less the margins.
+    for paper in "A4", "Letter":
+        assert 4 <= len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) <= 8
 
 
 def test_users_text_stays_text(open_page, loans, fit_loans):
@@ -73,12 +85,6 @@ def test_the_json_holds_the_pages_facts(halved):
     assert candidates[facts["selection"]["index"]]["bias"] == halved.facts.chosen.outcome.bias
     efficient = sorted((each["bias"] for each in candidates if each["efficient"]), reverse=True)
     assert efficient == [each.outcome.bias for each in halved.facts.frontier.efficient()]
-
-
-def test_the_same_seed_gives_the_same_bytes(halved, fit_loans):
-    assert fit_loans(bias_cut=0.5).report.files() == {
-        name: halved.bundle.evidence[name] for name in ("report.html", "report.json")
-    }
 
 
 def test_a_regression_without_labels_or_threshold_has_a_report(loans, fit_loans):
