@@ -3,8 +3,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from evenscore.core import telemetry
 from evenscore.core.kafka.reader import Record
-from evenscore.core.telemetry import tracing
 from evenscore.service.streaming.pipeline import traced
 
 FIRST, SECOND = (f"00-{digit * 32}-{digit * 16}-01" for digit in "12")
@@ -31,14 +31,14 @@ def records(*parents):
 )
 def test_an_upstream_call_joins_a_trace_only_if_all_its_rows_are_in_it(parents, shared):
     with traced(records(*parents), spans=False) as passed_on:
-        assert tracing.trace_headers().get("traceparent") == shared
+        assert telemetry.trace_headers().get("traceparent") == shared
     assert passed_on == records(*parents)
 
 
 def test_each_traced_message_gets_a_span_that_is_its_results_parent(monkeypatch):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    monkeypatch.setattr(tracing, "_provider", provider)
+    monkeypatch.setattr(telemetry, "_provider", provider)
     with traced(records(FIRST, None, SECOND), spans=True) as (first, untraced, second):
         pass
     spans = {one.attributes.get("messaging.kafka.offset"): one for one in exporter.get_finished_spans()}
@@ -49,4 +49,4 @@ def test_each_traced_message_gets_a_span_that_is_its_results_parent(monkeypatch)
             dict(record.headers)["traceparent"][:52].decode() == f"{parent[:35]}-{span.context.span_id:016x}"
         )
     assert (untraced.headers, spans[None].attributes["messaging.batch.message_count"]) == ((), 3)
-    assert tracing.trace_headers() == {}
+    assert telemetry.trace_headers() == {}
