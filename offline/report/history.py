@@ -310,7 +310,7 @@ def _drift(facts: HistoryFacts) -> Iterator[Finding]:
             moved.setdefault(name, []).append((one, drift.psi.value))
     for name, own in moved.items():
         yield Finding(
-            f"{name} has drifted from the held-out rows in {_when([one for one, _ in own])}: its PSI reaches "
+            f"{name} has drifted from the fit's rows in {_when([one for one, _ in own])}: its PSI reaches "
             f"{fixed(max(size for _, size in own))}, where {DRIFT_LIMIT} is a large shift.",
             caution=True,
         )
