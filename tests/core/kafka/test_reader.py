@@ -59,7 +59,8 @@ def test_a_topic_that_was_made_again_is_read_from_its_start(broker, caplog):
     assert (expired, "shorter than it was" in caplog.text) == ([], True)
 
 
-def test_failing_to_connect_says_why_and_leaks_no_thread_or_socket(monkeypatch):
+def test_failing_to_connect_says_why_and_leaks_no_thread_or_socket(monkeypatch, caplog):
+    caplog.set_level("CRITICAL", "kafka")  # A captured record would keep its client alive.
     monkeypatch.setattr("evenscore.core.kafka.settings._TIMEOUT_SECONDS", 0.1)
     before, files = set(threading.enumerate()), []
     for _ in range(6):

@@ -14,6 +14,7 @@ from urllib.parse import quote_plus
 
 import msgspec
 import urllib3
+from kafka import KafkaAdminClient
 from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
@@ -101,7 +102,7 @@ class KafkaTopic:
     def connect(self, client_class: Any, **options: Any) -> Any:
         """Make a kafka-python client, or raise ``ConnectionError`` with the cause."""
         settings = self.client_settings()
-        if "metrics_enabled" in client_class.DEFAULT_CONFIG:  # The admin client has no such setting.
+        if client_class is not KafkaAdminClient:  # It has no such setting.
             settings = settings | {"metrics_enabled": False}
         try:
             return client_class(
