@@ -5,6 +5,7 @@ the efficient candidates, and all figures come from the third.
 """
 
 import numpy as np
+from evenscore.offline.search.settings import USUAL_DRIVERS
 from frontier_problems import train_and_split
 from harness import IMAGES, parser, show
 from peers import OPTIMUM, PEERS, peer_paths
@@ -14,7 +15,6 @@ from evenscore.offline.measure.explanations import explain
 from evenscore.offline.measure.explanations.drivers import select_drivers
 from evenscore.offline.search import SearchSettings, evaluate, search
 from evenscore.offline.search.selection import Target, choose
-from evenscore.offline.search.settings import USUAL_DRIVERS
 
 CUTS = (0.5, 0.75)
 OURS, AMPLIFIED = "evenscore", "evenscore --amplify-proxies"

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
+from evenscore.offline.search.algorithm1 import minimize_over_omegas
 from harness import IMAGES, parser, show
 from pictures import draw_paper_findings
 from scipy.stats import spearmanr
@@ -24,7 +25,6 @@ from evenscore.core.policy.scorer import Scorer
 from evenscore.core.policy.transforms import GlobalTransform
 from evenscore.offline.inputs.synthetic import paper_data
 from evenscore.offline.search import Sample, SearchSettings, evaluate, search
-from evenscore.offline.search.algorithm1 import minimize_over_omegas
 
 ROWS = 10_000
 OMEGAS = np.arange(1, 21) / 10

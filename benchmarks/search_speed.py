@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import optuna
 import polars as pl
+from evenscore.offline.search.transform_search import transform_objective
+from evenscore.offline.search.transform_space import TransformSpace
 from frontier import search_as_fit_does
 from harness import fastest, parser, show
 from scipy.special import expit
@@ -21,8 +23,6 @@ from evenscore.core.data.tables import as_table
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.offline.inputs.synthetic import paper_data
 from evenscore.offline.search import Sample, SearchSettings, evaluate
-from evenscore.offline.search.transform_search import transform_objective
-from evenscore.offline.search.transform_space import TransformSpace
 
 ROWS = 10_000
 DRIVERS = [0, 1, 2, 4]

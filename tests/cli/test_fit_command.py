@@ -41,7 +41,7 @@ def fitted(data):
 
 def test_fit_shows_progress_and_ends_with_w1_beside_what_guards_it(fitted):
     out, result = fitted
-    assert "Compressing effects" in result.stderr
+    assert "Searching" in result.stderr
     for text in [
         "800 held-out rows",
         "W1 bias",

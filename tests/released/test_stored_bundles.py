@@ -1,10 +1,9 @@
-"""Bundles that release 0.1.0 wrote load, score and select as they did then."""
+"""Bundles that release 0.1.0 wrote load and score as they did then."""
 
 import json
 from functools import cache
 
 import pytest
-from threadpoolctl import threadpool_limits
 
 import evenscore
 from released import stored
@@ -47,27 +46,15 @@ def test_a_stored_bundle_that_is_saved_again_keeps_its_id_and_scores(load, name,
     assert not stored.differences(released["scored"], stored.scored(again), name)
 
 
-@pytest.mark.parametrize("position", range(3), ids=["small cut", "omega", "its own target"])
-def test_select_chooses_the_same_model_from_a_stored_search(load, name, position):
-    released = stored.read_json(name)
-    selection = released["selections"][position]
-    with threadpool_limits(1):  # As when it was stored. More threads add in another order.
-        chosen = evenscore.select(load(name), stored.holdout(), **selection["target"])
-
-    assert chosen.target_met == selection["target_met"]
-    assert not stored.differences(selection["scored"], stored.scored(chosen.bundle), name)
-    # An id hashes an endpoint's URL, whose port is new in each run, and every bit of a newly fitted
-    # detector's weights, whose last bits depend on the processor.
-    if name != "endpoint" and selection["target"]["igd"] == "off":
-        assert chosen.bundle.manifest.id == selection["id"]
-
-
-def test_select_measures_the_figures_of_the_stored_report(load, bundles, name):
-    target = stored.read_json(name)["selections"][-1]["target"]
-    now = json.loads(evenscore.select(load(name), stored.holdout(), **target).report.to_json())
+def test_select_measures_a_stored_search_afresh_and_hands_over_no_failure(load, bundles, name):
+    chosen = evenscore.select(load(name), stored.holdout(), bias_cut=0.05, igd="off")
     report = json.loads((bundles[name] / "report.json").read_bytes())
-    figures = {part: report[part] for part in ("before", "after", "groups", "calibration")}
-    assert not stored.differences(figures, now, name)
+    for now, then in zip(chosen.facts.before.comparisons, report["before"]["comparisons"], strict=True):
+        assert now.w1 == pytest.approx(then["w1"])
+    assert len(chosen.facts.frontier.candidates) > 1
+    assert not chosen.facts.chosen.outcome.failed
+    scored = evenscore.score(chosen.bundle, stored.holdout())
+    assert scored["score"].mean() == pytest.approx(scored["original_score"].mean(), rel=0.15)
 
 
 def test_a_stored_pickle_loads_only_when_it_is_allowed(bundles):

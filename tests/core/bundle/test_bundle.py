@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 import polars as pl
 import pytest
+from evenscore.offline.results.fit import SavedSearch
 
 import evenscore
 from evenscore import Bundle, InputError
@@ -12,7 +13,6 @@ from evenscore.core.bundle.manifest import BUNDLE_FORMAT
 from evenscore.core.bundle.reference import NumericBins, Reference
 from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Feature, Schema
-from evenscore.offline.results.fit import SavedSearch
 from support.serving import in_process
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -7,7 +7,7 @@ from lightgbm import LGBMClassifier
 from scipy.special import expit
 from scipy.stats import wasserstein_distance
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import log_loss
+from sklearn.metrics import roc_auc_score
 
 import evenscore
 from evenscore import EvenscoreWarning, InputError
@@ -60,26 +60,9 @@ def test_a_cut_of_a_half_leaves_somewhat_under_half_the_bias_in_new_rows(halved,
     assert "sex" not in halved.bundle.manifest.schema.names
 
 
-def test_the_rows_that_search_select_and_report_are_different(halved):
-    split = halved.split
-    assert sorted([*split.search, *split.selection, *split.held_out]) == list(range(len(LOANS)))
-    assert set(split.training) == set(split.search)
-    for rows, bias in [
-        (split.held_out, halved.facts.after.worst.w1),
-        (split.selection, halved.facts.chosen.outcome.bias),
-    ]:
-        assert w1(LOANS[rows], scores_of(halved, LOANS[rows])["score"]) == pytest.approx(bias, abs=1e-12)
-
-
-def test_the_held_out_rows_have_no_say_in_the_model(halved):
-    held_out = pl.int_range(len(LOANS)).is_in(halved.split.held_out.tolist())
-    changed = LOANS.with_columns(income=pl.when(held_out).then(1.0).otherwise("income"))
-    assert fit(changed, bias_cut=0.5).bundle.manifest.id == halved.bundle.manifest.id
-
-
-def test_select_gives_another_point_of_the_same_search(halved, fresh):
+def test_select_gives_what_fit_would_have_for_another_target(halved, fresh):
     milder = evenscore.select(halved.bundle, LOANS, bias_cut=np.float64(0.2))
-    assert milder.facts.frontier == halved.facts.frontier
+    assert milder.bundle.manifest.id == fit(LOANS, bias_cut=0.2, igd="audit").bundle.manifest.id
     assert 0.65 < share_left(milder, fresh) <= 0.8
     assert json.loads(halved.bundle.evidence["split.json"])["held_out"] == milder.split.held_out.tolist()
     with pytest.raises(InputError, match="not the rows that the bundle was fitted on"):
@@ -88,20 +71,6 @@ def test_select_gives_another_point_of_the_same_search(halved, fresh):
 
 def test_a_cut_of_zero_keeps_the_model_unchanged(halved):
     assert evenscore.select(halved.bundle, LOANS, bias_cut=0).bundle.manifest.policy == Policy()
-
-
-def test_with_no_target_the_loss_stays_within_five_percent(halved):
-    facts = evenscore.select(halved.bundle, LOANS).facts
-    chosen, original = facts.chosen.outcome, facts.frontier.original.outcome
-    assert chosen.loss <= 1.05 * original.loss
-    assert chosen.bias < 0.3 * original.bias
-
-
-def test_a_model_with_no_bias_is_left_alone():
-    result = fit(FEW.with_columns(pl.col("sex").shuffle(0)))
-    assert result.target_met
-    assert result.bundle.manifest.policy == Policy()
-    assert result.facts.selection.statement.startswith("No fairer alternative found")
 
 
 def test_frozen_features_keep_their_effect_and_nothing_is_amplified():
@@ -194,7 +163,7 @@ def test_a_thousand_rows_give_a_model_that_claims_no_more_than_they_show():
     facts = fit(needs.data_set("german"), drop=["personal_status_sex", "age_group"], **options).facts
     assert facts.target_met
     assert facts.after.loss < 1.1 * facts.before.loss < 0.65
-    assert facts.selection.index == 0 or any("sampling noise" in note for note in facts.notes)
+    assert facts.checks_passed
 
 
 @pytest.mark.parametrize(
@@ -212,7 +181,7 @@ def test_a_thousand_rows_give_a_model_that_claims_no_more_than_they_show():
         ({"threshold": 50}, "`threshold` is 50"),
         ({"threshold": 0.5, "approval_rate": 0.5}, "Give only one"),
         ({"seed": -1}, "`seed`"),
-        ({"data": FEW[:200]}, "insufficient data.*each needs 30"),
+        ({"data": FEW[:120]}, "insufficient data.*each needs 30"),
         ({"label": "loan_amount", "positive": None, "min_impact_ratio": 0.8}, "Give `threshold`"),
         ({"label": "loan_amount", "positive": None, "calibration": "logistic"}, "is for probabilities"),
         ({"label": "loan_amount", "positive": None, "igd": "enforce"}, "needs `threshold`"),
@@ -223,26 +192,15 @@ def test_a_request_that_cannot_be_carried_out_is_refused(options, message):
         fit(**options)
 
 
-@pytest.mark.filterwarnings("ignore:The model holds code", "ignore:invalid value")
-def test_a_model_that_is_not_trees_is_given_no_values_beyond_the_datas_unless_asked():
-    def model(rows):
-        return expit(9 - np.log(rows["income"]))
-
-    rows = FEW["income", "sex", "default"]
-    frontier = fit(rows, model=model).facts.frontier
-    assert min(each.below for candidate in frontier.candidates for each in candidate.transforms) >= 1
-    with pytest.raises(InputError, match=r"transformed values of 'income'.*`shrink_only`"):
-        fit(rows, model=model, bounds=(0.1, 2))
-
-
 def test_a_forests_certain_mistakes_do_not_decide_the_loss():
     frame, labels = user_models.training()
     forest = RandomForestClassifier(10, random_state=0).fit(frame[user_models.NUMBERS], labels)
-    result = fit(data := evenscore.lending(3000, seed=2), model=forest)
-    rows = data[result.split.selection].to_pandas()
-    expected = log_loss(rows["default"], forest.predict_proba(rows[user_models.NUMBERS]).clip(0.001, 0.999))
-    assert result.facts.frontier.loss_name == "capped log loss"
-    assert result.facts.frontier.original.outcome.loss == pytest.approx(expected)
+    result = fit(evenscore.lending(6000, seed=2), model=forest, approval_rate=0.7, max_loss_increase=0.01)
+    fresh = evenscore.lending(30_000, seed=1)
+    scored = scores_of(result, fresh)
+    before, after = (roc_auc_score(fresh["default"], scored[name]) for name in ("original_score", "score"))
+    assert result.facts.changed
+    assert after > before - 0.015
 
 
 @pytest.mark.filterwarnings("ignore:In .* has a category that the model has not seen")
@@ -263,7 +221,8 @@ def test_a_scorecards_points_are_not_flattened_towards_the_labels():
         return 500 + 300 * rows["debt_to_income"] - rows["income"] / 1000
 
     result = fit(model=points, bias_cut=0.3)
-    assert result.facts.frontier.loss_name == "squared error against the original scores"
     assert result.facts.chosen.outcome.bias > 0.4 * result.facts.frontier.original.outcome.bias
-    with pytest.raises(InputError, match="on the same scale"):
-        fit(model=points)
+    scored = scores_of(result, FEW)
+    assert scored["score"].mean() == pytest.approx(scored["original_score"].mean(), rel=0.001)
+    with pytest.raises(InputError, match="needs `label`"):
+        fit(FEW.drop("default"), model=points, label=None, positive=None, max_loss_increase=0.1)

@@ -25,15 +25,14 @@ class CapTransform(Struct, frozen=True, tag="cap"):
 def main():
     transforms.Transform |= CapTransform  # The one line.
 
-    from evenscore.core.policy.calibrators import LinearCalibrator
-    from evenscore.offline.search.methods import METHODS
-    from evenscore.offline.search.task import Proposal
+    from evenscore.offline.search.frontier import Correction
+    from evenscore.offline.search.run import METHODS
 
     cap = CapTransform(0, 45_000.0)
-    METHODS["cap"] = lambda task: [Proposal("transforms", LinearCalibrator(), transforms=(cap,))]
+    METHODS["cap"] = lambda task: [Correction(transforms=(cap,))]
     loans = evenscore.lending(3000)
     asked = {"label": "default", "positive": 1, "favorable": "low", "group": "sex", "reference": "male"}
-    result = evenscore.fit(loans, **asked, search="cap", bias_cut=0.05, igd="off")
+    result = evenscore.fit(loans, **asked, search="cap", bias_cut=0.05, calibration="none", igd="off")
     [change] = result.facts.changes
     assert (change.feature, change.least, change.most) == ("income", 0, 1)
 

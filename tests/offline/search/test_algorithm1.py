@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
+from evenscore.offline.search.transform_space import TransformSpace, focal_points
 from scipy.stats import ks_2samp
 
 from evenscore.offline.search import SearchSettings
-from evenscore.offline.search.algorithm1 import minimize_over_omegas
-from evenscore.offline.search.thresholdout import Thresholdout
-from evenscore.offline.search.transform_space import TransformSpace, focal_points
+from evenscore.offline.search.paper.algorithm1 import Thresholdout, minimize_over_omegas
 from support.searching import lending_sample
 
 

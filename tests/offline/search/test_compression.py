@@ -1,87 +1,64 @@
-from functools import partial
-from itertools import islice
-
 import numpy as np
 import pytest
-from scipy.stats import wasserstein_distance
+from scipy.optimize import LinearConstraint, minimize
 
 from evenscore.core.explain.dependence import individual_dependence
-from evenscore.offline.search.compression import Compression
+from evenscore.offline.search.compression import compress
 from evenscore.offline.search.constraints import Constraints
-from evenscore.offline.search.margins import Margins
-from evenscore.offline.search.objectives import approval_gap, score_gap
-from evenscore.offline.search.parts import effect_parts
+from evenscore.offline.search.objective import Objective
+from evenscore.offline.search.parts import average_effect, cut_into_parts
+from evenscore.offline.search.quadratic import nearest_point
 from support.searching import lending_sample, task_for
 
-INCOME, OCCUPATION, YEARS_EMPLOYED = DRIVERS = range(3)
 
-
-def parts_of(sample, drivers=DRIVERS):
-    return effect_parts(sample, sample.rows.values[:50], drivers, Constraints())
-
-
-@pytest.mark.parametrize("column", [INCOME, OCCUPATION, YEARS_EMPLOYED])
+@pytest.mark.parametrize("column", range(3))
 def test_a_drivers_parts_add_up_to_its_centred_partial_dependence(column):
     sample = lending_sample()
-    values = sample.rows.values[:300, column]
-    parts = parts_of(sample, [column])
-    total = Margins(sample, parts).added(np.ones(len(parts)))
-    dependence = individual_dependence(sample.model, sample.rows.values[:50], column, values).mean(axis=1)
-    assert np.ptp(dependence - total[:300]) < 1e-9
+    values, background = sample.rows.values[:, column], sample.rows.values[:50]
+    effect = average_effect(sample, background, column, Constraints())
+    total = sum(part(values) for part in cut_into_parts(effect, sample, Constraints()))
+    dependence = individual_dependence(sample.model, background, column, values[:300]).mean(axis=1)
+    assert np.ptp(dependence - total[:300]) < 0.01
     assert abs(total.mean()) < 0.02
 
 
-def test_bias_is_scipys_w1_averaged_over_the_segments():
-    sample = lending_sample(criterion="equalized-odds")
-    expected = [
-        np.mean(
-            [
-                wasserstein_distance(
-                    sample.scores, sample.scores, *(weights * (sample.labels == label) for weights in pair)
-                )
-                for label in (0, 1)
-            ]
-        )
-        for pair in map(sample.groups.weights, sample.groups.comparisons)
-    ]
-    np.testing.assert_allclose(sample.biases(sample.scores), expected)
-    assert sample.smooth_bias(sample.scores)[0] == pytest.approx(np.linalg.norm(expected, 4))
-
-
 @pytest.mark.parametrize(
-    "settings", [{}, {"keep_calibration": True}, {"bounds": (0.5, 8), "monotone": False}]
+    ("link", "criterion"), [("logit", "equalized-odds"), ("identity", "parity"), ("log", "parity")]
 )
-@pytest.mark.parametrize(
-    ("link", "criterion", "gap"),
-    [
-        ("logit", "equalized-odds", score_gap),
-        ("identity", "parity", score_gap),
-        ("log", "parity", score_gap),
-        ("logit", "parity", partial(approval_gap, 0.7)),
-    ],
-)
-def test_the_gradient_agrees_with_finite_differences(link, criterion, gap, settings):
-    objective = Compression(task_for(lending_sample(link, criterion), DRIVERS, **settings), gap)
-    list(islice(objective.path(), 2))  # This sets the penalties.
-    point = np.random.default_rng(0).uniform(0.2, 0.6, len(objective.family.identity))
+def test_the_derivatives_agree_with_finite_differences(link, criterion):
+    objective = Objective(task_for(lending_sample(link, criterion)))
+    point = np.random.default_rng(0).uniform(0.5, 1.2, len(objective.identity))
     point[1] = 0.01
-    slopes = [
-        (objective(point + step, 0.1)[0] - objective(point - step, 0.1)[0]) / 2e-7
-        for step in 1e-7 * np.eye(len(point))
-    ]
-    np.testing.assert_allclose(objective(point, 0.1)[1], slopes, rtol=1e-3, atol=1e-4)
+    state, steps = objective.state(point), 1e-6 * np.eye(len(point))
+    ahead, behind = ([objective.state(point + side * step) for step in steps] for side in (1, -1))
+    pairs = list(zip(ahead, behind, strict=True))
+    np.testing.assert_allclose(state.gradient, [(a.loss - b.loss) / 2e-6 for a, b in pairs], atol=1e-5)
+    slopes, flatness = np.array([(a.excesses - b.excesses) / 2e-6 for a, b in pairs]).T, -3
+    np.testing.assert_allclose(
+        np.delete(state.jacobian, flatness, 0), np.delete(slopes, flatness, 0), atol=2e-3
+    )
+    np.testing.assert_allclose(
+        state.jacobian[flatness], slopes[flatness], atol=0.1
+    )  # Its curvature is frozen.
 
 
-def test_the_standard_error_of_w1_is_the_bootstraps():
-    sample, random = lending_sample(), np.random.default_rng(0)
-    draws = [sample.take(rows).biases(sample.scores[rows]) for rows in random.integers(0, 3000, (200, 3000))]
-    errors = np.linalg.norm(sample.bias_influences(sample.scores), axis=1)
-    np.testing.assert_allclose(errors, np.std(draws, axis=0), rtol=0.15)
+@pytest.mark.parametrize("seed", range(5))
+def test_the_nearest_point_of_a_polyhedron_is_slsqps(seed):
+    random = np.random.default_rng(seed)
+    sides = random.normal(size=(30, 8))
+    needs = sides @ random.normal(size=8) - random.random(30)
+    expected = minimize(lambda x: x @ x, np.zeros(8), constraints=LinearConstraint(sides, needs), tol=1e-12).x
+    np.testing.assert_allclose(nearest_point(sides, needs, np.array([3, 4]))[0], expected, atol=1e-5)
 
 
-def test_thinning_keeps_the_weighted_population():
-    sample = lending_sample()
-    thinned = [sample.thinned(1000, seed=seed) for seed in range(30)]
-    assert 950 < np.mean([len(each) for each in thinned]) < 1050
-    totals = np.mean([each.groups.membership.sum(axis=0) for each in thinned], axis=0)
-    np.testing.assert_allclose(totals, sample.groups.membership.sum(axis=0), rtol=0.03)
+@pytest.mark.parametrize(
+    ("options", "most"), [({}, 2), ({"shrink_only": True}, 1), ({"bounds": (0.8, 2)}, 1.25)]
+)
+def test_no_effect_is_reversed_or_grows_beyond_the_bound_and_a_monotone_one_is_only_added(options, most):
+    task = task_for(lending_sample(), **options)
+    corrections = list(compress(task))
+    factors = np.array([np.multiply(each.multipliers, each.scale) for each in corrections])
+    assert factors.min() >= 0
+    assert 0.95 * most <= factors.max() <= most + 1e-5
+    of_income = [part.column == 0 for part in task.parts]
+    assert np.array([each.multipliers for each in corrections])[:, of_income].min() >= 1

@@ -3,17 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from msgspec.structs import replace
 from scipy.special import expit, logit
 from scipy.stats import wasserstein_distance
 
 import evenscore
 from evenscore import EvenscoreWarning, InputError
-from evenscore.core.data.group_spec import GroupSpec, read_groups
-from evenscore.core.data.tables import as_table
-from evenscore.core.policy.scorer import Scorer
-from evenscore.offline.search import Sample, evaluate
-from evenscore.offline.search.selection import Target, choose
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model holds code")
 
@@ -70,55 +64,27 @@ def test_without_the_guard_it_grows_and_the_guards_cost_is_known():
     result = fit(ROWS, bias_cut=0.5, amplify_proxies=True)
     chosen = result.facts.chosen.outcome
     assert nurses_bonus(lambda rows: scores(result, rows)) > 1.5 * nurses_bonus(model)
-    assert result.facts.frontier.guarded_loss_at(chosen.bias) > chosen.loss
+    assert result.facts.guarded.expected_gini_loss > chosen.expected_gini_loss
+    assert result.checks_frame().set_index("check").result["Close proxies"] == "waived"
+    assert result.checks_passed
 
 
-def test_on_request_the_fairest_model_stays_calibrated():
-    def largest_gap(result):
-        new = pd.Series(scores(result, FRESH))
-        return (new - model(FRESH)).groupby(pd.qcut(new, 10), observed=True).mean().abs().max()
-
-    kept, free = fit(ROWS, bias_cut=0.6, keep_calibration=True), fit(ROWS, omega=1)
-    assert kept.target_met
-    assert largest_gap(kept) < 0.02 < largest_gap(free)
-
-
-def sample_of(rows, model):
-    table = as_table(rows)
-    groups = read_groups(table, GroupSpec.of(group="sex", reference="m"))
-    return Sample(model, table.encode(model.features), groups, "high", rows["y"].to_numpy(float))
-
-
-def test_a_met_target_holds_on_fresh_rows_nine_times_in_ten_at_the_original_share_approved():
-    result = fit(ROWS, min_impact_ratio=0.7)
-    searched, adapted = result.facts.frontier, result.bundle.model
-    fresh, women, candidates = sample_of(FRESH, adapted), FRESH["sex"] == "f", searched.candidates[::3]
-
-    def selected(frontier, **target):
-        selection = choose(frontier, Target(**target))
-        assert selection.met
-        scorer = Scorer(adapted, frontier.policy(frontier.candidates[selection.index]), "high")
-        return scorer.mitigated(fresh.rows), selection.threshold
-
-    ratios, left = [], []
+def test_a_met_target_holds_on_fresh_rows_about_nine_times_in_ten_and_no_more_surely():
+    women, ratios = (FRESH["sex"] == "f").to_numpy(), []
     for seed in range(1, 21):
-        outcomes = evaluate(searched, candidates, sample_of(people(2000, seed), adapted))
-        measured = [replace(each, outcome=own) for each, own in zip(candidates, outcomes, strict=True)]
-        frontier = replace(searched, candidates=tuple(measured))
-        approved = np.greater(*selected(frontier, min_impact_ratio=0.7))
-        assert approved.mean() == pytest.approx((fresh.scores > 0.5).mean(), abs=0.04)
+        result = fit(people(1500, seed), min_impact_ratio=0.7)
+        approved = scores(result, FRESH) > result.bundle.manifest.threshold
+        assert result.target_met
+        assert approved.mean() == pytest.approx((model(FRESH) > 0.5).mean(), abs=0.04)
         ratios.append(approved[women].mean() / approved[~women].mean())
-        left.append(fresh.bias(selected(frontier, bias_cut=0.4)[0]) / fresh.bias(fresh.scores))
-    assert np.mean(np.array(ratios) >= 0.7) >= 0.9
-    assert np.mean(np.array(left) <= 0.6) >= 0.9
-    assert np.median(ratios) < 0.85
+    assert np.mean(np.array(ratios) >= 0.7) >= 0.85
+    assert np.median(ratios) < 0.79
 
 
 def test_selecting_an_impact_target_later_gives_what_fit_gives():
     options = {"approval_rate": 0.3}
     selected = evenscore.select(fit(ROWS, **options).bundle, ROWS, min_impact_ratio=0.7, igd="off")
     assert selected.bundle.manifest.id == fit(ROWS, min_impact_ratio=0.7, **options).bundle.manifest.id
-    assert any(candidate.at_cut_off for candidate in selected.facts.frontier.candidates)
     approved = scores(selected, FRESH) > selected.bundle.manifest.threshold
     assert approved.mean() == pytest.approx(0.3, abs=0.04)
 

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import evenscore
-from evenscore.offline.search.calibrate import fit_calibrator
-from evenscore.offline.search.methods import METHODS
-from evenscore.offline.search.task import Proposal
+from evenscore.offline.search.frontier import Correction
+from evenscore.offline.search.run import METHODS
 
 ASKED = {"label": "default", "positive": 1, "favorable": "low", "group": "sex", "reference": "male"}
 
@@ -18,15 +17,14 @@ def shrink_free_drivers(task):
     """Scale by one factor every part that may be subtracted."""
     for factor in np.linspace(0.9, 0, 10).tolist():
         multipliers = tuple(1.0 if task.constraints.sign(part.column) else factor for part in task.parts)
-        calibrator = fit_calibrator(task.margins(multipliers=multipliers), task.sample, task.settings)
-        yield Proposal("effects", calibrator, multipliers=multipliers)
+        yield Correction(multipliers=multipliers)
 
 
 def test_a_new_way_to_search_is_measured_selected_and_checked(monkeypatch):
     monkeypatch.setitem(METHODS, "shrink", shrink_free_drivers)
     result = evenscore.fit(evenscore.lending(3000), **ASKED, search="shrink", bias_cut=0.1, igd="off")
     assert result.facts.frontier.method == "shrink"
-    assert len(result.facts.frontier.baseline("effects")) == 10
+    assert len(result.facts.frontier.candidates) == 11
     assert result.facts.chosen.family == "effects"
     assert result.facts.after.worst.w1 < result.facts.before.worst.w1
 

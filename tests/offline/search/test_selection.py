@@ -1,121 +1,86 @@
 import pytest
-from msgspec.structs import replace
 
-from evenscore.core.errors import InputError
-from evenscore.offline.search.selection import Target, choose
-from support.searching import handmade_frontier
+from evenscore import InputError
+from evenscore.offline.search.constraints import Constraints
+from evenscore.offline.search.frontier import Candidate, Frontier, Outcome
+from evenscore.offline.search.selection import choose
+from evenscore.offline.search.target import Limit, Target
 
-POINTS = [
-    (0.20, 1.00, 0.50, "original"),
-    (0.15, 1.01, 0.60, "effects"),
-    (0.12, 1.04, 0.62, "effects"),
-    (0.10, 1.045, 0.70, "effects"),
-    (0.11, 1.08, 0.85, "transforms"),
-    (0.05, 1.20, 0.90, "effects"),
-    (0.01, 1.00, 0.50, "flatten"),
-]
-FRONTIER = handmade_frontier(*POINTS)
+POINTS = [(0.70, 0.0), (0.78, 0.01), (0.76, 0.015), (0.82, 0.02), (0.86, 0.04), (0.90, 0.10)]
 
 
-def biases(candidates):
-    return [candidate.outcome.bias for candidate in candidates]
-
-
-def test_the_frontier_leaves_out_beaten_candidates_and_baselines():
-    assert biases(FRONTIER.efficient()) == [0.20, 0.15, 0.12, 0.10, 0.05]
-    assert FRONTIER.loss_at(0.175) == pytest.approx(1.005)
-    assert FRONTIER.loss_at(0.04) is None
-
-
-def test_a_candidate_that_is_only_lucky_in_the_labels_is_not_efficient():
-    *others, lucky = handmade_frontier(*POINTS, (0.11, 0.99, 0.7, "transforms")).candidates
-    lucky = replace(lucky, outcome=replace(lucky.outcome, departure=0.5))
-    assert replace(FRONTIER, candidates=(*others, lucky)).efficient() == FRONTIER.efficient()
-
-
-def test_the_papers_frontier_is_the_convex_envelope():
-    assert biases(handmade_frontier(*POINTS, method="paper").efficient()) == [0.20, 0.15, 0.10, 0.05]
-
-
-@pytest.mark.parametrize(
-    ("target", "index"),
-    [
-        ({}, 3),
-        ({"bias_cut": 0}, 0),
-        ({"bias_cut": 0.3}, 2),
-        ({"bias_cut": 0.5}, 3),
-        ({"max_bias": 0.07}, 5),
-        ({"max_bias": 0.3}, 0),
-        ({"max_loss_increase": 0.02}, 1),
-        ({"min_impact_ratio": 0.8}, 4),
-        ({"min_impact_ratio": 0.8, "bias_cut": 0.5}, 5),
-        ({"omega": 0}, 0),
-        ({"omega": 1}, 3),
-        ({"omega": 10}, 5),
-    ],
-)
-def test_each_target_takes_the_best_candidate_that_meets_it(target, index):
-    selection = choose(FRONTIER, Target(**target))
-    assert (selection.index, selection.met) == (index, True)
-
-
-def test_a_floor_on_impact_is_cleared_by_a_standard_error_where_it_can_be():
-    candidates = tuple(
-        replace(
-            each, outcome=replace(each.outcome, sure_impact_ratio=each.outcome.decision_impact_ratio - 0.07)
+def frontier_for(target, *, failed=(), error=0.01, method="default", within_noise=False):
+    """Make a frontier from each point's impact ratio and cost. Its W1 is the ratio's shortfall."""
+    candidates = []
+    for place, (ratio, cost) in enumerate(POINTS):
+        limits = {
+            Limit(
+                "sex: f", "impact ratio", 0.7, ratio, target.min_impact_ratio or 0, error, "floor"
+            ): target.min_impact_ratio,
+            Limit("sex: f", "W1", 0.3, 1 - ratio, target.max_bias or 0, error): target.max_bias,
+        }
+        costs = [Limit("Gini", "loss of Gini", 0, cost, target.max_gini_loss or 1, 0.0, "expected cost")]
+        outcome = Outcome(
+            impact_ratio=ratio,
+            **dict.fromkeys(["gap", "bias", "rank_bias"], 1 - ratio),
+            **dict.fromkeys(["gini_loss", "expected_gini_loss", "loss", "departure"], cost),
+            biases=(1 - ratio,),
+            auc=None,
+            gini=0.5,
+            fairness_limits=tuple(limit for limit, asked in limits.items() if asked),
+            cost_limits=tuple(costs),
+            failed=("Calibration",) * (place in failed),
         )
-        for each in FRONTIER.candidates
+        candidates.append(Candidate(outcome=outcome))
+    empty = {"comparisons": (), "drivers": (), "parts": (), "constraints": Constraints(), "loss_name": ""}
+    return Frontier(
+        method=method, aim=target.unfairness, within_noise=within_noise, candidates=tuple(candidates), **empty
     )
-    frontier = replace(FRONTIER, candidates=candidates)
-    assert choose(frontier, Target(min_impact_ratio=0.8)).index == 5
-    barely = choose(frontier, Target(min_impact_ratio=0.84))
-    assert (barely.index, barely.met) == (4, True)
-
-
-@pytest.mark.parametrize(("departure", "index"), [(0.11, 2), (0.12, 1)])
-def test_a_model_that_stays_calibrated_is_taken_if_it_costs_little_more(departure, index):
-    frontier = handmade_frontier(POINTS[0], (0.1, 1.1, 0.7, "effects"), (0.1, 1 + departure, 0.7, "effects"))
-    original, free, kept = frontier.candidates
-    free = replace(free, outcome=replace(free.outcome, departure=0.1, calibrated=False))
-    kept = replace(kept, outcome=replace(kept.outcome, departure=departure))
-    selection = choose(replace(frontier, candidates=(original, free, kept)), Target(bias_cut=0.5))
-    assert (selection.index, "stay calibrated" in selection.statement) == (index, index == 2)
-
-
-def test_a_target_out_of_reach_names_the_closest_candidate():
-    selection = choose(FRONTIER, Target(bias_cut=0.9))
-    assert (selection.index, selection.met) == (5, False)
-    assert "not met" in selection.statement
-    assert "75% removed" in selection.statement
-
-
-def test_the_closest_candidate_still_keeps_to_the_limit_on_loss():
-    selection = choose(FRONTIER, Target(bias_cut=0.7, max_loss_increase=0.02))
-    assert (selection.index, selection.met) == (1, False)
-
-
-def test_a_cut_of_zero_keeps_the_model_even_when_another_has_less_loss():
-    assert choose(handmade_frontier(POINTS[0], (0.1, 0.9, 0.7, "effects")), Target(bias_cut=0)).index == 0
 
 
 @pytest.mark.parametrize(
-    "frontier", [handmade_frontier(POINTS[0], POINTS[5]), handmade_frontier(*POINTS, within_noise=True)]
-)
-def test_no_fairer_alternative_is_a_result(frontier):
-    selection = choose(frontier, Target())
-    assert (selection.index, selection.met) == (0, True)
-    assert selection.statement.startswith("No fairer alternative found")
-
-
-@pytest.mark.parametrize(
-    ("target", "option"),
+    ("asked", "options", "index", "met"),
     [
-        ({"bias_cut": 50}, "`bias_cut`"),
-        ({"max_loss_increase": -1}, "`max_loss_increase`"),
-        ({"max_bias": float("nan")}, "`max_bias`"),
-        ({"omega": 1, "bias_cut": 0.5}, "`omega`"),
+        ({"max_gini_loss": 0.025}, {}, 3, True),
+        ({"max_gini_loss": 0.025}, {"failed": [3]}, 1, True),
+        ({"max_gini_loss": 0.025}, {"failed": [1, 2, 3]}, 0, False),
+        ({"max_gini_loss": 0.025}, {"within_noise": True}, 0, True),
+        ({"max_gini_loss": 0.001}, {}, 0, True),
+        ({"min_impact_ratio": 0.8}, {}, 3, True),
+        ({"min_impact_ratio": 0.8}, {"error": 0.02}, 4, True),
+        ({"min_impact_ratio": 0.6}, {}, 0, True),
+        ({"min_impact_ratio": 0.895}, {}, 5, False),
+        ({"min_impact_ratio": 0.85, "max_gini_loss": 0.03}, {}, 3, False),
+        ({"min_impact_ratio": 0.85}, {"failed": [4, 5]}, 3, False),
+        ({"max_bias": 0.2}, {}, 3, True),
+        ({"max_bias": 0.105}, {}, 5, True),
+        ({"omega": 0.6}, {}, 4, True),
     ],
 )
-def test_a_meaningless_target_is_refused(target, option):
-    with pytest.raises(InputError, match=option):
-        Target(**target)
+def test_the_best_candidate_that_passes_the_checks_is_chosen(asked, options, index, met):
+    selection = choose(frontier_for(Target(**asked), **options), Target(**asked))
+    assert (selection.index, selection.met) == (index, met)
+
+
+def test_the_check_that_stands_in_the_way_is_named():
+    target = Target(min_impact_ratio=0.85)
+    assert "'calibration'" in choose(frontier_for(target, failed=[4, 5]), target).statement
+
+
+def test_the_efficient_candidates_leave_out_the_beaten_and_the_failed():
+    frontier = frontier_for(Target(max_bias=0.1), failed=[4])
+    assert [frontier.candidates.index(each) for each in frontier.efficient()] == [0, 1, 3, 5]
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"bias_cut": 50},
+        {"max_gini_loss": 2.5},
+        {"max_bias": float("nan")},
+        {"omega": 1, "max_gini_loss": 0.1},
+    ],
+)
+def test_a_target_that_makes_no_sense_is_refused(asked):
+    with pytest.raises(InputError, match="--"):
+        Target(**asked)
