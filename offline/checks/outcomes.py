@@ -137,7 +137,8 @@ def check_share_approved(scored: ScoredRows) -> Check:
                 passed=bool(passed),
                 detail="It is within one point of the original's, allowing for noise."
                 if passed
-                else f"It goes from {was:.1%} to {now:.1%} at the {cut_off.role} {cut_off.original:.4g}.",
+                else f"It goes from {was:.1%} to {now:.1%} at the {cut_off.role} {cut_off.original:.4g}. "
+                "A new fit on such rows would hold it.",
                 measure="at each model's cut-off",
                 form="share",
                 original=was,

@@ -22,7 +22,8 @@ from evenscore.offline.search.margins import fit_line, unsaturated
 from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.target import CALIBRATION, Limit
 
-_TOLERANCE = 0.02  # As a share of the original scores' standard deviation.
+_TOLERANCE = 0.04  # As a share of the original scores' standard deviation.
+_SAFE_SHARE = 0.7  # Of the check's bound. A line within it on these rows passes on others too.
 _TENTHS = np.arange(1, 10) / 10
 _SPLINE_BANDS = np.array([0.03, *_TENTHS, 0.97])
 _ROWS_IN_A_BAND = 100
@@ -53,8 +54,10 @@ def fit_calibrator(
         return line
     if kind == "quantile":
         return _quantile_map(margins, sample) or line
-    if kind == "auto" and miscalibration(line(margins, link), targets, weights, sample).excess <= 0:
-        return line
+    if kind == "auto":
+        limit = miscalibration(line(margins, link), targets, weights, sample)
+        if limit.corrected <= _SAFE_SHARE * limit.bound:
+            return line
     return _spline(line, margins[usual > 0], targets[usual > 0], usual[usual > 0], link) or line
 
 
@@ -87,7 +90,9 @@ def _spline(
     """Bend a line at one knot in each band of rows, until each band's mean score is its mean target."""
     fewest = min(_ROWS_IN_A_BAND / len(margins), 0.25)
     edges = np.quantile(margins, _SPLINE_BANDS.clip(fewest, 1 - fewest), method="lower")
-    bands = np.unique(edges).searchsorted(margins)
+    # Margins that differ only by rounding go in one band.
+    bands = np.unique(edges + 1e-9 * np.ptp(margins)).searchsorted(margins)
+    bands = np.cumsum(np.bincount(bands) > 0)[bands] - 1
     masses = np.bincount(bands, weights)
     if len(masses) < 3:
         return None

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
-from evenscore.core.policy.calibrators import LinearCalibrator, SplineCalibrator
+from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.core.policy.effects import Effect
 from evenscore.offline.search.frontier import Candidate, Frontier
 
@@ -44,7 +44,7 @@ def driver_changes(
     multipliers = np.array(candidate.multipliers or [1.0] * len(frontier.parts))
     calibrator = candidate.calibrator
     slope = (
-        calibrator.slope if isinstance(calibrator, LinearCalibrator | SplineCalibrator) else candidate.scale
+        calibrator.slope if isinstance(calibrator, LinearCalibrator) else candidate.scale
     )
     changes = []
     for column in frontier.drivers:

@@ -122,6 +122,8 @@ class _Descent:
         is_needless = task.constraints.additive and self._floors.max() < 1 and not task.some_fixed
         if is_needless or task.options.calibration == "none":
             slopes = 1.0, 1.0
+        elif task.options.freeze and self._floors.max() < 1:  # It would weaken the frozen features.
+            slopes = 1.0, slopes[1]
         slope, shift, *factors = np.eye(count + 2)
         limits = [slope, -slope, factors - np.outer(self._floors, slope), -np.array(factors)]
         least = [slopes[0], -slopes[1], *[0.0] * count, *[-self._most] * count]

@@ -114,7 +114,7 @@ class Objective:
         centred -= curvature @ centred / curvature.sum()
         spread = curvature @ centred**2
         flatness = -errors @ centred / spread
-        in_rows = -(errors + (1 + 2 * flatness) * curvature * centred) / spread
+        in_rows = -(errors + curvature * ((1 + 2 * flatness) * centred - errors.sum() / curvature.sum())) / spread
         gradient, flatness_slopes = self._design.sums(np.array([errors, in_rows]))
 
         rates, rate_slopes = self._approvals(margins)

@@ -39,17 +39,10 @@ def fitted(data):
     return out, cli("fit", data, *ASKED, "--bias-cut", 0.5, "--approval-rate", 0.7, "--out", out)
 
 
-def test_fit_shows_progress_and_ends_with_w1_beside_what_guards_it(fitted):
+def test_fit_shows_progress_and_leads_with_what_changes_for_people(fitted):
     out, result = fitted
     assert "Searching" in result.stderr
-    for text in [
-        "800 held-out rows",
-        "W1 bias",
-        "W1 of the ranks",
-        "Impact ratio, approving",
-        "AUC",
-        "Amplified",
-    ]:
+    for text in ["With 70% approved as before", "AUC", "decisions", "checks passed"]:
         assert text in result.stdout
     assert {"report.html", "report.json", "search.json", "split.json"} <= set(contents(out))
 
@@ -79,7 +72,8 @@ def test_the_same_seed_gives_the_same_bytes_in_another_process_and_select_gives_
     subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": "2"})
     assert contents(out) != contents(fitted[0])
     cli("select", out, data, "--bias-cut", 0.5, "--out", out)
-    assert contents(out) == contents(fitted[0])
+    for name in "manifest.json", "search.json", "split.json":  # A report also says which command made it.
+        assert contents(out)[name] == contents(fitted[0])[name]
 
 
 def test_a_missed_target_exits_3_and_puts_the_closest_model_beside_an_existing_bundle(data, fitted, tmp_path):
@@ -134,3 +128,11 @@ def test_select_refuses_a_damaged_bundle_and_one_without_a_search(data, fitted, 
 )
 def test_a_mistaken_option_of_the_search_is_refused(data, tmp_path, flags, message):
     assert message in cli("fit", data, *ASKED, *flags, "--out", tmp_path / "bundle", status=2).stderr
+
+
+def test_a_failed_check_exits_3_leaves_the_bundle_and_does_not_say_serve(data, fitted, tmp_path):
+    out, later = shutil.copytree(fitted[0], tmp_path / "bundle"), tmp_path / "later.csv"
+    evenscore.lending(4000, seed=1).with_columns(pl.col("income") * 3).write_csv(later)
+    result = cli("fit", data, *ASKED, "--approval-rate", 0.7, "--test", later, "--out", out, status=3)
+    assert contents(out) == contents(fitted[0])
+    assert "serve" not in result.stdout + result.stderr

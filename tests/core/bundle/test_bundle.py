@@ -5,7 +5,8 @@ from pathlib import Path
 import msgspec
 import polars as pl
 import pytest
-from evenscore.offline.results.fit import SavedSearch
+from evenscore.offline.options import FitOptions
+from evenscore.offline.search.saved import StoredSearch
 
 import evenscore
 from evenscore import Bundle, InputError
@@ -37,8 +38,9 @@ def test_a_bundle_of_every_format_gives_the_scores_that_it_always_gave(number):
     assert scored["decision", "flagged"].rows() == stored["decision", "flagged"].rows()
     if "bundle" in stored:
         assert Bundle.load(FIXTURES / f"bundle-format-{number}").manifest.id == stored["bundle"][0]
-    saved = (FIXTURES / f"bundle-format-{number}" / "search.json").read_bytes()
-    assert msgspec.json.decode(saved, type=SavedSearch).frontier.efficient()
+    search = StoredSearch.read(Bundle.load(FIXTURES / f"bundle-format-{number}"))
+    assert search.corrections
+    assert FitOptions.of(search.declared()).favorable == "low"
 
 
 def test_a_bundle_of_format_2_gives_the_reasons_that_it_always_gave():

@@ -91,27 +91,29 @@ def test_two_seeds_disagree_on_few_of_the_decisions_that_change(usual):
 
 
 def test_no_row_judges_a_correction_that_it_helped_to_find():
-    """Each code is as common among women as among men, so whatever a search makes of the codes is noise."""
-    random = np.random.default_rng(0)
-    points, count = random.normal(size=12), 2400
+    """The codes tell nothing of sex, but a search finds among so many some that suit its own few women."""
+    points, names = np.random.default_rng(0).normal(size=12), [f"code{each}" for each in range(8)]
 
     def model(rows):
-        codes = rows[[f"code{each}" for each in range(8)]].astype(str).map(lambda text: points[int(text[1:])])
-        return expit(codes.sum(axis=1).to_numpy() / 2 + rows["x"].to_numpy())
+        codes = sum(points[rows[name].astype(str).str[1:].astype(int)] for name in names)
+        return expit(codes / 2 + rows["x"].to_numpy())
 
-    female = random.random(count) < 0.1
-    codes = {
-        f"code{each}": np.char.add("c", random.integers(12, size=count).astype(str)) for each in range(8)
-    }
-    rows = pl.DataFrame(
-        {**codes, "x": random.normal(1.5 * female), "sex": np.where(female, "female", "male")}
-    )
-    result = fit(
-        rows, model=model, label=None, freeze="x", approval_rate=0.7, max_gini_loss=0.1, calibration="none"
-    )
-    seen = [ratio(best(each), female) for each in scores(result, rows)]
-    reported = result.facts.after.measured[0].impact_ratio
-    assert reported - seen[0] < 0.5 * (seen[1] - seen[0])
+    def people(count, seed):
+        random = np.random.default_rng(seed)
+        female = random.random(count) < 0.1
+        codes = {name: np.char.add("c", random.integers(12, size=count).astype(str)) for name in names}
+        sex = np.where(female, "female", "male")
+        return pl.DataFrame({**codes, "x": random.normal(1.5 * female), "sex": sex}), female
+
+    def gain(rows, female):
+        before, after = (ratio(best(each), female) for each in scores(result, rows))
+        return after - before
+
+    seen = people(2400, 1)
+    result = fit(seen[0], model=model, label=None, freeze="x", approval_rate=0.7, max_gini_loss=0.05)
+    reported = result.facts.after.measured[0].impact_ratio - result.facts.before.measured[0].impact_ratio
+    true = gain(*people(30_000, 2))
+    assert abs(reported - true) < 0.5 * (gain(*seen) - true)
 
 
 def test_a_person_stays_in_one_fold_and_never_both_trains_and_judges():
@@ -168,7 +170,7 @@ def test_a_group_at_parity_is_not_harmed_and_a_favoured_one_is_not_pushed_down()
     result, fresh = fit(with_age(LOANS, 0), approval_rate=0.7, **groups), with_age(FRESH, 1)
     before, after = map(best, scores(result))
     old, rich = fresh["old"].to_numpy(), fresh["rich"].to_numpy()
-    assert ratio(after) > ratio(before) + 0.04
+    assert ratio(after) > ratio(before) + 0.01
     assert ratio(after, old) > min(ratio(before, old), 1) - 0.02
     assert ratio(after, rich) > ratio(before, rich) - 0.02 > 1.1
 

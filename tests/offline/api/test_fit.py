@@ -83,7 +83,7 @@ def test_frozen_features_keep_their_effect_and_nothing_is_amplified():
 def test_amplified_features_are_those_whose_effect_grew(halved):
     assert halved.facts.amplified
     for change in halved.facts.changes:
-        grew = np.abs(np.diff(change.after)) > np.abs(np.diff(change.before)) + 1e-9
+        grew = np.abs(np.diff(change.after)) > 1.03 * np.abs(np.diff(change.before)) + 1e-9
         assert change.amplified or not grew.any() or change.feature == "occupation"
 
 

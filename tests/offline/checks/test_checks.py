@@ -15,11 +15,11 @@ UNDER_50K = float(np.nextafter(50_000, 0))
 
 
 def test_a_correction_that_keeps_everything_passes():
-    policy = Policy(effects=(StepEffect(0, (UNDER_50K,), (5.0, -5.0)),))
+    policy = Policy(effects=(StepEffect(0, (UNDER_50K,), (2.0, -2.0)),))
     found = validated(LOANS, scorecard, policy, favorable="high")
     assert [check.result for check in found.checks[:2]] == ["pass", "pass"]
     assert found.adjusted == ("income",)
-    assert found.summary() == ["Both checks that apply passed."]
+    assert found.summary() == ["All 5 checks passed."]
 
 
 @pytest.mark.parametrize("edges", [(UNDER_50K,), (60_000.0, 60_000.5)])
@@ -118,10 +118,10 @@ def test_a_change_within_noise_passes_and_a_move_in_approvals_does_not(calibrate
     looser = validated(calibrated, default_risk, Policy(calibrator=LinearCalibrator(1, -0.5)), threshold=0.3)
     check, risks = check_named(looser, "Share approved"), default_risk(calibrated.to_pandas())
     assert (check.passed, check.original) == (False, pytest.approx((risks <= 0.3).mean()))
-    assert f"--approval-rate {check.original:.3g}" in check.detail
+    assert f"from {check.original:.1%} to {check.corrected:.1%}" in check.detail
 
 
 def test_points_are_not_held_to_outcomes_of_yes_and_no(calibrated):
     found = validated(calibrated[:2000], scorecard, favorable="high")
     assert found.calibration is None
-    assert check_named(found, "Calibration").result == "not tested"
+    assert check_named(found, "Calibration").measure == "mean distance from the original's scores"

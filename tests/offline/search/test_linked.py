@@ -63,7 +63,7 @@ def test_more_debt_makes_no_one_safer_whom_it_did_not_before(make):
 
 
 def test_without_that_it_does_and_the_check_shows_it_as_waived():
-    result = fit(monotone=False, max_gini_loss=0.05)
+    result = fit(monotone=False, min_impact_ratio=0.95)
     assert safer(result, INDEBTED)[1].mean() > 0.2
     check = result.facts.validation.checks[0]
     assert (check.result, check.passed, result.checks_passed) == ("waived", False, True)
