@@ -163,7 +163,9 @@ def correct(
         np.union1d(split.selection, split.held_out) if len(split.training) else np.arange(len(sample))
     )
     cut_offs = find_cut_offs(in_use.sample, options, rows.terms.tiers)
-    bias = selecting.measure_original(cut_offs, options.approval_rate)
+    # Rows that trained the model flatter its accuracy, but show its bias as well as any.
+    seen = rows.take(np.union1d(split.search, split.selection))
+    bias = seen.measure_original(cut_offs, options.approval_rate)
 
     progress("Explaining the bias", 0)
     adjustable = adjustable_columns(searching, options, rows.barred)
@@ -211,7 +213,8 @@ def correct(
     progress("Measuring the result", 0)
     if split.folds:
         scored = replace(scored, scorer=scorer)
-        found = _test(selecting, scored, plan, bias, checked)
+        before = selecting.measure_original(cut_offs, options.approval_rate) if len(split.training) else bias
+        found = _test(selecting, scored, plan, before, checked)
     else:
         scored, found = _test_unseen(rows.take(split.held_out), scored, scorer, plan)
     is_changed = selection.index != 0

@@ -43,9 +43,7 @@ def driver_changes(
     transforms = {transform.column: transform for transform in candidate.transforms}
     multipliers = np.array(candidate.multipliers or [1.0] * len(frontier.parts))
     calibrator = candidate.calibrator
-    slope = (
-        calibrator.slope if isinstance(calibrator, LinearCalibrator) else candidate.scale
-    )
+    slope = calibrator.slope if isinstance(calibrator, LinearCalibrator) else candidate.scale
     changes = []
     for column in frontier.drivers:
         own = [index for index, part in enumerate(frontier.parts) if part.column == column]

@@ -6,7 +6,8 @@ A point is ``[slope, shift, *factors]``, and its margin is ``slope · rest + shi
     loss against the original scores + ω / 2 · Σ (gap in approvals)²
 
 The gaps ignore the scores' scale, so flattening earns nothing. Stiffer terms of the same form keep each group
-from harm, the scores from being flat, and each close proxy's effect from growing.
+from harm, the scores from being flat, and each close proxy's effect from growing. Where the calibrator must
+be a line, they also keep the scores near the original's on average, in each band.
 """
 
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import favorable_sign
 from evenscore.core.models.links import to_score
 from evenscore.core.policy.effects import Effect
+from evenscore.offline.search.calibrate import calibration_tolerance
 from evenscore.offline.search.margins import score_slopes, tamed
 from evenscore.offline.search.outcomes import MOST_HARM, gap_weights
 from evenscore.offline.search.task import SearchTask
@@ -32,7 +34,8 @@ ROOM = 0.99
 
 _BANDWIDTH = 0.6  # Times rows^(−1/5), as for a kernel density, in standard deviations of the margin.
 _RIDGE = 0.005  # What a change costs beyond its loss, which keeps rarely seen parts near their factor of 1.
-_HARM, _FLATNESS, _PROXIES = 100.0, 30.0, 1000.0  # How stiff each kind of term is.
+_BANDS = (0.02, 0.15, 0.38, 0.62, 0.85, 0.98)
+_HARM, _FLATNESS, _BEND, _PROXIES = 100.0, 30.0, 3.0, 1000.0  # How stiff each kind of term is.
 _UNNOTICED = 0.05  # Where no effect may grow, the calibrator may still stretch them all by this much.
 
 
@@ -74,6 +77,7 @@ class Objective:
         self._cuts = [0.0] * len(task.aim.shares)
         self._contrasts, self._gap_weights = self._find_contrasts()
         self._allowed_flatness = 0.0 if task.options.compression_bounds[0] < 1 else _UNNOTICED
+        self._knots = np.unique(np.quantile(margins, _BANDS)) if task.calibration == "linear" else np.zeros(0)
         self._proxies = np.zeros((0, len(self.identity)))
         self._proxy_offsets = self._proxy_limits = np.zeros(0)
         if guard := task.guard:
@@ -95,6 +99,7 @@ class Objective:
                 omega * self._gap_weights,
                 np.full(harms, _HARM * omega),
                 [_FLATNESS * stiffness * (self._task.options.calibration != "none")],
+                np.full(2 * len(self._knots), _BEND * stiffness / self._task.sample.scores.var()),
                 np.full(2 * len(self._proxies), _PROXIES * stiffness / self._task.sample.margins.var()),
             ]
         )
@@ -114,24 +119,40 @@ class Objective:
         centred -= curvature @ centred / curvature.sum()
         spread = curvature @ centred**2
         flatness = -errors @ centred / spread
-        in_rows = -(errors + curvature * ((1 + 2 * flatness) * centred - errors.sum() / curvature.sum())) / spread
+        in_rows = (
+            -(errors + curvature * ((1 + 2 * flatness) * centred - errors.sum() / curvature.sum())) / spread
+        )
         gradient, flatness_slopes = self._design.sums(np.array([errors, in_rows]))
 
         rates, rate_slopes = self._approvals(margins)
         gaps, proxies = self._contrasts @ rates, self._proxies @ point + self._proxy_offsets
         growth = np.append(proxies, -proxies) - np.tile(self._proxy_limits, 2)
+        bends, bend_slopes = self._bends(margins, scores)
         change = point - self.identity
         return State(
             point=point,
             margins=margins,
             loss=float(weights @ self._row_losses(margins, scores) + self._ridge @ change**2 / 2),
             gradient=gradient + self._ridge * change,
-            excesses=np.concatenate([gaps, [flatness - self._allowed_flatness], growth]),
+            excesses=np.concatenate([gaps, [flatness - self._allowed_flatness], bends, growth]),
             jacobian=np.vstack(
-                [self._contrasts @ rate_slopes, flatness_slopes, self._proxies, -self._proxies]
+                [self._contrasts @ rate_slopes, flatness_slopes, bend_slopes, self._proxies, -self._proxies]
             ),
             gap=float(np.sqrt(self._gap_weights @ gaps[: len(self._gap_weights)].clip(0) ** 2)),
         )
+
+    def _bends(self, margins: Vector, scores: Vector) -> tuple[Vector, Matrix]:
+        """Return how far too high, and too low, the scores are around each knot, and the derivatives."""
+        sample, knots = self._task.sample, self._knots
+        if not len(knots):
+            return knots, np.zeros((0, len(self.identity)))
+        peaks = np.eye(len(knots))
+        nearness = np.array([np.interp(margins, knots, peak) for peak in peaks])
+        rises = np.pad(np.diff(peaks) / np.diff(knots), ((0, 0), (1, 1)))[:, knots.searchsorted(margins)]
+        weights, errors = sample.loss_weights * len(knots), scores - sample.scores
+        means = nearness @ (weights * errors)
+        slopes = self._design.sums(weights * (nearness * score_slopes(scores, sample.link) + rises * errors))
+        return np.append(means, -means) - calibration_tolerance(sample) * 0.6, np.vstack([slopes, -slopes])
 
     def _find_contrasts(self) -> tuple[Matrix, Vector]:
         """Return the gaps, and then each group's harm, as sums of approval rates. And each gap's weight."""

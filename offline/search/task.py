@@ -11,7 +11,7 @@ from evenscore.core.errors import InputError, listing
 from evenscore.core.policy.calibrators import Calibrator
 from evenscore.core.policy.effects import Effect
 from evenscore.core.policy.policy import Policy
-from evenscore.offline.options import FitOptions
+from evenscore.offline.options import Calibration, FitOptions
 from evenscore.offline.progress import Progress
 from evenscore.offline.search.calibrate import fit_calibrator
 from evenscore.offline.search.constraints import Constraints
@@ -85,11 +85,14 @@ class SearchTask:
     def margins(self) -> Margins:
         return Margins(self.sample)
 
-    def calibrator(self, margins: Vector) -> Calibrator:
-        """Calibrate margins for these rows. A model that adds up keeps a line, and so its points table."""
+    @property
+    def calibration(self) -> Calibration:
+        """The kind of calibrator. A model that adds up keeps a line, and so its points table."""
         kind = self.options.calibration
-        kind = "linear" if kind == "auto" and self.constraints.additive else kind
-        return fit_calibrator(margins, self.sample, kind, self.options.calibrate_to)
+        return "linear" if kind == "auto" and self.constraints.additive else kind
+
+    def calibrator(self, margins: Vector) -> Calibrator:
+        return fit_calibrator(margins, self.sample, self.calibration, self.options.calibrate_to)
 
     def calibrated(self, correction: Correction, parts: Sequence[Effect]) -> Policy:
         policy = correction.policy(parts)

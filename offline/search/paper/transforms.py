@@ -139,7 +139,7 @@ class TransformSpace:
         for column, rule in zip(columns, rules, strict=True):
             spread = float(np.nanstd(sample.rows.values[:, column]))
             widths = plan.widths or (0.5 * spread, 1.5 * spread)
-            self._drivers.append(_Driver(column, _focal_points(sample, column, rule), widths))
+            self._drivers.append(_Driver(column, focal_points(sample, column, rule), widths))
         shape = 1 if self._kind == "global" else 2
         self.dimensions = sum(shape + (len(driver.focal_points) > 1) for driver in self._drivers)
 
@@ -166,7 +166,7 @@ class TransformSpace:
         return tuple(transforms)
 
 
-def _focal_points(sample: Sample, column: int, rule: FocalPoint) -> Vector:
+def focal_points(sample: Sample, column: int, rule: FocalPoint) -> Vector:
     """Return a driver's focal point, or for a searched one its quantiles from 5% to 95%.
 
     The KS point is where the distribution functions of a group and its reference are furthest apart.

@@ -5,8 +5,6 @@ from pathlib import Path
 import msgspec
 import polars as pl
 import pytest
-from evenscore.offline.options import FitOptions
-from evenscore.offline.search.saved import StoredSearch
 
 import evenscore
 from evenscore import Bundle, InputError
@@ -14,6 +12,8 @@ from evenscore.core.bundle.manifest import BUNDLE_FORMAT
 from evenscore.core.bundle.reference import NumericBins, Reference
 from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Feature, Schema
+from evenscore.offline.options import FitOptions
+from evenscore.offline.search.saved import StoredSearch
 from support.serving import in_process
 
 FIXTURES = Path(__file__).parent / "fixtures"

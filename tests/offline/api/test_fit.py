@@ -83,8 +83,7 @@ def test_frozen_features_keep_their_effect_and_nothing_is_amplified():
 def test_amplified_features_are_those_whose_effect_grew(halved):
     assert halved.facts.amplified
     for change in halved.facts.changes:
-        grew = np.abs(np.diff(change.after)) > 1.03 * np.abs(np.diff(change.before)) + 1e-9
-        assert change.amplified or not grew.any() or change.feature == "occupation"
+        assert change.amplified or np.ptp(change.after) <= 1.03 * np.ptp(change.before)
 
 
 def test_the_protected_column_is_never_a_driver_and_a_given_model_needs_no_labels():

@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
-from evenscore.offline.search.transform_space import TransformSpace, focal_points
 from scipy.stats import ks_2samp
 
-from evenscore.offline.search import SearchSettings
+from evenscore.offline.options import FitOptions
 from evenscore.offline.search.paper.algorithm1 import Thresholdout, minimize_over_omegas
-from support.searching import lending_sample
+from evenscore.offline.search.paper.transforms import PUBLISHED, TransformSpace, focal_points
+from support.searching import lending_sample, task_for
 
 
 def test_the_papers_settings_are_the_defaults_of_its_method():
-    settings = SearchSettings(method="paper")
-    assert (settings.prior, settings.steps, settings.compression_bounds) == (400, 50, (0.5, 2))
-    assert settings.omegas == pytest.approx([2 * step / 20 for step in range(21)])
+    assert (PUBLISHED.prior, PUBLISHED.steps) == (400, 50)
+    assert FitOptions(favorable="low", search="paper").compression_bounds == (0.5, 2)
+    assert PUBLISHED.omegas == pytest.approx([2 * step / 20 for step in range(21)])
 
 
 def test_each_omega_continues_from_the_prior_towards_its_own_optimum():
@@ -51,7 +51,7 @@ def test_focal_points_are_the_mean_the_median_and_the_ks_point():
 @pytest.mark.parametrize(("transform", "dimensions"), [("global", 2), ("asymmetric", 3), ("local", 3)])
 def test_a_searched_focal_point_moves_between_the_drivers_quantiles(transform, dimensions):
     sample = lending_sample()
-    space = TransformSpace(sample, [0], SearchSettings(transform=transform, focal_point="searched"))
+    space = TransformSpace(task_for(sample, transform=transform, focal_point="searched"), [0], PUBLISHED)
     assert space.dimensions == dimensions
     ends = [space.transforms(np.full(dimensions, share))[0].focal_point for share in (0.0, 1.0)]
     assert ends == pytest.approx(np.quantile(sample.rows.values[:, 0], [0.05, 0.95]), rel=0.03)

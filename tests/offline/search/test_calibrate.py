@@ -51,8 +51,8 @@ def test_c1_is_isotonic_regression(sample, margins):
     np.testing.assert_allclose(scores, expected, atol=1.1e-4)
 
 
-def test_auto_takes_a_line_where_that_is_enough_and_otherwise_a_spline_that_undoes_the_bend(sample, margins):
-    assert isinstance(fit_calibrator(margins, sample, "auto"), LinearCalibrator)
+def test_auto_takes_a_line_where_that_is_enough_and_otherwise_a_spline_that_undoes_the_bend(sample):
+    assert isinstance(fit_calibrator(sample.margins / 2 + 1, sample, "auto"), LinearCalibrator)
     bent = np.exp(sample.margins / 2)
     spline = fit_calibrator(bent, sample, "auto")
     assert isinstance(spline, SplineCalibrator)

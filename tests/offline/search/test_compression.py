@@ -26,14 +26,14 @@ def test_a_drivers_parts_add_up_to_its_centred_partial_dependence(column):
     ("link", "criterion"), [("logit", "equalized-odds"), ("identity", "parity"), ("log", "parity")]
 )
 def test_the_derivatives_agree_with_finite_differences(link, criterion):
-    objective = Objective(task_for(lending_sample(link, criterion)))
+    objective = Objective(task_for(lending_sample(link, criterion), calibration="linear"))
     point = np.random.default_rng(0).uniform(0.5, 1.2, len(objective.identity))
     point[1] = 0.01
     state, steps = objective.state(point), 1e-6 * np.eye(len(point))
     ahead, behind = ([objective.state(point + side * step) for step in steps] for side in (1, -1))
     pairs = list(zip(ahead, behind, strict=True))
     np.testing.assert_allclose(state.gradient, [(a.loss - b.loss) / 2e-6 for a, b in pairs], atol=1e-5)
-    slopes, flatness = np.array([(a.excesses - b.excesses) / 2e-6 for a, b in pairs]).T, -3
+    slopes, flatness = np.array([(a.excesses - b.excesses) / 2e-6 for a, b in pairs]).T, -15
     np.testing.assert_allclose(
         np.delete(state.jacobian, flatness, 0), np.delete(slopes, flatness, 0), atol=2e-3
     )

@@ -82,5 +82,5 @@ def test_the_efficient_candidates_leave_out_the_beaten_and_the_failed():
     ],
 )
 def test_a_target_that_makes_no_sense_is_refused(asked):
-    with pytest.raises(InputError, match="Give|Leave out"):
+    with pytest.raises(InputError, match=r"Give|Leave out"):
         Target(**asked)
