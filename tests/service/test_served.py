@@ -3,7 +3,6 @@
 import http.client
 import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -268,7 +267,7 @@ def test_decisions_that_never_reach_the_log_fail_the_exit(bundle_path, rows, tmp
         assert httpx.post(f"{server.url}/v1/score", json={"rows": rows}).is_success
         server.process.terminate()
         assert server.process.wait(60) != 0
-        assert re.search("40 .* lost", server.log)
+        assert "40 decisions were answered but never reached the log" in server.log
 
 
 def test_starting_to_serve_or_monitor_loads_no_table_library_and_no_bentoml(bundle_path):
