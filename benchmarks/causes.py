@@ -170,6 +170,7 @@ def quiet_years(deployments):
                 [year.alerts(bundle.manifest, one) for one in (10, 60)], axis=0
             )
             own += bias or impact, bias, impact, by_interval
+        print(f"After {number + 1} deployments:", *counts.values(), file=sys.stderr)
     headers = "Rows a minute", "Deployments", "Any alert", "Over the limit", "Impact", "By the interval alone"
     show(headers, [(rate, deployments, *own) for rate, own in counts.items()])
 

@@ -84,8 +84,8 @@ def accuracy(men, women):
             if minute % 10 == 9:
                 exact = wasserstein_distance(*map(np.concatenate, zip(*minutes, strict=True)))
                 errors.append(abs(monitor.scrape()("bias_w1") - exact))
-        rows.append((name, len(errors), f"{max(errors):.1e}", "1e-4"))
-    show(("Scores", "Windows", "Largest gap from SciPy", "Target"), rows)
+        rows.append((name, len(errors), f"{max(errors):.1e}"))
+    show(("Scores", "Windows", "Largest gap from SciPy"), rows)
 
 
 def alert_rates(reference, group, size, excess, trials):
@@ -116,7 +116,7 @@ def alerts(men, women, trials):
         "Crossing curves": (wide, narrow),
     }
     rows = [
-        (name, f"{size:,}", 0, *alert_rates(*groups, size, 0, trials), "at most 1%")
+        (name, f"{size:,}", 0, *alert_rates(*groups, size, 0, trials))
         for name, groups in cases.items()
         for size in (1000, 10_000)
     ]
@@ -125,10 +125,10 @@ def alerts(men, women, trials):
         **dict(list(cases.items())[2:]),
     }
     rows += [
-        (name, "10,000", 0.05, *alert_rates(*groups, 10_000, 0.05, trials // 4), "95% or more")
+        (name, "10,000", 0.05, *alert_rates(*groups, 10_000, 0.05, trials // 4))
         for name, groups in cases.items()
     ]
-    show(("Scores", "Rows", "Excess", "Limit", "Monitor alerts", "Bare threshold alerts", "Target"), rows)
+    show(("Scores", "Rows", "Excess", "Limit", "Monitor alerts", "Bare threshold alerts"), rows)
 
 
 def plain_consumer(topic, _):
@@ -197,19 +197,17 @@ def speed():
         send_traffic(broker, plain, batched)
         manifest = watched_bundle().manifest
         readers = (
-            ("Plain consumer", plain_consumer, plain, ""),
-            ("Monitor, plain events", our_consumer, plain, "1.5×"),
-            (f"Monitor, batches of {BATCH} with ids and 7 drivers", our_consumer, batched, "12×"),
+            ("Plain consumer", plain_consumer, plain),
+            ("Monitor, plain events", our_consumer, plain),
+            (f"Monitor, batches of {BATCH} with ids and 7 drivers", our_consumer, batched),
         )
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-            costs = [
-                pool.submit(cost_of, consume, topic, manifest).result() for _, consume, topic, _ in readers
-            ]
+            costs = [pool.submit(cost_of, consume, topic, manifest).result() for _, consume, topic in readers]
 
     # The same rows may fill a short window or a long one, which is scraped more often while they come.
     scrapes = {"Reading alone": 0, "10m window": 600 / SCRAPE_SECONDS, "1h window": 3600 / SCRAPE_SECONDS}
     rows = []
-    for (name, _, _, target), cost in zip(readers, costs, strict=True):
+    for (name, _, _), cost in zip(readers, costs, strict=True):
         ratios = (f"{costs[0] @ (1, count, 0) / (cost @ (1, count, 0)):.1f}×" for count in scrapes.values())
         rows.append(
             (
@@ -217,11 +215,10 @@ def speed():
                 f"{1e6 * cost[0] / EVENTS:.2f}",
                 f"{1000 * cost[1]:.1f}",
                 *ratios,
-                target,
                 f"{cost[2]:.0f}",
             )
         )
-    show(("Reader", "Reading, µs an event", "Scrape, ms", *scrapes, "Target", "Memory gained, MB"), rows)
+    show(("Reader", "Reading, µs an event", "Scrape, ms", *scrapes, "Memory gained, MB"), rows)
 
 
 def memory():
@@ -242,10 +239,9 @@ def memory():
                 f"{windows:.2f}",
                 f"{ids:.2f}",
                 f"{1000 * scrape:.1f}",
-                "no growth with rows",
             )
         )
-    show(("Rows in the window", "--remember", "Windows, MB", "Ids, MB", "Scrape, ms", "Target"), rows)
+    show(("Rows in the window", "--remember", "Windows, MB", "Ids, MB", "Scrape, ms"), rows)
 
 
 if __name__ == "__main__":

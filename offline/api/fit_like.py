@@ -84,7 +84,7 @@ class Like:
         file = TableFile(Path(data)) if isinstance(data, str | PathLike) else data
         if not isinstance(file, TableFile):
             return data
-        return TableFile(**self.search.reading | file.given | {"path": file.path})
+        return TableFile(file.path, **self.search.reading | file.given)
 
     def split(self, rows: FitRows, fresh: Split) -> Split:
         """Keep the rows that trained the bundle's model from judging it, if these are the rows of its fit."""

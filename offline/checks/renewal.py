@@ -10,6 +10,7 @@ from evenscore.core.arrays import Vector
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.groups import comparison_name
 from evenscore.core.metrics.decisions import approval_chances, decide, impact_ratio
+from evenscore.core.metrics.histogram import Binned
 from evenscore.core.metrics.performance import auc
 from evenscore.core.metrics.wasserstein import mid_ranks, score_bias
 from evenscore.offline.checks.rows import ScoredRows
@@ -119,10 +120,11 @@ def _standing(manifest: Manifest, sample: Sample, scores: Vector, approved: Vect
 
 def _accuracy(sample: Sample, scores: Vector) -> float | None:
     weights, outcomes = sample.loss_weights, sample.outcomes
-    places, best = (np.unique(own, return_inverse=True)[1] for own in (scores, outcomes))
     if sample.link == "logit":
-        return auc(np.bincount(places, weights * (1 - outcomes)), np.bincount(places, weights * outcomes))
-    lift, most = (
-        (mid_ranks(np.bincount(own, weights))[own] - 0.5) @ (weights * outcomes) for own in (places, best)
-    )
-    return float(abs(lift) / most) if most > 0 else None
+        return auc(*map(Binned.exactly(scores).histogram, (weights * (1 - outcomes), weights * outcomes)))
+
+    def lift(ranked: Binned) -> float:
+        return float((mid_ranks(ranked.histogram(weights)) - 0.5) @ ranked.histogram(weights * outcomes))
+
+    best = lift(Binned.exactly(outcomes))
+    return abs(lift(Binned.exactly(scores))) / best if best > 0 else None

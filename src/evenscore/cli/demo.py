@@ -51,7 +51,7 @@ def run_demo(folder: Path | None, events: str | None, *, keep_running: bool) -> 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         _step("2. Serve it with a decision log, and start the monitor")
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        log, watched = scratch / "log", [bundle, "--events", events or f"file:{scratch}/scores.jsonl"]
+        log, watched = scratch / "log", [str(bundle), "--events", events or f"file:{scratch}/scores.jsonl"]
         service = stack.enter_context(_server("serve", *watched, "--log", log, "--watch", "--quiet"))
         monitor = stack.enter_context(_server("monitor", *watched, "--window", f"{_WINDOW_SECONDS}s"))
         click.echo(f"Scores: {service}/v1/score    Status page: {monitor}/")
