@@ -105,11 +105,11 @@ def count_outcomes(
     bands = np.digitize(scores.values, band_edges)
     return Tally(
         labelled=weights.sum(),
-        labelled_decided=0.0 if decisions is None else weights @ (decisions[known] >= 0),
-        labelled_approved=0.0 if decisions is None else weights @ (decisions[known] == 1),
-        quantities=np.count_nonzero(~(no | yes)),
-        outcomes=weights @ labels,
-        log_loss=weights @ row_losses(scores.values, labels, probabilities=True),
+        labelled_decided=0.0 if decisions is None else float(weights @ (decisions[known] >= 0)),
+        labelled_approved=0.0 if decisions is None else float(weights @ (decisions[known] == 1)),
+        quantities=int(np.count_nonzero(~(no | yes))),
+        outcomes=float(weights @ labels),
+        log_loss=float(weights @ row_losses(scores.values, labels, probabilities=True)),
         squared_error=float(weights @ residuals**2),
         residuals=weighted_counts(bands, weights * residuals, len(band_edges) + 1),
         negatives=scores.histogram(weights * no),
