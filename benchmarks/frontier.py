@@ -1,138 +1,163 @@
-"""What removing half, and three quarters, of the W1 bias costs in log loss.
+"""What the default correction gains and costs on fresh rows, and how often it passes its checks."""
 
-Each problem is split five times, 60/20/20. The first part trains the model and searches, the second picks
-the efficient candidates, and all figures come from the third.
-"""
+import warnings
 
 import numpy as np
-from evenscore.offline.search.settings import USUAL_DRIVERS
-from frontier_problems import train_and_split
+from frontier_problems import ALL, Split
 from harness import IMAGES, parser, show
-from peers import OPTIMUM, PEERS, peer_paths
+from peers import OPTIMUM, PEERS
 from pictures import draw_frontiers
+from threadpoolctl import threadpool_limits
 
-from evenscore.offline.measure.explanations import explain
-from evenscore.offline.measure.explanations.drivers import select_drivers
-from evenscore.offline.search import SearchSettings, evaluate, search
-from evenscore.offline.search.selection import Target, choose
+import evenscore
+from evenscore.core.data.tables import as_table
 
-CUTS = (0.5, 0.75)
-OURS, AMPLIFIED = "evenscore", "evenscore --amplify-proxies"
-TARGETS = {("Adult", OURS): 1.55, ("Adult", AMPLIFIED): 1.2, ("HMDA", OURS): 1.25, ("ACS", OURS): 1.1}
-"""The most that half of the W1 may cost, as a multiple of what it costs the blind optimum."""
-
-CONSTRAINED = ("Adult", "HMDA", "ACS")
-NAMES = (*CONSTRAINED, "Adult, unconstrained", "M1", "COMPAS, race", "Taiwan, sex", "German, sex")
+OURS = "evenscore"
+SPLITS = 3
+AUC_COSTS = np.linspace(0, 0.02, 41)
 
 
-def search_as_fit_does(sample, selection, *, seed, **settings):
-    explanations = explain(sample.model, sample.rows.values, sample.groups, sample.favorable, seed=seed)
-    drivers = [driver.column for driver in select_drivers(explanations, most=USUAL_DRIVERS)]
-    features, settings = range(len(sample.model.features)), SearchSettings(**settings)
-    return search(sample, selection, drivers=drivers, restorable=features, settings=settings, seed=seed)
+def our_scores(split):
+    """Yield the fresh rows' scores by each candidate that passes, of a default fit and of a stronger one."""
+    usual = split.fit(approval_rate=split.share, igd="off")
+    start = usual.facts.frontier.original.outcome.impact_ratio
+    stronger = split.fit(approval_rate=split.share, min_impact_ratio=start + (1 - start) / 3, igd="off")
+    assert usual.checks_passed
+    assert stronger.checks_passed
+    model = usual.bundle.model
+    values = as_table(split.fresh).encode(model.features).values
+    margins = model.margins(values)
+    found = [
+        (each, fit.facts.frontier) for fit in (usual, stronger) for each in fit.facts.frontier.candidates
+    ]
+    for candidate, frontier in sorted(found, key=lambda pair: pair[0].omega or 0):
+        if not candidate.outcome.failed:
+            yield frontier.policy(candidate).finish(margins, values, "logit")
 
 
-def at_cut(original, path, cut):
-    """Return loss increase, AUC and impact ratio where a path of test outcomes first removes a share of W1.
+def first_crossing(along, wanted, values):
+    """Interpolate where a path first reaches a level, or give NaN."""
+    for place in np.flatnonzero(along >= wanted)[:1]:
+        near = slice(max(place - 1, 0), place + 1)
+        return np.interp(wanted, along[near], values[near])
+    return np.nan
 
-    The path is fixed by the selection rows. The test rows choose nothing: they say where along it the cut is.
-    """
-    wanted = (1 - cut) * original.bias
-    for start, end in zip([original, *path], path, strict=False):
-        if end.bias <= wanted:
-            share = (start.bias - wanted) / (start.bias - end.bias)
-            ends = np.array(
-                [[each.loss - original.loss, each.auc, each.impact_ratio] for each in (start, end)]
+
+def measure_path(split, method):
+    """Return the impact ratio at each cost in AUC, and the rise in the bad rate for a third of the gap."""
+    original = split.judge(split.predict(split.model, split.fresh))
+    points = [split.judge(scores) for scores in (our_scores if method == OURS else PEERS[method])(split)]
+    if method != OURS:  # A peer is given the best of its settings on the fresh rows themselves.
+        points = sorted(each for each in points if not any(o[0] > each[0] and o[1] > each[1] for o in points))
+    ratios, areas, bad_rates = np.transpose([original, *points])
+    rise = first_crossing(ratios, ratios[0] + (1 - ratios[0]) / 3, bad_rates - bad_rates[0])
+    return [first_crossing(1 - areas / areas[0], cost, ratios) for cost in AUC_COSTS], 100 * rise
+
+
+def frontier(folder):
+    rows, curves = [], {}
+    for name in "HMDA", "Adult", "ACS":
+        splits, found = [Split.of(name, folder, seed) for seed in range(SPLITS)], {}
+        for method in OURS, *PEERS:
+            ratios, rises = zip(*(measure_path(split, method) for split in splits), strict=True)
+            found[method] = np.mean(ratios, axis=0), np.mean(rises)
+        curves[name] = {method: ratios for method, (ratios, _) in found.items() if method != OPTIMUM}
+        for method, (ratios, rise) in found.items():
+            at_one_percent = f"{ratios[0]:.3f} to {ratios[20]:.3f}" if method != OPTIMUM else ""
+            rows.append([name, method, at_one_percent, f"{rise:.2f}", f"{rise / found[OPTIMUM][1]:.2f}×"])
+    show(
+        [
+            "Data",
+            "Method",
+            "Impact ratio at 1% of AUC",
+            "Bad rate for a third of the gap",
+            "Over the optimum",
+        ],
+        rows,
+    )
+    draw_frontiers(AUC_COSTS, curves, IMAGES / "frontier.png")
+
+
+def checks(folder):
+    """Fit with no options beyond the columns, on each problem's own groups, with two seeds."""
+    rows = []
+    for name, problem in ALL.items():
+        groups = {"group": problem.group, "reference": problem.reference}
+        if name == "HMDA":
+            groups = {"group": ["race", "sex", "age_group"], "reference": ["White", "Male", "Under 62"]}
+        passed, alone, figures = 0, 0, []
+        for seed in range(2):
+            split = Split.of(name, folder, seed)
+            fits = [split.fit(seed=own, **groups) for own in (0, 1)]
+            passed += sum(
+                each.facts.shippable and (each.facts.changed or each.facts.frontier.within_noise)
+                for each in fits
             )
-            return ends[0] + share * (ends[1] - ends[0])
-    return np.full(3, np.nan)
+            alone += sum(not each.facts.changed for each in fits)
+            if all(each.facts.changed for each in fits):
+                scored = [evenscore.score(each.bundle, split.fresh) for each in fits]
+                scores = [scored[0]["original_score"], *(each["score"] for each in scored)]
+                before, first, second = map(split.approved, scores)
+                old, new = (split.judge(each)[1] - 0.5 for each in scores[:2])
+                figures.append([1 - new / old, (first != second).sum() / (first != before).sum()])
+        lost, disagreement = (f"{each:.1%}" for each in np.mean(figures, axis=0)) if figures else ("", "")
+        rows.append([name, f"{passed} of 4", alone, lost, disagreement])
+    show(["Data", "Passed", "Left alone", "Gini lost", "Seeds disagree, of the changed decisions"], rows)
 
 
-def measure_split(name, split, peers):
-    """Return the original's test outcome, each method's path of test outcomes, and what --bias-cut gives."""
-    frontier = search_as_fit_does(split.searching, split.selection, seed=split.seed)
-    paths = {OURS: evaluate(frontier, frontier.efficient(), split.test)}
-    if name.startswith(("Adult", "M1")):
-        free = search_as_fit_does(split.searching, split.selection, seed=split.seed, amplify_proxies=True)
-        paths[AMPLIFIED] = evaluate(free, free.efficient(), split.test)
-    paths |= {
-        "Flatten the scores": evaluate(frontier, frontier.baseline("flatten"), split.test),
-        "Neutralise the top drivers": evaluate(frontier, frontier.baseline("neutralize"), split.test),
-        **peer_paths(split, dict.fromkeys([OPTIMUM, *peers])),
-    }
-    chosen = [frontier.candidates[choose(frontier, Target(bias_cut=cut)).index] for cut in CUTS]
-    original, *selected = evaluate(frontier, [frontier.original, *chosen], split.test)
-    return original, paths, selected
-
-
-def cells(results):
-    """Format the means over the splits in which the cut was reached, and count those if some are missing."""
-    reached = results[~np.isnan(results[:, 0])]
-    count = "" if len(reached) == len(results) else f"reached in {len(reached)} of {len(results)}"
-    if len(reached) < 2:
-        return count, "", ""
-    loss, auc, impact = reached.mean(axis=0)
-    error = reached[:, 0].std(ddof=1) / np.sqrt(len(reached))
-    return f"{loss:.4f} ± {error:.4f} {count}".strip(), f"{auc:.3f}", f"{impact:.2f}"
-
-
-def draw(originals, paths):
-    """Draw the mean cost of each cut that a method reaches in every split."""
-    cuts, pairs = np.linspace(0.001, 0.8, 161), list(zip(originals, paths, strict=True))
-    costs = {
-        method: np.mean([[at_cut(o, p[method], cut)[0] for cut in cuts] for o, p in pairs], axis=0)
-        for method in paths[0]
-    }
-    title = f"Adult census income, by sex. Monotone LightGBM, held-out rows, the mean of {len(paths)} splits."
-    draw_frontiers(cuts, costs, title, IMAGES / "frontier.png")
-
-
-def cost_rows(name, originals, paths):
-    bias, loss, auc, impact = np.mean([[o.bias, o.loss, o.auc, o.impact_ratio] for o in originals], axis=0)
-    yield [name, f"Original: W1 {bias:.3f}, loss {loss:.3f}", "", *["", f"{auc:.3f}", f"{impact:.2f}"] * 2]
-    results = {
-        method: np.array(
-            [[at_cut(o, p[method], cut) for o, p in zip(originals, paths, strict=True)] for cut in CUTS]
-        )
-        for method in paths[0]
-    }
-    for method, own in results.items():
-        ratio = own[0, :, 0].mean() / results[OPTIMUM][0, :, 0].mean()
-        target = f" (target {TARGETS[name, method]})" if (name, method) in TARGETS else ""
-        shown = f"{ratio:.2f}{target}" if name in CONSTRAINED and np.isfinite(ratio) else ""
-        yield ["", method, shown, *cells(own[0]), *cells(own[1])]
-
-
-def selection_rows(name, originals, selected):
-    for place, cut in enumerate(CUTS):
-        pairs = [(original, chosen[place]) for original, chosen in zip(originals, selected, strict=True)]
-        removed = [1 - after.bias / before.bias for before, after in pairs]
-        increase = np.mean([after.loss - before.loss for before, after in pairs])
-        spread = f"{min(removed):.0%} to {max(removed):.0%}"
-        yield [name, cut, f"{np.mean(removed):.0%}", spread, f"{increase:.4f}"]
+def target(folder):
+    """Ask for an impact ratio of 0.82 on each of 20 samples of 10,000 HMDA rows."""
+    results = []
+    for seed in range(4):
+        split = Split.of("HMDA", folder, seed)
+        area = split.judge(split.predict(split.model, split.fresh))[1]
+        for draw in range(5):
+            rows = split.fitting.sample(10_000, random_state=draw)
+            fit = split.fit(rows, approval_rate=0.8, min_impact_ratio=0.82, igd="off")
+            ratio, new_area, _ = split.judge(evenscore.score(fit.bundle, split.fresh)["score"])
+            results.append(
+                [
+                    fit.facts.shippable,
+                    ratio,
+                    1 - new_area / area,
+                    fit.facts.chosen.outcome.impact_ratio - ratio,
+                ]
+            )
+    met, ratios, costs, optimism = np.transpose(results)
+    headers = [
+        "Met",
+        "Holds on fresh rows",
+        "Ratio reached",
+        "AUC lost: mean",
+        "Worst",
+        "Reported less fresh",
+    ]
+    holds, spread = ((ratios >= 0.82) & (met > 0)).sum(), f"{ratios.min():.3f} to {ratios.max():.3f}"
+    error = f"{optimism.mean():+.3f} ± {optimism.std(ddof=1) / len(optimism) ** 0.5:.3f}"
+    show(
+        headers,
+        [
+            [
+                f"{met.sum():.0f} of 20",
+                f"{holds} of 20",
+                spread,
+                f"{costs.mean():.1%}",
+                f"{costs.max():.1%}",
+                error,
+            ]
+        ],
+    )
 
 
 def main():
+    parts = {part.__name__: part for part in (frontier, checks, target)}
     arguments = parser(__doc__, data=True)
-    arguments.add_argument("--problem", action="append", choices=NAMES, help="by default the first three")
-    arguments.add_argument("--peer", action="append", choices=PEERS, default=[], help="run this tool too")
-    arguments.add_argument("--peers", action="store_true", help="run all of them, and draw Adult's picture")
-    arguments.add_argument("--splits", type=int, default=5)
+    arguments.add_argument("--part", action="append", choices=parts)
     options = arguments.parse_args()
-    peers, costs, selections = PEERS if options.peers else options.peer, [], []
-    for name in options.problem or CONSTRAINED:
-        splits = (train_and_split(name, options.data, seed) for seed in range(options.splits))
-        originals, paths, selected = zip(
-            *(measure_split(name, split, peers) for split in splits), strict=True
-        )
-        if options.peers and name == "Adult":
-            draw(originals, paths)
-        costs += cost_rows(name, originals, paths)
-        selections += selection_rows(name, originals, selected)
-
-    figures = [header for cut in CUTS for header in (f"Loss increase at {cut:.0%}", "AUC", "Impact ratio")]
-    show(["Problem", "Method", "Over the optimum, at 50%", *figures], costs)
-    show(["Problem", "--bias-cut", "W1 removed on test rows", "Range", "Loss increase"], selections)
+    warnings.simplefilter("ignore", evenscore.EvenscoreWarning)
+    with threadpool_limits(1):
+        for name in options.part or parts:
+            parts[name](options.data)
 
 
 if __name__ == "__main__":

@@ -1,28 +1,25 @@
-"""The problems of frontier.py: each one's rows, split, with a model that was trained on the first part."""
+"""The problems of frontier.py. Each is split 45/25/30: to train a monotone LightGBM, to fit, and to judge."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-import polars as pl
+import lightgbm
+import numpy as np
+import pandas as pd
 from harness import PROBLEMS, Problem
+from sklearn.metrics import roc_auc_score
 
-from evenscore.core.data.group_spec import GroupSpec, read_groups
-from evenscore.core.data.tables import as_table
-from evenscore.core.models.adapters.lightgbm import LightGBMModel
-from evenscore.offline.inputs.split import split_rows
-from evenscore.offline.inputs.synthetic import paper_data
-from evenscore.offline.search import Sample
+import evenscore
 
-_ACS_ROWS = 100_000
-_ACS_CATEGORIES = ("OCCP", "POBP", "RELP", "COW", "MAR")
-_OTHERS = {
-    "Adult": PROBLEMS["Adult, sex"],
-    "Adult, unconstrained": PROBLEMS["Adult, sex"],
+ALL = {
     "HMDA": Problem(
         "hmda.parquet", "high_priced", "1", "low", "race", "White", ("ethnicity", "sex", "age_group")
     ),
+    "Adult": PROBLEMS["Adult, sex"],
     "ACS": Problem("acs_income.parquet", "PINCP", "1", "high", "SEX", "1", ("RAC1P",)),
-    "M1": Problem("", "y", "1", "low", "group", "0", ("truth",)),
+    "COMPAS": PROBLEMS["COMPAS, race"],
+    "Taiwan": PROBLEMS["Taiwan, sex"],
+    "German": PROBLEMS["German, sex"],
 }
 DIRECTIONS = {
     "Adult": dict.fromkeys(["age", "education_num", "hours_per_week", "capital_gain"], 1),
@@ -34,59 +31,95 @@ DIRECTIONS = {
     },
     "ACS": {"SCHL": 1, "WKHP": 1},
 }
-"""The monotone constraints that each problem's model is trained with."""
+_ACS_ROWS = 100_000
+_ACS_CATEGORIES = ("OCCP", "POBP", "RELP", "COW", "MAR")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Split:
-    """One problem's model and rows. ``rows`` has each part's positions in ``everyone``."""
+    """One problem's rows. The label is ``y``, and ``other`` marks everyone outside the reference group."""
 
-    parameters: dict
-    rows: object
-    everyone: Sample
-    seed: int
+    name: str
+    features: list
+    training: pd.DataFrame
+    fitting: pd.DataFrame
+    fresh: pd.DataFrame
 
-    @cached_property
-    def searching(self):
-        return self.everyone.take(self.rows.search)
-
-    @cached_property
-    def selection(self):
-        return self.everyone.take(self.rows.selection)
-
-    @cached_property
-    def test(self):
-        return self.everyone.take(self.rows.held_out)
-
-
-def read_table(name, folder, seed):
-    """Read a problem's rows. M1's are drawn anew for each seed, as in the paper, and so are ACS's."""
-    problem = (PROBLEMS | _OTHERS)[name]
-    if name == "M1":
-        return problem, as_table(paper_data("M1", 50_000, seed))
-    if name == "HMDA":
-        return problem, as_table(
-            pl.read_parquet(folder / problem.file).filter(pl.col("race").is_in(["White", "Black"]))
+    @classmethod
+    def of(cls, name, folder, seed):
+        problem, path = ALL[name], folder / ALL[name].file
+        rows = pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
+        if name == "HMDA":
+            rows = rows[rows["race"].isin(["White", "Black"])]
+        rows = rows.sample(_ACS_ROWS if name == "ACS" else len(rows), random_state=seed).reset_index(
+            drop=True
         )
-    if name == "ACS":
-        table = as_table(pl.read_parquet(folder / problem.file).sample(_ACS_ROWS, seed=seed))
-        return problem, replace(table, categorical=_ACS_CATEGORIES)
-    return problem, as_table(folder / problem.file)
+        features = [each for each in rows if each not in (problem.label, problem.group, *problem.drop)]
+        for each in features:
+            if each in _ACS_CATEGORIES or not pd.api.types.is_numeric_dtype(rows[each]):
+                rows[each] = rows[each].astype(str).astype("category")
 
+        def has(column, value):
+            return rows[column].astype(str).str.removesuffix(".0") == value
 
-def train_and_split(name, folder, seed):
-    """Compare the reference group with everyone else."""
-    problem, table = read_table(name, folder, seed)
-    other = (table.texts(problem.group) != problem.reference).cast(pl.Int8).alias("other")
-    groups = read_groups(as_table(other.to_frame()), GroupSpec.of(group="other", reference=0))
-    labels = table.labels(problem.label, problem.positive)
-    features = table.infer_features(without=(problem.label, problem.group, *problem.drop))
-    rows = table.encode(features)
-    leaves, rate = (6, 0.05) if len(table) < 10_000 else (16, 0.07)
-    parameters = {"num_iterations": 150, "num_leaves": leaves, "learning_rate": rate}
-    if name in DIRECTIONS:
-        parameters["monotone_constraints"] = [DIRECTIONS[name].get(each.name, 0) for each in features]
-    parts = split_rows(groups, labels, trains=True, seed=seed)
-    training = rows.values[parts.training], labels[parts.training]
-    model = LightGBMModel.train(features, *training, link="logit", seed=seed, **parameters)
-    return Split(parameters, parts, Sample(model, rows, groups, problem.favorable, labels), seed)
+        rows = rows.assign(
+            y=has(problem.label, problem.positive) * 1, other=~has(problem.group, problem.reference)
+        )
+        first, second = int(0.45 * len(rows)), int(0.7 * len(rows))
+        return cls(name, features, rows[:first], rows[first:second], rows[second:])
+
+    @property
+    def sign(self):
+        return 1 if ALL[self.name].favorable == "high" else -1
+
+    @cached_property
+    def share(self):
+        """HMDA approves 80%, and the others as many as have the favourable outcome."""
+        return 0.8 if self.name == "HMDA" else round((self.training["y"] == (self.sign > 0)).mean(), 3)
+
+    def train(self, labels, *, monotone=True, start=None, **settings):
+        small = {"num_leaves": 6, "learning_rate": 0.05} if len(self.training) < 5000 else {}
+        signs = [DIRECTIONS.get(self.name, {}).get(each, 0) * monotone for each in self.features]
+        usual = {
+            "objective": "binary",
+            "num_leaves": 16,
+            "learning_rate": 0.07,
+            "monotone_constraints": signs,
+        }
+        rows = lightgbm.Dataset(self.training[self.features], labels, init_score=start)
+        return lightgbm.train(usual | small | settings | {"verbose": -1, "num_threads": 1}, rows, 150)
+
+    @cached_property
+    def model(self):
+        return self.train(self.training["y"])
+
+    def predict(self, model, rows, **options):
+        return model.predict(rows[self.features], num_threads=1, **options)
+
+    def fit(self, rows=None, **options):
+        asked = {
+            "label": "y",
+            "positive": 1,
+            "group": "other",
+            "reference": False,
+            "model": self.model,
+        } | options
+        return evenscore.fit(
+            self.fitting if rows is None else rows, favorable=ALL[self.name].favorable, **asked
+        )
+
+    def approved(self, scores):
+        """Approve the same share of the fresh rows, by any scores."""
+        return (
+            pd.Series(-self.sign * np.asarray(scores)).rank(method="first", pct=True).to_numpy() <= self.share
+        )
+
+    def judge(self, scores):
+        """Return the impact ratio, the AUC, and the bad rate among the approved, on the fresh rows."""
+        approved, other, labels = (
+            self.approved(scores),
+            self.fresh["other"].to_numpy(),
+            self.fresh["y"].to_numpy(),
+        )
+        ratio = approved[other].mean() / approved[~other].mean()
+        return ratio, roc_auc_score(labels, scores), (labels[approved] != (self.sign > 0)).mean()

@@ -6,51 +6,29 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from evenscore.offline.report.plots import BLUE, GREEN, GREY, INK, ORANGE, PURPLE
+from evenscore.offline.report.plots import BLUE, GREEN, GREY, INK, ORANGE
 from evenscore.offline.report.style import STYLE
 
 _METHODS = {
-    "Flatten the scores": ({"color": GREY, "linestyle": "--"}, "Flatten the scores"),
-    "Drop proxies and retrain": ({"color": PURPLE, "linestyle": "--"}, "Drop proxies and retrain"),
-    "OxonFair on probabilities": ({"color": ORANGE, "linestyle": "-."}, "OxonFair on probabilities *"),
-    "evenscore": ({"color": GREEN, "linewidth": 3}, "evenscore"),
-    "Retrain with a fairness penalty": (
-        {"color": BLUE, "linestyle": "--"},
-        "Retrain with a fairness penalty *",
-    ),
-    "fairlearn GridSearch": ({"color": BLUE}, "fairlearn GridSearch (retrains) *"),
-    "evenscore --amplify-proxies": ({"color": GREEN, "linestyle": "--"}, "evenscore --amplify-proxies *"),
-    "OxonFair on logits": ({"color": ORANGE}, "OxonFair on logits (infers sex) *"),
-    "Blind optimum": (
-        {"color": INK, "linestyle": ":"},
-        "The best possible without\nknowing each person's sex *",
-    ),
+    "evenscore": {"color": GREEN, "linewidth": 3},
+    "Retraining with a penalty": {"color": BLUE, "linestyle": "--"},
+    "OxonFair": {"color": ORANGE, "linestyle": "-."},
 }
-"""Each method's line and label."""
-
-_HIGHEST_COST = 0.12
 
 
 @matplotlib.style.context(STYLE)
-def draw_frontiers(cuts, costs, subtitle, path):
-    """Draw each method's mean increase in loss against the share of bias removed. NaN is out of its reach."""
-    plot = Figure((8.6, 4.7), layout="constrained")
-    panel = plot.subplots()
-    plot.get_layout_engine().set(w_pad=0.15, h_pad=0.15)
-    for name, (look, label) in _METHODS.items():
-        drawn = np.flatnonzero(costs[name] <= _HIGHEST_COST)
-        panel.plot(cuts[drawn], costs[name][drawn], label=label, **look)
-    note = {"title": "* Has no guard on close proxies", "title_fontsize": 8, "alignment": "left"}
-    panel.legend(loc="upper left", bbox_to_anchor=(1.01, 1), handlelength=3, labelspacing=1, **note)
-    panel.set(xlim=(0, cuts[-1]), ylim=(0, _HIGHEST_COST * 1.04))
-    panel.set(xlabel="Share of the bias (W1) removed", ylabel="Increase in log loss (lower is better)")
-    panel.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    panel.grid(visible=False, axis="x")
-    panel.set_title("What a fairer model costs", fontsize=15, pad=24)
-    panel.annotate(
-        subtitle, (0, 1), xycoords="axes fraction", xytext=(0, 8), textcoords="offset points", color=GREY
-    )
-    _save(plot, path, dpi=170)
+def draw_frontiers(costs, ratios, path):
+    """Draw, for each data set, each method's impact ratio against the share of AUC that it gives up."""
+    plot = Figure((9, 3.4), layout="constrained")
+    panels = plot.subplots(1, len(ratios))
+    for panel, (name, own) in zip(panels, ratios.items(), strict=True):
+        for method, look in _METHODS.items():
+            panel.plot(costs, own[method], label=method, **look)
+        panel.set(title=name, xlabel="AUC given up", xlim=(0, costs[-1]), xticks=[0, 0.01, 0.02])
+        panel.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    panels[0].set_ylabel("Impact ratio on fresh rows")
+    plot.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(_METHODS))
+    _save(plot, path, dpi=150)
 
 
 @matplotlib.style.context(STYLE)
