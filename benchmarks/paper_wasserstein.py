@@ -8,23 +8,25 @@ The searches are cut short unless --full is given.
 
 from dataclasses import dataclass, replace
 
-import msgspec
 import numpy as np
-from evenscore.offline.search.algorithm1 import minimize_over_omegas
 from harness import IMAGES, parser, show
 from pictures import draw_paper_findings
 from scipy.stats import spearmanr
+from search_speed import paper_task
 
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.tables import as_table
+from evenscore.core.metrics.performance import row_losses, score_auc
 from evenscore.core.metrics.wasserstein import score_bias
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
-from evenscore.core.policy.calibrators import LinearCalibrator
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.core.policy.transforms import GlobalTransform
 from evenscore.offline.inputs.synthetic import paper_data
-from evenscore.offline.search import Sample, SearchSettings, evaluate, search
+from evenscore.offline.search.paper.algorithm1 import minimize_over_omegas
+from evenscore.offline.search.paper.transforms import Plan, search_transforms
+from evenscore.offline.search.sample import Sample
+from evenscore.offline.search.task import Margins
 
 ROWS = 10_000
 OMEGAS = np.arange(1, 21) / 10
@@ -74,24 +76,35 @@ class Draw:
         model = LightGBMModel.train(
             training.model.features, training.rows.values, training.labels, link="logit", **parameters
         )
-        return replace(self, everyone=replace(self.everyone, model=model))
+        return replace(self, everyone=replace(self.everyone, model=model, known_margins=None))
+
+    def outcomes(self, part, policies):
+        """Return each policy's W1, log loss and AUC on some of the rows."""
+        sample = self.part(part)
+        margins, weights = Margins(sample), sample.groups.weights(sample.groups.comparisons[0])
+
+        def outcome(policy):
+            scores = policy.calibrator(margins(policy), "logit")
+            loss = row_losses(scores, sample.labels, probabilities=True).mean()
+            return score_bias(scores, *weights, "low").w1, loss, score_auc(scores, sample.labels)
+
+        return np.array(list(map(outcome, policies)))
 
     def outcome(self, part):
-        sample = self.part(part)
-        return sample.bias(sample.scores), sample.loss(sample.scores)
+        return tuple(self.outcomes(part, [Policy()])[0, :2])
 
-    def search(self, **settings):
-        settings = SearchSettings(method="paper", amplify_proxies=True, **settings)
-        drivers = DRIVERS[self.name]
-        return search(
-            self.part("search"), self.part("selection"), drivers=drivers, settings=settings, seed=self.seed
-        )
+    def search(self, *, transform, **plan):
+        """Return the original and every trial, each with its calibrator C4."""
+        task = paper_task(self.part("search"), DRIVERS[self.name], transform=transform, seed=self.seed)
+        return [Policy(), *(task.calibrated(each, ()) for each in search_transforms(task, Plan(**plan)))]
 
-    def path(self, frontier):
+    def path(self, policies):
         """Return the envelope's W1 and loss on selection and on test rows: shape (2, points, 2)."""
-        efficient = frontier.efficient()
-        outcomes = [each.outcome for each in efficient], evaluate(frontier, efficient, self.part("test"))
-        return np.array([[(each.bias, each.loss) for each in part] for part in outcomes])
+        selected = self.outcomes("selection", policies)[:, :2]
+        envelope = sorted(
+            {*winners_by_omega(selected, np.geomspace(1e-3, 1e3, 200))}, key=lambda at: -selected[at, 0]
+        )
+        return np.array([selected[envelope], self.outcomes("test", [policies[at] for at in envelope])[:, :2]])
 
 
 def u_curve(draw):
@@ -106,12 +119,10 @@ def u_curve(draw):
     return np.array(biases)
 
 
-def with_and_without_calibration(draw, frontier):
+def with_and_without_calibration(draw, policies):
     """Return W1, loss and AUC of the same transforms, calibrated and not: shape (2, candidates, 3)."""
-    calibrated = [each for each in frontier.candidates if each.family == "transforms"]
-    bare = [msgspec.structs.replace(each, calibrator=LinearCalibrator()) for each in calibrated]
-    outcomes = [each.outcome for each in calibrated], evaluate(frontier, bare, draw.part("selection"))
-    return np.array([[(each.bias, each.loss, each.auc) for each in part] for part in outcomes])
+    bare = [Policy(each.transforms) for each in policies[1:]]
+    return np.array([draw.outcomes("selection", own) for own in (policies[1:], bare)])
 
 
 def tune(draw, budget):
@@ -146,19 +157,19 @@ def objective(path):
 def run_seed(seed, budget, tuning_budget):
     """Return the U curve, the effect of calibration, and for each contest the claimed winner and loser."""
     m1, m2, m3, m4 = (Draw.of(name, seed) for name in DRIVERS)
-    about_means, mixed = {"focal_point": "mean", **budget}, {"focal_point": ("ks", "median") * 2, **budget}
+    about_means, mixed = ({"focal_points": own * 2, **budget} for own in [("mean", "mean"), ("ks", "median")])
     contests = {
         ("M2", "Asymmetric", "Symmetric"): [
             m2.path(m2.search(transform=kind, **about_means)) for kind in ("asymmetric", "global")
         ],
         ("M4", "Local", "Global"): [
-            m4.path(m4.search(transform="local", width_bounds=(1, 2), **mixed)),
+            m4.path(m4.search(transform="local", widths=(1, 2), **mixed)),
             m4.path(m4.search(transform="global", **mixed)),
         ],
     }
     for each in m1, m2, m3:
         best, retraining = tune(each, tuning_budget)
-        post_processing = best.path(best.search(transform="asymmetric", focal_point="median", **budget))
+        post_processing = best.path(best.search(transform="asymmetric", **budget))
         contests[each.name, "Post-processing", "Hyperparameter search"] = [post_processing, retraining]
     calibration = with_and_without_calibration(m1, m1.search(transform="global", **about_means))
     return u_curve(m1), calibration, contests

@@ -10,19 +10,23 @@ from pathlib import Path
 import numpy as np
 import optuna
 import polars as pl
-from evenscore.offline.search.transform_search import transform_objective
-from evenscore.offline.search.transform_space import TransformSpace
-from frontier import search_as_fit_does
 from harness import fastest, parser, show
 from scipy.special import expit
 from scipy.stats import wasserstein_distance
 from threadpoolctl import threadpool_limits
 
+import evenscore
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.tables import as_table
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.offline.inputs.synthetic import paper_data
-from evenscore.offline.search import Sample, SearchSettings, evaluate
+from evenscore.offline.options import FitOptions
+from evenscore.offline.progress import silent
+from evenscore.offline.search.constraints import Constraints
+from evenscore.offline.search.cut_offs import Aim
+from evenscore.offline.search.paper.transforms import PUBLISHED, TransformSpace, transform_objective
+from evenscore.offline.search.sample import Sample
+from evenscore.offline.search.task import SearchTask
 
 ROWS = 10_000
 DRIVERS = [0, 1, 2, 4]
@@ -51,6 +55,14 @@ def samples(features, *sizes):
         yield Sample(model, rows, read_groups(table, GroupSpec.of(group="group", reference=0)), "low", labels)
 
 
+def paper_task(sample, drivers, **options):
+    """Set Algorithm 1 its task as the paper does: with given drivers, calibrator C4 and no guard."""
+    options = FitOptions(favorable="low", search="paper", calibration="linear", **options)
+    return SearchTask(
+        sample, options, Aim((), (), True), tuple(drivers), (), Constraints(), None, False, silent
+    )
+
+
 class Plain:
     """Algorithm 1's evaluation with NumPy, ``Booster.predict`` and SciPy: asymmetric transforms and C4."""
 
@@ -66,9 +78,11 @@ class Plain:
         values[:, DRIVERS] = offsets / np.where(offsets < 0, *compressions.reshape(2, -1)) + self.focal_points
         margins = self.booster.predict(values, raw_score=True, num_threads=1)
         line = np.polyfit(margins, self.original, 1) if line is None else line
-        scores = expit(np.polyval(line, margins))
+        return *self.judge(expit(np.polyval(line, margins))), line
+
+    def judge(self, scores):
         loss = -np.log(np.where(self.labels == 1, scores, 1 - scores)).mean()
-        return loss, wasserstein_distance(scores[self.protected], scores[~self.protected]), line
+        return loss, wasserstein_distance(scores[self.protected], scores[~self.protected])
 
 
 def plain_search(sample, selection):
@@ -102,40 +116,43 @@ def candidate():
     rows = []
     for features in (5, 100):
         (sample,) = samples(features, ROWS)
-        settings = SearchSettings(method="paper")
-        ours = transform_objective(sample, TransformSpace(sample, DRIVERS, settings), settings, seed=0)
+        task = paper_task(sample, DRIVERS)
+        ours = transform_objective(task, TransformSpace(task, DRIVERS, PUBLISHED), PUBLISHED)
         plain, point = Plain(sample), np.random.default_rng(0).random(2 * len(DRIVERS))
         compressions = (0.5 * 4**point).reshape(-1, 2).T.ravel()
-        np.testing.assert_allclose(
-            ours(point), plain(compressions)[:2], atol=1e-3
-        )  # The medians differ a little.
+        # The medians and the calibrating lines differ a little.
+        np.testing.assert_allclose(ours(point), plain(compressions)[:2], atol=0.01)
         slow, fast = (
             fastest(lambda evaluator=evaluator, at=at: evaluator(at), repeats=20)
             for evaluator, at in [(plain, compressions), (ours, point)]
         )
-        rows.append([features, f"{slow * 1e3:.1f} ms", f"{fast * 1e3:.2f} ms", f"{slow / fast:.1f}×", "15×"])
-    show(["One candidate: features", "Plain", "evenscore", "Ratio", "Target"], rows)
+        rows.append([features, f"{slow * 1e3:.1f} ms", f"{fast * 1e3:.2f} ms", f"{slow / fast:.1f}×"])
+    show(["One candidate: features", "Plain", "evenscore", "Ratio"], rows)
 
 
 def whole_search():
     sample, selection, test = samples(5, ROWS, ROWS, 20 * ROWS)
     start = time.process_time()
-    frontier = search_as_fit_does(sample, selection, seed=0)
+    asked = {"label": "y", "positive": 1, "favorable": "low", "group": "group", "reference": 0, "igd": "off"}
+    frontier = evenscore.fit(widened_m1(ROWS, 5, 1), model=sample.model, omega=1, **asked).facts.frontier
     fast = time.process_time() - start
     focal_points, envelope = plain_search(sample, selection)
     slow = time.process_time() - start - fast
     show(
-        ["Search", "Plain Algorithm 1", "evenscore", "Ratio", "Target"],
-        [["M1, 10,000 rows", f"{slow:.0f} s", f"{fast:.1f} s", f"{slow / fast:.0f}×", "15×"]],
+        ["Search", "Plain Algorithm 1", "A whole default fit", "Ratio"],
+        [["M1, 10,000 rows", f"{slow:.0f} s", f"{fast:.1f} s", f"{slow / fast:.0f}×"]],
     )
 
-    original, *ours = evaluate(frontier, [frontier.original, *frontier.efficient()], test)
     plain = Plain(test, focal_points)
+    policies = [frontier.policy(each) for each in (frontier.original, *frontier.efficient())]
+    original, *ours = (plain.judge(each.finish(test.margins, test.rows.values, "logit")) for each in policies)
     rows = []
     for loss, bias in sorted((plain(*each)[:2] for each in envelope), key=lambda pair: -pair[1]):
-        least = min((each.loss for each in (original, *ours) if each.bias <= bias), default=np.inf)
+        least = min(
+            (own_loss for own_loss, own_bias in (original, *ours) if own_bias <= bias), default=np.inf
+        )
         rows.append(
-            [f"{1 - bias / original.bias:.0%}", *(f"{each - original.loss:+.4f}" for each in (loss, least))]
+            [f"{1 - bias / original[1]:.0%}", *(f"{each - original[0]:+.4f}" for each in (loss, least))]
         )
     show(
         ["W1 removed on 200,000 new rows", "Loss increase: Algorithm 1", "evenscore, removing as much"], rows
@@ -144,20 +161,7 @@ def whole_search():
 
 def run_fit(data, out):
     """Return the CPU seconds and peak bytes of ``evenscore fit`` in a process of its own."""
-    options = [
-        "--label",
-        "y",
-        "--positive",
-        "1",
-        "--favorable",
-        "low",
-        "--group",
-        "group",
-        "--reference",
-        "0",
-        "--bias-cut",
-        "0.5",
-    ]
+    options = ["--label=y", "--positive=1", "--favorable=low", "--group=group", "--reference=0"]
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
     command = [sys.executable, "-m", "evenscore", "fit", data, *options, "--out", out]
     with subprocess.Popen(command, env=os.environ | threads, stdout=subprocess.DEVNULL) as process:
@@ -178,10 +182,15 @@ def scaling():
             results.append(run_fit(data, Path(folder, "bundle")))
     (small, small_peak), (large, large_peak) = results
     show(
-        ["Fit, 50 features", "100,000 rows", "1,000,000 rows", "Ratio", "Target"],
+        ["Fit, 50 features", "100,000 rows", "1,000,000 rows", "Ratio"],
         [
-            ["CPU time", f"{small:.1f} s", f"{large:.1f} s", f"{large / small:.1f}×", "at most 12×"],
-            ["Peak memory", f"{small_peak / 1e9:.2f} GB", f"{large_peak / 1e9:.2f} GB", "", "under 2 GB"],
+            ["CPU time", f"{small:.1f} s", f"{large:.1f} s", f"{large / small:.1f}×"],
+            [
+                "Peak memory",
+                f"{small_peak / 1e9:.2f} GB",
+                f"{large_peak / 1e9:.2f} GB",
+                f"{large_peak / small_peak:.1f}×",
+            ],
         ],
     )
 

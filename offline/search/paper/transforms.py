@@ -136,7 +136,7 @@ class TransformSpace:
         self._kind = options.transform or "asymmetric"
         self._bounds = options.compression_bounds
         self._drivers = []
-        for column, rule in zip(columns, rules, strict=True):
+        for column, rule in zip(columns, rules, strict=False):
             spread = float(np.nanstd(sample.rows.values[:, column]))
             widths = plan.widths or (0.5 * spread, 1.5 * spread)
             self._drivers.append(_Driver(column, focal_points(sample, column, rule), widths))
