@@ -14,6 +14,7 @@ python:
   packages:
     - cloudpickle
     - crc32c
+    - fastexcel
     - granian
     - joblib
     - kafka-python>=3.0.13

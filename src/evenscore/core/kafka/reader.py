@@ -132,13 +132,15 @@ class TopicReader(ConsumerRebalanceListener):  # type: ignore[misc]
         """Go back to the first message that did not fit, and ask next time for as many as are likely to."""
         taken, size = {}, 1
         for partition, messages in fetched.items():
-            records = []
+            (topic, number), records = partition, []
             for one in messages:
                 if one.value is _LEFT_OUT:
                     self.consumer.seek(partition, one.offset)
                     break
                 size += one.serialized_key_size + one.serialized_value_size + one.serialized_header_size + 100
-                records.append(Record(*partition, one.offset, one.timestamp, one.key, one.value, one.headers))
+                records.append(
+                    Record(topic, number, one.offset, one.timestamp, one.key, one.value, one.headers)
+                )
             if records:
                 taken[partition] = records
         if fetched:
@@ -179,7 +181,8 @@ class TopicReader(ConsumerRebalanceListener):  # type: ignore[misc]
         for partition in self.consumer.assignment():
             if not self._is_readable(partition, offset := self.position(partition)):
                 self.consumer.seek(partition, offset + 1)
-                skipped[partition] = [Record(*partition, offset, 0, None, None, is_readable=False)]
+                topic, number = partition
+                skipped[partition] = [Record(topic, number, offset, 0, None, None, is_readable=False)]
         return skipped
 
     def _is_readable(self, partition: TopicPartition, offset: int) -> bool:
