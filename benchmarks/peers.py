@@ -1,6 +1,6 @@
 """Other ways to make a model fairer. Each sweeps its own trade-off, and yields scores for the fresh rows."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from scipy.special import expit, logit
@@ -27,21 +27,34 @@ def blind_optimum(split):
 
 
 def retrain_with_penalty(split):
-    """Retrain under the same constraints, on log loss + ω · the gap in approvals. It guards no proxy."""
+    """Retrain under the same constraints, on log loss + ω · a gap: in approvals, and then in mean score."""
     labels, other = split.training["y"].to_numpy(), split.training["other"].to_numpy()
     contrast = split.sign * ((1 - other) / (1 - other.mean()) - other / other.mean())
     start = np.full(len(labels), logit(labels.mean()))
-    for omega in np.geomspace(0.02, 0.8, 8):
 
-        def objective(margins, _, omega=omega):
-            scores, scale = expit(margins), _SHARPNESS / max(margins.std(), 0.5)
-            cut_off = np.quantile(margins, 1 - split.share if split.sign > 0 else split.share)
-            approved = expit(scale * (margins - cut_off))
-            nearness = scale * approved * (1 - approved)
-            pulls = omega * nearness * (contrast - np.average(contrast, weights=nearness))
-            return scores - labels + pulls, scores * (1 - scores) + abs(pulls) * scale / 2
+    def approvals(omega, margins, _):
+        scores, spread = expit(margins), max(margins.std(), 0.5)
+        leads = (margins - np.quantile(margins, 1 - split.share if split.sign > 0 else split.share)) / spread
+        approved = expit(_SHARPNESS * leads)
+        nearness = _SHARPNESS / spread * approved * (1 - approved)
+        # Neither moving the cut-off nor scaling the scores closes a gap.
+        pulls = nearness * (contrast - np.average(contrast, weights=nearness))
+        pulls -= (leads - leads.mean()) * (pulls * leads).mean()
+        return scores - labels + omega * pulls, scores * (1 - scores)
 
-        yield split.predict(split.train(labels, start=start, objective=objective), split.fresh)
+    def mean_score(omega, margins, _):
+        scores, pulls = expit(margins), omega * contrast
+        slopes = scores * (1 - scores)
+        return scores - labels + pulls * slopes, slopes * np.maximum(1 + pulls * (1 - 2 * scores), 1)
+
+    for objective, omegas in (
+        (approvals, np.geomspace(0.02, 0.6, 7)),
+        (mean_score, np.geomspace(0.15, 1.5, 5)),
+    ):
+        for omega in omegas:
+            yield split.predict(
+                split.train(labels, start=start, objective=partial(objective, omega)), split.fresh
+            )
 
 
 def oxonfair(split):
@@ -67,7 +80,7 @@ def oxonfair(split):
         lambda rows: rows[:, :2].copy(),
         validation,
         inferred_groups=lambda rows: rows[:, 2:],
-        use_fast="hybrid",
+        use_fast=False,
     )
     fair.fit(group_metrics.accuracy, group_metrics.demographic_parity, 0.02)
     settings, fresh = np.moveaxis(fair.frontier_thresholds(), -1, 0), outputs(split.fresh)

@@ -117,10 +117,9 @@ def find_aim(sample: Sample, cut_offs: Sequence[CutOff], target: Target, bias: B
         counted = [each.share for each in ratio_cut_offs(cut_offs)]
     else:
         counted = [each.share for each in cut_offs if each.given and each.divides]
-    counted = counted or [
-        cut_offs[0].share,
-        *(each for each in _SPREAD if abs(each - cut_offs[0].share) > 0.1),
-    ]
+    if not counted:  # The leading cut-off counts for half, since it may well be the one in use.
+        others = [each for each in _SPREAD if abs(each - cut_offs[0].share) > 0.1]
+        counted = others + [cut_offs[0].share] * len(others)
     shares = sorted({*counted, *(each.share for each in watched_cut_offs(cut_offs))})
     is_adverse = any(sign > 0 for sign in clear_gaps(bias))
     return Aim(
