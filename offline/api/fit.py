@@ -159,9 +159,8 @@ def correct(
     progress("Examining the model", 0)
     searching, selecting = sample.take(split.search), rows.take(split.selection)
     constraints, doubts = examine_model(searching, options)
-    in_use = rows.take(
-        np.union1d(split.selection, split.held_out) if len(split.training) else np.arange(len(sample))
-    )
+    unseen = np.setdiff1d(np.arange(len(sample)), split.training, assume_unique=True)
+    in_use = selecting if split.folds else rows.take(unseen)
     cut_offs = find_cut_offs(in_use.sample, options, rows.terms.tiers)
     # Rows that trained the model flatter its accuracy, but show its bias as well as any.
     seen = rows.take(np.union1d(split.search, split.selection))

@@ -35,9 +35,17 @@ _LEAST_PROBABILITY = 1e-4
 
 
 def fit_calibrator(
-    margins: Vector, sample: Sample, kind: Calibration, onto: CalibrationTarget = "model"
+    margins: Vector,
+    sample: Sample,
+    kind: Calibration,
+    onto: CalibrationTarget = "model",
+    *,
+    scale: float = 1.0,
 ) -> Calibrator:
-    """Fit an increasing map from a candidate's margins on these rows to its scores."""
+    """Fit an increasing map from a candidate's margins on these rows to its scores.
+
+    ``scale`` is about the slope to expect, and tells a saturated margin from one that is merely stretched.
+    """
     if kind == "none":
         return LinearCalibrator()
     link, targets, weights = sample.link, sample.scores, sample.loss_weights
@@ -48,7 +56,7 @@ def fit_calibrator(
     if kind == "isotonic":
         return _isotonic(to_score(margins, link), targets, weights, link)
 
-    usual = unsaturated(unsaturated(weights, sample.margins, link), margins, link)
+    usual = unsaturated(unsaturated(weights, sample.margins, link), scale * margins, link)
     line = LinearCalibrator(*_rising_line(margins, targets, usual, link))
     if kind == "linear" or line.slope == 0:
         return line

@@ -91,9 +91,11 @@ class SearchTask:
         kind = self.options.calibration
         return "linear" if kind == "auto" and self.constraints.additive else kind
 
-    def calibrator(self, margins: Vector) -> Calibrator:
-        return fit_calibrator(margins, self.sample, self.calibration, self.options.calibrate_to)
+    def calibrator(self, margins: Vector, scale: float = 1.0) -> Calibrator:
+        return fit_calibrator(margins, self.sample, self.calibration, self.options.calibrate_to, scale=scale)
 
     def calibrated(self, correction: Correction, parts: Sequence[Effect]) -> Policy:
         policy = correction.policy(parts)
-        return Policy(policy.transforms, policy.effects, self.calibrator(self.margins(policy)))
+        return Policy(
+            policy.transforms, policy.effects, self.calibrator(self.margins(policy), correction.scale)
+        )

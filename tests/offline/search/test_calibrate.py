@@ -85,3 +85,9 @@ def test_constant_margins_get_a_constant_score_near_the_mean(sample, kind):
     flat = np.full(len(sample), 0.3)
     scores = fit_calibrator(flat, sample, kind, "labels")(flat, "logit")
     np.testing.assert_allclose(scores, sample.weights @ sample.labels)
+
+
+def test_margins_that_are_merely_stretched_do_not_count_as_saturated(sample):
+    stretched = 50 * np.tanh(sample.margins / 3)
+    scores = fit_calibrator(stretched, sample, "spline", scale=0.06)(stretched, "logit")
+    assert np.abs(scores - sample.scores).mean() < 0.005
