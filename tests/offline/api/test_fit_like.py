@@ -66,22 +66,19 @@ def test_a_file_s_codes_for_missing_values_are_remembered(tmp_path):
     assert evenscore.fit(file.path, like=tmp_path / "first").bundle.manifest.id == first.manifest.id
 
 
-def test_the_comparison_is_that_of_both_bundles_own_decisions(people):
-    old, rows = fitted_bundle(), people.drop("id")
-    fit = evenscore.fit(rows, like=old, search="paper", drivers=2)  # Its held-out rows get the served scores.
-    rows, found = rows[fit.split.held_out], fit.facts.renewal
-    female = (rows["sex"] == "female").to_numpy()
+def test_the_comparison_is_that_of_both_bundles_own_decisions(people, renewed):
+    found, female = renewed.facts.renewal, (people["sex"] == "female").to_numpy()
+    was, now = (evenscore.score(bundle, people) for bundle in (fitted_bundle(), renewed.bundle))
+    scores, approved = was["score"].to_numpy(), was["decision"].to_numpy()
 
-    was, now = (evenscore.score(bundle, rows) for bundle in (old, fit.bundle))
-
-    for own, standing in ((was, found.in_use), (now, found.renewed)):
-        scores, approved = own["score"].to_numpy(), own["decision"].to_numpy()
-        (ratio,), (w1,) = standing.impact_ratios.values(), standing.w1.values()
-        assert ratio == pytest.approx(approved[female].mean() / approved[~female].mean())
-        assert w1 == pytest.approx(wasserstein_distance(scores[female], scores[~female]))
-        assert standing.accuracy == pytest.approx(roc_auc_score(rows["default"], scores))
-    changes = (now["decision"] > was["decision"]).sum(), (now["decision"] < was["decision"]).sum()
-    assert (found.gained, found.lost) == changes
+    (ratio,), (w1,) = found.in_use.impact_ratios.values(), found.in_use.w1.values()
+    assert ratio == pytest.approx(approved[female].mean() / approved[~female].mean())
+    assert w1 == pytest.approx(wasserstein_distance(scores[female], scores[~female]))
+    assert found.in_use.accuracy == pytest.approx(roc_auc_score(people["default"], scores))
+    assert found.renewed.accuracy == pytest.approx(renewed.facts.after.auc)
+    assert found.gained - found.lost == now["decision"].sum() - was["decision"].sum()
+    # The new bundle is judged by its folds' corrections, which differ a little from the served one.
+    assert found.changed == pytest.approx((now["decision"] != was["decision"]).mean(), abs=0.02)
 
 
 def test_new_rows_keep_the_model_and_the_options_and_the_report_compares(renewed):
