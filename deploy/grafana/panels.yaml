@@ -9,7 +9,7 @@ fairness:
       upper $group: job:evenscore_bias_w1:upper$chosen
       limit $group: job:evenscore_bias_w1:limit$chosen
     Before and after post-processing:
-      description: W1 of the model's own scores, of the served scores, and of the served scores on held-out rows.
+      description: W1 of the model's own scores, of the served scores, and of the served scores at the fit.
       original $group: evenscore_original_bias_w1$chosen
       served $group: evenscore_bias_w1$chosen
       baseline $group: evenscore_bias_w1_baseline$chosen

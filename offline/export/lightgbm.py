@@ -173,5 +173,5 @@ def _check(folded: ModelText, bundle: Bundle, model: LightGBMModel) -> None:
 
 def _refusal(reason: str) -> InputError:
     return InputError(
-        f"The bundle cannot be exported exactly: {reason}. Use it with `evenscore serve` or `score`."
+        f"The bundle cannot be exported exactly: {reason}. As it is, `evenscore serve` and `score` take it."
     )

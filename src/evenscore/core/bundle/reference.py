@@ -1,4 +1,4 @@
-"""What the monitor compares live traffic with: the held-out rows' bias, scores and drivers."""
+"""What the monitor compares live traffic with: the fit's bias, scores and drivers."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -64,7 +64,7 @@ class DriftBaseline(Struct, frozen=True):
 
 
 class Baseline(Struct, frozen=True):
-    """A group's W1 on held-out rows, the W1 that should raise an alert, and each driver's explanation."""
+    """A group's W1 on the rows of the fit, the W1 that should raise an alert, and each driver's explanation."""
 
     attribute: str
     group: str
@@ -105,7 +105,7 @@ class Reference(Struct, frozen=True, omit_defaults=True):
 def measure_reference(
     scorer: Scorer, rows: Rows, groups: Groups, *, drivers: Sequence[int], seed: int = 0
 ) -> Reference:
-    """Describe held-out rows as the scorer serves them. ``drivers`` are columns, most important first.
+    """Describe the rows of a fit as the scorer serves them. ``drivers`` are columns, most important first.
 
     A group's limit is the highest of three: its baseline plus a quarter; its baseline plus a tenth of the
     scores' standard deviation, so that a baseline near zero leaves room; and the baseline's upper confidence
