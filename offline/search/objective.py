@@ -32,7 +32,7 @@ from evenscore.offline.search.task import SearchTask
 ROOM = 0.99
 """The share of each limit that the search may use, since the calibrator is fitted afterwards."""
 
-_BANDWIDTH = 0.6  # Times rows^(−1/5), as for a kernel density, in standard deviations of the margin.
+_BANDWIDTH = 5.5  # Over the root of the worst group's size, in standard deviations of the margin.
 _RIDGE = 0.005  # What a change costs beyond its loss, which keeps rarely seen parts near their factor of 1.
 _BANDS = (0.02, 0.15, 0.38, 0.62, 0.85, 0.98)
 _HARM, _FLATNESS, _BEND, _PROXIES = 100.0, 30.0, 3.0, 1000.0  # How stiff each kind of term is.
@@ -74,6 +74,10 @@ class Objective:
         self.hessian: Matrix = squares + np.diag(self._ridge)
 
         self._masses = np.vstack([sample.masses.toarray(), sample.weights])
+        # A narrow band aims better at the cut-off, but needs enough people in it not to fit their noise.
+        self._bandwidth = float(
+            np.clip(_BANDWIDTH / np.sqrt(sample.sizes[sample.worst_pairs].min()), 0.08, 0.3)
+        )
         self._cuts = [0.0] * len(task.aim.shares)
         self._contrasts, self._gap_weights = self._find_contrasts()
         self._allowed_flatness = 0.0 if task.options.compression_bounds[0] < 1 else _UNNOTICED
@@ -177,7 +181,7 @@ class Objective:
         sample = self._task.sample
         deviations = margins - sample.line_weights @ margins
         variance = max(float(sample.line_weights @ deviations**2), 1e-300)
-        scale = favorable_sign(sample.favorable) / (_BANDWIDTH * len(sample) ** -0.2 * variance**0.5)
+        scale = favorable_sign(sample.favorable) / (self._bandwidth * variance**0.5)
         widening = self._design.sums((sample.line_weights * deviations / variance)[None])
         rates, slopes = [], []
         for place, share in enumerate(self._task.aim.shares):

@@ -27,8 +27,7 @@ _COSTS: tuple[Literal["cost", "expected cost"], ...] = "cost", "expected cost"
 
 def gap_weights(sample: Sample) -> Matrix:
     """Shape (segments, comparisons): how much the square of each gap counts."""
-    sizes = 1 / np.maximum(sample.masses.power(2).sum(axis=1), _TINY)
-    least = sizes[sample.pairs].min(axis=-1)
+    least = sample.sizes[sample.pairs].min(axis=-1)
     return np.asarray(sample.segment_weights[:, None] * least / (least + _SMALL_GROUP))
 
 

@@ -123,10 +123,7 @@ def _numeric_parts(effect: StepEffect | CurveEffect, present: Vector) -> Iterato
 def _category_parts(effect: CategoryEffect, sample: Sample, constraints: Constraints) -> Iterator[Effect]:
     count, table = len(effect.offsets), np.array([*effect.offsets, effect.missing])
     cells = _cells(sample.rows.values[:, effect.column], count)
-    # The leanings are towards the group whose mean score is furthest from its reference's.
-    means = (sample.masses @ sample.scores)[sample.pairs]
-    worst = sample.pairs[:, (sample.segment_weights @ abs(means[..., 1] - means[..., 0])).argmax()]
-    contrast = sample.segment_weights @ np.array([sample.contrast(pair) for pair in worst])
+    contrast = sample.segment_weights @ np.array([sample.contrast(pair) for pair in sample.worst_pairs])
     rows, weights, contrasts, variances = (
         np.bincount(cells, each, count + 2)[:-1].astype(np.float64)
         for each in (None, sample.weights, contrast, contrast**2)

@@ -141,6 +141,17 @@ class Sample:
     def segment_weights(self) -> Vector:
         return np.array([segment.weight for segment in self.segments] or [1.0])
 
+    @cached_property
+    def sizes(self) -> Vector:
+        """For each line of ``masses``, the number of unweighted rows that would be as informative."""
+        return np.asarray(1 / np.maximum(self.masses.power(2).sum(axis=1), 1e-12))
+
+    @cached_property
+    def worst_pairs(self) -> Indices:
+        """Shape (segments, 2): the pairs of the group whose mean score is furthest from its reference's."""
+        means = (self.masses @ self.scores)[self.pairs]
+        return self.pairs[:, (self.segment_weights @ abs(means[..., 1] - means[..., 0])).argmax()]
+
     def mass(self, line: int) -> Vector:
         """Return one line of ``masses``."""
         own, mass = slice(*self.masses.indptr[line : line + 2]), np.zeros(len(self))

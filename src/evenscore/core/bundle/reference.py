@@ -64,7 +64,7 @@ class DriftBaseline(Struct, frozen=True):
 
 
 class Baseline(Struct, frozen=True):
-    """A group's W1 on the rows of the fit, the W1 that should raise an alert, and each driver's explanation."""
+    """A group's W1 at the fit, the W1 that should raise an alert, and each driver's explanation."""
 
     attribute: str
     group: str
