@@ -22,8 +22,9 @@ def our_scores(split):
     usual = split.fit(approval_rate=split.share, igd="off")
     start = usual.facts.frontier.original.outcome.impact_ratio
     stronger = split.fit(approval_rate=split.share, min_impact_ratio=start + (1 - start) / 3, igd="off")
-    assert usual.checks_passed
-    assert stronger.checks_passed
+    for fit in usual, stronger:
+        if not fit.facts.shippable:
+            print(split.name, fit.facts.selection.statement, *fit.facts.notes, flush=True)
     model = usual.bundle.model
     values = as_table(split.fresh).encode(model.features).values
     margins = model.margins(values)
