@@ -31,8 +31,8 @@ def test_a_year_of_serving_challenging_promoting_reporting_and_explaining(broker
     monkeypatch.setattr(deployment, "time", calendar)
     people = with_ids(evenscore.lending(12 * MONTHLY, seed=9))
     people = people.with_columns(month=pl.int_range(len(people)) // MONTHLY + 1)
-    slump = pl.when((pl.col("sex") == "female") & (pl.col("month") >= 11)).then(3).otherwise(1)
-    people = people.with_columns(pl.col("income") / slump, pl.col("debt_to_income") * slump)
+    underpaid = (pl.col("sex") == "female") & (pl.col("month") >= 11)
+    people = people.with_columns(income=pl.when(underpaid).then(pl.col("income") * 0.4).otherwise("income"))
     topic, answers = broker.topic(3), []
 
     settings = {"bundle": "live", "challenger": "challenger", "log": "log", "events": str(topic)}

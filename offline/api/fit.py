@@ -119,6 +119,7 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
     model = like.bundle.model if like and options.model is None else None
     rows, split = read_rows(table, sampled_columns, options, model, progress)
     split, replaced = (like.split(rows, split), like.in_use(table)) if like else (split, None)
+    del table  # It is as large as the encoded rows.
     later = None
     if (test := options.test) is not None:
         if isinstance(data, TableFile) and isinstance(test, str | PathLike):
@@ -130,12 +131,8 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
     )
     if sampled is data:
         return result
-    return replace(
-        result,
-        all_rows=Audit(
-            **msgspec.structs.asdict(check_on_all_rows(result.bundle, result.facts.after, data, columns))
-        ),
-    )
+    all_rows = check_on_all_rows(result.bundle, result.facts.after, data, columns)
+    return replace(result, all_rows=Audit(**msgspec.structs.asdict(all_rows)))
 
 
 # Sums that are split between threads round differently on each machine, and these are too short to gain.
@@ -172,24 +169,8 @@ def correct(
         (stored.explanations, stored.drivers) if stored else rank_drivers(searching, options, adjustable)
     )
     columns = [driver.column for driver in drivers]
-    task = make_task(
-        sample,
-        options,
-        cut_offs,
-        bias,
-        constraints,
-        drivers=columns,
-        adjustable=adjustable,
-        progress=progress,
-    )
-    search = Search(
-        task,
-        split,
-        cut_offs,
-        bias,
-        constraints,
-        (stored.frontier.parts, stored.corrections) if stored else None,
-    )
+    task = make_task(sample, options, cut_offs, bias, constraints, columns, adjustable, progress)
+    search = Search(task, split, cut_offs, bias, constraints, stored)
     frontier = search.run()
 
     progress("Running the checks", 0)

@@ -15,7 +15,6 @@ from evenscore.core.data.groups import comparison_name
 from evenscore.core.errors import InputError, listing
 from evenscore.core.explain.dependence import draw_background
 from evenscore.core.policy.calibrators import LinearCalibrator
-from evenscore.core.policy.effects import Effect
 from evenscore.core.policy.policy import Policy
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.measure.results import BiasReport
@@ -33,12 +32,12 @@ from evenscore.offline.search.paper.transforms import search_transforms
 from evenscore.offline.search.parts import average_effect
 from evenscore.offline.search.proxy_guard import ProxyGuard
 from evenscore.offline.search.sample import Sample
+from evenscore.offline.search.saved import StoredSearch
 from evenscore.offline.search.selection import choose, is_beyond
 from evenscore.offline.search.target import CALIBRATION, CHANCE, HARM, PROXIES, SIZES, Target, chance_among
 from evenscore.offline.search.task import Margins, SearchTask
 
 SearchMethod: TypeAlias = Callable[[SearchTask], Iterable[Correction]]
-StoredCorrections: TypeAlias = tuple[tuple[Effect, ...], Iterable[Correction]]
 
 METHODS: dict[str, SearchMethod] = {"default": compress, "paper": search_transforms}
 """The ways to search, by the name that ``--search`` takes."""
@@ -63,7 +62,6 @@ def make_task(
     cut_offs: Sequence[CutOff],
     bias: BiasReport,
     constraints: Constraints,
-    *,
     drivers: Sequence[int],
     adjustable: Sequence[int],
     progress: Progress = silent,
@@ -102,9 +100,10 @@ class Proposals:
     They are sought only as far as they are asked for.
     """
 
-    def __init__(self, task: SearchTask, stored: StoredCorrections | None = None) -> None:
+    def __init__(self, task: SearchTask, stored: StoredSearch | None = None) -> None:
         self.task, self._found = task, [Correction()]
-        self.parts, corrections = stored or (task.parts, ())
+        self.parts = stored.frontier.parts if stored else task.parts
+        corrections: Iterable[Correction] = stored.corrections if stored else ()
         if (
             not stored
             and any(part.column in task.drivers for part in self.parts)
@@ -135,7 +134,7 @@ class Search:
 
     With folds, the search is repeated without each fold, and that fold is scored by the correction at the
     same place along the path. Without them, the selection rows are scored by the corrections themselves.
-    ``stored`` has the parts and corrections of an earlier search, which is then not repeated.
+    A ``stored`` search is not repeated: its corrections are calibrated and measured afresh.
     """
 
     def __init__(
@@ -145,7 +144,7 @@ class Search:
         cut_offs: Sequence[CutOff],
         bias: BiasReport,
         constraints: Constraints,
-        stored: StoredCorrections | None = None,
+        stored: StoredSearch | None = None,
     ) -> None:
         self._task, self._split, self._stored = task, split, stored
         self._target, self._bias, self._constraints = Target.of(task.options), bias, constraints

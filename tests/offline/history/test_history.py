@@ -28,7 +28,7 @@ def bundle():
 def people(bundle):
     """Three months, in the last of which women's incomes fall, with what the bundle makes of them."""
     rows = with_ids(evenscore.lending(12_000, seed=7)).with_columns(month=pl.int_range(12_000) // 4000 + 1)
-    fallen = pl.when(WOMAN & (pl.col("month") == 3)).then(pl.col("income") * 0.2).otherwise("income")
+    fallen = pl.when(WOMAN & (pl.col("month") == 3)).then(pl.col("income") * 0.4).otherwise("income")
     rows = rows.with_columns(income=fallen)
     return rows.hstack(evenscore.score(bundle, rows))
 

@@ -82,7 +82,8 @@ def test_the_json_holds_the_pages_facts(halved):
     assert facts["headline"] == halved.report.headline
     assert facts["after"]["comparisons"][0]["w1"] == halved.facts.after.worst.w1
     candidates = facts["search"]["candidates"]
-    assert candidates[facts["selection"]["index"]]["bias"] == halved.facts.chosen.outcome.bias
+    selected = candidates[facts["selection"]["index"]]
+    assert (selected["bias"], selected["efficient"]) == (halved.facts.chosen.outcome.bias, True)
     efficient = sorted((each["bias"] for each in candidates if each["efficient"]), reverse=True)
     assert efficient == [each.outcome.bias for each in halved.facts.frontier.efficient()]
 
