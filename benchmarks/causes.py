@@ -17,7 +17,7 @@ from scipy.stats import norm, rankdata
 import evenscore
 from evenscore.core.data.schema import Rows
 from evenscore.core.data.tables import as_table
-from evenscore.core.events.score_events import Scored
+from evenscore.core.events import Scored
 from evenscore.core.metrics.tally import EVERYONE, Tally, count_scores
 from evenscore.monitoring.settings import configure
 from evenscore.monitoring.sources.group_index import Group

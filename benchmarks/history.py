@@ -17,11 +17,10 @@ from harness import parser, show
 
 import evenscore
 from evenscore.core.data.tables import as_table
-from evenscore.core.decision_log.journal import Journal
+from evenscore.core.decision_log.files import merge_days, seal
+from evenscore.core.decision_log.journal import Journal, pack
 from evenscore.core.decision_log.layout import BUNDLES, SEAL_SECONDS, Layout, create_log
-from evenscore.core.decision_log.records import pack
-from evenscore.core.decision_log.sealing import merge_days, seal
-from evenscore.core.events.score_events import Scored, join_results
+from evenscore.core.events import Scored, join_results
 
 DAYS, NEW_YEAR = 365, 1_735_689_600
 COMMANDS = {

@@ -31,7 +31,7 @@ from evenscore.core.metrics.tally import EVERYONE, Tally, count_scores
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.settings import configure
 from evenscore.monitoring.sources.group_index import Group
-from evenscore.monitoring.sources.kafka import follow_topics
+from evenscore.monitoring.sources.streams import follow_topics
 from evenscore.monitoring.state.figures import WindowFigures
 from evenscore.offline.inputs.synthetic import lending
 

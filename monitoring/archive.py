@@ -6,17 +6,21 @@ import math
 import re
 import threading
 import time
-import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from hashlib import blake2b
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from kafka import KafkaAdminClient, TopicPartition
+from kafka.errors import KafkaError
 
-from evenscore.core.decision_log.journal import Entry
+from evenscore.core.atomic import private_folder, write_private
+from evenscore.core.decision_log.files import merge_days, seal
+from evenscore.core.decision_log.journal import LAST_TIME, NO_BIN, DecisionRecord, Entry
 from evenscore.core.decision_log.layout import (
     ARCHIVES,
     JOURNAL_BYTES,
@@ -27,43 +31,40 @@ from evenscore.core.decision_log.layout import (
     new_name,
 )
 from evenscore.core.decision_log.ledger import REJECTED, SAVE_REQUEST, Ledger
-from evenscore.core.decision_log.records import LAST_TIME, NO_BIN, DecisionRecord
-from evenscore.core.decision_log.sealing import merge_days, seal
-from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, as_written
-from evenscore.core.events.score_events import CODE, NUMBER, ScoreBatch
+from evenscore.core.errors import InputError, UpstreamError, as_written, warn
+from evenscore.core.events import CODE, NUMBER, ScoreBatch
 from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry
+from evenscore.core.kafka.reader import TopicReader
 from evenscore.core.kafka.settings import Headers, KafkaTopic, parse_events_url
 from evenscore.core.options import takes
-from evenscore.core.private import private_folder, write_private
 from evenscore.monitoring.options import ArchiveOptions
 from evenscore.monitoring.settings import field_names
-from evenscore.monitoring.sources.messages import MessageReader, PlainEvent, SetupError, epoch_seconds
-from evenscore.monitoring.sources.polls import Delivery
-from evenscore.monitoring.sources.resuming import resume_file, resume_topic
+from evenscore.monitoring.sources.decoding import MessageReader, PlainEvent, SetupError, epoch_seconds
+from evenscore.monitoring.sources.streams import BLOCK_BYTES, Delivery, is_whole_object
 
 REMEMBERED = 200_000
 """A message that comes again is recognised if no more than this many came in between."""
 
 _RETRY_SECONDS = 5
+Deliveries: TypeAlias = Generator[tuple[Delivery, dict[str, int], bool], None, None]
+"""Messages, the positions after them, and whether that is the end for now."""
+
+_TIMEOUT_MS, _QUIET_SECONDS, _PAUSE_SECONDS = 30_000, 10, 0.2
+
 _log = logging.getLogger(__name__)
 
 
 @takes(ArchiveOptions)
 def archive(source: str, out: str | Path, *, stop: threading.Event | None = None, **keywords: Any) -> int:
-    """Copy score events into a decision log, each row once, for `history` to report on.
+    """Copy score events into a decision log, each row once, and count the rows that were added.
 
     The folder remembers how far it has read, so the next call takes only what is new, also after a crash.
-    Score events hold no features, so an archive cannot be scored again.
+    `history` can report on an archive, but it holds no features and so cannot be scored again.
 
     Parameters
     ----------
     stop : threading.Event, optional
         Set it from another thread to save what has been read, and return.
-
-    Returns
-    -------
-    int
-        The number of rows that were added.
 
     Examples
     --------
@@ -112,8 +113,8 @@ class _Archiver:
 
     def copy(self, place: KafkaTopic | Path) -> None:
         due, is_topic = -math.inf, isinstance(place, KafkaTopic)
-        with closing((resume_topic if is_topic else resume_file)(place, self._offsets)) as lots:  # type: ignore[arg-type]
-            for delivery, offsets, caught_up in lots:
+        with closing((resume_topic if is_topic else resume_file)(place, self._offsets)) as deliveries:  # type: ignore[arg-type]
+            for delivery, offsets, caught_up in deliveries:
                 entries = self._convert(delivery)
                 self._ledger.journal.append(entries)
                 self.rows, self._offsets = self.rows + sum(len(record) for _, record in entries), offsets
@@ -133,7 +134,7 @@ class _Archiver:
     def save(self) -> None:
         if count := self._rejected.count(b"\n"):
             write_private(path := self._ledger.folder / f"{new_name()}{REJECTED}", bytes(self._rejected))
-            _warn(
+            warn(
                 f"{count:,} of the messages are not score events, and are set aside in {path}. "
                 f"The first fault: {self._first_fault}."
             )
@@ -143,9 +144,9 @@ class _Archiver:
         seal(self._log)
         merge_days(self._log, self._stop, self._merged)
         for field, count in self._ignored.items():
-            _warn(f"{count:,} of the scores are kept without their {field!r}: {self._reader.fault(field)}.")
+            warn(f"{count:,} of the scores are kept without their {field!r}: {self._reader.fault(field)}.")
         if self._unmarked:
-            _warn(
+            warn(
                 f"{self._unmarked:,} rows come from a service older than 0.3.0, which does not say if it ran "
                 "in shadow mode, or which drivers are protected. Their bins are kept only with --log-groups."
             )
@@ -274,5 +275,59 @@ def _text(content: bytes) -> str:
     return content.decode(errors="surrogateescape")
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, EvenscoreWarning, stacklevel=4)
+def resume_topic(topic: KafkaTopic, stored: dict[str, int]) -> Deliveries:
+    """Read for ever, but catch up with the end as it was at the start. The broker stores no offset."""
+    positions, ends, heard = dict(stored), dict[TopicPartition, int](), time.monotonic()
+    try:
+        with closing(TopicReader(topic, client_id="evenscore-archive")) as reader:
+            # A position is named by its cluster too, since two may each have a topic of this name.
+            with closing(topic.connect(KafkaAdminClient)) as admin:
+                cluster, consumer = admin.describe_cluster()["cluster_id"], reader.consumer
+            while numbers := consumer.partitions_for_topic(topic.topic):
+                names = {TopicPartition(topic.topic, each): f"{cluster} {each}" for each in numbers}
+                if names.keys() != ends.keys():
+                    consumer.assign(list(names))
+                    firsts = consumer.beginning_offsets(list(names), _TIMEOUT_MS)
+                    ends = consumer.end_offsets(list(names), _TIMEOUT_MS)
+                    for own, name in names.items():
+                        consumer.seek(own, _start(topic, positions.get(name), firsts[own], ends[own]))
+                records = [record for own in reader.poll().values() for record in own]
+                if records or time.monotonic() - heard > _QUIET_SECONDS:
+                    heard = time.monotonic()
+                    if not records:  # A poll is silent about a lost broker.
+                        consumer.end_offsets(list(names), _TIMEOUT_MS)
+                positions = positions | {name: reader.position(own) for own, name in names.items()}
+                caught_up = all(positions[name] >= ends[own] for own, name in names.items())
+                yield Delivery.of_records("scores", records), positions, caught_up
+    except (KafkaError, ConnectionError) as error:
+        raise UpstreamError(f"Cannot read {topic}: {error}") from error
+    raise UpstreamError(f"There is no topic {topic}. Give the one that `serve --events` writes to.")
+
+
+def _start(topic: KafkaTopic, position: int | None, first: int, end: int) -> int:
+    if position is None or first <= position <= end:
+        return first if position is None else position
+    problem = (
+        f"{topic} lost {first - position:,} messages before they were archived. Archive it more often"
+        if position < first
+        else f"{topic} is shorter than it was, as if it had been made again. It is read from its start"
+    )
+    warn(f"{problem}.")
+    return first
+
+
+def resume_file(path: Path, positions: dict[str, int]) -> Deliveries:
+    """Read for ever. A position is named by the file's first line, so a new file is read from its start."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give the JSON Lines file that `serve --events` writes.")
+    while True:
+        lines = []
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            name = blake2b(file.readline().removesuffix(b"\n") + b"\n", digest_size=8).hexdigest()
+            file.seek(positions.get(name, 0))
+            lines = file.readlines(BLOCK_BYTES)
+            if lines := list(takewhile(lambda line: line.endswith(b"\n") or is_whole_object(line), lines)):
+                positions = positions | {name: positions.get(name, 0) + sum(map(len, lines))}
+        messages = [line for line in lines if not line.isspace()]
+        yield Delivery("scores", messages, [time.time()] * len(messages)), positions, not lines
+        time.sleep(0 if lines else _PAUSE_SECONDS)

@@ -1,18 +1,16 @@
 """Running the limits over a saved stream, to see how often they would have raised an alert."""
 
 import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.options import takes
 from evenscore.monitoring.options import ReplayOptions
-from evenscore.monitoring.settings import MonitorSettings
-from evenscore.monitoring.sources.bundles import Bundles, WatchedBundles
+from evenscore.monitoring.settings import Bundles, MonitorSettings, WatchedBundles
 from evenscore.monitoring.sources.streams import Sources
 from evenscore.monitoring.state.counting import Counts
 from evenscore.monitoring.state.figures import ComparisonFigures, WindowFigures, bundles_in
@@ -85,11 +83,6 @@ def replay(bundle: Bundles = None, **keywords: Any) -> Replay:
     bundle : Bundle, path or list of them, optional
         Gives the groups and limits. Without one, give ``reference`` and ``favorable``.
 
-    Returns
-    -------
-    Replay
-        A list of ``Verdict``, one for each bundle, window length and group. ``to_frame()`` gives a table.
-
     Examples
     --------
     >>> import json, pathlib
@@ -117,7 +110,7 @@ def replay(bundle: Bundles = None, **keywords: Any) -> Replay:
             )
         )
     for caution in (*_omissions(counts), *counts.doubts(), *_gaps(counts, verdicts, sources)):
-        warnings.warn(EvenscoreWarning(caution), stacklevel=2)
+        warn(caution)
     left_out = {(str(stream), reason): count for (stream, reason), count in counts.omissions.rejected.items()}
     return Replay(verdicts, counts.accepted["scores"], left_out, counts.omissions.ignored)
 

@@ -17,10 +17,9 @@ from evenscore.core.wsgi_server import listen
 from evenscore.monitoring.options import MonitorOptions
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.outputs.status import StatusPage
-from evenscore.monitoring.sources.bundles import Bundles, WatchedBundles
+from evenscore.monitoring.settings import Bundles, WatchedBundles
 from evenscore.monitoring.sources.cloud_events import MAX_BODY_BYTES, Inbox
-from evenscore.monitoring.sources.polls import Poll, ReadingState
-from evenscore.monitoring.sources.streams import Sources
+from evenscore.monitoring.sources.streams import Poll, ReadingState, Sources
 from evenscore.monitoring.state.monitor import Monitor
 
 STUCK_SECONDS = 120.0
@@ -32,16 +31,13 @@ _log = logging.getLogger(__name__)
 def monitor(bundle: Bundles = None, **keywords: Any) -> "MonitorServer":
     """Make a monitor, which watches a stream of scores for bias and drift and serves Prometheus metrics.
 
+    It runs in the background of a ``with`` block, or in the foreground by ``run()``.
+
     Parameters
     ----------
     bundle : Bundle, path or list of them, optional
         Gives the groups, limits and baselines. Each bundle's scores are judged by its own. A path is read
         again when it changes. Without a bundle, give ``reference`` and ``favorable``.
-
-    Returns
-    -------
-    MonitorServer
-        It runs in the background of a ``with`` block, or in the foreground by ``run()``.
 
     Examples
     --------

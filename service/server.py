@@ -39,7 +39,7 @@ _log = logging.getLogger(__name__)
 
 @takes(ServeOptions)
 def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> None:
-    """Answer HTTP requests with a bundle's scores, until SIGTERM or Ctrl-C.
+    """Answer HTTP requests with a bundle's scores, until SIGTERM or Ctrl-C. Open requests are finished.
 
     Call it from the main thread. On SIGHUP it switches to the bundle that is then at the same path.
     An option that is not given comes from its ``EVENSCORE_*`` variable, except the address and the monitor's.
@@ -50,11 +50,6 @@ def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> Non
         The folder that ``fit`` saved, or ``"NAME=PATH"`` to give it a name.
     *more_bundles : str or Path
         Other bundles, each served under ``/models/NAME``. The name is the folder's unless it is given.
-
-    Returns
-    -------
-    None
-        Once open requests are answered and waiting events are sent.
 
     Raises
     ------

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 
 import evenscore
 from evenscore.core.data.tables import as_table
-from evenscore.core.events.score_events import Scored
+from evenscore.core.events import Scored
 from evenscore.service.deployment.outputs.log_writer import LogWriter
 from evenscore.service.deployment.outputs.output import OutputMetrics, ScoredBatch
 

@@ -13,7 +13,7 @@ from evenscore.core.bundle.gap_change import OTHER, group_shifts
 from evenscore.core.metrics.figures import FIGURES
 from evenscore.core.metrics.histogram import Binned
 from evenscore.core.metrics.tally import occupied
-from evenscore.monitoring.sources.polls import StreamName
+from evenscore.monitoring.sources.streams import StreamName
 from evenscore.monitoring.state.counting import REASONS
 from evenscore.monitoring.state.figures import GroupFigures, WindowFigures
 from evenscore.monitoring.state.monitor import Monitor, Snapshot

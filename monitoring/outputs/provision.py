@@ -14,17 +14,12 @@ from evenscore.monitoring.options import ProvisionOptions
 
 @takes(ProvisionOptions)
 def provision(folder: str | Path, **keywords: Any) -> list[Path]:
-    """Write the Prometheus rules and the Grafana dashboards into a folder.
+    """Write the Prometheus rules and the Grafana dashboards into a folder, and list them in that order.
 
     Parameters
     ----------
     folder : str or Path
         Where ``rules.yaml`` and ``dashboards/*.json`` go. It is made if need be.
-
-    Returns
-    -------
-    list of Path
-        The files, with the rules first.
 
     Examples
     --------

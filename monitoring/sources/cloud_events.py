@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from evenscore.core.atomic import append_whole, lock
+from evenscore.core.atomic import append_whole, lock, private_opener
 from evenscore.core.errors import InputError, as_written
 from evenscore.core.extras import import_extra
 from evenscore.core.models.outputs import (
@@ -21,7 +21,6 @@ from evenscore.core.models.outputs import (
     returns_labels,
 )
 from evenscore.core.models.upstream.protocols import json_scores, oip_scores
-from evenscore.core.private import private_opener
 
 MAX_BODY_BYTES = 4 << 20
 

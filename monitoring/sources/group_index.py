@@ -100,7 +100,7 @@ class GroupIndex:
         for attribute in attributes:
             for value in attribute.values:
                 if _key(attribute.name, value) not in self._columns:
-                    self._enrol(Group(attribute.name, value, value == attribute.reference))
+                    self._add_group(Group(attribute.name, value, value == attribute.reference))
         self.width = 1 + (len(self.groups) or MAX_GROUPS)
         self.default_attribute = _default_attribute(settings)
         self._intersections = {
@@ -197,11 +197,11 @@ class GroupIndex:
             return UNKNOWN
         if found:
             self._references_met.add(found[0])
-        column = self._enrol(Group(attribute, found[1] if found else value, found is not None))
+        column = self._add_group(Group(attribute, found[1] if found else value, found is not None))
         self._respell(column, attribute, value)
         return column
 
-    def _enrol(self, group: Group) -> int:
+    def _add_group(self, group: Group) -> int:
         column = len(self.groups) + 1
         self.groups[column] = group
         self._columns[_key(group.attribute, group.value)] = column

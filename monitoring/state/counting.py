@@ -1,4 +1,4 @@
-"""From messages to windows: sifting out bad events, joining by id, and counting each row once."""
+"""From messages to windows: leaving out bad events, joining by id, and counting each row once."""
 
 import collections
 import logging
@@ -12,18 +12,20 @@ from evenscore.core.data.groups import LARGEST_VALUE
 from evenscore.monitoring.settings import NAME_THE_ATTRIBUTE, MonitorSettings
 from evenscore.monitoring.sources.decoding import Decoder
 from evenscore.monitoring.sources.group_index import GroupIndex
-from evenscore.monitoring.sources.polls import Delivery, StreamName
 from evenscore.monitoring.sources.rows import NO_ID, Records
+from evenscore.monitoring.sources.streams import Delivery, StreamName
 from evenscore.monitoring.state.recent import Recent
-from evenscore.monitoring.state.tallying import (
+from evenscore.monitoring.state.windows import (
+    Buckets,
+    Clock,
     Side,
+    same_buckets,
     tally_groups,
     tally_labels,
     tally_outcomes,
     tally_probabilities,
     tally_scores,
 )
-from evenscore.monitoring.state.windows import Buckets, Clock, same_buckets
 
 CLOCK_SKEW = 300.0
 _JOINED_FIELDS = {"groups": ["membership", "grouped"], "labels": ["label"]}
@@ -160,19 +162,16 @@ class Counts:
         }
 
     def _add_scores(self, bundle: str, rows: Records, *, backlog: bool) -> None:
-        settings, fault, longest = (
-            self.settings.bundle(bundle),
-            self.decoder.reader.fault,
-            self.settings.longest,
-        )
-        rows = self._sift("scores", "broken", rows, np.isfinite(rows["score"]), fault("score"))
-        rows = self._sift("scores", "broken", rows, rows["time"] >= 0, fault("time"))
+        settings, longest = self.settings.bundle(bundle), self.settings.longest
+        fault = self.decoder.reader.fault
+        rows = self._keep("scores", "broken", rows, np.isfinite(rows["score"]), fault("score"))
+        rows = self._keep("scores", "broken", rows, rows["time"] >= 0, fault("time"))
         span = "the score must be within --score-range, which is {:g},{:g}".format(*settings.score_range)
-        rows = self._sift("scores", "out_of_range", rows, settings.can_give(rows["score"]), span)
-        rows = self._sift("scores", "future", rows, rows["time"] <= rows["arrival"] + CLOCK_SKEW)
+        rows = self._keep("scores", "out_of_range", rows, settings.can_give(rows["score"]), span)
+        rows = self._keep("scores", "future", rows, rows["time"] <= rows["arrival"] + CLOCK_SKEW)
         rows["time"] = np.minimum(rows["time"], rows["arrival"])
         if rows.count and not self._keep_all:
-            rows = self._sift("scores", "late", rows, self._advance_clock(rows, backlog=backlog))
+            rows = self._keep("scores", "late", rows, self._advance_clock(rows, backlog=backlog))
         if not rows.count:
             return
         if not self._make_room(bundle, rows["time"]):
@@ -180,7 +179,7 @@ class Counts:
             return
 
         scored = self._scored[bundle]
-        rows = self._sift("scores", "repeated", rows, scored.unseen(rows, "time", longest))
+        rows = self._keep("scores", "repeated", rows, scored.unseen(rows, "time", longest))
         self._blank(rows, "original_score", settings.can_give(rows["original_score"]))
         self._blank(rows, "label", _possible_labels(rows, settings.probabilities))
         for stream, facts in (("groups", self._groups), ("labels", self._labels)):
@@ -194,12 +193,12 @@ class Counts:
         """Give groups or labels to the scores that wait for them, and keep them for scores yet to come."""
         facts, side = (self._groups, tally_groups) if stream == "groups" else (self._labels, tally_labels)
         fault = self.decoder.reader.fault
-        rows = self._sift(stream, "broken", rows, rows["key"] != NO_ID, fault("id"))
-        rows = self._sift(stream, "broken", rows, _has(stream, rows), fault(stream.removesuffix("s")))
+        rows = self._keep(stream, "broken", rows, rows["key"] != NO_ID, fault("id"))
+        rows = self._keep(stream, "broken", rows, _has(stream, rows), fault(stream.removesuffix("s")))
         if stream == "labels":
             yes_or_no = all(bundle.probabilities for bundle in self.settings.bundles.values())
-            rows = self._sift(stream, "out_of_range", rows, _possible_labels(rows, yes_or_no), fault("label"))
-        rows = self._sift(stream, "repeated", rows, facts.unseen(rows, "arrival", self.settings.longest))
+            rows = self._keep(stream, "out_of_range", rows, _possible_labels(rows, yes_or_no), fault("label"))
+        rows = self._keep(stream, "repeated", rows, facts.unseen(rows, "arrival", self.settings.longest))
         facts.add(rows)
         self.accepted[stream] += rows.count
         for bundle, scored in self._scored.items():
@@ -272,7 +271,7 @@ class Counts:
         for name in self._scored.keys() - live:
             del self._scored[name], self.spans[name]
 
-    def _sift(self, stream: StreamName, reason: str, rows: Records, keep: Mask, detail: str = "") -> Records:
+    def _keep(self, stream: StreamName, reason: str, rows: Records, keep: Mask, detail: str = "") -> Records:
         if keep.all():
             return rows
         self.omissions.reject(stream, reason, int(np.count_nonzero(~keep)), detail)

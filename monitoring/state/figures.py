@@ -18,8 +18,7 @@ from evenscore.core.metrics.tally import EVERYONE, Tallies, Tally, distributions
 from evenscore.core.metrics.wasserstein import bias_on_support, rank_w1
 from evenscore.monitoring.settings import MonitorSettings, Window
 from evenscore.monitoring.sources.group_index import UNKNOWN, Group, comparisons
-from evenscore.monitoring.state.tallying import attribute_blocks
-from evenscore.monitoring.state.windows import Bucket
+from evenscore.monitoring.state.windows import Bucket, attribute_blocks
 
 CONFIDENCE = 0.99
 YEARLY_MARGINS = 1.75

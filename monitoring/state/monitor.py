@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from evenscore.core.metrics.tally import merge
 from evenscore.monitoring.settings import MonitorSettings, Window
-from evenscore.monitoring.sources.polls import Delivery, Poll, ReadingState, StreamName
+from evenscore.monitoring.sources.streams import Delivery, Poll, ReadingState, StreamName
 from evenscore.monitoring.state.counting import Counts
 from evenscore.monitoring.state.disclosure import Disclosure
 from evenscore.monitoring.state.figures import WindowFigures, bundles_in

@@ -19,8 +19,8 @@ from evenscore.core.data.names import fold_name
 from evenscore.core.data.tables import Table
 from evenscore.core.data.tables.cells import plain_ids
 from evenscore.core.decision_log.files import LogFile
+from evenscore.core.decision_log.journal import NO_BIN
 from evenscore.core.decision_log.layout import Layout, bin_column
-from evenscore.core.decision_log.records import NO_BIN
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.histogram import score_grid
 from evenscore.offline.history.bundles import KnownBundle

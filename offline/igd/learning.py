@@ -9,8 +9,16 @@ import numpy as np
 from evenscore.core.arrays import Mask, Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
-from evenscore.core.igd.classifier import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
-from evenscore.core.igd.kernel import load_classifier, prepare_classifier
+from evenscore.core.igd.classifier import (
+    SCORE,
+    Indicators,
+    Inputs,
+    LinearClassifier,
+    Ramp,
+    StoredClassifier,
+    load_classifier,
+    prepare_classifier,
+)
 from evenscore.core.models.model_files import to_skops
 
 # These bound what a detector costs to fit and to run, however wide the model is.

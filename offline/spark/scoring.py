@@ -17,8 +17,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import ByteType, DoubleType, StringType, StructField, StructType
 
-from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.bundle.canaries import check_stored_model, with_canaries
+from evenscore.core.bundle.bundle import Bundle, check_stored_model, with_canaries
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.errors import InputError
 from evenscore.core.explain.explainer import BASELINE_FILE

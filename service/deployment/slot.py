@@ -19,7 +19,7 @@ from evenscore.core.bundle.manifest import CHECKSUMS_FILE, Manifest, read_checks
 from evenscore.core.data.names import find_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, UpstreamError, listing
-from evenscore.core.events.score_events import Mode
+from evenscore.core.events import Mode
 from evenscore.core.telemetry import describe_failure
 
 from ..options import ServiceSettings

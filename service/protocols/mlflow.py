@@ -18,8 +18,16 @@ from evenscore.core.policy.scorer import Scores
 from ..deployment.loaded import Batch, LoadedBundle
 from .binding import Ids, Scalar, SentGroups, bind_typed, example_row, row_type, rows_type
 from .original_outputs import Output, UpstreamSample, library_output, upstream_of
-from .reader import BatchReader, parse_json, read_fields
-from .wire_format import BundleAnswer, Decide, WireFormat, WireRequest, WireTypes
+from .wire_format import (
+    BatchReader,
+    BundleAnswer,
+    Decide,
+    WireFormat,
+    WireRequest,
+    WireTypes,
+    parse_json,
+    read_fields,
+)
 
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 _SPLIT = '{"dataframe_split": {"columns": [...], "data": [[...]]}}'

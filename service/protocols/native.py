@@ -14,8 +14,16 @@ from evenscore.core.policy.scorer import Scores
 
 from ..deployment.loaded import Batch, LoadedBundle, TooLargeError, reason_finder
 from .binding import Ids, SentGroups, bind_typed, example_row, row_type, rows_type
-from .reader import BatchReader, parse_json, read_fields
-from .wire_format import BundleAnswer, Decide, WireFormat, WireRequest, WireTypes
+from .wire_format import (
+    BatchReader,
+    BundleAnswer,
+    Decide,
+    WireFormat,
+    WireRequest,
+    WireTypes,
+    parse_json,
+    read_fields,
+)
 
 MAX_EXPLAINED_ROWS = 100
 

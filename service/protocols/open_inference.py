@@ -21,8 +21,7 @@ from evenscore.core.policy.scorer import Scores
 from ..deployment.loaded import Batch, LoadedBundle
 from .binding import example_row
 from .original_outputs import Output, UpstreamSample, library_output, upstream_of
-from .reader import BatchReader, parse_json, read_fields
-from .wire_format import Decide, WireFormat, WireRequest, WireTypes
+from .wire_format import BatchReader, Decide, WireFormat, WireRequest, WireTypes, parse_json, read_fields
 
 MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 

@@ -22,7 +22,7 @@ from ..deployment.loaded import Batch, LoadedBundle
 from ..deployment.outputs.producer import Message
 from ..protocols.binding import row_type
 from ..protocols.native import answer
-from ..protocols.reader import BatchReader, parse_json
+from ..protocols.wire_format import BatchReader, parse_json
 
 _IdsAndGroups: TypeAlias = tuple[list[Any], dict[str, list[Any]]]
 

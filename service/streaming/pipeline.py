@@ -1,27 +1,172 @@
 """From a micro-batch of requests to everything that must be stored before its offsets are committed."""
 
 import logging
+import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import replace
 
-from evenscore.core.kafka.avro import SCHEMA_HEADER
+from evenscore.core.errors import InputError, UpstreamError, as_written
+from evenscore.core.events import Scored
+from evenscore.core.kafka.avro import SCHEMA_HEADER, RegistryUnavailableError
 from evenscore.core.kafka.reader import Record
 from evenscore.core.kafka.settings import Headers
-from evenscore.core.telemetry import TRACE_HEADERS, span, trace_headers
+from evenscore.core.models.upstream.endpoint import RowsRefusedError
+from evenscore.core.policy.scorer import Scores
+from evenscore.core.telemetry import TRACE_HEADERS, failure_place, span, trace_headers
 
 from ..deployment.deployment import Deployment
+from ..deployment.loaded import Batch, LoadedBundle
 from ..deployment.outputs.producer import Message, TopicWriter
-from .messages import DeadLetter, MessageFormat, origin
-from .micro_batch import BundleReplacedError, MicroBatch
+from .messages import DeadLetter, MessageBinder, MessageFormat, Request, origin
 from .progress import StreamProgress
 
+MOST_ATTEMPTS = 5
+"""How often one message may fail, with the canaries passing in between, before it takes the blame."""
 _OUTPUT_SECONDS = 3
 
 _log = logging.getLogger(__name__)
+
+
+class BundleReplacedError(Exception):
+    """A reload came while the model was waited for. The messages start again with the new bundle."""
+
+
+class _ModelRefusedError(InputError):
+    """A model in this process refused rows that were well formed. It may be refusing every row."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    requests: Sequence[Request]
+    scored: Scored
+
+
+class MicroBatch:
+    """Gives each message either a result or a dead letter, all by one bundle.
+
+    Messages are scored in one call. If that fails they are halved, until the bad ones stand alone. A
+    failure counts against a message only while the model still scores the bundle's canary rows.
+    """
+
+    def __init__(
+        self, current: Callable[[], LoadedBundle], form: MessageFormat, progress: StreamProgress
+    ) -> None:
+        self.loaded = current()
+        self.results: list[tuple[Record, bytes]] = []
+        self.dead_letters: list[DeadLetter] = []
+        self._current, self._form, self._progress = current, form, progress
+        self._binder = self.loaded.derived(MessageBinder)
+        self._parts: list[_Part] = []
+
+    def score(self, records: Sequence[Record]) -> None:
+        usual = self._binder.usual_request
+        if requests := [request for record in records if (request := usual(record) or self._read(record))]:
+            self._score(requests)
+
+    def decided(self, undelivered: Collection[str]) -> Iterator[Scored]:
+        """Give the rows that were scored, but for those of the messages with these origins."""
+        for part in self._parts:
+            if not undelivered:
+                yield part.scored
+                continue
+            delivered = [origin(request.record) not in undelivered for request in part.requests]
+            if any(delivered):
+                sizes = [len(request.rows) for request in part.requests]
+                yield part.scored.take(np.flatnonzero(np.repeat(delivered, sizes)))
+
+    def _read(self, record: Record) -> Request | None:
+        try:
+            try:
+                message = self._form.decode(record)
+            except RegistryUnavailableError:
+                message = self._progress.retry("registry", lambda: self._form.decode(record))
+        except InputError as error:
+            self._progress.pause(0)  # It may have cost a call to the registry.
+            self.dead_letters.append(DeadLetter(record, "unreadable", as_written(error)))
+            return None
+        try:
+            return self._binder.request(record, message)
+        except Exception as error:
+            self._set_aside(record, error)
+            return None
+
+    def _score(self, requests: Sequence[Request]) -> None:
+        refusals = 0
+        for attempt in range(1, MOST_ATTEMPTS + 1):
+            if (error := self._attempt(requests)) is None:
+                return
+            refused = isinstance(error, RowsRefusedError | _ModelRefusedError)
+            is_malformed = isinstance(error, InputError) and not refused
+            if is_malformed or (refused and len(requests) > 1):
+                break
+            # Twice, since an outage may have ended just between the refusal and the check.
+            if self._await_model() and refused and (refusals := refusals + 1) == 2:
+                break
+            if len(requests) > 1:
+                break
+            if not refused and isinstance(error, UpstreamError) and attempt < MOST_ATTEMPTS:
+                self._progress.pause(0.25 * 2 ** (attempt - 1))
+        if len(requests) > 1:
+            self._score(requests[: len(requests) // 2])
+            self._score(requests[len(requests) // 2 :])
+        elif error:
+            self._set_aside(requests[0].record, error)
+
+    def _attempt(self, requests: Sequence[Request]) -> Exception | None:
+        self._progress.pause(0)
+        try:
+            batch = self._binder.batch(requests)
+            try:
+                scores = self.loaded.score(batch)
+            except InputError as error:
+                return _ModelRefusedError(*error.args)
+            self._keep(requests, batch, scores)
+        except Exception as error:
+            return error
+        return None
+
+    def _keep(self, requests: Sequence[Request], batch: Batch, scores: Scores) -> None:
+        values = list(map(self._form.encode, self._binder.results(requests, batch, scores)))
+        self.results += zip([request.record for request in requests], values, strict=True)
+        self._parts.append(_Part(requests, Scored(time.time(), batch.rows, scores, batch.ids, batch.groups)))
+
+    def _await_model(self) -> bool:
+        """Return once the model scores the canary rows, and say whether it did so at once."""
+        checks = 0
+
+        def check() -> None:
+            nonlocal checks
+            checks += 1
+            if self._current() is not self.loaded:
+                raise BundleReplacedError
+            self.loaded.check_upstream()
+            if not self.loaded.canaries:
+                _check_local_model(self.loaded)
+
+        self._progress.retry("upstream", check)
+        return checks == 1
+
+    def _set_aside(self, record: Record, error: Exception) -> None:
+        if isinstance(error, InputError | UpstreamError):
+            is_invalid = isinstance(error, InputError)
+            letter = DeadLetter(record, "invalid" if is_invalid else "upstream", as_written(error))
+        else:
+            if not any(other.reason == "error" for other in self.dead_letters):
+                _log.error("Scoring %s failed with %s", origin(record), failure_place(error))
+            letter = DeadLetter(record, "error", f"Scoring failed with {type(error).__name__}. See the log.")
+        self.dead_letters.append(letter)
+
+
+def _check_local_model(loaded: LoadedBundle) -> None:
+    try:
+        loaded.bundle.model_changed()
+    except Exception as error:
+        raise UpstreamError(f"The model fails on its canary rows with {type(error).__name__}.") from error
 
 
 @dataclass(frozen=True)

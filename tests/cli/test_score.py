@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.tables import as_table, delimited
+from evenscore.core.data.tables import as_table, grids
 from evenscore.core.errors import EvenscoreWarning
 from evenscore.offline.api.fit import fit
 from evenscore.offline.api.score import score
@@ -19,7 +19,7 @@ DATA = lending(300, seed=5).with_columns(id=pl.int_range(300).cast(pl.String).st
 def run(bundle_path, tmp_path, monkeypatch):
     """Score a CSV file of several chunks into the current folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 4000)
+    monkeypatch.setattr(grids, "_BLOCK_BYTES", 4000)
 
     def run(frame, *options, out="out.csv", status=0, bundle=bundle_path):
         frame.write_csv("data.csv")

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from evenscore.core.private import private_folder, private_opener
+from evenscore.core.atomic import private_folder, private_opener
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_a_year_may_hold_more_bundles_than_one_window_can(replay):
 
 
 def test_files_of_unlike_sizes_are_read_in_step(replay, monkeypatch):
-    monkeypatch.setattr("evenscore.monitoring.sources.files.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("evenscore.monitoring.sources.streams.BLOCK_BYTES", 20_000)
     events = plain_events(3000, start=START)
     scores = [event | {"padding": "x" * 200} for event in only(events, "id", "time", "score")]
     assert replay(scores, only(events, "id", "group"), remember=300)[0][0].coverage == 1

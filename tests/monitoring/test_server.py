@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 import evenscore
-from evenscore.monitoring.sources import files
+from evenscore.monitoring.sources import streams
 from evenscore.monitoring.state.counting import Counts
 from support.monitoring import InProcess, Watching, plain_events, write_lines
 from support.processes import eventually
@@ -29,7 +29,7 @@ def connect(server):
 
 def test_reading_starts_again_after_a_failure_and_counts_each_row_once(server, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(files._Tail, "read", lambda *_: 1 / 0)
+        patch.setattr(streams._Tail, "read", lambda *_: 1 / 0)
         Watching(None, server.url).once(
             lambda metrics: metrics("monitor_restarts_total") and metrics("monitor_connected") == 0
         )
@@ -40,7 +40,7 @@ def test_a_loop_that_is_stuck_fails_the_liveness_check(server, monkeypatch):
     release = threading.Event()
     with monkeypatch.context() as patch:
         patch.setattr("evenscore.monitoring.server.STUCK_SECONDS", 0.3)
-        patch.setattr(files._Tail, "read", lambda *_: release.wait(60) and None)
+        patch.setattr(streams._Tail, "read", lambda *_: release.wait(60) and None)
         eventually(lambda: httpx.get(f"{server.url}/healthz").status_code == 503)
         release.set()
     assert httpx.get(f"{server.url}/healthz").status_code == 200

@@ -8,11 +8,10 @@ from prometheus_client import CollectorRegistry
 
 import evenscore
 from evenscore.core.data.tables import as_table
-from evenscore.core.decision_log.journal import Journal
+from evenscore.core.decision_log.files import seal
+from evenscore.core.decision_log.journal import Journal, pack
 from evenscore.core.decision_log.layout import Layout
-from evenscore.core.decision_log.records import pack
-from evenscore.core.decision_log.sealing import seal
-from evenscore.core.events.score_events import Scored, join_results
+from evenscore.core.events import Scored, join_results
 from evenscore.service.deployment.outputs.log_writer import LogWriter
 from evenscore.service.deployment.outputs.output import OutputMetrics, ScoredBatch
 

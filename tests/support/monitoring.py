@@ -17,10 +17,10 @@ from scipy.stats import wasserstein_distance
 from evenscore.core.bundle.reference import measure_reference
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.tables import as_table
-from evenscore.core.events.score_events import Scored, pack, route
+from evenscore.core.events import Scored, pack, route
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.settings import configure
-from evenscore.monitoring.sources.polls import Delivery, Poll, ReadingState
+from evenscore.monitoring.sources.streams import Delivery, Poll, ReadingState
 from evenscore.monitoring.state.monitor import Monitor
 from evenscore.offline.igd import IgdOptions, fit_igd
 from evenscore.offline.inputs.synthetic import lending

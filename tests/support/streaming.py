@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 from evenscore.core.data.tables import as_table
-from evenscore.core.events.score_events import Scored
+from evenscore.core.events import Scored
 from evenscore.core.kafka.settings import KafkaTopic
 from evenscore.offline.inputs.synthetic import lending
 from evenscore.service.deployment.outputs.output import ScoredBatch

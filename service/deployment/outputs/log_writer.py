@@ -10,10 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 from prometheus_client import Counter
 
+from evenscore.core.atomic import make_private, private_folder
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.names import fold_name
-from evenscore.core.decision_log.journal import Entry, Journal
+from evenscore.core.decision_log.files import damaged_parts, merge_days, seal
+from evenscore.core.decision_log.journal import Entry, Journal, pack
 from evenscore.core.decision_log.layout import (
     BUNDLES,
     IGD_COLUMNS,
@@ -22,11 +24,8 @@ from evenscore.core.decision_log.layout import (
     Layout,
     create_log,
 )
-from evenscore.core.decision_log.records import pack
-from evenscore.core.decision_log.sealing import damaged_parts, merge_days, seal
 from evenscore.core.errors import InputError
-from evenscore.core.events.score_events import join_results
-from evenscore.core.private import make_private, private_folder
+from evenscore.core.events import join_results
 from evenscore.core.telemetry import describe_failure
 
 from .output import OutputMetrics, ScoredBatch, by_bundle

@@ -11,7 +11,7 @@ from typing import Protocol
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.events.score_events import Mode, Scored
+from evenscore.core.events import Mode, Scored
 from evenscore.core.telemetry import describe_failure
 
 MAX_PENDING_BYTES = 64 * 2**20

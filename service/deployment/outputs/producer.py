@@ -13,7 +13,7 @@ from kafka import KafkaProducer, errors
 from msgspec import Struct
 
 from evenscore.core.errors import as_written
-from evenscore.core.events.routing import partition_of_keys
+from evenscore.core.events import partition_of_keys
 from evenscore.core.kafka.settings import KAFKA, Headers, KafkaTopic
 
 SMALL_MESSAGE_BYTES = 1000

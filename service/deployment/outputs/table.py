@@ -10,7 +10,7 @@ from evenscore.core.errors import InputError
 
 from ...options import ServiceSettings
 from .output import Output, OutputMetrics, ScoredBatch
-from .sinks import EventWriter, open_sink
+from .sinks import EventWriter, Spool, SpooledSink, open_sink
 
 
 def _open_events(settings: ServiceSettings, metrics: OutputMetrics, lossless: bool) -> Output | None:
@@ -21,8 +21,6 @@ def _open_events(settings: ServiceSettings, metrics: OutputMetrics, lossless: bo
         return None
     sink = open_sink(settings.events, metrics, settings.events_mb)
     if settings.spool:
-        from .spool import Spool, SpooledSink
-
         spool = Spool(Path(settings.spool), limit_bytes=settings.spool_mb * 2**20, sync=lossless)
         sink = SpooledSink(spool, sink, metrics)
     return Output(EventWriter(sink), metrics, lossless=lossless)

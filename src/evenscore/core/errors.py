@@ -5,6 +5,7 @@ in Python it names the parameter instead.
 """
 
 import re
+import warnings
 from collections.abc import Iterable
 
 _QUOTED_OR_FLAG = re.compile(r"""(?<!\w)(['"`]).*?\1(?!\w)|(?<![\w-])--([a-z]+(?:-[a-z]+)*)""")
@@ -79,6 +80,10 @@ class EvenscoreWarning(_Addressed, UserWarning):
     ...     rows = evenscore.lending(500)
     ...     found = evenscore.audit(rows, score="income", group="sex", reference="male", favorable="high")
     """
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, EvenscoreWarning, stacklevel=3)
 
 
 def listing(values: Iterable[object], *, most: int = 20) -> str:

@@ -96,22 +96,13 @@ class Option:
 
 
 def option(default: Any, help: str, metavar: str | None = None, **details: Any) -> Any:
-    """Declare an option.
+    """Declare an option. ``default`` may be ``REQUIRED``, and ``metavar`` follows the flag in the help.
 
-    Parameters
-    ----------
-    default : any
-        Its value if the user gives none, or ``REQUIRED``.
-    help : str
-        One or two sentences, of which the manual has the first. Name other options by their flags, which
-        become keywords in Python's help.
-    metavar : str, optional
-        What stands after the flag in the command's help, such as ``COL``.
-    **details
-        ``parse`` turns the texts of every use of the flag into the value, or raises ``ValueError``.
-        ``repeat`` says that each item has a flag of its own, and is not one of a list with commas.
-        ``low`` and ``high`` are the limits of a number. ``flag`` and ``variable`` replace the spellings that
-        are made from the name. ``python_only`` gives it no flag.
+    ``help`` is one or two sentences, of which the manual has the first. It names other options by their
+    flags, which become keywords in Python's help. Among the ``details``, ``parse`` turns the texts of every
+    use of the flag into the value, or raises ``ValueError``. ``repeat`` gives each item a flag of its own, in
+    place of a list with commas. ``low`` and ``high`` are the limits of a number. ``flag`` and ``variable``
+    replace the spellings that are made from the name. ``python_only`` gives it no flag.
     """
     return field(default=default, metadata={"option": Option(default, help, metavar, **details)})
 

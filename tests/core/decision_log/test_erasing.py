@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 import evenscore
 from evenscore.cli.root import main
+from evenscore.core.decision_log.files import merge_days
 from evenscore.core.decision_log.journal import Journal
-from evenscore.core.decision_log.sealing import merge_days
 from support.decisions import MARCH, decided, entry, read_log, with_ids, write_files, writer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has not seen")

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import evenscore
+from evenscore.core.decision_log.files import damaged_parts, seal
 from evenscore.core.decision_log.journal import Journal
-from evenscore.core.decision_log.sealing import damaged_parts, seal
 from support.decisions import entry, read_log, with_ids
 
 FIXTURES = Path(__file__).with_name("fixtures")

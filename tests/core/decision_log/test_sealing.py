@@ -11,9 +11,9 @@ import polars as pl
 import pytest
 
 import evenscore
+from evenscore.core.decision_log.files import merge_days, seal
 from evenscore.core.decision_log.journal import Journal
 from evenscore.core.decision_log.reading import open_log, read_rows
-from evenscore.core.decision_log.sealing import merge_days, seal
 from support.decisions import MARCH, entry, read_log, with_ids, write_files, writer
 from support.processes import eventually
 

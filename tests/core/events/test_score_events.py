@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kafka.partitioner import murmur2
 
-from evenscore.core.events.routing import partition_of
-from evenscore.core.events.score_events import BATCH_ROWS, ScoreBatch
+from evenscore.core.events import BATCH_ROWS, ScoreBatch, partition_of
 from evenscore.offline.inputs.synthetic import lending
 from support.events import packed, unpacked
 from support.monitoring import batches, make_batches, scored, watched_bundle

@@ -4,8 +4,15 @@ import skops.io
 from sklearn.preprocessing import FunctionTransformer
 
 from evenscore.core.errors import InputError
-from evenscore.core.igd.classifier import SCORE, Indicators, Inputs, LinearClassifier, Ramp, StoredClassifier
-from evenscore.core.igd.kernel import prepare_classifier
+from evenscore.core.igd.classifier import (
+    SCORE,
+    Indicators,
+    Inputs,
+    LinearClassifier,
+    Ramp,
+    StoredClassifier,
+    prepare_classifier,
+)
 
 INPUTS = Inputs(
     (Ramp(SCORE, 0.2, 0.6), Ramp(0, -1.0, 0.0), Ramp(0, 0.0, 2.0), Ramp(2, -0.5, 0.5)), (Indicators(1, 3),)

@@ -85,6 +85,9 @@ def test_a_randomised_reduction_is_scored_by_its_chance_of_the_positive_class():
     reduction.fit(frame[COLUMNS], labels, sensitive_features=frame["sex"])
     draws = np.mean([reduction.predict(fresh()[COLUMNS][:60], random_state=seed) for seed in range(40)], 0)
     assert scores_of(adapt(reduction))[:60] == pytest.approx(draws, abs=0.3)
+    assert scores_of(adapt(reduction)) == pytest.approx(
+        reduction._pmf_predict(fresh()[COLUMNS])[:, 1], abs=1e-9
+    )
 
 
 @pytest.mark.parametrize("as_given", [pd.DataFrame, np.asarray])

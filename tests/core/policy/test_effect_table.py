@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from evenscore.core.policy.effect_table import EffectTable
-from evenscore.core.policy.effects import CategoryEffect, StepEffect
+from evenscore.core.policy.effects import CategoryEffect, EffectTable, StepEffect
 
 
 @pytest.mark.parametrize("rows", [0, 1, 64, 333])

@@ -7,7 +7,7 @@ import pytest
 import evenscore
 from evenscore import Bundle
 from evenscore.monitoring.outputs.status import StatusPage
-from evenscore.monitoring.sources.files import follow_files
+from evenscore.monitoring.sources.streams import follow_files
 from evenscore.offline.inputs.synthetic import lending
 from support.monitoring import (
     PLAIN_FLAGS,

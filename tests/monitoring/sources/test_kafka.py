@@ -7,7 +7,7 @@ from kafka import KafkaAdminClient, KafkaProducer
 
 from evenscore.core.kafka.settings import KafkaTopic
 from evenscore.monitoring.outputs.provision import provision
-from evenscore.monitoring.sources.kafka import follow_topics
+from evenscore.monitoring.sources.streams import follow_topics
 from support.monitoring import PLAIN_FLAGS, keyed, only, plain_events, scipy_w1, watching
 from support.processes import cli, eventually, free_port
 from support.prometheus import prometheus

@@ -11,7 +11,7 @@ import evenscore
 from evenscore import InputError, TableFile
 from evenscore.cli.root import main
 from evenscore.core.data.names import is_named_like_protected, unknown_groups
-from evenscore.core.data.tables import as_table, delimited
+from evenscore.core.data.tables import as_table, grids
 from evenscore.core.data.tables.cells import find_code, iso_dates
 from evenscore.core.models.links import to_score
 from evenscore.core.models.registry import adapt_model
@@ -62,7 +62,7 @@ def test_a_code_stops_an_audit_until_it_is_called_missing_or_real(tmp_path):
 @pytest.mark.parametrize("summary", ["sum", "mean"])
 @pytest.mark.parametrize("block", [2 << 20, 2_000])
 def test_totals_without_a_label_are_refused(summary, block, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", block)
+    monkeypatch.setattr(grids, "_BLOCK_BYTES", block)
     totals = ROWS[["points", "rate"]].agg([summary]).round(4)
     with pytest.raises(InputError, match="ends with totals, in row 601"):
         as_table(written(tmp_path, pd.concat([ROWS, totals])))

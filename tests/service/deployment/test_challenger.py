@@ -7,9 +7,8 @@ import pytest
 from evenscore.core.data.schema import Feature, Rows, Schema, join_rows
 from evenscore.core.errors import InputError
 from evenscore.core.policy.policy import Policy
-from evenscore.service.deployment import challenger as challenger_module
-from evenscore.service.deployment.challenger import recoded
-from evenscore.service.deployment.deployment import Deployment
+from evenscore.service.deployment import deployment as deployment_module
+from evenscore.service.deployment.deployment import Deployment, recoded
 from evenscore.service.options import ServiceSettings
 from evenscore.service.protocols.binding import Binder
 from support.events import unpacked
@@ -50,7 +49,7 @@ def test_a_challenger_is_compared_and_published_apart_and_answers_nobody(
 
 
 def test_a_challenger_that_hangs_or_fails_never_reaches_a_caller(bundle, rival, rows, monkeypatch, caplog):
-    monkeypatch.setattr(challenger_module, "MAX_WAITING_ROWS", 80)
+    monkeypatch.setattr(deployment_module, "MAX_WAITING_ROWS", 80)
     entered, released = threading.Event(), threading.Event()
 
     def hang_and_fail(batch):

@@ -12,7 +12,7 @@ from evenscore.core.data.tables import as_table
 from evenscore.core.errors import InputError
 from evenscore.core.models.registry import adapt_model
 from evenscore.service.protocols.binding import Binder
-from evenscore.service.protocols.reader import MAX_NESTING, parse_json
+from evenscore.service.protocols.wire_format import MAX_NESTING, parse_json
 
 BINDER = Binder([Feature("loan_amount"), Feature("city", ("a", "b", "NA"))])
 

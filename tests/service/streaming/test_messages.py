@@ -12,7 +12,7 @@ from evenscore.service.deployment.loaded import LoadedBundle
 from evenscore.service.deployment.metrics import Metrics
 from evenscore.service.options import ServiceSettings
 from evenscore.service.streaming.messages import MessageBinder, MessageFormat
-from evenscore.service.streaming.micro_batch import MicroBatch
+from evenscore.service.streaming.pipeline import MicroBatch
 from evenscore.service.streaming.progress import StreamProgress
 from support.igd import flagging_bundle
 from support.streaming import ROWS

@@ -13,7 +13,7 @@ from evenscore.service.deployment.loaded import LoadedBundle
 from evenscore.service.deployment.metrics import Metrics
 from evenscore.service.options import ServiceSettings
 from evenscore.service.streaming.messages import MessageFormat
-from evenscore.service.streaming.micro_batch import BundleReplacedError, MicroBatch
+from evenscore.service.streaming.pipeline import BundleReplacedError, MicroBatch
 from evenscore.service.streaming.progress import StreamProgress
 from support.streaming import ROWS
 

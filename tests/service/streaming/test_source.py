@@ -2,8 +2,8 @@ import threading
 from contextlib import closing
 
 from evenscore.service.deployment.metrics import Metrics
+from evenscore.service.streaming.loop import RequestSource
 from evenscore.service.streaming.progress import StreamProgress
-from evenscore.service.streaming.source import RequestSource
 from support.processes import eventually
 from support.streaming import ROWS, requests, streaming
 
@@ -14,7 +14,7 @@ def test_a_slow_micro_batch_is_followed_by_small_ones_which_then_grow(broker, mo
     with closing(RequestSource(topic, topic.topic, 32, progress)) as source:
         sizes = [len(eventually(source.poll))]
         for slow_after in (-1, 600, 600, 600, 600):
-            monkeypatch.setattr("evenscore.service.streaming.source._SLOW_SECONDS", slow_after)
+            monkeypatch.setattr("evenscore.service.streaming.loop._SLOW_SECONDS", slow_after)
             sizes.append(len(eventually(source.poll)))
     assert sizes == [32, 4, 8, 16, 32, 32]
 

@@ -1,9 +1,13 @@
-"""A bundle: a model, its policy and the evidence for it, kept as one checksummed folder."""
+"""A bundle: a model, its policy and the evidence for it, kept as one checksummed folder.
+
+It remembers its model's scores for a few canary rows, to notice when the model answers differently.
+"""
 
 import hashlib
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,17 +15,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.atomic import replacing
-from evenscore.core.bundle.canaries import (
-    canary_scores,
-    check_fractions,
-    check_stored_model,
-    have_moved,
-    with_canaries,
-)
 from evenscore.core.bundle.manifest import (
     BUNDLE_FORMAT,
     CHECKSUMS_FILE,
@@ -32,12 +30,14 @@ from evenscore.core.bundle.manifest import (
     read_checksums,
     read_manifest,
 )
-from evenscore.core.errors import InputError, UpstreamError, listing
+from evenscore.core.errors import InputError, UpstreamError, listing, warn
 from evenscore.core.explain.explainer import BASELINE_FILE, Explainer, is_of_trees
 from evenscore.core.metrics.decisions import decide
+from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model, StoredModel
 from evenscore.core.models.outputs import are_labels, returns_labels
 from evenscore.core.models.registry import restore_model
+from evenscore.core.models.upstream.endpoint import RowsRefusedError
 from evenscore.core.policy.scorer import Scorer
 
 
@@ -100,16 +100,8 @@ class Bundle:
     def predict(self, data: Any) -> NDArray[Any]:
         """Predict classes with a classifier, and corrected scores with a regressor.
 
-        Parameters
-        ----------
-        data : path, TableFile, pandas or Polars DataFrame, Arrow table, dict of columns or array
-            The rows. Columns are found by name, and an array's by position.
-
-        Returns
-        -------
-        ndarray of shape (rows,)
-            For a classifier, 1 for the positive class, where the corrected score is above the bundle's
-            threshold, and otherwise 0. ``evenscore.score`` also gives decisions, IGD flags and reasons.
+        ``data`` is a path, a ``TableFile``, a frame, a dict of columns or an array. A class is 1 where the
+        corrected score is above the threshold. ``evenscore.score`` also gives decisions, flags and reasons.
         """
         scores, threshold = self._scores(data), self.manifest.threshold
         if self.model.link != "logit" or threshold is None:
@@ -117,18 +109,7 @@ class Bundle:
         return decide(scores, threshold, "high").astype(np.int64)
 
     def predict_proba(self, data: Any) -> Matrix:
-        """Give a classifier's corrected probabilities.
-
-        Parameters
-        ----------
-        data : path, TableFile, pandas or Polars DataFrame, Arrow table, dict of columns or array
-            The rows. Columns are found by name, and an array's by position.
-
-        Returns
-        -------
-        ndarray of shape (rows, 2)
-            The probability of the other class, and then of the positive one.
-        """
+        """Give a classifier's corrected probabilities: of the other class, and then of the positive one."""
         if self.model.link != "logit":
             raise InputError("The model is a regressor, so it has no probabilities. Call predict.")
         scores = self._scores(data)
@@ -140,13 +121,7 @@ class Bundle:
         return self.scorer.mitigated(as_table(data).encode(self.manifest.schema.features))
 
     def model_changed(self) -> bool:
-        """Say whether the model's scores for the canary rows differ from when the bundle was made.
-
-        Returns
-        -------
-        bool
-            True if any has moved by more than 1e-5. For a model on a server, this calls the server.
-        """
+        """Say whether any canary row's score has moved by more than 1e-5. This calls a remote model."""
         expected = np.array(self.manifest.canaries)
         if not len(expected):
             return False
@@ -162,23 +137,8 @@ class Bundle:
     def load(cls, folder: str | Path, *, allow_pickle: bool = False, upstream: str | None = None) -> "Bundle":
         """Open a bundle, and check its files against their checksums and its model against its canary rows.
 
-        Parameters
-        ----------
-        folder : str or Path
-            The folder that ``save`` or ``evenscore fit`` wrote.
-        allow_pickle : bool, default False
-            Permit a model that could only be stored as a pickle, which runs code as it loads.
-        upstream : str, optional
-            The URL of a model server to call in place of the stored model.
-
-        Returns
-        -------
-        Bundle
-
-        Raises
-        ------
-        InputError
-            If the bundle is damaged, is of a later format, or scores differently with these libraries.
+        ``allow_pickle`` permits a model that runs code as it loads. ``upstream`` is a server to call in the
+        stored model's place. A bundle that is damaged, too new or scores differently raises ``InputError``.
         """
         folder = Path(folder)
         manifest = read_manifest(folder)
@@ -197,13 +157,7 @@ class Bundle:
         return cls(manifest, model, evidence, trees)
 
     def save(self, folder: str | Path) -> None:
-        """Write the bundle. A bundle that is there already is replaced only once this one is whole.
-
-        Parameters
-        ----------
-        folder : str or Path
-            A new or empty folder, or one that holds a bundle and nothing else.
-        """
+        """Write to a new or empty folder, or replace a folder's bundle once this one is whole."""
         folder = Path(folder)
         check_destination(folder)
         with replacing(folder) as draft:
@@ -247,3 +201,85 @@ def check_destination(folder: Path) -> None:
             f"{folder} holds {listing(others, most=5)}, which no bundle has, so it is left as it is. "
             "Move that away, or choose another --out."
         )
+
+
+def canary_scores(model: Model, manifest: Manifest, *, transformed: bool = False) -> Vector:
+    values = manifest.background_values
+    values = manifest.policy.transform(values) if transformed else values
+    return to_score(model.margins(values), model.link) if len(values) else np.empty(0)
+
+
+def with_canaries(model: Model, manifest: Manifest) -> Manifest:
+    """Record the model's scores in a manifest that has none yet."""
+    if manifest.canaries:
+        return manifest
+    if manifest.policy.transforms and not model.remote:
+        scores = canary_scores(model, manifest, transformed=True)
+        manifest = structs.replace(manifest, transformed_canaries=tuple(scores.tolist()))
+    return structs.replace(manifest, canaries=tuple(canary_scores(model, manifest).tolist()))
+
+
+def check_fractions(model: Model, manifest: Manifest) -> None:
+    """Refuse an MLflow server that stands in for a stored model, if its signature cuts corrected values."""
+    if not manifest.transformed_canaries or getattr(model, "protocol", None) != "mlflow":
+        return
+    with suppress(RowsRefusedError):
+        if not have_moved(canary_scores(model, manifest, transformed=True), manifest.transformed_canaries):
+            return
+    raise UpstreamError(
+        "The upstream does not score corrected values as the bundle's model does. Its signature may have "
+        "integer columns, which lose their fractions. Declare them as doubles, or fit with --upstream."
+    )
+
+
+def have_moved(scores: Vector, expected: Vector | tuple[float, ...]) -> bool:
+    return not np.allclose(scores, expected, rtol=1e-5, atol=1e-5)
+
+
+def check_stored_model(model: Model, manifest: Manifest) -> None:
+    """Refuse a model that scores differently here than where its bundle was made."""
+    if not manifest.canaries:
+        return
+    try:
+        scores = canary_scores(model, manifest)
+    except InputError as error:
+        raise _other_environment(manifest, "cannot score its canary rows") from error
+    # A model that draws at random moves in every environment.
+    if have_moved(scores, manifest.canaries) and not have_moved(canary_scores(model, manifest), scores):
+        gap = np.abs(scores - manifest.canaries).max()
+        raise _other_environment(manifest, f"scores its canary rows differently, by up to {gap:.2g}")
+    if manifest.model.kind in ("function", "sklearn") and not any(item.input_type for item in model.features):
+        _warn_if_integers_matter(model, manifest, scores)
+
+
+def _other_environment(manifest: Manifest, fault: str) -> InputError:
+    from importlib.metadata import PackageNotFoundError, version
+
+    changes = []
+    for library, recorded in manifest.provenance.get("versions", {}).items():
+        with suppress(PackageNotFoundError):
+            if version(library) != recorded and library not in ("evenscore", "optuna"):
+                changes.append(f"{library} {recorded} (here {version(library)})")
+    cause = f"It was made with {', '.join(changes)}" if changes else "Some code that it runs has changed"
+    return InputError(
+        f"The model in bundle {manifest.id} {fault}. {cause}. Install what the bundle was made with, or fit "
+        "it again here."
+    )
+
+
+def _warn_if_integers_matter(model: Model, manifest: Manifest, scores: Vector) -> None:
+    """A bundle without input types hands its model 36.0 for 36, which ``get_dummies`` would not recognise."""
+    whole = (manifest.background_values % 1 == 0).all(axis=0)
+    typed = copy(model)
+    typed.features = tuple(
+        feature.typed(dtype="int64") if is_whole and feature.categories is None else feature
+        for feature, is_whole in zip(model.features, whole, strict=True)
+    )
+    if not (names := [feature.name for feature in typed.features if feature.input_type]):
+        return
+    with suppress(InputError):
+        if have_moved(canary_scores(typed, manifest), scores):
+            warn(
+                f"Bundle {manifest.id} hands {listing(names)} to its model as floats, and integers give "
+                "other scores. If the model was trained on integers, these scores are wrong: fit it again."
+            )

@@ -1,7 +1,6 @@
 """The columns that say who is in which group, and how to read them."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import LARGEST_VALUE, MIN_GROUP_SIZE, PROBABLE_ATTRIBUTE, Attribute, Groups
 from evenscore.core.data.names import column_name, find_name, fold_name, fold_value, meaning, unknown_groups
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 
 MAX_GROUPS = 100
 ANY_GROUP = "(any)"
@@ -221,7 +220,7 @@ def _group_values(table: Table, column: str, *, least: int) -> tuple[str, ...]:
         found = f"only one group, {values[0]!r}" if values else "no values"
         raise InputError(f"--group {column!r} has {found}. Bias is measured between two groups or more.")
     if unknown:
-        warnings.warn(_unknown_note(column, unknown), EvenscoreWarning, stacklevel=2)
+        warn(_unknown_note(column, unknown))
     return values
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 import time
-import warnings
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from io import FileIO
@@ -12,8 +11,17 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from evenscore.core.atomic import append_whole
-from evenscore.core.decision_log.files import Draft, LogFile, day_folders, has_id
+from evenscore.core.atomic import append_whole, private_opener, write_private
+from evenscore.core.decision_log.files import (
+    Draft,
+    LogFile,
+    changing,
+    damaged_parts,
+    day_folders,
+    has_id,
+    seal_journals,
+    tidy_day,
+)
 from evenscore.core.decision_log.layout import (
     ARCHIVES,
     ERASURES,
@@ -24,15 +32,13 @@ from evenscore.core.decision_log.layout import (
     locked,
 )
 from evenscore.core.decision_log.ledger import REJECTED, SAVE_REQUEST, Ledger
-from evenscore.core.decision_log.sealing import changing, damaged_parts, seal_journals, tidy_day
-from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.private import private_opener, write_private
+from evenscore.core.errors import InputError, warn
 
 _ARCHIVE_SECONDS = 60
 
 
 def erase(log: str | Path, id: str | int | Sequence[str | int]) -> int:
-    """Remove every decision that has one of these ids from a decision log or an archive.
+    """Remove every decision that has one of these ids from a decision log or an archive, and count them.
 
     A service may be writing to the log meanwhile. The log keeps the date and the count, and not the ids.
     Kafka topics, files of events, spools, exports and backups are out of its reach.
@@ -43,11 +49,6 @@ def erase(log: str | Path, id: str | int | Sequence[str | int]) -> int:
         The folder that ``serve --log`` or ``archive`` wrote.
     id : str or sequence of str
         The ids that the requests had.
-
-    Returns
-    -------
-    int
-        The number of rows that were removed.
 
     Examples
     --------
@@ -142,5 +143,4 @@ def _blank_ids(path: Path, ids: Sequence[str]) -> None:
         blanked = blanked.replace(stored, bytes(len(stored)))
     if blanked != content:
         write_private(path, blanked)
-        message = f"An id is blanked in the damaged {path}. To remove the rest of its row, delete that file."
-        warnings.warn(message, EvenscoreWarning, stacklevel=3)
+        warn(f"An id is blanked in the damaged {path}. To remove the rest of its row, delete that file.")

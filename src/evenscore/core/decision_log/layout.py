@@ -10,11 +10,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from evenscore.core.atomic import lock
+from evenscore.core.atomic import lock, private_folder, private_opener
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
-from evenscore.core.private import private_folder, private_opener
 
 LOG_FORMAT = 1
 """The format of the Parquet files. Journals have a number of their own."""

@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from evenscore.core.decision_log.journal import Journal, sync
+from evenscore.core.atomic import sync, write_private
+from evenscore.core.decision_log.journal import Journal
 from evenscore.core.decision_log.layout import JOURNALS
 from evenscore.core.errors import InputError
-from evenscore.core.private import write_private
 
 SAVE_REQUEST = "save-now"
 """A file by which ``erase`` asks the archiving process to commit. It is deleted once that is done."""

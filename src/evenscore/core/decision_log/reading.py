@@ -1,6 +1,5 @@
 """Reading a decision log, whose files may differ in their columns."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
@@ -13,10 +12,17 @@ from evenscore.core.atomic import lock
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.tables import Table
-from evenscore.core.decision_log.files import LogFile, current, day_folders, day_of, day_paths
+from evenscore.core.decision_log.files import (
+    LogFile,
+    current,
+    damaged_parts,
+    day_folders,
+    day_of,
+    day_paths,
+    seal,
+)
 from evenscore.core.decision_log.layout import BUNDLES, DAY_COLUMN, JOURNALS, READING_LOCK, check_is_log
-from evenscore.core.decision_log.sealing import damaged_parts, seal
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 
 _RESULTS = ("score", "original_score", "decision")
 
@@ -32,7 +38,7 @@ def open_log(log: Path, since: date | None = None, until: date | None = None) ->
             if any((log / JOURNALS).glob("*.journal*")):
                 seal(log)
         if damaged := damaged_parts(log):
-            _warn(f"Decisions may be missing. Damaged journals: {len(damaged)}, such as {damaged[0]}.")
+            warn(f"Decisions may be missing. Damaged journals: {len(damaged)}, such as {damaged[0]}.")
         days = {_day(folder): paths for folder in day_folders(log) if (paths := day_paths(folder))}
         if not days:
             raise InputError(f"The log {log} has no decisions yet.")
@@ -83,12 +89,12 @@ def read_rows(
         )
     for name, bundles in found.items():
         for other in sorted(bundles - {manifest.id}):
-            _warn(
+            warn(
                 f"The bundle {other} decided {name!r}, and this one is {manifest.id}. To explain that "
                 f"decision, score it with {log / BUNDLES / other}."
             )
     if not ids and (skipped := sum(file.rows for file in files if absent[file.layout])):
-        _warn(
+        warn(
             f"{skipped:,} decisions are left out, because they lack {lacking}. Use the bundle that made them."
         )
 
@@ -98,7 +104,3 @@ def _day(folder: Path) -> date:
         return date.fromisoformat(day_of(folder))
     except ValueError:
         raise InputError(f"{folder} is no day. Move it out of the log.") from None
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, EvenscoreWarning, stacklevel=3)

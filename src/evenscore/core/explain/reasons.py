@@ -1,7 +1,6 @@
 """The main reasons for an unfavourable score, as the user's own features or reason codes."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import Attribute, protected_features
 from evenscore.core.data.names import find_name, fold_name, is_named_like_protected
 from evenscore.core.data.schema import Feature, Rows, favorable_sign
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.explain.explainer import Explainer
 from evenscore.core.metrics.decisions import decide
 
@@ -82,11 +81,7 @@ class ReasonCodes:
                     f"{problem}, and names {listing(unknown)}, which the model does not take. "
                     "Correct the names, or give every feature a code."
                 )
-            warnings.warn(
-                f"{problem}, so those reasons are given by the feature's name. Add a row for each.",
-                EvenscoreWarning,
-                stacklevel=2,
-            )
+            warn(f"{problem}, so those reasons are given by the feature's name. Add a row for each.")
         return [self.codes[name] if name else feature for feature, name in zip(features, listed, strict=True)]
 
 

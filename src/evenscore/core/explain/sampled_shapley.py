@@ -15,7 +15,7 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.schema import Rows
 from evenscore.core.explain.dependence import BATCH_VALUES, feature_cells, systematic_sample
 from evenscore.core.models.model import Model
-from evenscore.core.models.trees.blocks import blocks
+from evenscore.core.models.trees.kernel import blocks
 
 
 class _Effort(NamedTuple):

@@ -21,9 +21,8 @@ from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.jit import compiled
-from evenscore.core.models.trees.blocks import blocks
 from evenscore.core.models.trees.ensemble import Nodes
-from evenscore.core.models.trees.kernel import Kernel
+from evenscore.core.models.trees.kernel import Kernel, blocks
 
 _MOST_FEATURES = 32  # On one path: a pattern is 32 bits.
 _MOST_NODES = 400_000

@@ -1,12 +1,21 @@
-"""The classifier that finds rows with a high individual bias, and what it sees of a row."""
+"""The classifier that finds rows with a high individual bias: what it sees of a row, and running it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.arrays import Indices, Matrix, Vector
+from evenscore.core.errors import InputError, listing
+from evenscore.core.jit import compiled, doubles
+from evenscore.core.models.model_files import foreign_code, from_skops
 
 SCORE = -1
 """The column of a ramp that reads the served score."""
+PreparedClassifier: TypeAlias = Callable[[Matrix, Vector], Indices]
+"""From rows and their scores, to the positions at which a classifier fires."""
 
 
 class Ramp(Struct, frozen=True, array_like=True):
@@ -53,3 +62,68 @@ class StoredClassifier(Struct, frozen=True, tag="skops"):
 
     inputs: Inputs
     content: bytes
+
+
+def prepare_classifier(classifier: LinearClassifier | StoredClassifier) -> PreparedClassifier:
+    """Prepare one rule's classifier to be run."""
+    inputs = classifier.inputs
+    if isinstance(classifier, StoredClassifier):
+        estimator = load_classifier(classifier.content)
+        return lambda values, scores: (
+            np.flatnonzero(estimator.predict(inputs(values, scores))) if len(values) else np.arange(0)
+        )
+
+    weights, intercept = np.array(classifier.weights), classifier.intercept
+    ramps = np.array([(ramp.column, ramp.low, ramp.high) for ramp in inputs.ramps]).reshape(-1, 3)
+    indicators = np.array([(each.column, each.count) for each in inputs.indicators], np.intp).reshape(-1, 2)
+    add_terms = partial(_add_terms, ramps, indicators, weights, float(intercept))
+
+    def fire(values: Matrix, scores: Vector) -> Indices:
+        totals = np.empty(len(values))
+        add_terms(doubles(values), doubles(scores), totals)
+        return (totals > 0).nonzero()[0]
+
+    return fire
+
+
+def load_classifier(content: bytes) -> Any:
+    """Build a classifier from skops' bytes, unless that would run code from outside the trusted types."""
+    if code := foreign_code(content):
+        raise InputError(
+            f"Loading the IGD detector would run code: {listing(code)}. "
+            "Give a detector that is built from scikit-learn's own classifiers."
+        )
+    return from_skops(content)
+
+
+@compiled
+def _add_terms(
+    ramps: Matrix,
+    indicators: Indices,
+    weights: Vector,
+    intercept: float,
+    values: Matrix,
+    scores: Vector,
+    totals: Vector,
+) -> None:
+    """Add up ``Inputs`` times weights term by term, in an order that does not depend on the batch."""
+    rows = len(values)
+    for row in range(rows):
+        totals[row] = intercept
+    cells = np.empty(rows)
+    for term in range(len(ramps)):
+        column, low, high = int(ramps[term, 0]), ramps[term, 1], ramps[term, 2]
+        if term == 0 or column != ramps[term - 1, 0]:  # A contiguous copy lets the sum be vectorised.
+            for row in range(rows):
+                cells[row] = scores[row] if column == SCORE else values[row, column]
+        slope = weights[term] / (high - low)
+        for row in range(rows):
+            cell = cells[row] if cells[row] > low else low
+            totals[row] += slope * ((cell if cell < high else high) - low)
+    first = len(ramps)
+    for term in range(len(indicators)):
+        column, count = indicators[term, 0], indicators[term, 1]
+        for row in range(rows):
+            if 0 <= values[row, column] < count:
+                totals[row] += weights[first + int(values[row, column])]
+        first += count

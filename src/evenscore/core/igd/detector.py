@@ -1,6 +1,5 @@
 """The individual-bias detector of Lohia et al., as a bundle stores it."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
@@ -11,10 +10,9 @@ from msgspec import Struct
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Rows
-from evenscore.core.errors import EvenscoreWarning
-from evenscore.core.igd.classifier import LinearClassifier, StoredClassifier
+from evenscore.core.errors import warn
+from evenscore.core.igd.classifier import LinearClassifier, StoredClassifier, prepare_classifier
 from evenscore.core.igd.counterfactuals import Counterfactual, Flip
-from evenscore.core.igd.kernel import prepare_classifier
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.scorer import RowGroups, Scorer, Scores
 
@@ -99,10 +97,8 @@ class Detector(Struct, frozen=True, dict=True):
     def warn(self) -> None:
         """Remind whoever fits or serves an enforcing detector of what it does."""
         if self.mode == "enforce":
-            warnings.warn(
+            warn(
                 "IGD is in enforce mode: it reads the protected attribute of each request and changes "
                 "decisions because of it. That is unlawful in some settings, such as much of US credit and "
-                "hiring. Take legal advice, or fit with --igd audit, which changes no decision.",
-                EvenscoreWarning,
-                stacklevel=2,
+                "hiring. Take legal advice, or fit with --igd audit, which changes no decision."
             )

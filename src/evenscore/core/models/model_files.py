@@ -5,7 +5,6 @@ import json
 import re
 import runpy
 import sys
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.extras import import_extra
 
 # A pickle, bare or in any of the compressions that joblib writes.
@@ -169,11 +168,9 @@ def serialize(model: object, *, skops_first: bool) -> tuple[str, bytes]:
         content = cloudpickle.dumps(model)
     except Exception as error:  # Pickling runs the object's own code, which may raise anything.
         raise InputError(f"The model cannot be stored: {error}. Serve it, and give --upstream.") from error
-    warnings.warn(
+    warn(
         "The model holds code of its own, so it is stored as a pickle. "
-        "Its bundle loads only with --allow-pickle.",
-        EvenscoreWarning,
-        stacklevel=2,
+        "Its bundle loads only with --allow-pickle."
     )
     return PICKLE_FILE, content
 

@@ -1,7 +1,6 @@
 """Reading a model's answers: which class is scored, and whether they are scores at all."""
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.names import class_list, find_value, named_classes
 from evenscore.core.data.schema import Feature
-from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, listing
+from evenscore.core.errors import InputError, UpstreamError, listing, warn
 from evenscore.core.models.links import Link, to_margin
 from evenscore.core.models.model import Classes, ScoredClass
 
@@ -183,10 +182,8 @@ def suspects(features: Sequence[Feature], values: Matrix) -> str:
 
 def custom_objective() -> Link:
     """Take a booster's raw output for log-odds, where the rows have classes, and say so."""
-    warnings.warn(
+    warn(
         "The model has a custom objective, so its raw output is taken to be log-odds. "
-        "If it is not, pass a function that returns probabilities as the model.",
-        EvenscoreWarning,
-        stacklevel=4,
+        "If it is not, pass a function that returns probabilities as the model."
     )
     return "logit"

@@ -1,10 +1,9 @@
 """The types in which a column could be handed to a model, and trying the model on some rows to choose."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -15,14 +14,9 @@ from evenscore.core.data.names import PANDAS_MISSING, fold_value
 from evenscore.core.data.schema import Feature, InputType, Rows
 from evenscore.core.data.tables.cells import CODE, Notation, as_text, blank, mostly_numbers
 from evenscore.core.data.tables.table import MAX_CATEGORIES, Table, check_categories
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
-from evenscore.core.models.features import categorical_feature
-from evenscore.core.models.frames import decode_frame, is_integer_type
+from evenscore.core.errors import InputError, listing, warn
+from evenscore.core.models.features import categorical_feature, decode_frame, is_integer_type
 from evenscore.core.models.outputs import answer_columns, refusals
-
-if TYPE_CHECKING:
-    from evenscore.core.data.tables import Table
-
 
 _EXACT_INTEGERS = 2**53
 _ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?$"
@@ -157,7 +151,7 @@ def _listed(column: pl.Series, dtype: str, *, numbers: bool = False) -> Feature:
     return Feature(column.name, categories, "number" if numbers else "text", InputType(dtype))
 
 
-def trial_table(table: "Table") -> "Table":
+def trial_table(table: Table) -> Table:
     """Take rows from all through a table, and the first that lacks a value in each column."""
     spread = np.linspace(0, len(table) - 1, min(len(table), _TRIAL_ROWS)).astype(np.intp)
     columns = (blank(column, table.missing.get(column.name, ()), table.notation) for column in table.frame)
@@ -169,11 +163,11 @@ def trial_table(table: "Table") -> "Table":
 class Trials:
     """A table, and a way to predict its rows as any features, which raises ``InputError`` for a refusal."""
 
-    table: "Table"
+    table: Table
     predict: Callable[[Features, Matrix, Sequence[str]], Vector]
 
     @cached_property
-    def sample(self) -> "Table":
+    def sample(self) -> Table:
         return trial_table(self.table)
 
     def scores(self, features: Features) -> Vector:
@@ -268,11 +262,7 @@ class Trials:
         )
         if reacts == other_reacts and not is_usual:
             raise InputError(f"{doubt} Give {remedy}.")
-        warnings.warn(
-            f"{doubt} It is given as {chosen}. If that is wrong, give {remedy}.",
-            EvenscoreWarning,
-            stacklevel=2,
-        )
+        warn(f"{doubt} It is given as {chosen}. If that is wrong, give {remedy}.")
         return features, scores
 
     def _reacts(self, features: Features, scores: Vector, column: int) -> bool:

@@ -7,8 +7,7 @@ from msgspec import Struct
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.models.links import Link
 from evenscore.core.policy.calibrators import Calibrator, LinearCalibrator
-from evenscore.core.policy.effect_table import EffectTable
-from evenscore.core.policy.effects import CategoryEffect, Effect, StepEffect
+from evenscore.core.policy.effects import CategoryEffect, Effect, EffectTable, StepEffect
 from evenscore.core.policy.transforms import Transform
 
 

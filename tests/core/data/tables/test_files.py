@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenscore.core.data.schema import Feature
-from evenscore.core.data.tables import TableFile, delimited
+from evenscore.core.data.tables import TableFile, grids
 from evenscore.core.errors import EvenscoreWarning, InputError
 
 CLEAN = """\
@@ -164,7 +164,7 @@ def test_a_sql_clients_last_line_is_passed_over_among_names_too(tmp_path, note):
 )
 @pytest.mark.parametrize("rows", [NAMED, NAMED.replace("\np", "\n")], ids=["names", "numbers"])
 def test_a_count_of_the_rows_is_refused(tmp_path, monkeypatch, rows, footer):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(grids, "_BLOCK_BYTES", 200)
     with pytest.raises(InputError, match="ends with totals, in row 31"):
         read(tmp_path, f"{rows}{footer}\n")
 
@@ -324,7 +324,7 @@ def test_a_workbook_keeps_every_digit_and_names_its_sheets(tmp_path):
 
 
 def test_a_file_of_many_chunks_keeps_its_text_and_its_row_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2000)
+    monkeypatch.setattr(grids, "_BLOCK_BYTES", 2000)
     amounts = np.random.default_rng(0).normal(size=1000)
     codes = [f"{row}.10" for row in range(999)] + ["V70"]
     frame = pl.DataFrame({"amount": amounts, "code": codes, "branch": ["007", "7"] * 500})

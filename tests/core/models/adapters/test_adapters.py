@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 from evenscore.core.bundle.bundle import describe_model
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.models.frames import decode_column
+from evenscore.core.models.features import decode_column
 from evenscore.core.models.registry import restore_model
 from support import needs, user_models
 from support.user_models import FEATURES, NUMBERS, adapt, categorised, fresh, scores_of, training

@@ -5,10 +5,10 @@ from sklearn import ensemble, linear_model, tree
 from sklearn.base import is_classifier
 
 from evenscore.core.data.schema import Feature
+from evenscore.core.models.adapters.xgboost import from_xgboost
 from evenscore.core.models.links import to_margin, to_score
 from evenscore.core.models.trees.model import TreeModel
 from evenscore.core.models.trees.sklearn import from_sklearn
-from evenscore.core.models.trees.xgboost import from_xgboost
 from support import needs
 
 RANDOM = np.random.default_rng(0)

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model
-from evenscore.core.models.trees.blocks import blocks, for_each_block, useful_threads
 from evenscore.core.models.trees.ensemble import float32_edges
+from evenscore.core.models.trees.kernel import blocks, for_each_block, useful_threads
 from support.boosters import adapted, awkward_rows, encoded, people, train, training_options
 
 FRAME, TARGET = people()

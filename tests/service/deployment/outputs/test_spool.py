@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from evenscore.core.errors import InputError
-from evenscore.core.events.score_events import ScoreBatch
-from evenscore.service.deployment.outputs.spool import Spool
+from evenscore.core.events import ScoreBatch
+from evenscore.service.deployment.outputs.sinks import Spool
 from evenscore.service.deployment.outputs.table import Outputs
 from evenscore.service.options import ServiceSettings
 from support import needs

@@ -1,7 +1,6 @@
 """One column's cells: how numbers are written, what stands for a missing value, and categories' codes."""
 
 import re
-import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import polars as pl
 from evenscore.core.arrays import Vector
 from evenscore.core.data.names import MISSING_WORDS, PANDAS_MISSING, TRUTH_WORDS, find_name, fold_value
 from evenscore.core.data.schema import Feature, Percent
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 
 _WORDS = dict.fromkeys(MISSING_WORDS | {"none", "?", "."}, float("nan")) | TRUTH_WORDS
 _AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -169,8 +168,7 @@ def codes_by_column(missing: MissingCodes, headers: Sequence[str]) -> dict[str, 
                 found[header].append(own)
                 continue
             if own and name[:1].isalpha():
-                message = f"There is no column {name!r}, so --missing {code!r} is taken as one word."
-                warnings.warn(message, EvenscoreWarning, stacklevel=2)
+                warn(f"There is no column {name!r}, so --missing {code!r} is taken as one word.")
             for every in found.values():
                 every.append(code)
     return {header: tuple(codes) for header, codes in found.items() if codes}

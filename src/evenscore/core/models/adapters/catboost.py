@@ -15,8 +15,7 @@ from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
-from evenscore.core.models.features import declared_directions, feature_names
-from evenscore.core.models.frames import decode_frame
+from evenscore.core.models.features import declared_directions, decode_frame, feature_names
 from evenscore.core.models.links import Link, Loss, to_margin
 from evenscore.core.models.model import Model, ScoredClass, StoredModel
 from evenscore.core.models.outputs import one_score_each, positive_class, refusals, several_outputs

@@ -10,8 +10,7 @@ from msgspec import to_builtins
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
-from evenscore.core.models.features import offered_columns
-from evenscore.core.models.frames import decode_frame, in_batches_of_one_type
+from evenscore.core.models.features import decode_frame, in_batches_of_one_type, offered_columns
 from evenscore.core.models.links import Link, Loss
 from evenscore.core.models.model import Model, ScoredClass, StoredModel
 from evenscore.core.models.model_files import load_stored, serialize

@@ -17,19 +17,14 @@ from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
 from evenscore.core.models.features import (
     categorical_feature,
+    category_value,
     declared_directions,
     feature_names,
     with_spelling_rule,
 )
-from evenscore.core.models.frames import category_value
 from evenscore.core.models.links import Link, Loss, to_margin
 from evenscore.core.models.model import ScoredClass, StoredModel
-from evenscore.core.models.outputs import (
-    custom_objective,
-    one_score_each,
-    positive_class,
-    several_outputs,
-)
+from evenscore.core.models.outputs import custom_objective, one_score_each, positive_class, several_outputs
 from evenscore.core.models.trees.ensemble import Ensemble
 from evenscore.core.models.trees.lightgbm import CATEGORICAL, ModelText, category_sets, from_lightgbm, numbers
 from evenscore.core.models.trees.model import TreeModel

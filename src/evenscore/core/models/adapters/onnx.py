@@ -13,8 +13,7 @@ from evenscore.core.data.schema import Feature, InputType
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing
 from evenscore.core.extras import import_extra
-from evenscore.core.models.features import feature_names
-from evenscore.core.models.frames import decode_column
+from evenscore.core.models.features import decode_column, feature_names
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, ScoredClass, StoredModel
 from evenscore.core.models.model_files import NativeFile

@@ -12,16 +12,10 @@ import numpy as np
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, UpstreamError, as_written
-from evenscore.core.models.frames import in_batches_of_one_type
+from evenscore.core.models.features import in_batches_of_one_type
 from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model, StoredModel
-from evenscore.core.models.outputs import (
-    answer_columns,
-    checked_margins,
-    interpret,
-    one_score_each,
-    suspects,
-)
+from evenscore.core.models.outputs import answer_columns, checked_margins, interpret, one_score_each, suspects
 from evenscore.core.models.upstream import protocols
 from evenscore.core.models.upstream.client import Reply, UnreachableError, UpstreamClient
 from evenscore.core.models.upstream.endpoint import Endpoint, RowsRefusedError, without_query

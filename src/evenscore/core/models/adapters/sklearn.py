@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,9 +16,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import (
-    FunctionTransformer,
-)
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.validation import check_is_fitted
 
 from evenscore.core.arrays import Matrix, Vector
@@ -26,13 +24,15 @@ from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.models.features import (
+    INTEGERS,
     declared_directions,
+    decode_frame,
     feature_names,
     header_for,
+    in_batches_of_one_type,
     offered_columns,
     with_spelling_rule,
 )
-from evenscore.core.models.frames import INTEGERS, decode_frame, in_batches_of_one_type
 from evenscore.core.models.links import Link, Loss
 from evenscore.core.models.model import ScoredClass, StoredModel
 from evenscore.core.models.model_files import load_stored, serialize
@@ -49,12 +49,8 @@ from evenscore.core.models.trees.model import TreeModel
 from evenscore.core.models.trees.sklearn import from_sklearn
 from evenscore.core.models.trials import Trials, readings, trained_categories, without_plain_types
 
-if TYPE_CHECKING:
-    from evenscore.core.data.tables import Table
-
-
-# fairlearn's ExponentiatedGradient draws each label at random, with the chances that the second gives.
-_METHODS = ("predict_proba", "_pmf_predict", "predict")
+_MIXTURE = "_pmf_predict"
+"""What bundles call the method of fairlearn's ExponentiatedGradient, which draws a predictor at random."""
 _LIBRARIES = ("sklearn", "lightgbm", "xgboost")
 
 
@@ -85,11 +81,11 @@ class SklearnModel(TreeModel):
 
     @classmethod
     def adapt(
-        cls, estimator: Any, table: "Table", *, positive: object, not_features: Collection[str]
+        cls, estimator: Any, table: Table, *, positive: object, not_features: Collection[str]
     ) -> "SklearnModel":
         method = _method(estimator)
         refusal = None
-        for names, takes_frame in _ways_in(estimator, table, not_features):
+        for names, takes_frame in _candidate_inputs(estimator, table, not_features):
             settings = SklearnSettings(
                 1,
                 None if method == _usual_method(estimator) else method,
@@ -135,7 +131,12 @@ class SklearnModel(TreeModel):
 
     def predict(self, inputs: Any) -> Any:
         """Call the estimator on a frame or an array that is in its own form."""
-        return getattr(self.estimator, self._method)(inputs if self._takes_frame else np.asarray(inputs))
+        estimator, inputs = self.estimator, inputs if self._takes_frame else np.asarray(inputs)
+        if self._method != _MIXTURE:
+            return getattr(estimator, self._method)(inputs)
+        drawn = estimator.weights_[estimator.weights_ != 0]
+        chances = np.column_stack([estimator.predictors_[at].predict(inputs) for at in drawn.index]) @ drawn
+        return np.column_stack([1 - chances, chances])
 
     def monotone_directions(self) -> tuple[int, ...]:
         """Give a bare estimator's constraints. Those inside a pipeline are found by probing it."""
@@ -193,7 +194,9 @@ def _method(estimator: Any) -> str:
             check_is_fitted(estimator)
     except NotFittedError as error:
         raise InputError(f"This {name} is not fitted. Call its fit method first.") from error
-    method = next((method for method in _METHODS if hasattr(estimator, method)), None)
+    method = next((method for method in ("predict_proba", "predict") if hasattr(estimator, method)), None)
+    if method == "predict" and hasattr(estimator, "predictors_") and hasattr(estimator, "weights_"):
+        return _MIXTURE
     if method is None:
         raise InputError(f"This {name} has neither predict_proba nor predict. Give a model that scores rows.")
     if method == "predict" and _is_classifier(estimator):
@@ -210,9 +213,7 @@ def _interpret(estimator: Any, method: str, answers: Matrix, positive: object) -
         return "log" if is_log else "identity", 1
     known = (getattr(part, "classes_", None) for part in parts(estimator))
     classes = next((list(classes) for classes in known if classes is not None), None)
-    if method == "predict":
-        return interpret(answers, positive, classes)
-    if are_labels(answers.round(9)):
+    if method != "predict" and are_labels(answers.round(9)):
         raise InputError(
             "The model's probabilities are all 0 or 1, so they are labels, not scores. Give rows that "
             "it was not trained on or, if it is a single tree, prune it."
@@ -231,8 +232,8 @@ def _stated_loss(estimator: Any) -> Loss | None:
     return Loss.named(objective, in_name[1] if in_name else power) if options else None
 
 
-def _ways_in(
-    estimator: Any, table: "Table", not_features: Collection[str]
+def _candidate_inputs(
+    estimator: Any, table: Table, not_features: Collection[str]
 ) -> Iterator[tuple[list[str], bool]]:
     """Yield the columns that the estimator may take, the likeliest first, and whether as a frame."""
     own = recorded_names(estimator)
@@ -266,7 +267,7 @@ def _ways_in(
 
 
 def _find_features(
-    estimator: Any, settings: SklearnSettings, names: list[str], table: "Table"
+    estimator: Any, settings: SklearnSettings, names: list[str], table: Table
 ) -> tuple[tuple[Feature, ...], Vector]:
     def model(features: tuple[Feature, ...]) -> SklearnModel:
         return SklearnModel(estimator, features, "identity", settings)
@@ -278,7 +279,7 @@ def _find_features(
     return without_plain_types(features, plain), scores
 
 
-def _options(estimator: Any, names: list[str], table: "Table") -> list[list[Feature]]:
+def _options(estimator: Any, names: list[str], table: Table) -> list[list[Feature]]:
     """List the forms that each column may have had in training. What a part has recorded comes first."""
     every = recorded_names(estimator) or names
     encoded = encoded_columns(estimator, every if set(names) <= set(every) else names)
@@ -299,7 +300,7 @@ def _options(estimator: Any, names: list[str], table: "Table") -> list[list[Feat
     return list(map(options, names))
 
 
-def _with_own_null(feature: Feature, table: "Table") -> Feature:
+def _with_own_null(feature: Feature, table: Table) -> Feature:
     """Follow a frame that has None for missing text, which imputers and encoders do not take for NaN."""
     has_none = table.source is not None and table.has(feature.name) and feature.category_type == "text"
     if has_none and readings(table, feature.name)[0].takes.null == "none":

@@ -1,4 +1,4 @@
-"""XGBoost boosters, their scikit-learn wrappers, and their JSON and UBJSON files."""
+"""XGBoost boosters, their scikit-learn wrappers, their JSON and UBJSON files, and their trees."""
 
 import json
 import warnings
@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import to_builtins
 from scipy.special import softmax
 
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
 from evenscore.core.extras import import_extra
@@ -30,8 +30,8 @@ from evenscore.core.models.outputs import (
     returns_labels,
     several_outputs,
 )
+from evenscore.core.models.trees.ensemble import NO_SET, Ensemble, Nodes, float32_edges, make_tree
 from evenscore.core.models.trees.model import TreeModel
-from evenscore.core.models.trees.xgboost import from_xgboost
 
 if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
@@ -177,9 +177,7 @@ def _load(path: Path) -> Any:
             "version that wrote it, and call save_model('model.json')."
         )
     try:
-        with warnings.catch_warnings(
-            action="ignore", category=UserWarning
-        ):  # It advises saving old files anew.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # That the file is old.
             return xgboost.Booster(model_file=bytearray(content))
     except (xgboost.core.XGBoostError, UnicodeDecodeError) as error:
         raise InputError(
@@ -239,3 +237,58 @@ def _frames_categories(name: str, table: "Table") -> list[Any]:
             "function that calls the model."
         )
     return list(own[header].cat.categories)
+
+
+def from_xgboost(booster: Any, *, positive: int = 1) -> Ensemble | None:
+    """Convert a ``Booster`` with one output. A linear one gives None.
+
+    ``positive`` is the class that a classifier is to score.
+    """
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    boosting, parameters = learner["gradient_booster"], learner["learner_model_param"]
+    if boosting["name"] == "gblinear" or max(int(parameters["num_class"]), int(parameters["num_target"])) > 1:
+        return None
+    model = boosting.get("gbtree", boosting)["model"]
+    weights = boosting.get("weight_drop") or [1.0] * len(model["trees"])
+
+    trees: list[Nodes] = []
+    sets: list[Indices] = []
+    for tree, weight in zip(model["trees"], weights, strict=True):
+        trees.append(_convert(tree, weight, first_set=len(sets)))
+        segments = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
+        sets += [np.array(tree["categories"][first : first + size], np.intp) for first, size in segments]
+
+    objective = learner["objective"]["name"]
+    return Ensemble(
+        trees=trees,
+        link=_LINKS.get(objective, "identity"),
+        start=_start(np.float32(parameters["base_score"].strip("[]")), objective),
+        divisor=1 if positive else -1,
+        precision=np.float32,
+        category_sets=sets,
+    )
+
+
+def _start(base_score: np.float32, objective: str) -> float:
+    link = "identity" if objective == "binary:logitraw" else _LINKS.get(objective)
+    if link == "logit":
+        return -float(np.log(float(1 / base_score - 1)))
+    return float(np.log(float(base_score)) if link == "log" else base_score)
+
+
+def _convert(tree: dict[str, Any], weight: float, *, first_set: int) -> Nodes:
+    conditions = np.array(tree["split_conditions"], np.float32)  # At a leaf, its value.
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    category_set = np.full(len(left), NO_SET)
+    category_set[tree["categories_nodes"]] = first_set + np.arange(len(tree["categories_nodes"]))
+    # XGBoost goes left when the value is below the condition, and right when it is in the set.
+    mirrored = category_set != NO_SET
+    return make_tree(
+        column=tree["split_indices"],
+        threshold=float32_edges(np.nextafter(conditions, np.float32(-np.inf))),
+        missing_left=np.array(tree["default_left"], bool) != mirrored,
+        category_set=category_set,
+        left=np.where(mirrored & (left >= 0), right, left),
+        right=np.where(mirrored, left, right),
+        value=conditions * np.float32(weight),
+    )

@@ -1,14 +1,13 @@
 """Where a remote model is, and how to call it."""
 
 import os
-import warnings
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
 
-from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError
+from evenscore.core.errors import InputError, UpstreamError, warn
 from evenscore.core.models.model import Classes
 
 _PREFIX = "EVENSCORE_UPSTREAM_"
@@ -79,19 +78,7 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def configured(cls, stored: dict[str, Any], **given: Any) -> "Endpoint":
-        """Take each setting from the keywords, else ``EVENSCORE_UPSTREAM_*``, else what a bundle stored.
-
-        Parameters
-        ----------
-        stored : dict
-            The settings that a bundle holds, or an empty dict.
-        **given
-            Settings that override all others. None is no setting.
-
-        Returns
-        -------
-        Endpoint
-        """
+        """Take each setting from the keywords, else ``EVENSCORE_UPSTREAM_*``, else what a bundle stored."""
         environment = {name: os.environ.get(_PREFIX + name.upper()) or None for name in cls.__struct_fields__}
         layers = (stored, environment, given)
         settings = {name: value for layer in layers for name, value in layer.items() if value is not None}
@@ -106,11 +93,9 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
                 f"Give the whole URL as --upstream or {_PREFIX}URL."
             )
         if "?" in stored.get("url", "").removesuffix(_HIDDEN_QUERY):
-            warnings.warn(
+            warn(
                 "This bundle holds the query of its upstream's URL. If that has a key in it, change the key "
-                "and fit again.",
-                EvenscoreWarning,
-                stacklevel=2,
+                "and fit again."
             )
         return endpoint
 

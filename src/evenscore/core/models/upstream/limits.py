@@ -1,6 +1,5 @@
 """Finding what a model server takes while a bundle is made, so that no live request is the first to try."""
 
-import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
@@ -9,14 +8,7 @@ import numpy as np
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import (
-    EvenscoreWarning,
-    InputError,
-    UpstreamError,
-    UpstreamTimeoutError,
-    as_written,
-    listing,
-)
+from evenscore.core.errors import InputError, UpstreamError, UpstreamTimeoutError, as_written, listing, warn
 from evenscore.core.models.features import header_for, offered_columns
 from evenscore.core.models.trials import Features, Trials, are_same, readings, text_feature
 from evenscore.core.models.upstream.client import UnreachableError
@@ -98,7 +90,7 @@ def _largest_batch(send: Send, features: Features, trials: Trials, most: int) ->
     size = most // 2
     while size > 1 and is_refused(size):
         size //= 2
-    _warn(f"The upstream refuses {most:,} rows in one call, so it is sent at most {size:,}.")
+    warn(f"The upstream refuses {most:,} rows in one call, so it is sent at most {size:,}.")
     return size
 
 
@@ -146,9 +138,5 @@ def _with_required(features: Features, trials: Trials) -> Features:
         item.typed(required=True) if at in required else item for at, item in enumerate(features)
     )
     if names := [feature.name for feature in features if feature.takes.required]:
-        _warn(f"The upstream takes no missing value in {listing(names)}. A row that has one will be refused.")
+        warn(f"The upstream takes no missing value in {listing(names)}. A row that has one will be refused.")
     return features
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, EvenscoreWarning, stacklevel=3)

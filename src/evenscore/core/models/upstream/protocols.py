@@ -10,7 +10,7 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.names import find_rewritten_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
-from evenscore.core.models.frames import decode_column
+from evenscore.core.models.features import decode_column
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
 
 ProtocolName: TypeAlias = Literal["oip", "mlflow", "json"]

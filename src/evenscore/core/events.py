@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.schema import Rows
+from evenscore.core.jit import compiled
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.scorer import RowGroups, Scores
 
@@ -38,6 +39,7 @@ _KEYS = {
     "flagged": "flagged",
     "served_decision": "served_decisions",
 }
+_SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
 class GroupColumn(Struct, frozen=True):
@@ -177,8 +179,6 @@ def route(batch: ScoreBatch, partitions: int) -> Iterator[tuple[int | None, Scor
     ids = (batch.challenger or batch).ids
     shares: dict[int | None, Indices] = {0 if ids else None: np.arange(batch.rows)}
     if ids and partitions > 1:
-        from evenscore.core.events.routing import partition_of  # Loads numba, which the monitor does without.
-
         routes = partition_of(ids, partitions)
         shares = {number: np.flatnonzero(routes == number) for number in np.unique(routes).tolist()}
     parts = [
@@ -278,3 +278,35 @@ def _group_column(values: Sequence[str | None]) -> GroupColumn:
 def _group_rows(column: GroupColumn, rows: Indices) -> GroupColumn:
     present, codes = np.unique(np.frombuffer(column.codes, CODE)[rows], return_inverse=True)
     return GroupColumn(_take(column.values, present.astype(np.intp)), codes.astype(CODE).tobytes())
+
+
+def partition_of(ids: Sequence[str], partitions: int) -> Indices:
+    """Route ids as Kafka's Java client routes keys, so that a row's score meets its group and its label."""
+    return partition_of_keys([text.encode(errors="replace") for text in ids], partitions)
+
+
+def partition_of_keys(keys: Sequence[bytes], partitions: int) -> Indices:
+    ends = np.cumsum([len(key) for key in keys], dtype=np.intp)
+    hashes = np.empty_like(ends)
+    _murmur2(np.frombuffer(b"".join(keys), dtype=np.uint8), ends, hashes)
+    return (hashes & 0x7FFFFFFF) % partitions
+
+
+@compiled
+def _murmur2(data: NDArray[np.uint8], ends: Indices, hashes: Indices) -> None:
+    """Hash keys that lie end to end. Kafka's own Python version would cost more than scoring the row."""
+    start = 0
+    for index, end in enumerate(ends):
+        state = _SEED ^ (end - start)
+        for offset in range(start, end, 4):
+            word = 0
+            for byte in range(min(4, end - offset)):
+                word |= int(data[offset + byte]) << (8 * byte)
+            if offset + 4 <= end:
+                word = word * _MIX & _WORD
+                state = (state * _MIX ^ (word ^ word >> 24) * _MIX) & _WORD
+            else:
+                state = (state ^ word) * _MIX & _WORD
+        state = (state ^ state >> 13) * _MIX & _WORD
+        hashes[index] = state ^ state >> 15
+        start = end

@@ -1,1 +1,0 @@
-"""The stored form of scores on their way to a monitor."""
