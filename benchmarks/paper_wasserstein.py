@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from harness import IMAGES, parser, show
+from paper_problems import paper_data
 from pictures import draw_paper_findings
 from scipy.stats import spearmanr
 from search_speed import paper_task
@@ -22,7 +23,6 @@ from evenscore.core.models.adapters.lightgbm import LightGBMModel
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.core.policy.transforms import GlobalTransform
-from evenscore.offline.inputs.synthetic import paper_data
 from evenscore.offline.search.paper.algorithm1 import minimize_over_omegas
 from evenscore.offline.search.paper.transforms import Plan, search_transforms
 from evenscore.offline.search.sample import Sample

@@ -11,6 +11,7 @@ import numpy as np
 import optuna
 import polars as pl
 from harness import fastest, parser, show
+from paper_problems import paper_data
 from scipy.special import expit
 from scipy.stats import wasserstein_distance
 from threadpoolctl import threadpool_limits
@@ -19,7 +20,6 @@ import evenscore
 from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.tables import as_table
 from evenscore.core.models.adapters.lightgbm import LightGBMModel
-from evenscore.offline.inputs.synthetic import paper_data
 from evenscore.offline.options import FitOptions
 from evenscore.offline.progress import silent
 from evenscore.offline.search.constraints import Constraints

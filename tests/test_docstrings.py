@@ -8,6 +8,8 @@ from docstring_parser import DocstringStyle, parse
 
 import evenscore
 
+RESULTS = evenscore.Audit, evenscore.Alternatives, evenscore.History
+
 pytestmark = pytest.mark.parametrize("name", evenscore.__all__)
 
 
@@ -15,9 +17,9 @@ def test_every_parameter_is_explained(name):
     public = getattr(evenscore, name)
     doc = parse(inspect.getdoc(public), DocstringStyle.NUMPYDOC)
     explained = {part.strip(" *\\") for each in doc.params for part in each.arg_name.split(",")}
-    is_exception = inspect.isclass(public) and issubclass(public, Exception)
+    made_by_evenscore = inspect.isclass(public) and issubclass(public, (Exception, *RESULTS))
     assert doc.short_description
-    assert is_exception or set(inspect.signature(public).parameters) <= explained
+    assert made_by_evenscore or set(inspect.signature(public).parameters) <= explained
 
 
 @pytest.mark.filterwarnings("ignore::evenscore.EvenscoreWarning")

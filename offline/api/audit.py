@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import polars as pl
 from msgspec import structs
 
 from evenscore.core.arrays import Indices, Mask, Vector
@@ -17,10 +16,8 @@ from evenscore.core.data.names import column_name, find_name
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import MAX_SEGMENTS, Segment
 from evenscore.core.data.tables import Table, as_table
-from evenscore.core.data.tables.writing import write_frames
 from evenscore.core.errors import InputError
 from evenscore.core.models.model import Model
-from evenscore.core.models.registry import adapt_model
 from evenscore.core.options import takes
 from evenscore.offline.checks import frames
 from evenscore.offline.checks.accuracy import Accuracy
@@ -28,7 +25,6 @@ from evenscore.offline.checks.approvals import Shortlist
 from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.checks.business import LoanTerms, measure_tiers
 from evenscore.offline.checks.prices import are_prices, with_prices
-from evenscore.offline.checks.results import Validation
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
 from evenscore.offline.inputs.people import id_columns
@@ -39,16 +35,13 @@ from evenscore.offline.measure.explanations.predictors import predictor_biases
 from evenscore.offline.measure.periods import describe_period, find_periods, period_masks
 from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.results import BiasReport
-from evenscore.offline.measure.selection_rates import RateTables, Selection, SelectionCounts, SelectionRates
+from evenscore.offline.measure.selection_rates import RateTables, Selection, SelectionCounts
 from evenscore.offline.measure.tally import tally
 from evenscore.offline.options import AuditOptions
 from evenscore.offline.progress import Progress, silent
 from evenscore.offline.provenance import data_hash, versions
 from evenscore.offline.report.audit import AuditReport, audit_headline
 from evenscore.offline.spark import is_spark_frame
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SOURCES = "score", "model", "bundle", "decision"
 _GOES_WITH = {
@@ -67,45 +60,7 @@ _BRIEF = "attribute group reference w1 low high linear_w1 rank_w1 impact_ratio s
 class Audit(AuditFacts, frozen=True, kw_only=True):
     """What ``audit`` found, and its report.
 
-    Attributes
-    ----------
-    comparisons : tuple
-        Each group against its reference, with ``w1``, its parts ``positive`` and ``negative``, its bounds
-        ``low`` and ``high``, ``impact_ratio`` and more. With too few rows, ``w1`` is None.
-    bias : BiasReport
-        The comparisons, with ``auc``, ``loss``, ``threshold`` and ``approval_rate``. ``unknown_outcomes``
-        says whether outcomes were estimated, and ``auc_range`` and ``loss_range`` then bound those two. For
-        premiums, ``prices`` has what each group pays.
-    original : BiasReport or None
-        For a bundle, the same for its model's own scores.
-    validation : Validation or None
-        For a bundle, the ``checks`` of its correction, those that ``failed``, and its ``business`` cost.
-    explanations : tuple
-        For a model, each feature's part in each comparison.
-    drivers : tuple
-        The features that move the bias.
-    predictors : tuple
-        How the features themselves differ between the groups.
-    probe : tuple or None
-        With `probe`, the inputs whose decision reverses.
-    selection_rates : SelectionRates or None
-        With `against_highest`, each category's rate over the highest.
-    tiers, original_tiers : Tiers or None
-        With `tiers`, each group's share of each tier, and its impact ratio at each cut-off.
-    periods : tuple
-        With `period`, the figures of each.
-    excluded_rows : int
-        The number of rows that lack a score or a group.
-    sampled_rows : int or None
-        On Spark, the size of the sample behind the checks, costs and prices, if it is not all the rows.
-    warnings : tuple of str
-        The doubts that were raised about the data.
-    declared : Columns
-        How the data was read.
-    provenance : dict
-        Hashes of the data and the model, and the libraries' versions.
-    report : Report
-        The findings in words, the plots, and the page that its ``save`` writes.
+    The Python reference describes its attributes, its frames and its JSON.
 
     Examples
     --------
@@ -123,69 +78,10 @@ class Audit(AuditFacts, frozen=True, kw_only=True):
         """The findings in words, the plots, and the page that ``save`` writes."""
         return AuditReport.of(self)
 
-    def comparisons_frame(self) -> "pd.DataFrame":
-        """Give a row for each group. With group probabilities, ``linear_*`` columns have that estimate."""
-        return frames.comparisons_frame(self.bias)
-
-    def explanations_frame(self) -> "pd.DataFrame":
-        """Give a row for each group and feature. There are none for a column of scores."""
-        return frames.explanations_frame(self.explanations)
-
-    def before_after_frame(self) -> "pd.DataFrame":
-        """Give two rows for each group, whose ``stage`` is before or after the bundle's correction."""
-        if self.original is None:
-            raise InputError("Only a bundle has a before and an after. Audit one with --bundle.")
-        return frames.before_after_frame(self.original, self.bias)
-
-    def checks_frame(self) -> "pd.DataFrame":
-        """Give a row for each check of a bundle's correction, with its ``result``."""
-        return frames.checks_frame(self._validation())
-
-    def business_frame(self) -> "pd.DataFrame":
-        """Give what a bundle changes in approvals, bad rates and money, by scenario and group."""
-        return frames.business_frame(self._validation())
-
-    def tiers_frame(self) -> "pd.DataFrame":
-        """Give a row for each group and tier: its ``share``, and the ``impact_ratio`` at its cut-off."""
-        if self.tiers is None:
-            raise InputError("There are no tiers. Audit with --tiers, the scores that divide them.")
-        return frames.tiers_frame(self.tiers)
-
-    def prices_frame(self) -> "pd.DataFrame":
-        """Give a row for each group, with its mean ``premium`` and the ``ratio`` to its reference's."""
-        return frames.prices_frame(self.bias)
-
-    def periods_frame(self) -> "pd.DataFrame":
-        """Give a row for each period and group."""
-        if not self.periods:
-            raise InputError("There are no periods. Audit with --period, the column of dates.")
-        return frames.periods_frame(self.periods)
-
-    def selection_rates_frame(self) -> "pd.DataFrame":
-        """Give a row for each category, and for each attribute's unknowns, in each ``segment`` if any."""
-        return frames.data_frame(self._rates().rows())
-
-    def save_selection_rates(self, path: str | Path) -> None:
-        """Write that table to a ``.csv``, ``.tsv``, ``.jsonl`` or ``.parquet`` file."""
-        write_frames(iter([pl.DataFrame(self._rates().rows(), infer_schema_length=None)]), Path(path))
-
-    def _validation(self) -> Validation:
-        if self.validation is None:
-            raise InputError("Only a bundle's correction is checked. Audit one with --bundle.")
-        return self.validation
-
-    def _rates(self) -> SelectionRates:
-        if self.selection_rates is None:
-            raise InputError("There is no table of selection rates. Audit with --against-highest.")
-        return self.selection_rates
-
     def _repr_html_(self) -> str:
-        table = (
-            self.selection_rates_frame()
-            if self.selection_rates
-            else self.comparisons_frame().filter(_BRIEF.split())
-        )
-        return frames.summary_html(audit_headline(self), table)
+        if self.selection_rates:
+            return frames.summary_html(audit_headline(self), self.selection_rates_frame())
+        return frames.summary_html(audit_headline(self), self.comparisons_frame().filter(_BRIEF.split()))
 
 
 @takes(AuditOptions)
@@ -200,11 +96,6 @@ def audit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Audit:
         The rows, which the model should not have been trained on. A frame may be pandas, Polars or Spark.
     progress : callable, optional
         Called with the name of each step, and the share of it that is done.
-
-    Returns
-    -------
-    Audit
-        The figures, and their report.
 
     Examples
     --------
@@ -355,11 +246,9 @@ def _for_selection_rates(given: dict[str, Any], request: BiasRequest) -> dict[st
     names = several(given.get("group"))
     names += tuple(name for name in given.get("bands") or () if not find_name(name, names))
     keywords = given | {"intersections": len(names) > 1}
-    return (
-        keywords | {"reference": dict.fromkeys(names, ANY_GROUP)}
-        if request.highest_as_reference
-        else keywords
-    )
+    if request.highest_as_reference:
+        keywords["reference"] = dict.fromkeys(names, ANY_GROUP)
+    return keywords
 
 
 def _recorded(options: AuditOptions) -> str | RecordedDecisions | None:
@@ -367,47 +256,6 @@ def _recorded(options: AuditOptions) -> str | RecordedDecisions | None:
     if (decision := column_name(options.decision, role="decision")) is None:
         return column_name(options.score, role="score")
     return RecordedDecisions(decision, () if options.selected is None else several(options.selected))
-
-
-def _on_spark(
-    frame: Any, options: AuditOptions, bundle: Bundle | None, columns: Columns, request: BiasRequest
-) -> AuditFacts:
-    """Measure bias on all rows. Whatever needs the rows themselves is done on a sample, as on one machine."""
-    from evenscore.offline.spark.audit import audit_frame
-    from evenscore.offline.spark.fit import draw_sample
-    from evenscore.offline.spark.frames import header, plain_errors, select
-    from evenscore.offline.spark.tallies import Census
-
-    with plain_errors():
-        census, recorded, names = Census.of(frame, columns), _recorded(options), header(frame)
-        if recorded is not None:
-            own = filter(None, [options.score, options.decision, options.period, *several(options.drop)])
-            ids = id_columns(names.columns, ())
-            frame = select(frame, [*(names.find(str(name)) for name in own), *census.headers, *ids])
-    sample, weighted = draw_sample(frame, columns, seed=options.seed, census=census, rows=SPARK_SAMPLE)
-    rows = _Rows.read(sample, options, bundle, weighted)
-    if rows.prices:
-        request = replace(request, threshold=None, approval_rate=0.5)
-    subject = recorded or bundle or rows.subject.model
-    assert subject is not None
-    facts = audit_frame(frame, census.of_people(frame, rows.groups.id_column), request, subject)
-
-    references = {each.attribute: each.reference for each in facts.bias.comparisons}
-    attributes = [
-        structs.replace(one, reference=references.get(one.name, one.reference))
-        for one in rows.groups.attributes
-    ]
-    rows, scores = replace(rows, groups=rows.groups.against(tuple(attributes))), rows.subject
-    if rows.accuracy.deviance or (rows.accuracy.loss and rows.accuracy.loss.family == "ranking"):
-        original = facts.original
-        if original and scores.original_scores is not None:
-            original = rows.restate(original, scores.original_scores)
-        bias = rows.restate(facts.bias, scores.scores, scores.original_scores)
-        facts = structs.replace(facts, bias=bias, original=original)
-    if bundle:
-        facts = _validate(facts, rows, bundle, options.seed)
-    sampled = len(sample) if len(sample) < facts.bias.rows and (bundle or rows.accuracy.deviance) else None
-    return structs.replace(facts, warnings=rows.warnings + facts.warnings, sampled_rows=sampled)
 
 
 # Rows in memory
@@ -494,15 +342,7 @@ def _subject(table: Table, options: AuditOptions, bundle: Bundle | None, columns
         return Subject.of_column(table, recorded, several(options.features), others, columns.not_missing)
     if bundle:
         return Subject.of_bundle(table, bundle)
-    model = adapt_model(
-        options.model,
-        table,
-        positive=columns.positive,
-        exposure=columns.exposure,
-        not_features=others,
-        allow_pickle=options.allow_pickle,
-    )
-    return Subject.of_model(table, model, columns.favorable)
+    return Subject.of_model(table, options.model, columns, others, allow_pickle=options.allow_pickle)
 
 
 def _rows_by_value(table: Table, column: str) -> dict[str, Indices]:
@@ -622,3 +462,47 @@ def _probe(facts: AuditFacts, rows: _Rows, options: AuditOptions) -> AuditFacts:
         scorer, rows.subject.rows, rows.groups, budget=options.probe_budget, drivers=moved, seed=options.seed
     )
     return structs.replace(facts, probe=probes)
+
+
+# Rows on Spark
+
+
+def _on_spark(
+    frame: Any, options: AuditOptions, bundle: Bundle | None, columns: Columns, request: BiasRequest
+) -> AuditFacts:
+    """Measure bias on all rows. Whatever needs the rows themselves is done on a sample, as on one machine."""
+    from evenscore.offline.spark.audit import audit_frame
+    from evenscore.offline.spark.fit import draw_sample
+    from evenscore.offline.spark.frames import header, plain_errors, select
+    from evenscore.offline.spark.tallies import Census
+
+    with plain_errors():
+        census, recorded, names = Census.of(frame, columns), _recorded(options), header(frame)
+        if recorded is not None:
+            own = filter(None, [options.score, options.decision, options.period, *several(options.drop)])
+            ids = id_columns(names.columns, ())
+            frame = select(frame, [*(names.find(str(name)) for name in own), *census.headers, *ids])
+    sample, weighted = draw_sample(frame, columns, seed=options.seed, census=census, rows=SPARK_SAMPLE)
+    rows = _Rows.read(sample, options, bundle, weighted)
+    if rows.prices:
+        request = replace(request, threshold=None, approval_rate=0.5)
+    subject = recorded or bundle or rows.subject.model
+    assert subject is not None
+    facts = audit_frame(frame, census.of_people(frame, rows.groups.id_column), request, subject)
+
+    references = {each.attribute: each.reference for each in facts.bias.comparisons}
+    attributes = [
+        structs.replace(one, reference=references.get(one.name, one.reference))
+        for one in rows.groups.attributes
+    ]
+    rows, scores = replace(rows, groups=rows.groups.against(tuple(attributes))), rows.subject
+    if rows.accuracy.deviance or (rows.accuracy.loss and rows.accuracy.loss.family == "ranking"):
+        original = facts.original
+        if original and scores.original_scores is not None:
+            original = rows.restate(original, scores.original_scores)
+        bias = rows.restate(facts.bias, scores.scores, scores.original_scores)
+        facts = structs.replace(facts, bias=bias, original=original)
+    if bundle:
+        facts = _validate(facts, rows, bundle, options.seed)
+    sampled = len(sample) if len(sample) < facts.bias.rows and (bundle or rows.accuracy.deviance) else None
+    return structs.replace(facts, warnings=rows.warnings + facts.warnings, sampled_rows=sampled)

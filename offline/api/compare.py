@@ -15,7 +15,6 @@ from evenscore.core.data.group_spec import several
 from evenscore.core.data.tables import Table, as_table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.models.model_files import is_mlflow_folder
-from evenscore.core.models.registry import adapt_model
 from evenscore.core.options import takes
 from evenscore.offline.checks.accuracy import Accuracy
 from evenscore.offline.checks.alternatives import CommonRows, ComparisonFacts, measure_alternatives
@@ -37,23 +36,7 @@ _MOST_CANDIDATES = 50
 class Alternatives(ComparisonFacts, frozen=True, kw_only=True):
     """What `compare` found, and its report.
 
-    Attributes
-    ----------
-    candidates : tuple
-        For each candidate, in order: its ``name``, the names that it is ``dominated_by``, and its
-        ``impact_ratio``, ``rank_w1``, ``auc``, ``loss`` and ``bad_rate``. Each figure has a ``value``, an
-        interval from ``low`` to ``high``, and its ``difference`` from the first candidate's. It is
-        ``estimated`` if it rests on estimated outcomes. ``changed`` counts the decisions that differ.
-    dominated : tuple of str
-        The candidates that another matches or beats on both fairness and accuracy.
-    report : ComparisonReport
-        The findings in words, and the page that ``report.save(path)`` writes.
-    unscored_rows : int
-        The rows that were left out because some candidate has no score for them.
-    warnings : tuple of str
-        The doubts that were raised about the candidates.
-    declared, provenance
-        How the data was read, and hashes of the data and the models.
+    The Python reference describes its attributes, its frames and its JSON.
 
     Examples
     --------
@@ -95,11 +78,6 @@ def compare(
         from the first, which is usually the model in use.
     progress : callable, optional
         Called with the name of each step, and the share of it that is done.
-
-    Returns
-    -------
-    Alternatives
-        The figures, their data frames and the report.
 
     Examples
     --------
@@ -172,17 +150,13 @@ def compare(
     forwards = {name: threshold for name, threshold in thresholds.items() if not read[name].turned}
     measured = measure_alternatives(scores, forwards, common)
 
-    doubts = []
+    doubt = f"These rows were used to fit {listing(fitted_here)}, which they flatter. Compare on fresh rows."
     if fitted_here:
-        doubts.append(
-            f"These rows were used to fit {listing(fitted_here)}, which they flatter. Compare on fresh rows."
-        )
-    for doubt in doubts:
         warnings.warn(doubt, EvenscoreWarning, stacklevel=2)
     return Alternatives(
         candidates=measured,
         unscored_rows=len(every) - len(kept),
-        warnings=tuple(doubts),
+        warnings=(doubt,) if fitted_here else (),
         declared=columns,
         provenance=provenance | {"candidates": {name: each.subject.origin for name, each in read.items()}},
     )
@@ -216,15 +190,7 @@ class _Candidate(NamedTuple):
         elif column := _column(source, table, others):
             subject, turned = Subject.of_column(table, column, (), (), columns.not_missing), column != source
         else:
-            model = adapt_model(
-                source,
-                table,
-                positive=columns.positive,
-                exposure=columns.exposure,
-                not_features=others,
-                allow_pickle=pickles,
-            )
-            subject, turned = Subject.of_model(table, model, options.favorable), False
+            subject, turned = Subject.of_model(table, source, columns, others, allow_pickle=pickles), False
         if turned and columns.label and columns.positive is None:
             raise InputError(
                 f"This candidate runs the other way, so it does not predict {columns.label!r} and has no "
@@ -238,12 +204,9 @@ class _Candidate(NamedTuple):
             return self.bundle.manifest.threshold
         for subject, _, turned, bundle in candidates:
             original = subject.original_scores
-            if (
-                bundle
-                and original is not None
-                and not turned
-                and np.allclose(original, self.scores, equal_nan=True)
-            ):
+            if bundle is None or original is None or turned:
+                continue
+            if np.allclose(original, self.scores, equal_nan=True):
                 return bundle.manifest.original_threshold
         return None
 

@@ -77,11 +77,8 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         if table.positional and len(names) == len(table.columns):
             table = replace(table, frame=table.frame.rename(dict(zip(table.columns, names, strict=True))))
         protected = _protected_columns(sensitive_features)
-        added = [
-            *protected,
-            _series(_LABEL, labels),
-            *([] if weights is None else [_series(_WEIGHT, weights)]),
-        ]
+        added = [*protected, _series(_LABEL, labels)]
+        added += [] if weights is None else [_series(_WEIGHT, weights)]
         if any(len(column) != len(table) for column in added):
             raise InputError(
                 f"X has {len(table):,} rows. Give y, sensitive_features and sample_weight as many."
@@ -111,21 +108,13 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
 class FairClassifier(ClassifierMixin, _FairEstimator):  # type: ignore[misc]
     """A trained binary classifier, post-processed to be fairer. Predicting needs no protected attribute.
 
-    The score, for `favorable`, is the probability of ``classes_[1]``.
+    The score, for `favorable`, is the probability of ``classes_[1]``. After `fit`, ``bundle_`` is the
+    corrected model to save and serve, and ``result_`` has the figures, the checks and the report.
 
     Parameters
     ----------
     estimator : fitted classifier
         The model to correct. It is not trained again.
-
-    Attributes
-    ----------
-    bundle_ : Bundle
-        The corrected model, to save and serve.
-    result_ : Fit
-        The figures, the checks and the report.
-    classes_ : ndarray of shape (2,)
-        The labels.
 
     Examples
     --------
@@ -162,19 +151,12 @@ class FairClassifier(ClassifierMixin, _FairEstimator):  # type: ignore[misc]
 
 @takes(FitOptions)
 class FairRegressor(RegressorMixin, _FairEstimator):  # type: ignore[misc]
-    """A trained regressor, post-processed to be fairer. Predicting needs no protected attribute.
+    """A trained regressor, post-processed to be fairer. It is used as `FairClassifier` is.
 
     Parameters
     ----------
     estimator : fitted regressor
         The model to correct. It is not trained again.
-
-    Attributes
-    ----------
-    bundle_ : Bundle
-        The corrected model, to save and serve.
-    result_ : Fit
-        The figures, the checks and the report.
 
     Examples
     --------

@@ -13,7 +13,6 @@ from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.models.links import Link, to_score
 from evenscore.core.models.model import Model
-from evenscore.core.models.registry import adapt_model
 from evenscore.core.policy.transforms import LEAST_LOCAL_COMPRESSION
 from evenscore.offline.checks.accuracy import Accuracy
 from evenscore.offline.checks.business import LoanTerms
@@ -124,14 +123,7 @@ def read_rows(
     """Read and split the rows, and warn about likely mistakes. Without a model, load or train one."""
     barred = columns.not_features(table, several(options.drop))
     if model is None and options.model is not None:
-        model = adapt_model(
-            options.model,
-            table,
-            positive=columns.positive,
-            exposure=columns.exposure,
-            not_features=barred,
-            allow_pickle=options.allow_pickle,
-        )
+        model = columns.adapt(options.model, table, barred, allow_pickle=options.allow_pickle)
     terms, exposures = LoanTerms.read(table, options.amount, options.tiers), columns.exposures(table)
     labels, groups, segments = columns.read(table, model)
     split = split_rows(

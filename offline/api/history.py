@@ -17,7 +17,7 @@ from evenscore.core.decision_log.reading import open_log
 from evenscore.core.errors import InputError, listing
 from evenscore.core.metrics.intervals import Estimate
 from evenscore.core.options import takes
-from evenscore.offline.checks.frames import data_frame, summary_html
+from evenscore.offline.checks.frames import data_frame, estimate_columns, summary_html
 from evenscore.offline.history.bundles import KnownBundle, find_bundles
 from evenscore.offline.history.decisions import Decisions, Lookup, files_by_period
 from evenscore.offline.history.figures import measure_cells, tally_cells, young_periods
@@ -36,25 +36,7 @@ if TYPE_CHECKING:
 class History(HistoryFacts, frozen=True, kw_only=True):
     """What `history` found, and its report.
 
-    Attributes
-    ----------
-    periods : tuple
-        For each period and bundle, in order of time: its ``decisions``, the share ``approved``, its
-        ``groups``, ``score_drift`` and ``driver_drift``, its ``performance``, whether its ``outcomes`` can be
-        used, and the ``group_coverage`` and ``label_coverage`` of the joins. A figure with an interval has a
-        ``value``, a ``low`` and a ``high``.
-    report : HistoryReport
-        The findings in words, the plots, and the page that ``report.save(path)`` writes.
-    latest : BiasReport
-        The audit's whole measurement of the last period.
-    joins : tuple
-        For each late column, how many of its ids are ``matched``, ``unmatched`` and ``revised``.
-    repeated_decisions : int
-        The decisions left out because the same bundle decided that id again in the same period.
-    decisions_without_id : int
-        The decisions that nothing can be joined to.
-    period, maturity, provenance
-        The options, and the files and bundles that were read.
+    The Python reference describes its attributes, its frames and its JSON.
 
     Examples
     --------
@@ -118,11 +100,6 @@ def history(log: str | Path, *, progress: Progress = silent, **keywords: Any) ->
         The folder that ``serve --log``, ``stream --log`` or `archive` wrote.
     progress : callable, optional
         Called with the name of each step and the share of it that is done.
-
-    Returns
-    -------
-    History
-        The figures, their data frames and the report.
 
     Examples
     --------
@@ -248,10 +225,5 @@ def _flat(result: msgspec.Struct | None, *names: str) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for name in names or (result.__struct_fields__ if result else ()):
         cell = getattr(result, name)
-        if isinstance(cell, Estimate):
-            columns |= dict(
-                zip((name, f"{name}_low", f"{name}_high"), msgspec.structs.astuple(cell), strict=True)
-            )
-        else:
-            columns[name] = cell
+        columns |= estimate_columns(name, cell) if isinstance(cell, Estimate) else {name: cell}
     return columns

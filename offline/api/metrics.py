@@ -36,7 +36,8 @@ def w1_bias(
 ) -> float:
     """Measure how far, on average, one group's scores must move to match another's.
 
-    This is the Wasserstein-1 distance. ``measure_bias`` also gives its parts and its interval.
+    This is the Wasserstein-1 distance, in units of the score: the largest of any comparison, or NaN if there
+    is none to make. ``measure_bias`` also gives its parts and its interval.
 
     Parameters
     ----------
@@ -52,11 +53,6 @@ def w1_bias(
         The rows' weights.
     min_group_size : int, default 30
         A group with fewer rows is left out, with a warning.
-
-    Returns
-    -------
-    float
-        The largest W1 of any comparison, in units of the score. It is NaN if there is none to make.
 
     Examples
     --------
@@ -79,15 +75,12 @@ def rank_w1(
 ) -> float:
     """Measure W1 between the groups' percentiles. Unlike W1, it does not fall when scores bunch together.
 
+    The result is the largest of any comparison, from 0 to 1, or NaN if there is none to make.
+
     Parameters
     ----------
     y_true, y_score, sensitive_features, reference, sample_weight, min_group_size
         As for `w1_bias`.
-
-    Returns
-    -------
-    float
-        The largest of any comparison, from 0 to 1. It is NaN if there is none to make.
 
     Examples
     --------
@@ -111,7 +104,10 @@ def impact_ratio(
     sample_weight: ArrayLike | None = None,
     min_group_size: int = MIN_GROUP_SIZE,
 ) -> float:
-    """Divide a group's approval rate by its reference group's.
+    """Divide a group's approval rate by its reference group's, and return the lowest such ratio.
+
+    Without a `reference`, that is the lowest rate over the highest. It is NaN if there is no comparison to
+    make, or nobody in the reference group is approved.
 
     Parameters
     ----------
@@ -123,12 +119,6 @@ def impact_ratio(
         The score that decides. Left out, it is 0.5, for probabilities and for decisions given as 0 and 1.
     approval_rate : float, optional
         In place of a threshold, approve this share of all the rows. Tied rows share a decision.
-
-    Returns
-    -------
-    float
-        The lowest ratio. Without a `reference`, that is the lowest rate over the highest. It is NaN if there
-        is no comparison to make, or nobody in the reference group is approved.
 
     Examples
     --------
@@ -166,6 +156,8 @@ def measure_bias(
 ) -> BiasReport:
     """Measure each group's W1 with its parts and its interval, and the figures to read beside it.
 
+    The result's ``comparisons`` has an entry for each group, and ``worst`` the one with the largest ``w1``.
+
     Parameters
     ----------
     y_score, sensitive_features, favorable, threshold, approval_rate, sample_weight
@@ -176,12 +168,6 @@ def measure_bias(
         The group that the others are compared with.
     min_group_size : int, default 30
         A group with fewer rows is "insufficient data".
-
-    Returns
-    -------
-    BiasReport
-        ``comparisons`` has an entry for each group, and ``worst`` is the one with the largest ``w1``. Its
-        ``positive`` part favours the reference, and ``negative`` the group. ``low`` and ``high`` bound it.
 
     Examples
     --------

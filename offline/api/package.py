@@ -30,7 +30,7 @@ _NOT_PINNED = {"bentoml", "evenscore", "uvloop"}
 
 @takes(PackageOptions)
 def package(bundle: str | Path, **keywords: Any) -> str:
-    """Build a Bento, BentoML's deployable package, that serves a bundle.
+    """Build a Bento, BentoML's deployable package, that serves a bundle, and return its tag.
 
     The Bento has its own copy of evenscore's serving code, and pins the libraries that are installed here.
 
@@ -38,11 +38,6 @@ def package(bundle: str | Path, **keywords: Any) -> str:
     ----------
     bundle : str or Path
         The bundle's folder.
-
-    Returns
-    -------
-    str
-        The Bento's tag, for ``bentoml serve`` or ``bentoml containerize``.
 
     Examples
     --------

@@ -22,19 +22,14 @@ _USUAL_MATCHES = 0.75
 def proxy(data: Any, **keywords: Any) -> pl.DataFrame:
     """Estimate each person's race and ethnicity from their surname and ZIP code, by BISG.
 
-    The result is for measuring gaps between groups. It does not say what any one person is.
+    The rows come back with a probability for each race, such as ``p_black``, and with ``proxy_match``:
+    "surname and zip", "surname only", "zip only", or "none", for which the probabilities are empty.
+    They are for measuring gaps between groups, and do not say what any one person is.
 
     Parameters
     ----------
     data : path, TableFile, data frame or dict of columns
         The people.
-
-    Returns
-    -------
-    polars.DataFrame
-        The rows of `data`, with a probability for each race, such as ``p_black``. ``proxy_match`` says what
-        was found in the tables: "surname and zip", "surname only", "zip only", or "none", for which the
-        probabilities are empty.
 
     Examples
     --------

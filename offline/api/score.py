@@ -18,10 +18,15 @@ from evenscore.offline.options import ScoreOptions
 from evenscore.offline.scoring import Cautions, Scoring
 from evenscore.offline.spark import is_spark_frame
 
+_NOT_A_LOG = "--id looks up decisions in a decision log, and the data is not one. Leave it out."
+
 
 @takes(ScoreOptions)
 def score(bundle: Bundle | str | Path, data: Any, **keywords: Any) -> Any:
     """Score rows with a bundle, and give the main reasons if they are wanted.
+
+    The result has a row for each row of `data`, in order, with the columns that the Python reference lists.
+    It is a Polars frame or, for a Spark frame, one that the executors compute.
 
     Parameters
     ----------
@@ -30,18 +35,9 @@ def score(bundle: Bundle | str | Path, data: Any, **keywords: Any) -> Any:
     data : data frame, str or Path
         The rows: a pandas, Polars or Spark frame, a file, or a Parquet folder such as a decision log.
 
-    Returns
-    -------
-    polars.DataFrame
-        One row for each row of ``data``, in order. It has the kept columns, ``score``, ``original_score``
-        and, if the bundle has a threshold, ``decision`` (1 is favourable). An IGD detector adds
-        ``decision_before`` and ``flagged``. Reasons are ``reason_1``, ``reason_2`` and so on, each with a
-        ``_wording`` if the codes have any. A Spark frame gives a Spark frame, computed by the executors.
-
     Examples
     --------
-    >>> from evenscore.offline.inputs.synthetic import lending
-    >>> loans = lending(3000)
+    >>> loans = evenscore.lending(3000)
     >>> outcome = {"label": "default", "positive": 1, "favorable": "low"}
     >>> fitted = evenscore.fit(loans, group="sex", reference="male", **outcome)
     >>> evenscore.score(fitted.bundle, loans.head(2), reasons=1).columns[-1]
@@ -53,7 +49,7 @@ def score(bundle: Bundle | str | Path, data: Any, **keywords: Any) -> Any:
     if isinstance(file, TableFile) and is_log(file.path):
         return pl.concat(score_chunks(scoring, chunks_to_score(scoring, file, ids)))
     if ids:
-        raise not_a_log()
+        raise InputError(_NOT_A_LOG)
     if is_spark_frame(data):
         from evenscore.offline.spark.scoring import score_frame
 
@@ -69,12 +65,8 @@ def chunks_to_score(scoring: Scoring, data: TableFile, ids: Sequence[str]) -> It
 
         return read_rows(data.path, scoring.bundle.manifest, ids)
     if ids:
-        raise not_a_log()
+        raise InputError(_NOT_A_LOG)
     return data.chunks()
-
-
-def not_a_log() -> InputError:
-    return InputError("--id looks up decisions in a decision log, and the data is not one. Leave it out.")
 
 
 def prepare_scoring(bundle: Bundle | str | Path, options: ScoreOptions) -> Scoring:
@@ -87,12 +79,7 @@ def prepare_scoring(bundle: Bundle | str | Path, options: ScoreOptions) -> Scori
 
 
 def score_file(
-    scoring: Scoring,
-    data: TableFile,
-    out: Path,
-    *,
-    ids: Sequence[str] = (),
-    on_progress: Callable[[int], None] = lambda _: None,
+    scoring: Scoring, data: TableFile, out: Path, ids: Sequence[str], show: Callable[[str], None]
 ) -> int:
     """Write a file in the format that its suffix names, whole or not at all, and return its count of rows."""
     if out.resolve().is_relative_to(data.path.resolve()):
@@ -104,7 +91,7 @@ def score_file(
         for frame in score_chunks(scoring, chunks_to_score(scoring, data, ids)):
             yield frame
             count += len(frame)
-            on_progress(count)
+            show(f"Scored {count:,} rows")
 
     write_frames(counted(), out)
     return count

@@ -120,12 +120,8 @@ class Accuracy:
             return replace(bias, unknown_outcomes=unknown)
         found = {name: each.estimate(bias.level) for name, each in self.figures(scores, groups).items()}
         name = f"{deviance.family} deviance" if deviance else bias.loss_name
-        auc, loss, estimated = (
-            found.get("auc"),
-            found.get("loss") if name else None,
-            self.labels.estimated.any(),
-        )
-        comparisons = bias.comparisons
+        auc, loss = found.get("auc"), found.get("loss") if name else None
+        estimated, comparisons = self.labels.estimated.any(), bias.comparisons
         if unknown and estimated and self.segment_labels:
             unknown = replace(unknown, in_segments=True)
             comparisons = tuple(

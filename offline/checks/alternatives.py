@@ -17,7 +17,7 @@ from evenscore.offline.checks.accuracy import Accuracy
 from evenscore.offline.checks.approvals import Approvals, Ranking, Shortlist, bad_outcomes
 from evenscore.offline.checks.business import group_weights
 from evenscore.offline.checks.estimates import Statistic, mean_of
-from evenscore.offline.checks.frames import data_frame
+from evenscore.offline.checks.frames import data_frame, estimate_columns
 from evenscore.offline.checks.prices import with_prices
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.measure.measures import measure
@@ -152,11 +152,9 @@ def measure_alternatives(
             return paired(figure, group) if (figure, group) in own.figures else None
 
         def changed(among: Vector) -> ChangedDecisions | None:
-            return (
-                None
-                if own is first or common.prices
-                else _changes(first.approvals, own.approvals, among, common)
-            )
+            if own is first or common.prices:
+                return None
+            return _changes(first.approvals, own.approvals, among, common)
 
         groups = {comparison_name(each.attribute, each.group): each for each in own.bias.measured}
         costs = own.costs(common.ratio)
@@ -317,9 +315,8 @@ def _columns(result: Alternative | PairedGroup, *names: str) -> dict[str, object
     columns: dict[str, object] = {}
     figures: dict[str, Paired | None] = {name: getattr(result, name) for name in names}
     for name, figure in figures.items():
-        for prefix, estimate in (name, figure), (f"{name}_change", figure and figure.difference):
-            ends = msgspec.structs.astuple(estimate) if estimate else (None, None, None)
-            columns |= dict(zip((prefix, f"{prefix}_low", f"{prefix}_high"), ends, strict=False))
+        columns |= estimate_columns(name, figure)
+        columns |= estimate_columns(f"{name}_change", figure and figure.difference)
     return columns | {
         "gained": result.changed and result.changed.gained,
         "lost": result.changed and result.changed.lost,

@@ -120,7 +120,7 @@ def business_cost(
     named = {ALL_ROWS: weights, **group_weights(groups)}
     unmixed = group_weights(groups, linear_membership(groups)) if linear else {}
     both = named | {name + LINEAR: own for name, own in unmixed.items() if name in linear}
-    books = [_Book(name, own, weights, groups.people, bad, amounts, level) for name, own in both.items()]
+    books = [_GroupRows(name, own, weights, groups.people, bad, amounts, level) for name, own in both.items()]
     corrected_tiers = corrected_tiers or terms.corrected_tiers
     if corrected_tiers is None:
         corrected_tiers = matching_tiers(terms.tiers, original, corrected, weights)
@@ -243,7 +243,7 @@ def tier_names(tiers: Sequence[float], favorable: Favorable) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class _Book:
+class _GroupRows:
     """One group's rows. ``weights`` are theirs in the group, and ``everyone`` those of all rows."""
 
     name: str
@@ -258,10 +258,8 @@ class _Book:
         """A cut-off that is ``set_by_outcomes`` rests on their estimates, and so does all that follows."""
         both, counted = (before, after), self.everyone > 0
         cut_off = bool(set_by_outcomes and self.bad and self.bad.estimated.any())
-        by_cut_off, by_outcomes = (
-            (False, cut_off),
-            (self._estimated(before), cut_off or self._estimated(after)),
-        )
+        by_cut_off = False, cut_off
+        by_outcomes = self._estimated(before), cut_off or self._estimated(after)
         approved = self._change([self._share(each.total(self.weights)) for each in both], by_cut_off)
         assert approved
         return GroupCost(

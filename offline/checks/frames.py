@@ -2,19 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import polars as pl
 
 from evenscore.core.data.tables.writing import spreadsheet_safe
-from evenscore.core.errors import InputError
 from evenscore.core.metrics.intervals import Estimate
-from evenscore.offline.checks.business import Tiers
 from evenscore.offline.checks.results import GroupCost, Imputed, PointsTable, Validation
 from evenscore.offline.measure.explanations import Explanation
-from evenscore.offline.measure.periods import PeriodBias
 from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
 
 if TYPE_CHECKING:
@@ -34,63 +30,33 @@ _NOTEBOOK_ROWS = 12
 
 def comparisons_frame(bias: BiasReport) -> "pd.DataFrame":
     """Give a row for each group. One with insufficient data has NaN for its figures."""
-    return data_frame(map(_comparison, bias.comparisons))
+    return data_frame(map(comparison_columns, bias.comparisons))
 
 
 def explanations_frame(explanations: Sequence[Explanation]) -> "pd.DataFrame":
     """Give a row for each group and feature, with each group's largest explanation first."""
-    rows = (_fields(each, _WHO) | _fields(one, _EXPLAINED) for each in explanations for one in each.features)
+    rows = (
+        named_columns(each, _WHO) | named_columns(one, _EXPLAINED)
+        for each in explanations
+        for one in each.features
+    )
     return data_frame(rows, columns=(*_WHO, *_EXPLAINED))
 
 
 def before_after_frame(before: BiasReport, after: BiasReport) -> "pd.DataFrame":
     """Give two rows for each group, whose ``stage`` is "before" and "after", with the AUC and the loss."""
     return data_frame(
-        _fields(each, _WHO) | {"stage": stage} | _comparison(each) | _fields(bias, ("auc", "loss"))
+        named_columns(each, _WHO)
+        | {"stage": stage}
+        | comparison_columns(each)
+        | named_columns(bias, ("auc", "loss"))
         for pair in zip(before.comparisons, after.comparisons, strict=True)
         for stage, bias, each in zip(("before", "after"), (before, after), pair, strict=True)
     )
 
 
-def periods_frame(periods: Sequence[PeriodBias]) -> "pd.DataFrame":
-    """Give a row for each period and group."""
-    return data_frame(
-        {"period": one.period}
-        | _comparison(each)
-        | _fields(one, ("approved",))
-        | _fields(one.bias, ("auc", "loss"))
-        for one in periods
-        for each in one.bias.comparisons
-    )
-
-
-def tiers_frame(tiers: Tiers) -> "pd.DataFrame":
-    return data_frame(
-        {"group": group.name, "tier": tier, "share": share, "cut_off": cut_off} | _ends("impact_ratio", ratio)
-        for group in tiers.groups
-        for tier, share, cut_off, ratio in zip_longest(
-            tiers.names, group.shares, tiers.cut_offs, group.impact_ratios
-        )
-    )
-
-
-def prices_frame(bias: BiasReport) -> "pd.DataFrame":
-    """Give a row for each group. After a correction, it also says who pays how much more or less."""
-    if not bias.prices:
-        raise InputError(
-            "These scores are not premiums. Give --exposure and --favorable low, with no cut-off."
-        )
-    changes = "original_premium", "original_ratio", "pay_more", "pay_less", "lowest", "highest"
-    return data_frame(
-        {"group": each.name, "premium": each.premium}
-        | _ends("ratio", each.ratio)
-        | _ends("claims_ratio", each.claims_ratio)
-        | (_ends("change", each.change.total) | _fields(each.change, changes) if each.change else {})
-        for each in bias.prices
-    )
-
-
-def _ends(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+def estimate_columns(name: str, estimate: object) -> dict[str, float | None]:
+    """Give a figure and the ends of its interval, which are all None if there is no ``estimate``."""
     return {name + suffix: getattr(estimate, end, None) for suffix, end in _ENDS.items()}
 
 
@@ -108,34 +74,32 @@ def summary_html(title: str, frame: "pd.DataFrame") -> str:
     return f"<p><b>{escape(title)}</b></p>{table}"
 
 
-def _comparison(each: GroupBias | InsufficientData) -> dict[str, Any]:
-    row = _fields(each, (*_WHO, *_SIZES, *_ESTIMATED, *_OTHERS))
+def comparison_columns(each: GroupBias | InsufficientData) -> dict[str, Any]:
+    row = named_columns(each, (*_WHO, *_SIZES, *_ESTIMATED, *_OTHERS))
     if isinstance(each, InsufficientData):
         return row | {"status": "insufficient data", "significant": False}
     row |= {"status": "measured", "significant": each.significant} | each.figures
     if each.from_probabilities:
-        row |= {f"linear_{name}": value for name, value in _fields(each.linear, _ESTIMATED).items()}
+        row |= {f"linear_{name}": value for name, value in named_columns(each.linear, _ESTIMATED).items()}
     return row
 
 
-def _fields(result: object, names: Iterable[str]) -> dict[str, Any]:
+def named_columns(result: object, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(result, name, None) for name in names}
 
 
 def checks_frame(validation: Validation) -> "pd.DataFrame":
     names = "measure", "original", "corrected", "result", "detail"
-    return data_frame(
-        {"check": each.name} | {name: getattr(each, name) for name in names} for each in validation.checks
-    )
+    return data_frame({"check": each.name} | named_columns(each, names) for each in validation.checks)
 
 
 def business_frame(validation: Validation) -> "pd.DataFrame":
     """Give a row for each scenario, group and figure. Those of swaps have only an ``after``."""
     return data_frame(
         {"scenario": scenario, "group": book.name, "figure": figure}
-        | _ends("before", before)
-        | _ends("after", after)
-        | _ends("change", change)
+        | estimate_columns("before", before)
+        | estimate_columns("after", after)
+        | estimate_columns("change", change)
         | {"estimated": any(isinstance(each, Imputed) for each in (before, after))}
         for scenario, books in validation.business.scenarios.items()
         for book in books

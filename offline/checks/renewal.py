@@ -75,11 +75,8 @@ class Renewal(Struct, frozen=True, kw_only=True):
 
 def compare_with(old: InUse, new: Manifest, scored: ScoredRows, changes: Sequence[DriverChange]) -> Renewal:
     """Compare on the rows of ``scored``, for which ``old`` has the scores."""
-    sample, both, decision = (
-        scored.sample,
-        (old.scores, scored.judged_scores),
-        decision_cut_off(scored.cut_offs),
-    )
+    sample, both = scored.sample, (old.scores, scored.judged_scores)
+    decision = decision_cut_off(scored.cut_offs)
     was, now = (
         approval_chances(own, sample.weights, scored.cut_offs[0].share, sample.favorable) for own in both
     )

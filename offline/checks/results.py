@@ -34,15 +34,7 @@ class Check(Struct, frozen=True, kw_only=True):
 
     @property
     def result(self) -> str:
-        return (
-            "waived"
-            if self.waived
-            else "not tested"
-            if self.passed is None
-            else "pass"
-            if self.passed
-            else "fail"
-        )
+        return "waived" if self.waived else {None: "not tested", True: "pass", False: "fail"}[self.passed]
 
 
 class GroupCalibration(Struct, frozen=True, kw_only=True):
@@ -136,10 +128,6 @@ class BusinessCost(Struct, frozen=True, kw_only=True):
     corrected_tiers: tuple[float, ...]
     tier_moves: tuple[TierMoves, ...]
 
-    @property
-    def rows_without_outcome(self) -> int:
-        return self.unknown_outcomes.rows if self.unknown_outcomes else 0
-
 
 class PointsRow(Struct, frozen=True, kw_only=True):
     """A line of a scorecard. A value in it earns ``points + per_unit × value``.
@@ -193,10 +181,6 @@ class Validation(Struct, frozen=True, kw_only=True):
     def failed(self) -> tuple[Check, ...]:
         return tuple(check for check in self.checks if check.result == "fail")
 
-    @property
-    def misses_target(self) -> bool:
-        return any(check.name == TARGET for check in self.failed)
-
     def tally(self) -> str:
         """Say how many checks passed."""
         tested = sum(check.result in ("pass", "fail") for check in self.checks)
@@ -210,16 +194,9 @@ class Validation(Struct, frozen=True, kw_only=True):
         cautions = [f"Failed check: {check.name.lower()}. {check.detail}" for check in self.failed]
         groups = self.calibration.groups if self.calibration else ()
         if worse := [each.name for each in groups if each.worse]:
-            basis = (
-                "by estimated outcomes"
-                if self.calibration and self.calibration.estimated
-                else "beyond sampling noise"
-            )
+            estimated = self.calibration and self.calibration.estimated
+            basis = "by estimated outcomes" if estimated else "beyond sampling noise"
             cautions.append(f"Calibration is worse within {listing(worse, most=4)}, {basis}.")
         if self.business.tier_moves and max(map(max, self.business.tier_moves[0].shares)) > 1 - 1e-9:
             cautions.append("Every score falls in one tier. Give --tiers in the units of the score.")
         return cautions
-
-    def summary(self) -> list[str]:
-        """Give the lines for a terminal."""
-        return [self.tally(), *self.cautions()]

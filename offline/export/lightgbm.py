@@ -42,6 +42,7 @@ def export(bundle: Bundle | str | Path, out: str | Path) -> None:
     """Write a LightGBM text file whose ``predict`` gives a bundle's scores, with no evenscore installed.
 
     The file takes the same input as the bundle's own model, and keeps the same monotone directions.
+    If the scores could not be the same, nothing is written, and an ``InputError`` says why.
 
     Parameters
     ----------
@@ -49,11 +50,6 @@ def export(bundle: Bundle | str | Path, out: str | Path) -> None:
         A bundle whose model is LightGBM.
     out : path
         The file to write.
-
-    Raises
-    ------
-    InputError
-        With the reason, if the scores could not be the same. Nothing is written then.
 
     Examples
     --------

@@ -18,20 +18,18 @@ from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.fitting import bias_scores
 from evenscore.offline.igd.learning import fire_mask
 from evenscore.offline.igd.planning import GroupPair, contrasts
+from evenscore.offline.measure.results import Compared
 
 Status: TypeAlias = Literal["already met", "met", "missed", "out of reach", "insufficient data"]
 
 
-class IgdOutcome(Struct, frozen=True, kw_only=True):
+class IgdOutcome(Compared, frozen=True, kw_only=True):
     """IGD for one group. "After" is what ``enforce`` does, or in ``audit`` mode would do.
 
     Individual bias and the rates are shares of the group's rows. ``impact_ceiling`` is the disparate impact
     ratio if every row were approved that its counterfactual approves. ``detector_accuracy`` is balanced.
     """
 
-    attribute: str
-    group: str
-    reference: str
     rows: int
     status: Status = "insufficient data"
     statement: str

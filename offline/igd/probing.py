@@ -14,6 +14,7 @@ from evenscore.core.igd.counterfactuals import Counterfactual
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.planning import GroupPair, contrasts, plan_flip, plan_transport
 from evenscore.offline.igd.test_generation import GeneratedTest, TestGenerator
+from evenscore.offline.measure.results import Compared
 
 _SMALLEST_BUDGET = 200
 _PAIRS_SHOWN = 10
@@ -28,16 +29,13 @@ class Pair(Struct, frozen=True):
     counterfactual_score: float
 
 
-class Probe(Struct, frozen=True):
+class Probe(Compared, frozen=True):
     """The search for one group.
 
     ``calls`` counts the rows that the model scored, and ``tested`` the distinct inputs. Of the ``found``
     hits, ``found_globally`` came from separate starts, and ``pairs`` are those with the widest gaps.
     """
 
-    attribute: str
-    group: str
-    reference: str
     statement: str
     counterfactual: str | None = None
     calls: int = 0

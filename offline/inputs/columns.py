@@ -14,6 +14,7 @@ from evenscore.core.data.segments import Criterion, Segment, read_segments
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing
 from evenscore.core.models.model import Model
+from evenscore.core.models.registry import adapt_model
 from evenscore.offline.inputs.people import NO_ID, id_columns, with_people
 from evenscore.offline.options import ColumnOptions
 
@@ -75,6 +76,17 @@ class Columns(Struct, frozen=True, kw_only=True):
         if both := set(headers["--label"]) & set(headers["--group"]):
             raise InputError(f"{listing(both)} cannot be both the label and a group or weight column.")
         return [header for own in headers.values() for header in own]
+
+    def adapt(self, source: object, table: Table, others: Collection[str], *, allow_pickle: bool) -> Model:
+        """Open a user's model for these columns. ``others`` are the headers that are not its features."""
+        return adapt_model(
+            source,
+            table,
+            positive=self.positive,
+            exposure=self.exposure,
+            not_features=others,
+            allow_pickle=allow_pickle,
+        )
 
     def read(self, table: Table, model: Model | None) -> tuple[Vector | None, Groups, tuple[Segment, ...]]:
         """Read the labels, groups and segments, for a model if there is one yet."""

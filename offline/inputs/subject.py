@@ -12,14 +12,14 @@ from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle, describe_model
 from evenscore.core.data.groups import LARGEST_VALUE
 from evenscore.core.data.names import find_value, meaning
-from evenscore.core.data.schema import Favorable, Feature, Rows
+from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import EvenscoreWarning, InputError, listing
 from evenscore.core.explain.explainer import ScoredModel
-from evenscore.core.models.links import Link
 from evenscore.core.models.model import Model
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
+from evenscore.offline.inputs.columns import Columns
 
 _FEW_SCORES = 10
 
@@ -87,16 +87,15 @@ class Subject:
         scores = _read_scores(table, header, real) if isinstance(score, str) else score.read(table)
         described = tuple(table.infer_feature(table.find(name, role="--features")) for name in features)
         origin = {role: header} if isinstance(score, str) else score.origin
-        return cls(
-            scores,
-            described,
-            table.encode(described) if described else Rows(np.empty((len(table), 0))),
-            origin,
-        )
+        rows = table.encode(described) if described else Rows(np.empty((len(table), 0)))
+        return cls(scores, described, rows, origin)
 
     @classmethod
-    def of_model(cls, table: Table, model: Model, favorable: Favorable) -> "Subject":
-        rows, scorer = table.encode(model.features), Scorer(model, Policy(), favorable)
+    def of_model(
+        cls, table: Table, source: object, columns: Columns, others: Collection[str], *, allow_pickle: bool
+    ) -> "Subject":
+        model = columns.adapt(source, table, others, allow_pickle=allow_pickle)
+        rows, scorer = table.encode(model.features), Scorer(model, Policy(), columns.favorable)
         origin = {}
         # An audit stores no model, so it does not matter whether or how this one can be stored.
         with suppress(InputError), warnings.catch_warnings(action="ignore", category=EvenscoreWarning):
@@ -113,19 +112,12 @@ class Subject:
         return cls(scores.score, manifest.schema.features, rows, origin, scorer, scores.original_score)
 
     @property
-    def link(self) -> Link | None:
-        return self.scorer.model.link if self.scorer else None
-
-    @property
     def model(self) -> Model | None:
         """Return the model whose output is ``scores``."""
         if self.scorer is None:
             return None
-        return (
-            self.scorer.model
-            if self.scorer.policy == Policy()
-            else ScoredModel(self.scorer, self.rows.unseen)
-        )
+        is_unchanged = self.scorer.policy == Policy()
+        return self.scorer.model if is_unchanged else ScoredModel(self.scorer, self.rows.unseen)
 
 
 def _read_scores(table: Table, header: str, real: Collection[float]) -> Vector:

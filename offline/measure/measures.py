@@ -169,10 +169,8 @@ def _group_bias(
     means, sizes = shares @ support, np.array([reference.size, group.size])
     approvals = _approvals(overall, comparison, favorable, np.array([approval_rate]))[:, 0]
     at_threshold = np.zeros(2) if threshold is None else shares @ decide(support, threshold, favorable)
-    ratio, further = (
-        impact_ratio(at_threshold[1], at_threshold[0]),
-        measure_figures(reference, group, favorable),
-    )
+    ratio = impact_ratio(at_threshold[1], at_threshold[0])
+    further = measure_figures(reference, group, favorable)
     tested = np.array([approvals, sizes])
     if linear:
         tested[:] = (

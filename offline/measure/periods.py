@@ -19,7 +19,7 @@ from evenscore.core.metrics.decisions import impact_ratio, share_approved
 from evenscore.core.metrics.intervals import Estimate, around, deviations, impact_error
 from evenscore.core.metrics.tally import Tally
 from evenscore.offline.measure.measures import measure_tally, pair
-from evenscore.offline.measure.results import BiasReport, Curves, GroupBias, InsufficientData
+from evenscore.offline.measure.results import BiasReport, Compared, Curves, GroupBias, InsufficientData
 from evenscore.offline.measure.tally import Breakdown
 
 PeriodLength: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
@@ -37,7 +37,7 @@ _FORMATS = {"day": "%F", "week": "%G-W%V", "month": "%Y-%m", "quarter": "%Y-Q%q"
 _NO_CURVES = Curves(**dict.fromkeys(Curves.__struct_fields__, ()))
 
 
-class GroupPeriod(Struct, frozen=True, kw_only=True):
+class GroupPeriod(Compared, frozen=True, kw_only=True):
     """A group against its reference group. The figures are None if either has too few rows.
 
     In a history, ``impact_ratio`` is of the logged decisions, the baselines are the bundle's at its fit, and
@@ -45,9 +45,6 @@ class GroupPeriod(Struct, frozen=True, kw_only=True):
     With probabilities, ``w1`` is the weighted estimate, to which the limit applies.
     """
 
-    attribute: str
-    group: str
-    reference: str
     rows: int
     w1: Estimate | None = None
     linear_w1: Estimate | None = None

@@ -44,15 +44,20 @@ class SegmentBias(Struct, frozen=True, kw_only=True):
     curves: Curves
 
 
-class _Compared(Struct, frozen=True, kw_only=True, tag_field="status"):
+class Compared(Struct, frozen=True):
+    """Any result that is about one group and its reference group."""
+
     attribute: str
     group: str
     reference: str
+
+
+class _Counted(Compared, frozen=True, kw_only=True, tag_field="status"):
     group_rows: int
     reference_rows: int
 
 
-class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
+class GroupBias(_Counted, frozen=True, kw_only=True, tag="measured"):
     """A group's scores against the reference group's.
 
     ``low`` and ``high`` bound the true W1, and ``noise`` is the W1 that equal groups of these sizes would
@@ -110,7 +115,7 @@ class GroupBias(_Compared, frozen=True, kw_only=True, tag="measured"):
         return (self.detected or bool(self.linear and self.linear.low > 0)) and not self.by_chance
 
 
-class InsufficientData(_Compared, frozen=True, kw_only=True, tag="insufficient data"):
+class InsufficientData(_Counted, frozen=True, kw_only=True, tag="insufficient data"):
     """A comparison with too few rows to be given a figure."""
 
     reason: str

@@ -22,6 +22,7 @@ from evenscore.offline.report.selection_rates import (
 )
 from evenscore.offline.report.wording import (
     FOUR_FIFTHS,
+    bounded,
     fixed,
     group_name,
     interval_name,
@@ -88,14 +89,7 @@ class AuditReport(Report):
         audit, featured = self.audit, words.featured(self.original or self.bias)
         if audit.has_references:
             yield Section("bias", "How large the bias is", list(self._bias_tables()))
-            figures = [
-                figure
-                for each in featured
-                for figure in words.score_figures(
-                    *self._comparison(group_name(each)), self.bias.favorable, cut_offs=not self.bias.prices
-                )
-            ]
-            yield Section("distributions", "How the scores differ", figures)
+            yield Section("distributions", "How the scores differ", self._score_figures(featured))
         else:
             yield Section("tiers", "Tiers", list(_tier_tables(audit.tiers, self.bias)))
         if audit.validation:
@@ -144,9 +138,8 @@ def audit_headline(audit: AuditFacts) -> str:
     if audit.bias.shortlist:  # A ranking's scores may mean nothing from one vacancy to the next.
         if not lead.approvals_differ:
             return "The shortlists show no gap between the groups beyond what chance can explain."
-        ahead, behind = [lead.reference, lead.group][
-            :: 1 if lead.group_approval < lead.reference_approval else -1
-        ]
+        is_behind = lead.group_approval < lead.reference_approval
+        ahead, behind = (lead.reference, lead.group) if is_behind else (lead.group, lead.reference)
         return f"The shortlists favour {quoted(ahead)} over {quoted(behind)}."
     if not lead.significant:
         return "No bias was found beyond what sampling noise can explain."
@@ -235,12 +228,8 @@ def _tier_findings(tiers: Tiers | None) -> Iterator[Finding]:
 
 
 def _tier_tables(tiers: Tiers | None, bias: BiasReport) -> Iterator[Table]:
-    def bounded(ratio: Estimate | None) -> Cell:
-        if ratio is None:
-            return Cell(fixed(None))
-        return Cell(
-            fixed(ratio.value), f"{fixed(ratio.low)} to {fixed(ratio.high)}", ratio.value < FOUR_FIFTHS
-        )
+    def cell(ratio: Estimate | None) -> Cell:
+        return bounded(ratio, fixed, ratio is not None and ratio.value < FOUR_FIFTHS)
 
     if tiers:
         shares = [[each.name, *map(percent, each.shares)] for each in tiers.groups]
@@ -249,7 +238,7 @@ def _tier_tables(tiers: Tiers | None, bias: BiasReport) -> Iterator[Table]:
         yield Table(
             "The impact ratio at each cut-off",
             ["Group", *(f"{each:g}" for each in tiers.cut_offs)],
-            [[each.name, *map(bounded, each.impact_ratios)] for each in tiers.groups if each.impact_ratios],
+            [[each.name, *map(cell, each.impact_ratios)] for each in tiers.groups if each.impact_ratios],
             f"It compares the shares that pass the cut-off, with a {interval_name(bias.level)}.",
         )
 

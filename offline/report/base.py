@@ -16,11 +16,11 @@ from evenscore.core.bundle.manifest import CHECKSUMS_FILE
 from evenscore.core.data.names import fold_value
 from evenscore.core.errors import InputError, listing
 from evenscore.offline.measure.explanations import Explanation
-from evenscore.offline.measure.results import BiasReport, GroupBias
+from evenscore.offline.measure.results import BiasReport, Compared, GroupBias
+from evenscore.offline.report import bias as words
 from evenscore.offline.report import plots
-from evenscore.offline.report.bias import distributions_plot, featured_explanations, leading_comparison
 from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Section
-from evenscore.offline.report.wording import Compared, as_text, group_name
+from evenscore.offline.report.wording import as_text, group_name
 
 if TYPE_CHECKING:
     import jinja2
@@ -74,7 +74,7 @@ class Report(ABC):
             raise InputError(
                 f"There is no segment {segment!r}. The segments are: {listing(known) or 'none'}."
             )
-        return distributions_plot(now, was, segment, self.bias.favorable)
+        return words.distributions_plot(now, was, segment, self.bias.favorable)
 
     def plot_cut_offs(self, group: str | None = None) -> "Plot":
         """Plot classifier bias, quantile bias and the impact ratio across cut-offs."""
@@ -85,7 +85,9 @@ class Report(ABC):
         if not self.explanations:
             raise InputError("There are no explanations to plot. They need a model, not only its scores.")
         if group is None:
-            return plots.drivers(featured_explanations(self.original or self.bias, self.explanations)[0])
+            return plots.drivers(
+                words.featured_explanations(self.original or self.bias, self.explanations)[0]
+            )
         return plots.drivers(find_group(group, self.explanations))
 
     def to_html(self) -> str:
@@ -112,17 +114,23 @@ class Report(ABC):
         """Show the page in a notebook, in a frame that keeps their styles apart."""
         return f'<iframe sandbox srcdoc="{escape(self.to_html())}" width="100%" height="720"></iframe>'
 
+    def _score_figures(self, featured: Sequence[GroupBias]) -> list[Figure]:
+        stages = (self._comparison(group_name(each)) for each in featured)
+        return [figure for now, was in stages for figure in words.score_figures(now, was, self.bias)]
+
     def _comparison(self, group: str | None) -> tuple[GroupBias, GroupBias | None]:
         """Find a group's bias, and its original bias if there is one."""
         first = self.original or self.bias
-        found = leading_comparison(first) if group is None else find_group(group, first.measured)
+        found = words.leading_comparison(first) if group is None else find_group(group, first.measured)
         if found is None:
             raise InputError("There is nothing to plot: no group has enough rows to be measured.")
         return self.bias.measured[first.measured.index(found)], found if self.original else None
 
 
-def check_report_path(report: Path, inputs: Iterable[object] = ()) -> None:
+def check_report_path(report: Path | None, inputs: Iterable[object] = ()) -> None:
     """Refuse a report that would replace something other than a report."""
+    if report is None:
+        return
     if report.suffix.lower() not in (".html", ".htm"):
         raise InputError(
             f"--report is {report}. Give a name that ends in .html; the JSON is written beside it."

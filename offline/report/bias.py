@@ -10,15 +10,22 @@ from evenscore.core.metrics.figures import FIGURES
 from evenscore.core.metrics.intervals import Estimate
 from evenscore.core.metrics.linear import LinearBias
 from evenscore.offline.measure.explanations import Explanation
-from evenscore.offline.measure.results import BiasReport, Curves, GroupBias, InsufficientData, SegmentBias
+from evenscore.offline.measure.results import (
+    BiasReport,
+    Compared,
+    Curves,
+    GroupBias,
+    InsufficientData,
+    SegmentBias,
+)
 from evenscore.offline.report import plots, prices
 from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Row, Section, Table
 from evenscore.offline.report.wording import (
     ESTIMATED,
     FOUR_FIFTHS,
-    Compared,
     Format,
     against,
+    bounded,
     counted,
     fixed,
     group_name,
@@ -184,13 +191,9 @@ def approval_rates(lead: GroupBias, bias: BiasReport, *, decisions: bool = False
         return prices.pays(lead, bias)
     decimals = 0 if 0.01 <= bias.approval_rate <= 0.99 else 1
     linear = lead.linear or lead
-    opening = (
-        "The decisions selected"
-        if decisions
-        else f"Shortlisting {selecting(bias)} selects"
-        if bias.shortlist
-        else f"Approving {selecting(bias, decimals)} approves"
-    )
+    opening = "The decisions selected" if decisions else f"Approving {selecting(bias, decimals)} approves"
+    if bias.shortlist:
+        opening = f"Shortlisting {selecting(bias)} selects"
     sentence = (
         f"{opening} {_shares(lead.group_approval, linear.group_approval)} of {quoted(lead.group)} and "
         f"{_shares(lead.reference_approval, linear.reference_approval)} of {quoted(lead.reference)}"
@@ -221,14 +224,9 @@ def _ratios(comparison: GroupBias) -> str:
 def outside_four_fifths(comparisons: Sequence[GroupBias]) -> Iterator[Finding]:
     """Name the groups outside the range. It is a caution only for those whom chance cannot explain."""
     outside = sorted(filter(_outside, comparisons), key=lambda each: each.impact_ratio or 0)
-    sure, unsure = (
-        [
-            f"{quoted(group_name(each))} ({_ratios(each)})"
-            for each in outside
-            if each.approvals_differ == differ
-        ]
-        for differ in (True, False)
-    )
+    named = [(f"{quoted(group_name(each))} ({_ratios(each)})", each.approvals_differ) for each in outside]
+    sure = [name for name, differs in named if differs]
+    unsure = [name for name, differs in named if not differs]
     opening = "The impact ratio is outside 0.80 to 1.25, the four-fifths rule of thumb, for"
     if sure:
         others = f" Chance can explain {len(unsure):,} more." if unsure else ""
@@ -268,16 +266,13 @@ def gaps_in_data(bias: BiasReport) -> Iterator[Finding]:
 def accuracy(bias: BiasReport) -> str:
     """Give AUC and the loss, each after a space, with a range if they rest on estimated outcomes."""
 
-    def marked(value: float | None, ends: Estimate | None, write: Format) -> str:
-        return (
-            f"{ESTIMATED}{write(value)} ({write(ends.low)} to {write(ends.high)})" if ends else write(value)
-        )
+    def ranged(value: float | None, ends: Estimate | None, write: Format) -> str:
+        return f"{ESTIMATED}{write(value)} ({bounded(ends, write).small})" if ends else write(value)
 
-    text = (
-        "" if bias.auc is None else f" AUC: {marked(bias.auc, bias.auc_range, partial(fixed, decimals=4))}."
-    )
+    area = ranged(bias.auc, bias.auc_range, partial(fixed, decimals=4))
+    text = "" if bias.auc is None else f" AUC: {area}."
     if name := bias.loss_name:
-        text += f" {name[0].upper()}{name[1:]}: {marked(bias.loss, bias.loss_range, significant)}."
+        text += f" {name[0].upper()}{name[1:]}: {ranged(bias.loss, bias.loss_range, significant)}."
     return text
 
 
@@ -347,17 +342,15 @@ def distributions_plot(
     return plots.distributions(now, stages, favorable)
 
 
-def score_figures(
-    now: GroupBias, was: GroupBias | None, favorable: Favorable, *, cut_offs: bool = True
-) -> Iterator[Figure]:
+def score_figures(now: GroupBias, was: GroupBias | None, bias: BiasReport) -> Iterator[Figure]:
     """Draw one group's scores beside its reference's, in the segments where they differ most."""
     segments = sorted((was or now).segments, key=lambda each: -each.w1)[:_DRAWN_SEGMENTS]
     shown: list[str | None] = [each.name for each in segments]
     for segment in shown or [None]:
         title = f"The scores of {against(now)}" + (f", in {quoted(segment)}" if segment else "")
-        yield Figure(title, partial(distributions_plot, now, was, segment, favorable))
+        yield Figure(title, partial(distributions_plot, now, was, segment, bias.favorable))
     note = "Classifier bias, quantile bias, and the impact ratio with 0.80 to 1.25 shaded, over all rows."
-    if cut_offs:
+    if not bias.prices:
         yield Figure(f"Across cut-offs, for {group_name(now)}", partial(plots.cut_offs, now, was), note)
 
 

@@ -113,10 +113,8 @@ class ComparisonReport(Report):
         title, candidates = against(self.bias.measured[place]), self.comparison.candidates
         if self.bias.prices:
             keys = "premium_ratio", "rank_w1", "w1"
-            rows = [
-                [each.name, *(_cell(key, getattr(each.groups[place], key)) for key in keys)]
-                for each in candidates
-            ]
+            for each in candidates:
+                rows.append([each.name, *(_cell(key, getattr(each.groups[place], key)) for key in keys)])
             return Table(title, ["Candidate", "Premium ratio", "W1 of ranks", "W1"], rows)
         for each in candidates:
             own, changes = each.bias.measured[place], each.groups[place]

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import groupby
 
 from evenscore.core.data.groups import comparison_name
-from evenscore.core.metrics.intervals import Estimate
 from evenscore.core.metrics.linear import LinearBias
 from evenscore.offline.checks.results import Change, Check, GroupCost, Imputed, PointsTable, Validation
 from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
@@ -15,10 +14,11 @@ from evenscore.offline.report.blocks import Block, Cell, Figure, Finding, Row, S
 from evenscore.offline.report.wording import (
     ESTIMATED,
     FOUR_FIFTHS,
-    NO_FIGURE,
+    bounded,
     fixed,
     group_name,
     interval_name,
+    marked,
     money,
     percent,
     score_format,
@@ -29,6 +29,7 @@ from evenscore.offline.report.wording import (
 
 _MOST_FAILED_PARTS = 10
 _MOST_POINTS = 80
+_Write = Callable[[float], str]
 
 
 def at_same_volume(validation: Validation) -> tuple[GroupCost, ...]:
@@ -60,13 +61,8 @@ def groups_table(validation: Validation, before: BiasReport, after: BiasReport) 
         if was.linear and now.linear:
             rows.append(["  linear estimate", "", *figures(was.linear, now.linear)])
         approved = f"{percent(was.reference_approval)} → {percent(now.reference_approval)}"
-        references[reference] = [
-            reference,
-            f"{was.reference_rows:,}",
-            approved,
-            "reference",
-            *swaps.get(reference, ()),
-        ]
+        people, swapped = f"{was.reference_rows:,}", swaps.get(reference, ())
+        references[reference] = [reference, people, approved, "reference", *swapped]
     for each in before.comparisons:
         if isinstance(each, InsufficientData):
             rows.append([group_name(each), f"{each.group_rows:,}", "too few rows"])
@@ -80,9 +76,8 @@ def cost(validation: Validation) -> Iterator[Finding]:
     """Say what the correction does to the bad rate, to the money lost and to price tiers."""
     everyone = at_same_volume(validation)[0]
     moves = [
-        f"{name} goes from {_marked(change.before, write)} to {_marked(change.after, write)}"
-        + f" (a change of {_bounded(change.difference, write).small})"
-        * isinstance(change.difference, Imputed)
+        f"{name} goes from {marked(change.before, write)} to {marked(change.after, write)}"
+        + f" (a change of {bounded(change.difference, write).small})" * isinstance(change.difference, Imputed)
         for name, change, write in [
             ("the bad rate", everyone.bad_rate, _hundredths),
             ("the amount lost", everyone.amount_lost, money),
@@ -108,15 +103,8 @@ def w1_table(before: BiasReport, after: BiasReport) -> Table:
         rows.append([group_name(was), *figures(was, now)])
         rows += [["  linear estimate", *figures(was.linear, now.linear)]] if was.linear and now.linear else []
         for old, new in zip(was.segments, now.segments, strict=True):
-            rows.append(
-                [
-                    f"  {old.name}",
-                    amount(old.w1),
-                    amount(new.w1),
-                    fixed(old.rank_w1, 3),
-                    fixed(new.rank_w1, 3),
-                ]
-            )
+            ranks = fixed(old.rank_w1, 3), fixed(new.rank_w1, 3)
+            rows.append([f"  {old.name}", amount(old.w1), amount(new.w1), *ranks])
     headers = ["Group", f"W1 before ({interval_name(before.level)})", "After", "W1 of ranks before", "After"]
     note = f"Before:{accuracy(before)} After:{accuracy(after)}" if accuracy(before) else ""
     return Table("", headers, rows, note)
@@ -164,7 +152,7 @@ def sections(validation: Validation, after: BiasReport) -> Iterator[Section]:
         was, now = (significant(each.error, 3) for each in (calibration.before, calibration.after))
         title = "Scores against outcomes"
         if calibration.estimated:
-            cells = (_bounded(each, partial(significant, digits=2)) for each in calibration.estimated)
+            cells = (bounded(each, partial(significant, digits=2)) for each in calibration.estimated)
             was, now = (f"{each.text} ({each.small})" for each in cells)
             title += f", some of them estimated ({ESTIMATED})"
         note = (
@@ -187,23 +175,21 @@ def _business(validation: Validation) -> Iterator[Block]:
         f"are {interval_name(business.level)}s. Those of changes compare the models on the same people."
     )
     headers = ["Group", "Change in approval, points"]
-    rows: list[list[str | Cell]] = [[each.name, _points_change(each.approved, 1)] for each in costs]
+    rows: list[list[str | Cell]] = [
+        [each.name, bounded(each.approved.difference, _percentage_points(1))] for each in costs
+    ]
     note = "Without yes-or-no outcomes, the cost in bad rate is unknown."
     if everyone.bad_rate:
         headers += ["Bad rate before", "After", "Change, points", "Of swapped in", "Of swapped out"]
         for row, each in zip(rows, costs, strict=True):
             if rate := each.bad_rate:
-                row += [
-                    _marked(rate.before, _hundredths),
-                    _marked(rate.after, _hundredths),
-                    _points_change(rate, 2),
-                ]
-                row += [_bounded(swap.bad_rate, percent) for swap in (each.swapped_in, each.swapped_out)]
+                row += _before_and_after(rate, _hundredths, _percentage_points(2))
+                row += [bounded(swap.bad_rate, percent) for swap in (each.swapped_in, each.swapped_out)]
         note = "The bad rate is the share of the approved whose outcome is the unfavourable one."
         for same_risk in business.scenarios.get("equal bad rate", ())[:1]:
             share = same_risk.approved.after
             ends = f" ({percent(share.low)} to {percent(share.high)})"
-            note += f" To hold the bad rate instead, approve {_marked(share, percent)}{ends}."
+            note += f" To hold the bad rate instead, approve {marked(share, percent)}{ends}."
     yield Table("", headers, rows, note)
     if business.amount:
         yield _amounts_table(costs, business.amount, business.rows_without_amount)
@@ -221,11 +207,7 @@ def _amounts_table(costs: Sequence[GroupCost], column: str, missing: int) -> Tab
     rows: list[list[str | Cell]] = [[each.name] for each in costs]
     for row, each in zip(rows, costs, strict=True):
         for sums in filter(None, (each.amount_approved, each.amount_lost)):
-            row += [
-                _marked(sums.before, money),
-                _marked(sums.after, money),
-                _bounded(sums.difference, _signed_money),
-            ]
+            row += _before_and_after(sums, money, _signed_money)
     headers = ["Group", "Amount approved before", "After", "Change", "Amount lost before", "After", "Change"]
     note = "“Lost” is the whole amount of what is approved and goes bad, with nothing recovered."
     note += f" Rows with no amount: {missing:,}." if missing else ""
@@ -240,20 +222,12 @@ def _hundredths(share: float) -> str:
     return percent(share, 2)
 
 
-def _marked(figure: Estimate, write: Callable[[float], str]) -> str:
-    return (ESTIMATED if isinstance(figure, Imputed) else "") + write(figure.value)
+def _percentage_points(decimals: int) -> _Write:
+    return lambda share: signed(100 * share, decimals)
 
 
-def _bounded(figure: Estimate | None, write: Callable[[float], str]) -> Cell:
-    return (
-        Cell(_marked(figure, write), f"{write(figure.low)} to {write(figure.high)}")
-        if figure
-        else Cell(NO_FIGURE)
-    )
-
-
-def _points_change(change: Change, decimals: int) -> Cell:
-    return _bounded(change.difference, lambda share: signed(100 * share, decimals))
+def _before_and_after(change: Change, write: _Write, write_change: _Write) -> Row:
+    return marked(change.before, write), marked(change.after, write), bounded(change.difference, write_change)
 
 
 def _points(table: PointsTable | None) -> Iterator[Block]:

@@ -19,7 +19,7 @@ from evenscore.offline.provenance import Run
 from evenscore.offline.report import bias as words
 from evenscore.offline.report import correction, plots, prices, renewal
 from evenscore.offline.report.base import Report
-from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Row, Section, Table
+from evenscore.offline.report.blocks import Block, Figure, Finding, Record, Section, Table
 from evenscore.offline.report.wording import (
     ESTIMATED,
     FOUR_FIFTHS,
@@ -150,13 +150,9 @@ class FitReport(Report):
         if fit.renewal:
             yield from renewal.sections(fit.renewal, self.bundle_id)
         if test := fit.test:
-            blocks: list[Block] = [
-                f"{words.scope(test.after)} {_effect(test, fit, 'goes')}",
-                _groups_table(test),
-            ]
-            yield Section(
-                "test", "On the rows of --test", [*blocks, *correction.check_tables(test.validation)]
-            )
+            effect = f"{words.scope(test.after)} {_effect(test, fit, 'goes')}"
+            tables = _groups_table(test), *correction.check_tables(test.validation)
+            yield Section("test", "On the rows of --test", [effect, *tables])
         yield from correction.sections(fit.validation, self.bias)
         yield Section("bias", "Where the gap comes from", list(self._bias_blocks()))
         yield Section("policy", "What the correction does", list(self._policy_blocks()))
@@ -171,9 +167,7 @@ class FitReport(Report):
     def _bias_blocks(self) -> Iterator[Block]:
         if self.bias.measured:
             yield correction.w1_table(self.fit.before, self.fit.after)
-            yield from words.score_figures(
-                *self._comparison(None), self.bias.favorable, cut_offs=not self.bias.prices
-            )
+            yield from self._score_figures(words.ranked(self.original or self.bias)[:1])
         yield from words.driver_figures(words.featured_explanations(self.fit.before, self.explanations)[:1])
 
     def _policy_blocks(self) -> Iterator[Block]:
@@ -194,17 +188,14 @@ class FitReport(Report):
         yield text
         note = f"A category's panel has the {plots.MOST_CATEGORIES} common values that move most."
         yield Figure("Each driver's average effect", self.plot_policy, note)
+        rows = [
+            [comparison_name(one.attribute, one.group), fixed(one.change_auc, 3), fixed(one.original_auc, 3)]
+            for one in fit.leakage
+        ]
         yield Table(
             "How well the change in a score tells a person's group",
             ["Group, against its reference", "AUC of the change", "AUC of the original score"],
-            [
-                [
-                    comparison_name(each.attribute, each.group),
-                    fixed(each.change_auc, 3),
-                    fixed(each.original_auc, 3),
-                ]
-                for each in fit.leakage
-            ],
+            rows,
             "0.5 tells nothing, and 1 tells the group for certain. Any correction that closes a gap tells "
             "something. Some rules treat a feature that was chosen to stand for a group as use of the "
             "attribute.",
@@ -286,9 +277,8 @@ def _headline(fit: FitFacts) -> str:
         if fit.frontier.within_noise:
             return "No group is at a disadvantage beyond noise, so the model is unchanged."
         return "Nothing can be gained within these limits, so the model is unchanged."
-    return ("Little can be gained within these limits. " if _gains_little(fit) else "") + _effect(
-        fit, fit, "goes"
-    )
+    little = "Little can be gained within these limits. " if _gains_little(fit) else ""
+    return little + _effect(fit, fit, "goes")
 
 
 def _effect(tested: Tested, fit: FitFacts, goes: str) -> str:
@@ -323,18 +313,12 @@ def _effect(tested: Tested, fit: FitFacts, goes: str) -> str:
 
 
 def _gains_little(fit: FitFacts) -> bool:
-    for was, now in words.paired(fit.before, fit.after)[:1]:
-        if (
-            fit.frontier.aim == "w1"
-            or fit.after.prices
-            or was.impact_ratio is None
-            or now.impact_ratio is None
-        ):
-            return not fit.selection.target.limits_bias and now.w1 > (1 - _LITTLE) * was.w1
-        return not fit.selection.target.limits_bias and abs(1 - now.impact_ratio) > (1 - _LITTLE) * abs(
-            1 - was.impact_ratio
-        )
-    return False
+    if fit.selection.target.limits_bias or not fit.before.measured:
+        return False
+    was, now = words.paired(fit.before, fit.after)[0]
+    if fit.frontier.aim == "w1" or fit.after.prices or was.impact_ratio is None or now.impact_ratio is None:
+        return now.w1 > (1 - _LITTLE) * was.w1
+    return abs(1 - now.impact_ratio) > (1 - _LITTLE) * abs(1 - was.impact_ratio)
 
 
 def _findings(fit: FitFacts) -> Iterator[Finding]:
@@ -370,11 +354,8 @@ def _findings(fit: FitFacts) -> Iterator[Finding]:
 def _cut_offs(fit: FitFacts) -> Iterator[Finding]:
     lead = fit.cut_offs[0]
     if not lead.given:
-        which = (
-            f"the one that approves {percent(lead.share, 0)}"
-            if lead.role == "suggested"
-            else f"{lead.original:g}"
-        )
+        suggested = f"the one that approves {percent(lead.share, 0)}"
+        which = suggested if lead.role == "suggested" else f"{lead.original:g}"
         text = f"These figures use our own cut-off, {which}."
         for each in fit.cut_offs:
             if each.role == "threshold" and each is not lead:
@@ -415,36 +396,18 @@ def _groups_table(tested: Tested) -> Table:
 
 
 def _cut_offs_table(fit: FitFacts) -> Table:
-    rows: list[Row] = []
+    rows = []
     for each in _in_order(fit):
-        compared = [one for one in each.groups if one.group != one.reference and one.ratio_before is not None]
-        lowest = min(compared, key=lambda one: one.ratio_before or 0, default=None)
-        ratios = (
-            [group_name(lowest), fixed(lowest.ratio_before, 3), fixed(lowest.ratio_after, 3)]
-            if lowest
-            else []
-        )
         name = _role(each).capitalize() + ("" if each.given or each.role == "suggested" else ", by default")
-        rows.append(
-            [
-                name,
-                f"{each.original:.6g}",
-                f"{each.corrected:.6g}",
-                percent(each.share),
-                percent(each.changed),
-                *ratios,
-            ]
-        )
-    headers = [
-        "Cut-off",
-        "Original",
-        "Corrected",
-        "Approves",
-        "Decisions changed",
-        "Lowest impact ratio",
-        "Before",
-        "After",
-    ]
+        scores = f"{each.original:.6g}", f"{each.corrected:.6g}"
+        row = [name, *scores, percent(each.share), percent(each.changed)]
+        compared = [one for one in each.groups if one.group != one.reference and one.ratio_before is not None]
+        if lowest := min(compared, key=lambda one: one.ratio_before or 0, default=None):
+            group = comparison_name(lowest.attribute, lowest.group)
+            row += [group, fixed(lowest.ratio_before, 3), fixed(lowest.ratio_after, 3)]
+        rows.append(row)
+    headers = ["Cut-off", "Original", "Corrected", "Approves", "Decisions changed"]
+    headers += ["Lowest impact ratio", "Before", "After"]
     note = "Each corrected cut-off approves the share that the original did. The JSON has them unrounded."
     return Table("", headers, rows, note)
 
@@ -467,12 +430,6 @@ def _individual(igd: IgdSummary) -> Iterator[Block]:
     note = "In audit mode no decision changes. After each arrow is what enforce mode would give."
     if igd.mode == "enforce":
         note = "In enforce mode, a flagged person whose group is given gets their counterfactual's decision."
-    headers = [
-        "Group",
-        f"Target of {fixed(igd.target)}",
-        "Individual bias",
-        "Impact ratio",
-        "Flagged",
-        "Detector accuracy",
-    ]
+    target = f"Target of {fixed(igd.target)}"
+    headers = ["Group", target, "Individual bias", "Impact ratio", "Flagged", "Detector accuracy"]
     yield Table("", headers, rows, f"{note} These figures are at the bundle's threshold.", text_columns=2)

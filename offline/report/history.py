@@ -9,7 +9,6 @@ import msgspec
 
 from evenscore.core.bundle.gap_change import NO_BASELINE
 from evenscore.core.errors import InputError
-from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, HistoryFacts
 from evenscore.offline.measure.periods import GroupPeriod
 from evenscore.offline.report import plots
@@ -23,6 +22,7 @@ from evenscore.offline.report.wording import (
     NO_FIGURE,
     Format,
     against,
+    bounded,
     counted,
     fixed,
     group_name,
@@ -79,10 +79,9 @@ class HistoryReport(Report):
         periods = self.history.periods
         limit = {"A large shift": [DRIFT_LIMIT] * len(periods)}
         drivers = [_largest(one.driver_drift) for one in periods]
+        scores = [one.score_drift and one.score_drift.psi for one in periods]
         return self._over_time(
-            TimePanel(
-                "PSI of the score", [one.score_drift and one.score_drift.psi for one in periods], limit
-            ),
+            TimePanel("PSI of the score", scores, limit),
             TimePanel("PSI of the driver that moved most", [each and each.psi for each in drivers], limit),
         )
 
@@ -165,7 +164,7 @@ class HistoryReport(Report):
         for one in self.history.periods:
             driver = _largest(one.driver_drift)
             sizes = [drift.psi if drift else None for drift in (driver, one.score_drift)]
-            cells = [_cell(psi, _three, psi is not None and psi.low > DRIFT_LIMIT) for psi in sizes]
+            cells = [bounded(psi, _three, psi is not None and psi.low > DRIFT_LIMIT) for psi in sizes]
             rows.append([driver.name if driver else NO_FIGURE, *cells])
         yield self._by_period(["The driver that moved most", "Its PSI", "PSI of the score"], rows)
 
@@ -176,9 +175,9 @@ class HistoryReport(Report):
         rows: list[list[str | Cell]] = [[one.outcomes] for one in self.history.periods]
         for row, one in zip(rows, self.history.periods, strict=True):
             if own := one.performance:
-                row += [f"{own.rows:,}", _cell(own.auc, _three, own.auc_fell), _three(own.baseline_auc)]
-                row += [_three(own.mean_score), _cell(own.mean_outcome, _three)]
-                row += [_cell(own.calibration_error, _three, own.calibration_worse)]
+                row += [f"{own.rows:,}", bounded(own.auc, _three, own.auc_fell), _three(own.baseline_auc)]
+                row += [_three(own.mean_score), bounded(own.mean_outcome, _three)]
+                row += [bounded(own.calibration_error, _three, own.calibration_worse)]
                 row += [_three(own.baseline_calibration_error)]
         headers = ["Outcomes", "Rows", "AUC", "Baseline", "Mean score", "Mean outcome"]
         yield self._by_period([*headers, "Calibration error", "Baseline"], rows)
@@ -221,12 +220,6 @@ def _largest(drifts: Sequence[Drift]) -> Drift | None:
 
 def _marked(text: str, warning: bool) -> str:
     return f"!{text}" if warning else text
-
-
-def _cell(figure: Estimate | None, write: Format, warning: bool = False) -> Cell:
-    if figure is None:
-        return Cell(NO_FIGURE)
-    return Cell(write(figure.value), f"{write(figure.low)} to {write(figure.high)}", warning)
 
 
 def _measured(facts: HistoryFacts) -> list[_Measured]:

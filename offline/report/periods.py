@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.measure.periods import GroupPeriod, Period
+from evenscore.offline.measure.results import Compared
 from evenscore.offline.report import plots
 from evenscore.offline.report.blocks import Block, Cell, Figure, Finding, Row, Table
 from evenscore.offline.report.prices import price_of
 from evenscore.offline.report.wording import (
     ESTIMATED,
-    Compared,
     against,
     counted,
     fixed,
@@ -104,14 +104,10 @@ def period_plot(periods: Sequence[Period], lead: Compared, bundles: Sequence[str
     own = [same_group(one, lead) for one in periods]
     levels = {"Baseline": [each.baseline_w1 for each in own], "Limit": [each.limit for each in own]}
     baseline = {"Baseline": [each.baseline_impact_ratio for each in own]}
+    ratios = [_ratio(one, lead) for one in periods]
     panels = [
         plots.TimePanel("Bias (W1)", [each.w1 for each in own], levels, from_zero=True),
-        plots.TimePanel(
-            _ratio_name(periods),
-            [_ratio(one, lead) for one in periods],
-            baseline,
-            is_ratio=not periods[0].bias.prices,
-        ),
+        plots.TimePanel(_ratio_name(periods), ratios, baseline, is_ratio=not periods[0].bias.prices),
     ]
     return plots.over_time([one.period for one in periods], bundles or [""] * len(periods), panels)
 

@@ -11,9 +11,9 @@ import numpy as np
 from evenscore.core.arrays import Vector
 from evenscore.offline.checks.results import LINEAR, CalibrationChange, GroupCost
 from evenscore.offline.measure.explanations import Explanation
-from evenscore.offline.measure.results import BiasReport, Curves, GroupBias
+from evenscore.offline.measure.results import BiasReport, Compared, Curves, GroupBias
 from evenscore.offline.report.prices import price_of
-from evenscore.offline.report.wording import FOUR_FIFTHS, Compared, group_name, percent, quoted, shortened
+from evenscore.offline.report.wording import FOUR_FIFTHS, group_name, percent, quoted, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

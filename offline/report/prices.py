@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.checks.results import LINEAR
-from evenscore.offline.measure.results import NOTICEABLE, BiasReport, GroupPrice
+from evenscore.offline.measure.results import NOTICEABLE, BiasReport, Compared, GroupPrice
 from evenscore.offline.report.blocks import Cell, Finding, Row, Table
 from evenscore.offline.report.wording import (
-    NO_FIGURE,
-    Compared,
+    bounded,
     fixed,
     group_name,
     interval_name,
@@ -62,7 +61,7 @@ def price_changes(bias: BiasReport, lead: Compared) -> Iterator[Finding]:
 
 def prices_table(bias: BiasReport, note: str = "") -> Table:
     rows: list[Row] = [
-        [each.name, significant(each.premium), _against(each.ratio, 1), _claims(each.claims_ratio)]
+        [each.name, significant(each.premium), _against(each.ratio, 1), bounded(each.claims_ratio, fixed)]
         for each in bias.prices
     ]
     headers = ["Group", "Mean premium", "Against the reference", "Claims over premiums"]
@@ -94,14 +93,4 @@ def _change(share: float) -> str:
 
 
 def _against(figure: Estimate | None, even: float) -> Cell:
-    if figure is None:
-        return Cell("")
-    return Cell(
-        _change(figure.value - even), f"{_change(figure.low - even)} to {_change(figure.high - even)}"
-    )
-
-
-def _claims(ratio: Estimate | None) -> Cell:
-    return (
-        Cell(fixed(ratio.value), f"{fixed(ratio.low)} to {fixed(ratio.high)}") if ratio else Cell(NO_FIGURE)
-    )
+    return bounded(figure, lambda value: _change(value - even)) if figure else Cell("")

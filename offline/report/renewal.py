@@ -48,33 +48,20 @@ def findings(renewal: Renewal, bundle_id: str) -> Iterator[Finding]:
 def sections(renewal: Renewal, bundle_id: str) -> Iterator[Section]:
     if renewal.bundle == bundle_id:
         return
-    old, new = renewal.in_use, renewal.renewed
+    old, new, rows = renewal.in_use, renewal.renewed, []
+    for name in old.w1:
+        ratios = (fixed(each.impact_ratios[name], 3) for each in (old, new))
+        sizes = (significant(each.w1[name], 3) for each in (old, new))
+        limits = (significant(each.limits.get(name), 3) for each in (old, new))
+        rows.append([name, *map(" → ".join, (ratios, sizes, limits))])
     rule = "Each decides by its own threshold" if renewal.own_thresholds else "Both approve the same share"
-    groups = Table(
-        "",
-        ["Group", "Impact ratio", "W1", "The monitor's limit"],
-        [
-            [
-                name,
-                f"{fixed(old.impact_ratios[name], 3)} → {fixed(new.impact_ratios[name], 3)}",
-                f"{significant(old.w1[name], 3)} → {significant(new.w1[name], 3)}",
-                f"{significant(old.limits.get(name), 3)} → {significant(new.limits.get(name), 3)}",
-            ]
-            for name in old.w1
-        ],
-        f"Before each arrow is the bundle {renewal.bundle}, on the same rows. {rule}. "
-        f"{renewal.gained:,} gain approval, and {renewal.lost:,} lose it.",
-    )
-    more = len(renewal.drivers) > _MOST_DRIVERS
-    drivers = Table(
-        "",
-        ["Factors on the effect of", "In use", "Renewed"],
-        [
-            [one.feature, _factors(one.in_use), _factors(one.renewed)]
-            for one in renewal.drivers[:_MOST_DRIVERS]
-        ],
-        f"These moved most. The JSON has all {len(renewal.drivers)}." if more else "",
-    )
+    note = f"Before each arrow is the bundle {renewal.bundle}, on the same rows. {rule}. "
+    note += f"{renewal.gained:,} gain approval, and {renewal.lost:,} lose it."
+    groups = Table("", ["Group", "Impact ratio", "W1", "The monitor's limit"], rows, note)
+
+    rows = [[one.feature, _factors(one.in_use), _factors(one.renewed)] for one in renewal.drivers]
+    note = f"These moved most. The JSON has all {len(rows)}." if len(rows) > _MOST_DRIVERS else ""
+    drivers = Table("", ["Factors on the effect of", "In use", "Renewed"], rows[:_MOST_DRIVERS], note)
     yield Section("renewal", "Against the bundle in use", [groups, drivers])
 
 

@@ -62,12 +62,7 @@ def _table(job: str, rates: SelectionRates) -> Table:
     for each in rates.attributes:
         rows.append([each.attribute])
         for one in each.categories:
-            figures = [
-                f"{one.people:,}",
-                fixed(one.selected, 0),
-                percent(one.rate),
-                fixed(one.impact_ratio, 3),
-            ]
+            figures = f"{one.people:,}", fixed(one.selected, 0), percent(one.rate), fixed(one.impact_ratio, 3)
             rows += [[f"  {one.category}", *figures, rates.note(each, one)]] if one.people or not job else []
         rows.append(["  Unknown", f"{each.unknown:,}"])
     small = any(one.small and one.people for each in rates.attributes for one in each.categories)
@@ -85,16 +80,10 @@ def _jobs_table(rates: SelectionRates) -> Table:
     lowest: dict[str, _Rate] = {}
     for each in _compared(rates):
         lowest.setdefault(each.job, each)
-    rows: list[Row] = [
-        [
-            job,
-            each.category.category,
-            f"{rates.segments[job].people:,}",
-            fixed(each.ratio, 3),
-            "yes" if each.category.clearly_below else "no",
-        ]
-        for job, each in list(lowest.items())[:_MOST_LINES]
-    ]
+    rows: list[Row] = []
+    for job, each in list(lowest.items())[:_MOST_LINES]:
+        people, clear = f"{rates.segments[job].people:,}", "yes" if each.category.clearly_below else "no"
+        rows.append([job, each.category.category, people, fixed(each.ratio, 3), clear])
     note = f"These are {len(rows)} of {len(rates.segments):,}. --csv and --report give every table."
     headers = ["Segment", "Category", "People assessed", "Impact ratio", "Beyond chance"]
     return Table("The lowest ratio in each segment", headers, rows, note, text_columns=2)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
 
 import msgspec
 
 from evenscore.core.data.groups import comparison_name
-from evenscore.offline.measure.results import BiasReport
+from evenscore.core.metrics.intervals import Estimate
+from evenscore.offline.checks.results import Imputed
+from evenscore.offline.measure.results import BiasReport, Compared
+from evenscore.offline.report.blocks import Cell
 
 NO_FIGURE = "–"
 ESTIMATED = "≈"
@@ -15,17 +17,6 @@ ESTIMATED = "≈"
 FOUR_FIFTHS = 0.8
 
 Format = Callable[[float | None], str]
-
-
-class Compared(Protocol):
-    """Any result that is about one group and its reference group."""
-
-    @property
-    def attribute(self) -> str: ...
-    @property
-    def group(self) -> str: ...
-    @property
-    def reference(self) -> str: ...
 
 
 def group_name(compared: Compared) -> str:
@@ -88,6 +79,18 @@ def money(amount: float) -> str:
 
 def interval_name(level: float) -> str:
     return f"{100 * level:g}% interval"
+
+
+def marked(figure: Estimate, write: Callable[[float], str]) -> str:
+    """Write a figure, with its mark if it rests on estimated outcomes."""
+    return (ESTIMATED if isinstance(figure, Imputed) else "") + write(figure.value)
+
+
+def bounded(figure: Estimate | None, write: Callable[[float], str], warning: bool = False) -> Cell:
+    """Write a figure with its interval beside it."""
+    if figure is None:
+        return Cell(NO_FIGURE)
+    return Cell(marked(figure, write), f"{write(figure.low)} to {write(figure.high)}", warning)
 
 
 def score_format(*reports: BiasReport) -> Format:

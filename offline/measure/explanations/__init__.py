@@ -71,12 +71,6 @@ def explain(
         return tuple(sorted(features, key=lambda feature: -feature.total))
 
     return tuple(
-        Explanation(
-            attribute=comparison.attribute,
-            group=comparison.group,
-            reference=comparison.reference,
-            method=method,
-            features=ranked(place),
-        )
-        for place, comparison in enumerate(contrast.comparisons)
+        Explanation(each.attribute, each.group, each.reference, method=method, features=ranked(place))
+        for place, each in enumerate(contrast.comparisons)
     )

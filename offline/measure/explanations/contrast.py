@@ -64,10 +64,5 @@ class Contrast:
             for column in self.columns:
                 weights = self.groups.membership[:, column] * segment.mask
                 masses[column] = weights if cells is None else weighted_counts(cells, weights, count)
-            for place, comparison in enumerate(self.comparisons):
-                yield (
-                    place,
-                    segment.weight,
-                    masses[comparison.reference_column],
-                    masses[comparison.group_column],
-                )
+            for place, each in enumerate(self.comparisons):
+                yield place, segment.weight, masses[each.reference_column], masses[each.group_column]

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from evenscore.core.errors import InputError
+from evenscore.offline.measure.results import Compared
 from evenscore.offline.options import Explainer
 
 Method: TypeAlias = Explainer
@@ -59,12 +60,9 @@ class FeatureBias(Struct, frozen=True):
     flows: Flows | None = None
 
 
-class Explanation(Struct, frozen=True, kw_only=True):
+class Explanation(Compared, frozen=True, kw_only=True):
     """Every feature's part in one comparison's bias, largest first."""
 
-    attribute: str
-    group: str
-    reference: str
     method: Method
     features: tuple[FeatureBias, ...]
 

@@ -7,7 +7,6 @@ large effect. It shows which features could stand in for the protected attribute
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec import Struct
 
 from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.groups import Groups
@@ -16,9 +15,10 @@ from evenscore.core.data.segments import Segment
 from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.wasserstein import bias_on_support
 from evenscore.offline.measure.explanations.contrast import Contrast
+from evenscore.offline.measure.results import Compared
 
 
-class PredictorBias(Struct, frozen=True, kw_only=True):
+class PredictorBias(Compared, frozen=True, kw_only=True):
     """One feature's values in a group against those in the reference group.
 
     ``w1`` is in the feature's own units and ``standardized_w1`` in its standard deviations. They leave out
@@ -29,9 +29,6 @@ class PredictorBias(Struct, frozen=True, kw_only=True):
     for a number, with missing values on either side.
     """
 
-    attribute: str
-    group: str
-    reference: str
     feature: str
     w1: float | None
     standardized_w1: float | None

@@ -150,12 +150,11 @@ def audit(
     """
     from rich.console import Console
 
-    from evenscore.cli.output import show
+    from evenscore.cli.output import deliver
     from evenscore.offline.api.audit import audit
     from evenscore.offline.report.base import check_report_path
 
-    if report:
-        check_report_path(report, inputs=(Path(data), options.get("model")))
+    check_report_path(report, inputs=(Path(data), options.get("model")))
     if csv:
         _check_csv_path(csv, Path(data), against_highest=options.get("against_highest", False))
     with (
@@ -163,15 +162,9 @@ def audit(
         Console(stderr=True).status("Auditing") as status,
     ):
         result = audit(rows, progress=lambda step, _: status.update(step), **_keywords(options))
-    if report:
-        result.report.save(report)
     if csv:
         result.save_selection_rates(csv)
-    if as_json:
-        click.echo(result.to_json())
-    else:
-        show(result.report)
-    _name_report(report)
+    deliver(result.report, report, result.to_json() if as_json else None)
     if csv:
         click.echo(f"Wrote {csv}.", err=True)
 
@@ -183,11 +176,6 @@ def _check_csv_path(csv: Path, data: Path, *, against_highest: bool) -> None:
         raise InputError(f"--csv is {csv}. Give a name that ends in .csv.")
     if csv.resolve() == data.resolve():
         raise InputError(f"--csv would replace {csv}, which the audit reads. Choose another name.")
-
-
-def _name_report(report: Path | None) -> None:
-    if report:
-        click.echo(f"Wrote {report} and {report.with_suffix('.json')}.", err=True)
 
 
 @command(
@@ -242,21 +230,14 @@ def compare(
     A candidate is dominated if another is at least as fair and as accurate. The exit status is 0 whatever
     is found.
     """
-    from evenscore.cli.output import show
+    from evenscore.cli.output import deliver
     from evenscore.offline.api.compare import compare
     from evenscore.offline.report.base import check_report_path
 
-    if report:
-        check_report_path(report, inputs=(Path(data), *candidates.values()))
+    check_report_path(report, inputs=(Path(data), *candidates.values()))
     file = _table_file(data, options)
     found = compare(file, candidates, **_keywords(options)).report
-    if report:
-        found.save(report)
-    if as_json:
-        click.echo(found.to_json())
-    else:
-        show(found)
-    _name_report(report)
+    deliver(found, report, found.to_json() if as_json else None)
 
 
 @command(HistoryOptions, usual="--period --groups --labels --report --since --until")
@@ -271,23 +252,16 @@ def history(log: Path, report: Path | None, as_json: bool, **options: Any) -> No
     """
     from rich.console import Console
 
-    from evenscore.cli.output import show
+    from evenscore.cli.output import deliver
     from evenscore.offline.api.history import history
     from evenscore.offline.report.base import check_report_path
 
-    if report:
-        check_report_path(report, inputs=(*options.get("groups", ()), *options.get("labels", ())))
+    check_report_path(report, inputs=(*options.get("groups", ()), *options.get("labels", ())))
     with Console(stderr=True).status("Reading the log") as status:
         found = history(
             log, progress=lambda step, done: status.update(f"{step}: {done:.0%}"), **_keywords(options)
         ).report
-    if report:
-        found.save(report)
-    if as_json:
-        click.echo(found.to_json())
-    else:
-        show(found)
-    _name_report(report)
+    deliver(found, report, found.to_json() if as_json else None)
 
 
 @command(ScoreOptions, ReadOptions, usual="--out --keep --reasons --reason-codes --id")
@@ -321,13 +295,7 @@ def score(bundle: Path, data: str, out: str, spark: str | None, **options: Any) 
             count = write_scores(scoring, rows, out)
         else:
             with Console(stderr=True).status("Scoring") as status:
-                count = score_file(
-                    scoring,
-                    rows,
-                    Path(out),
-                    ids=ids,
-                    on_progress=lambda done: status.update(f"Scored {done:,} rows"),
-                )
+                count = score_file(scoring, rows, Path(out), ids, status.update)
     click.echo(f"Wrote {count:,} score{'s' * (count != 1)} to {out}.", err=True)
 
 

@@ -28,6 +28,18 @@ if TYPE_CHECKING:
     from evenscore.offline.api.fit import Fit
 
 
+def deliver(report: Report, page: Path | None, facts: bytes | None) -> None:
+    """Write the ``page`` if one is wanted, and print the JSON ``facts`` or else the summary."""
+    if page:
+        report.save(page)
+    if facts:
+        click.echo(facts)
+    else:
+        show(report)
+    if page:
+        click.echo(f"Wrote {page} and {page.with_suffix('.json')}.", err=True)
+
+
 def show(report: Report) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
 

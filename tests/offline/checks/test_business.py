@@ -116,7 +116,7 @@ def test_the_same_scores_cost_nothing():
 def test_rows_without_an_outcome_count_as_approved_and_not_in_the_bad_rate():
     found = cost(ORIGINAL, CORRECTED, [np.nan, *BAD[1:]], FEMALE, 50)
     book = found.scenarios["as served"][0]
-    assert (found.rows_without_outcome, book.approved.before.value, book.bad_rate.before.value) == (
+    assert (found.unknown_outcomes.rows, book.approved.before.value, book.bad_rate.before.value) == (
         1,
         1 / 2,
         1 / 3,

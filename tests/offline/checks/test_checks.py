@@ -19,7 +19,7 @@ def test_a_correction_that_keeps_everything_passes():
     found = validated(LOANS, scorecard, policy, favorable="high")
     assert [check.result for check in found.checks[:2]] == ["pass", "pass"]
     assert found.adjusted == ("income",)
-    assert found.summary() == ["All 5 checks passed."]
+    assert (found.tally(), found.cautions()) == ("All 5 checks passed.", [])
 
 
 @pytest.mark.parametrize("edges", [(UNDER_50K,), (60_000.0, 60_000.5)])
@@ -56,7 +56,7 @@ def test_steps_inside_a_scorecards_bins_are_counted(policy, steps):
     found = validated(LOANS, scorecard, policy, favorable="high")
     check = check_named(found, "Scorecard steps")
     assert (check.passed, check.original, check.corrected) == (False, 0, steps)
-    assert found.summary()[1].startswith("Failed check: scorecard steps.")
+    assert found.cautions()[0].startswith("Failed check: scorecard steps.")
 
 
 @pytest.fixture(scope="module")
