@@ -15,8 +15,8 @@ from igd_problems import CLASSIFIERS, DATA_SETS, BlackBox
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
-from evenscore.offline.igd.planning import contrasts, plan_flip
-from evenscore.offline.igd.test_generation import TestGenerator
+from evenscore.offline.igd.planning import group_pairs, plan_flip
+from evenscore.offline.igd.probing import TestGenerator
 from support.serving import served
 
 ROUNDS = 12
@@ -60,7 +60,7 @@ def probe_yields(data):
     for classifier, make in CLASSIFIERS.items():
         scorer = Scorer(BlackBox(features, make(0), rows.values, labels), Policy(), "high", 0.5)
         for attribute in groups:
-            (contrast,) = contrasts(groups[attribute])
+            (contrast,) = group_pairs(groups[attribute])
             tests = PROBE_CALLS // 2
             pool = rows.take(random.choice(np.flatnonzero(contrast.group_weights), tests, replace=False))
             generators = [

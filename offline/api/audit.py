@@ -25,14 +25,12 @@ from evenscore.offline.checks.approvals import Shortlist
 from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.checks.business import LoanTerms, measure_tiers
 from evenscore.offline.checks.prices import are_prices, with_prices
-from evenscore.offline.inputs.columns import Columns
+from evenscore.offline.inputs.columns import Columns, id_columns
 from evenscore.offline.inputs.hints import warn_about, warn_if_undecided
-from evenscore.offline.inputs.people import id_columns
 from evenscore.offline.inputs.subject import RecordedDecisions, Subject
-from evenscore.offline.measure.explanations import explain
-from evenscore.offline.measure.explanations.drivers import select_drivers
-from evenscore.offline.measure.explanations.predictors import predictor_biases
+from evenscore.offline.measure.explanations import explain, select_drivers
 from evenscore.offline.measure.periods import describe_period, find_periods, period_masks
+from evenscore.offline.measure.predictors import predictor_biases
 from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.measure.selection_rates import RateTables, Selection, SelectionCounts

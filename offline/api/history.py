@@ -20,9 +20,15 @@ from evenscore.core.options import takes
 from evenscore.offline.checks.frames import data_frame, estimate_columns, summary_html
 from evenscore.offline.history.bundles import KnownBundle, find_bundles
 from evenscore.offline.history.decisions import Decisions, Lookup, files_by_period
-from evenscore.offline.history.figures import measure_cells, tally_cells, young_periods
+from evenscore.offline.history.figures import (
+    BundlePeriod,
+    HistoryFacts,
+    Join,
+    measure_cells,
+    tally_cells,
+    young_periods,
+)
 from evenscore.offline.history.late import GroupReader, LabelReader, LateRows, spec_of
-from evenscore.offline.history.results import BundlePeriod, HistoryFacts, Join
 from evenscore.offline.measure.measures import check_settings
 from evenscore.offline.options import HistoryOptions
 from evenscore.offline.progress import Progress, silent

@@ -16,10 +16,9 @@ from evenscore.offline.checks.business import Tiers
 from evenscore.offline.checks.frames import data_frame, estimate_columns, named_columns
 from evenscore.offline.checks.results import Validation
 from evenscore.offline.inputs.columns import Columns
-from evenscore.offline.measure.explanations import Explanation
-from evenscore.offline.measure.explanations.drivers import Driver
-from evenscore.offline.measure.explanations.predictors import PredictorBias
+from evenscore.offline.measure.explanations import Driver, Explanation
 from evenscore.offline.measure.periods import PeriodBias
+from evenscore.offline.measure.predictors import PredictorBias
 from evenscore.offline.measure.results import BiasReport, GroupBias, InsufficientData
 from evenscore.offline.measure.selection_rates import SelectionRates
 

@@ -91,15 +91,14 @@ def business_cost(
     threshold: float | None = None,
     approval_rate: float = 0.5,
     terms: LoanTerms | None = None,
-    corrected_tiers: Sequence[float] | None = None,
+    corrected_tiers: Sequence[float] = (),
     level: float = 0.95,
     linear: Collection[str] = (),
 ) -> BusinessCost:
     """Compare two scores' decisions, overall and by group. ``linear`` groups get both estimates.
 
     With no thresholds, each score approves its best ``approval_rate``, or fills the shortlists. The tiers
-    of ``terms`` are the original's, and the corrected ones by default hold the same shares. A label that is
-    unknown is NaN.
+    of ``terms`` are the original's, and by default the corrected score's too. An unknown label is NaN.
     """
     weights, terms = groups.sample_weights, terms or LoanTerms()
     filled = None if labels is None else fill_labels(labels, original, weights, [corrected])
@@ -121,10 +120,9 @@ def business_cost(
     unmixed = group_weights(groups, linear_membership(groups)) if linear else {}
     both = named | {name + LINEAR: own for name, own in unmixed.items() if name in linear}
     books = [_GroupRows(name, own, weights, groups.people, bad, amounts, level) for name, own in both.items()]
-    corrected_tiers = corrected_tiers or terms.corrected_tiers
-    if corrected_tiers is None:
-        corrected_tiers = matching_tiers(terms.tiers, original, corrected, weights)
+    corrected_tiers = corrected_tiers or terms.tiers
     tiers = tier_of(original, terms.tiers, favorable), tier_of(corrected, corrected_tiers, favorable)
+    tiered = books[: len(named)] if terms.tiers else []
     return BusinessCost(
         level=level,
         scenarios={
@@ -137,9 +135,7 @@ def business_cost(
         unknown_outcomes=filled.unknown if filled else None,
         tiers=tier_names(terms.tiers, favorable),
         corrected_tiers=tuple(corrected_tiers),
-        tier_moves=tuple(book.tier_moves(*tiers, len(terms.tiers) + 1) for book in books[: len(named)])
-        if terms.tiers
-        else (),
+        tier_moves=tuple(book.tier_moves(*tiers, len(terms.tiers) + 1) for book in tiered),
     )
 
 
@@ -218,18 +214,6 @@ def _ratio(rate: Estimate, reference: Estimate) -> Estimate | None:
     down = math.hypot(math.log(rate.value / rate.low), math.log(reference.high / reference.value))
     up = math.hypot(math.log(rate.high / rate.value), math.log(reference.value / reference.low))
     return Estimate(ratio, ratio * math.exp(-down), ratio * math.exp(up))
-
-
-def matching_tiers(
-    tiers: Sequence[float], original: Vector, corrected: Vector, weights: Vector
-) -> tuple[float, ...]:
-    """Give the corrected scores that divide the rows into the same shares as ``tiers`` do the original."""
-    if not tiers:
-        return ()
-    support, places = np.unique(corrected, return_inverse=True)
-    below = np.append(0, np.bincount(places, weights).cumsum())
-    edges = np.append(support, np.nextafter(support[-1], np.inf))
-    return tuple(float(edges[np.abs(below - weights[original < cut].sum()).argmin()]) for cut in tiers)
 
 
 def tier_of(scores: Vector, tiers: Sequence[float], favorable: Favorable) -> Vector:

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Mapping, Set
 from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 from msgspec.structs import replace
 
 from evenscore.core.arrays import Vector
@@ -19,15 +21,103 @@ from evenscore.core.metrics.tally import EVERYONE, Tally
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.decisions import Cell, Decisions, Lookup, SpilledRows, parts
 from evenscore.offline.history.late import GroupReader
-from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, OutcomeStatus, Performance
 from evenscore.offline.measure.measures import measure_tally
-from evenscore.offline.measure.periods import GroupPeriod, PeriodLength, measure_period, period_names
+from evenscore.offline.measure.periods import GroupPeriod, Period, PeriodLength, measure_period, period_names
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.measure.tally import Breakdown, tally
 
+OutcomeStatus: TypeAlias = Literal["known", "approved only", "too young", "insufficient data", "not given"]
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _YOUNG = 0.8  # Of the best coverage of an earlier period.
 _ONLY_APPROVED = 0.5  # The coverage of the refused, over that of the approved.
+
+
+class Drift(Struct, frozen=True):
+    """The population stability index of the score, or of a driver, against the held-out rows."""
+
+    name: str
+    psi: Estimate
+
+
+class Coverage(Struct, frozen=True):
+    """The share of the decisions that were joined: of all, of the approved, and of the refused."""
+
+    overall: float
+    approved: float | None
+    refused: float | None
+
+
+class Performance(Struct, frozen=True, kw_only=True):
+    """Scores against outcomes, on the ``rows`` that have one. Only yes-or-no outcomes have an AUC.
+
+    The verdicts compare with the bundle's baseline, and allow for noise and for the number of periods.
+    """
+
+    rows: int
+    auc: Estimate | None
+    mean_score: float
+    mean_outcome: Estimate
+    calibration_error: Estimate | None
+    baseline_auc: float | None
+    baseline_calibration_error: float | None
+    auc_fell: bool
+    calibration_worse: bool
+
+
+class BundlePeriod(Period, frozen=True, kw_only=True):
+    """One bundle's decisions in one period.
+
+    In ``shadow`` mode the figures are of the original scores, which callers got, and have no baseline.
+    ``performance`` is None unless the ``outcomes`` are known, for everyone or for the approved.
+    """
+
+    bundle: str
+    shadow: bool
+    decisions: int
+    approved: Estimate | None
+    score_drift: Drift | None
+    driver_drift: tuple[Drift, ...]
+    group_coverage: Coverage
+    label_coverage: Coverage
+    outcomes: OutcomeStatus
+    performance: Performance | None
+
+    @property
+    def served_by(self) -> str:
+        return f"{self.bundle} (shadow)" if self.shadow else self.bundle
+
+    @property
+    def drifts(self) -> tuple[Drift, ...]:
+        return (self.score_drift, *self.driver_drift) if self.score_drift else self.driver_drift
+
+
+class Join(Struct, frozen=True):
+    """For one late column: the ids that found a decision, those that did not, and those given twice with
+    different values, of which the last counts.
+    """
+
+    column: str
+    matched: int
+    unmatched: int
+    revised: int
+
+
+class HistoryFacts(Struct, frozen=True, kw_only=True):
+    """Every period and bundle, in order of time. ``latest`` is the last of them in full, with its curves."""
+
+    period: PeriodLength
+    periods: tuple[BundlePeriod, ...]
+    latest: BiasReport
+    joins: tuple[Join, ...]
+    repeated_decisions: int
+    decisions_without_id: int
+    maturity: int | None
+    provenance: dict[str, Any]
+
+    @property
+    def decisions(self) -> int:
+        """The number of decisions that were measured."""
+        return sum(each.decisions for each in self.periods)
 
 
 def tally_cells(
@@ -142,10 +232,8 @@ def _measure_cell(
 
     drifts = []
     if reference := bundle.reference:
-        baselines = [
-            ("score", reference.score_shares),
-            *((one.name, one.shares) for one in reference.drivers),
-        ]
+        baselines = [("score", reference.score_shares)]
+        baselines += [(one.name, one.shares) for one in reference.drivers]
         drifts = [
             Drift(name, drift(counts, shares, z)) if counts.sum() >= least else None
             for (name, shares), counts in zip(baselines, [rows.score_bins, *rows.driver_bins], strict=True)

@@ -8,12 +8,7 @@ import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Matrix, Vector
-from evenscore.core.data.group_spec import (
-    MAX_GROUPS,
-    GroupSpec,
-    find_attributes,
-    read_groups,
-)
+from evenscore.core.data.group_spec import MAX_GROUPS, GroupSpec, find_attributes, read_groups
 from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute, Groups
 from evenscore.core.data.names import class_list, fold_name, meaning, named_classes
 from evenscore.core.data.tables import Table, TableFile, as_table

@@ -17,7 +17,7 @@ from evenscore.core.metrics.decisions import favorable_label
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.fitting import bias_scores
 from evenscore.offline.igd.learning import fire_mask
-from evenscore.offline.igd.planning import GroupPair, contrasts
+from evenscore.offline.igd.planning import GroupPair, group_pairs
 from evenscore.offline.measure.results import Compared
 
 Status: TypeAlias = Literal["already met", "met", "missed", "out of reach", "insufficient data"]
@@ -77,8 +77,8 @@ def assess_igd(scorer: Scorer, rows: Rows, groups: Groups, *, labels: Vector | N
     trial = _Trial(enforcing, rows, _likeliest_groups(groups))
     rules = {(rule.attribute.name, rule.group): rule for rule in detector.rules}
     outcomes = tuple(
-        _outcome(trial, contrast, rules.get((contrast.attribute.name, contrast.group)), detector)
-        for contrast in contrasts(groups)
+        _outcome(trial, pair, rules.get((pair.attribute.name, pair.group)), detector)
+        for pair in group_pairs(groups)
     )
     if labels is None or scorer.model.link != "logit":
         return IgdSummary(detector.mode, detector.target, outcomes)
@@ -123,45 +123,43 @@ class _Trial:
 def _likeliest_groups(groups: Groups) -> dict[str, list[str | None]]:
     """Say what each row's request would give as its groups."""
     weights: dict[str, dict[str | None, Vector]] = {}
-    for contrast in contrasts(groups):
-        by_value = weights.setdefault(contrast.attribute.name, {None: np.zeros(len(groups.membership))})
-        by_value[contrast.attribute.reference] = contrast.reference_weights
-        by_value[contrast.group] = contrast.group_weights
+    for pair in group_pairs(groups):
+        by_value = weights.setdefault(pair.attribute.name, {None: np.zeros(len(groups.membership))})
+        by_value[pair.attribute.reference] = pair.reference_weights
+        by_value[pair.group] = pair.group_weights
     return {
         name: np.array(list(by_value))[np.argmax(list(by_value.values()), axis=0)].tolist()
         for name, by_value in weights.items()
     }
 
 
-def _outcome(trial: _Trial, contrast: GroupPair, rule: Rule | None, detector: Detector) -> IgdOutcome:
-    name, reference = contrast.attribute.name, contrast.attribute.reference
-    members, others = contrast.group_weights > 0, contrast.reference_weights > 0
+def _outcome(trial: _Trial, pair: GroupPair, rule: Rule | None, detector: Detector) -> IgdOutcome:
+    name, reference = pair.attribute.name, pair.attribute.reference
+    members, others = pair.group_weights > 0, pair.reference_weights > 0
     outcome = partial(
-        IgdOutcome, attribute=name, group=contrast.group, reference=reference, rows=int(members.sum())
+        IgdOutcome, attribute=name, group=pair.group, reference=reference, rows=int(members.sum())
     )
-    if rule is None or not contrast.has_enough_rows:
-        return outcome(statement=contrast.state("insufficient data: one of the two groups has too few rows."))
+    if rule is None or not pair.has_enough_rows:
+        return outcome(statement=pair.state("insufficient data: one of the two groups has too few rows."))
     privileged = trial.serve(others, {name: reference})
     rate_before, rate_after = (
-        _mean(each, contrast.reference_weights[others]) for each in (privileged.before, privileged.after)
+        _mean(each, pair.reference_weights[others]) for each in (privileged.before, privileged.after)
     )
     if not (rate_before and rate_after):
-        return outcome(
-            statement=contrast.state("insufficient data: nobody in the reference group is approved.")
-        )
+        return outcome(statement=pair.state("insufficient data: nobody in the reference group is approved."))
 
-    values, weights = trial.rows.values[members], contrast.group_weights[members]
-    own = trial.serve(members, {name: contrast.group})
+    values, weights = trial.rows.values[members], pair.group_weights[members]
+    own = trial.serve(members, {name: pair.group})
     moved = trial.serve(members, {name: reference}, rule.counterfactual(values, own.scores))
     bias = bias_scores(trial.scorer, own.scores, moved.scores)
     fired = fire_mask(rule.classifier, values, own.scores)
     before, after = _mean(own.before, weights) / rate_before, _mean(own.after, weights) / rate_after
     ceiling = _mean(own.before | own.after | moved.before, weights) / rate_after
-    error = contrast.impact_error(after, rate_after)
+    error = pair.impact_error(after, rate_after)
     status, statement = _verdict(before, after, error, ceiling, detector, acts=rule.classifier is not None)
     return outcome(
         status=status,
-        statement=contrast.state(statement),
+        statement=pair.state(statement),
         counterfactual=rule.counterfactual.kind,
         moved=tuple(trial.scorer.model.features[column].name for column in rule.counterfactual.columns),
         tau=rule.tau,

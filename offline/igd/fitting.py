@@ -16,10 +16,10 @@ from evenscore.core.igd.detector import Detector, Rule
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.igd.learning import fire_mask, learn_classifier, store_classifier
-from evenscore.offline.igd.planning import GroupPair, contrasts, plan_flip, plan_transport
+from evenscore.offline.igd.planning import GroupPair, group_pairs, plan_flip, plan_transport
 
 _MOST_ROWS = 50_000
-_LESSONS = 8_000
+_TRAINING_ROWS = 8_000
 _BLEND = 0.3
 _ROUNDS = 4
 _SHARE_OF_CEILING = 0.95
@@ -69,21 +69,21 @@ def fit_igd(
         sample = random.choice(len(rows), _MOST_ROWS, replace=False)
         rows, groups = rows.take(sample), groups.take(sample)
     scores = scorer.mitigated(rows)
-    drafts = [
-        _Draft(scorer, rows, scores, contrast, drivers, seed)
-        for contrast in contrasts(groups)
-        if contrast.has_enough_rows
+    fitters = [
+        _RuleFitter(scorer, rows, scores, pair, drivers, seed)
+        for pair in group_pairs(groups)
+        if pair.has_enough_rows
     ]
     errors = 2 * max(len(rows) / (judged_on or len(rows)), 1) ** 0.5
     # A classifier misses some rows, and one attribute's rule moves another's ratio: so measure, and go on.
     for _ in range(_ROUNDS):
-        for draft in drafts:
+        for fitter in fitters:
             helped = np.zeros(len(rows), dtype=np.bool_)
-            for other in drafts:
-                if other.contrast.attribute != draft.contrast.attribute:
-                    helped |= other.helps & (other.contrast.group_weights > groups.sample_weights / 2)
-            draft.improve(helped, options, errors)
-    detector = Detector(options.mode, options.target, tuple(draft.rule for draft in drafts))
+            for other in fitters:
+                if other.pair.attribute != fitter.pair.attribute:
+                    helped |= other.helps & (other.pair.group_weights > groups.sample_weights / 2)
+            fitter.improve(helped, options, errors)
+    detector = Detector(options.mode, options.target, tuple(fitter.rule for fitter in fitters))
     detector.warn()
     return detector
 
@@ -114,7 +114,7 @@ def choose_tau(bias: Vector, gains: Vector, needed: float) -> float | None:
     return float(np.nextafter(-levels[np.argmax(gained >= aim)], -np.inf))
 
 
-class _Draft:
+class _RuleFitter:
     """One group's rule while it is fitted. Its arrays have an entry for every row, in the group or not."""
 
     def __init__(
@@ -122,18 +122,18 @@ class _Draft:
         scorer: Scorer,
         rows: Rows,
         scores: Vector,
-        contrast: GroupPair,
+        pair: GroupPair,
         drivers: Sequence[int] | None,
         seed: int,
     ) -> None:
         assert scorer.threshold is not None
-        self.scorer, self.rows, self.scores, self.contrast, self.seed = scorer, rows, scores, contrast, seed
+        self.scorer, self.rows, self.scores, self.pair, self.seed = scorer, rows, scores, pair, seed
         features = scorer.model.features
-        counterfactual = plan_flip(features, contrast) or plan_transport(
-            features, rows.values, scores, contrast, drivers
+        counterfactual = plan_flip(features, pair) or plan_transport(
+            features, rows.values, scores, pair, drivers
         )
-        self.rule = Rule(contrast.attribute, contrast.group, counterfactual)
-        members, moved = contrast.group_weights > 0, scores.copy()
+        self.rule = Rule(pair.attribute, pair.group, counterfactual)
+        members, moved = pair.group_weights > 0, scores.copy()
         moved[members] = self._score(counterfactual(rows.values[members], scores[members]))
         self.bias = bias_scores(scorer, scores, moved)
         self.approved = decide(scores, scorer.threshold, scorer.favorable)
@@ -147,13 +147,13 @@ class _Draft:
 
     def improve(self, helped: Mask, options: IgdOptions, errors: float) -> None:
         """Lower τ by what the ratio still lacks, given the rows that other attributes' rules approve."""
-        weights = self.contrast.group_weights / self.contrast.group_weights.sum()
-        reference_rate = np.average(self.approved | helped, weights=self.contrast.reference_weights)
+        weights = self.pair.group_weights / self.pair.group_weights.sum()
+        reference_rate = np.average(self.approved | helped, weights=self.pair.reference_weights)
         if not reference_rate:
             return
         ratio = weights @ (np.where(self.fired, self.deserved, self.approved) | helped) / reference_rate
         ceiling = weights @ (self.approved | self.deserved | helped) / reference_rate
-        noise = errors * self.contrast.impact_error(options.target, reference_rate)
+        noise = errors * self.pair.impact_error(options.target, reference_rate)
         spare = max(min(noise, ceiling - noise - options.target, 1 - options.target), 0.0)
         if ratio >= options.target + (spare / 2 if self.asked else 0):
             return
@@ -164,32 +164,27 @@ class _Draft:
             self._learn(tau, options)
 
     def _learn(self, tau: float, options: IgdOptions) -> None:
-        values, scores, bias = self._lessons
+        values, scores, bias = self._training_rows
         if (bias > tau).any():
-            features = self.scorer.model.features
-            learnt = learn_classifier(
-                features,
-                values,
-                scores,
-                bias > tau,
-                classifier=options.classifier,
-                seed=self.seed,
-            )
+            features, kind = self.scorer.model.features, options.classifier
+            learnt = learn_classifier(features, values, scores, bias > tau, classifier=kind, seed=self.seed)
             self.rule = msgspec.structs.replace(self.rule, tau=tau, classifier=learnt)
             self.fired = fire_mask(learnt, self.rows.values, self.scores)
 
     @cached_property
-    def _lessons(self) -> tuple[Matrix, Vector, Vector]:
+    def _training_rows(self) -> tuple[Matrix, Vector, Vector]:
         """Draw the rows that the classifier learns from, with their scores and bias scores.
 
         The model itself says which rows are biased, so a small group can be made up with blends of its rows.
         """
         random = np.random.default_rng(self.seed)
-        shares = self.contrast.group_weights / self.contrast.group_weights.sum()
+        shares = self.pair.group_weights / self.pair.group_weights.sum()
         real = random.choice(
-            len(shares), min(int(np.count_nonzero(shares)), _LESSONS), replace=False, p=shares
+            len(shares), min(int(np.count_nonzero(shares)), _TRAINING_ROWS), replace=False, p=shares
         )
-        first, second = self.rows.values[random.choice(len(shares), (2, _LESSONS - len(real)), p=shares)]
+        first, second = self.rows.values[
+            random.choice(len(shares), (2, _TRAINING_ROWS - len(real)), p=shares)
+        ]
         blends = np.where(random.random(first.shape) < _BLEND, second, first)
         values = np.concatenate([self.rows.values[real], blends])
         scores = self._score(values)

@@ -37,7 +37,7 @@ class GroupPair:
         return f"For {self.attribute.name} {self.group!r} against {self.attribute.reference!r}, {finding}"
 
 
-def contrasts(groups: Groups) -> Iterator[GroupPair]:
+def group_pairs(groups: Groups) -> Iterator[GroupPair]:
     """List the comparisons that IGD makes. An intersection is left to the attributes that it crosses."""
     attributes = {attribute.name: attribute for attribute in groups.attributes}
     for comparison in groups.comparisons:
@@ -52,25 +52,23 @@ def plan_transport(
     features: Sequence[Feature],
     values: Matrix,
     scores: Vector,
-    contrast: GroupPair,
+    pair: GroupPair,
     drivers: Sequence[int] | None = None,
 ) -> Transport:
     """Work out how to carry a group's drivers to the reference group's. With none, every feature moves."""
     columns = drivers or range(len(features))
-    moves = (_move(features[column], column, values[:, column], scores, contrast) for column in columns)
+    moves = (_move(features[column], column, values[:, column], scores, pair) for column in columns)
     return Transport(tuple(move for move in moves if move))
 
 
-def plan_flip(features: Sequence[Feature], contrast: GroupPair) -> Flip | None:
+def plan_flip(features: Sequence[Feature], pair: GroupPair) -> Flip | None:
     """Find the attribute among a model's features, if it is there."""
     names = [feature.name for feature in features]
-    name = find_name(contrast.attribute.name, names)
+    name = find_name(pair.attribute.name, names)
     if name is None:
         return None
     column = names.index(name)
-    group, reference = (
-        _encode(features[column], text) for text in (contrast.group, contrast.attribute.reference)
-    )
+    group, reference = (_encode(features[column], text) for text in (pair.group, pair.attribute.reference))
     return None if group is None or reference is None else Flip(column, group, reference)
 
 
@@ -82,13 +80,13 @@ def _encode(feature: Feature, text: str) -> float | None:
     return None if category is None else float(feature.categories.index(category))
 
 
-def _move(feature: Feature, column: int, values: Vector, scores: Vector, contrast: GroupPair) -> Move | None:
+def _move(feature: Feature, column: int, values: Vector, scores: Vector, pair: GroupPair) -> Move | None:
     """Match a driver's percentiles in the group with those in the reference group."""
     ordering = _ordering(feature, values, scores)
     keys = ordering(values)
     present = np.flatnonzero(~np.isnan(keys))
     order = present[np.argsort(standing(keys[present], scores[present]))]
-    group, reference = np.cumsum(contrast.group_weights[order]), np.cumsum(contrast.reference_weights[order])
+    group, reference = np.cumsum(pair.group_weights[order]), np.cumsum(pair.reference_weights[order])
     if not (group.any() and reference.any()):
         return None
     cuts = order[group.searchsorted(group[-1] * np.arange(1, _QUANTILES) / _QUANTILES)]

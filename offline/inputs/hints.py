@@ -109,18 +109,13 @@ def warn_if_undecided(scores: Vector, threshold: float | None) -> tuple[str, ...
         return _warned(["Every row has the same score, so no group can differ. Check the column or model."])
     if threshold is None or lowest <= threshold < highest:
         return ()
-    return _warned(
-        [
-            f"Scores run from {lowest:g} to {highest:g}, so the threshold {threshold:g} decides "
-            "every row alike. Check --threshold."
-        ]
-    )
+    spread = f"Scores run from {lowest:g} to {highest:g}"
+    return _warned([f"{spread}, so the threshold {threshold:g} decides every row alike. Check --threshold."])
 
 
 def warn_if_undated(rows: int) -> tuple[str, ...]:
-    return _warned(
-        [f"Rows with no --period, which count only in the overall figures: {rows:,}."] if rows else []
-    )
+    hint = f"Rows with no --period, which count only in the overall figures: {rows:,}."
+    return _warned([hint] if rows else [])
 
 
 def _warned(hints: Iterable[str]) -> tuple[str, ...]:
@@ -228,9 +223,8 @@ def _repeated_rows(sample: Matrix) -> Iterator[str]:
     def repeats(rows: Matrix) -> float:
         return 1 - pl.DataFrame(rows, orient="row").n_unique() / len(rows)
 
-    if (share := repeats(sample)) > 0.2 and repeats(
-        np.random.default_rng(0).permuted(sample, axis=0)
-    ) < 0.001:
+    share = repeats(sample)
+    if share > 0.2 and repeats(np.random.default_rng(0).permuted(sample, axis=0)) < 0.001:
         yield (
             f"{share:.0%} of the rows repeat another row, so held-out rows will look like training rows and "
             "intervals will be too narrow. Remove the copies, or name the column of people with --id."

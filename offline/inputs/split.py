@@ -57,9 +57,8 @@ def split_rows(
     unseen = np.setdiff1d(everyone, training)
     searching = unseen if reads_labels else everyone
     if not cross_fits:
-        return Split(
-            training, searching[fifths[searching] < 3], *(np.flatnonzero(fifths == own) for own in (3, 4))
-        )
+        selection, held_out = (np.flatnonzero(fifths == own) for own in (3, 4))
+        return Split(training, searching[fifths[searching] < 3], selection, held_out)
     folds = _deal(unseen, groups, labels, random) if trains else fifths
     return Split(training, searching, unseen, unseen, tuple(unseen[folds == own] for own in range(FOLDS)))
 

@@ -171,12 +171,10 @@ def _group_bias(
     at_threshold = np.zeros(2) if threshold is None else shares @ decide(support, threshold, favorable)
     ratio = impact_ratio(at_threshold[1], at_threshold[0])
     further = measure_figures(reference, group, favorable)
-    tested = np.array([approvals, sizes])
+    tested = approvals, sizes
     if linear:
-        tested[:] = (
-            (linear.reference_approval, linear.group_approval),
-            (linear.reference_size, linear.group_size),
-        )
+        rates = np.array([linear.reference_approval, linear.group_approval])
+        tested = rates, np.array([linear.reference_size, linear.group_size])
     return GroupBias(
         **_compared(counted, comparison),
         **summed,

@@ -226,10 +226,8 @@ class RateTables:
         selected = sizes * [each.selected[own] / np.maximum(each.weights[own], 1e-300) for each in jobs]
         total, places = sizes.sum(axis=1, keepdims=True).clip(1), selected.sum(axis=1, keepdims=True)
         others = (total - sizes).clip(0)
-        ahead, behind = (
-            (selected * others / total).sum(axis=0),
-            ((places - selected) * sizes / total).sum(axis=0),
-        )
+        ahead = (selected * others / total).sum(axis=0)
+        behind = ((places - selected) * sizes / total).sum(axis=0)
         spread = places * (total - places) / total**2 / (total - 1).clip(1)
         if groups.people is not None:  # One who applies for several jobs is much the same in each.
             spread *= (sizes.sum(axis=0) / groups.effective_sizes[own].clip(1)).max(initial=1)

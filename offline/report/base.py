@@ -25,8 +25,6 @@ from evenscore.offline.report.wording import as_text, group_name
 if TYPE_CHECKING:
     import jinja2
 
-    from evenscore.offline.report.style import Plot
-
 REPORT_FORMAT = 1
 
 _Result = TypeVar("_Result", bound=Compared)
@@ -62,12 +60,12 @@ class Report(ABC):
     @abstractmethod
     def _facts(self) -> dict[str, Any]: ...
 
-    def plot_bias(self) -> "Plot":
+    def plot_bias(self) -> "plots.Plot":
         """Plot each group's impact ratio, and its W1 with the interval."""
         self._comparison(None)
         return plots.bias(self.bias, self.original)
 
-    def plot_distributions(self, group: str | None = None, *, segment: str | None = None) -> "Plot":
+    def plot_distributions(self, group: str | None = None, *, segment: str | None = None) -> "plots.Plot":
         """Plot the scores of a group and its reference, with positive and negative bias shaded."""
         now, was = self._comparison(group)
         if segment is not None and segment not in (known := [each.name for each in now.segments]):
@@ -76,11 +74,11 @@ class Report(ABC):
             )
         return words.distributions_plot(now, was, segment, self.bias.favorable)
 
-    def plot_cut_offs(self, group: str | None = None) -> "Plot":
+    def plot_cut_offs(self, group: str | None = None) -> "plots.Plot":
         """Plot classifier bias, quantile bias and the impact ratio across cut-offs."""
         return plots.cut_offs(*self._comparison(group))
 
-    def plot_drivers(self, group: str | None = None) -> "Plot":
+    def plot_drivers(self, group: str | None = None) -> "plots.Plot":
         """Plot each feature's positive and negative bias explanation."""
         if not self.explanations:
             raise InputError("There are no explanations to plot. They need a model, not only its scores.")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from evenscore.core.data.schema import Favorable
 from evenscore.core.metrics.figures import FIGURES
@@ -36,9 +35,6 @@ from evenscore.offline.report.wording import (
     series,
     significant,
 )
-
-if TYPE_CHECKING:
-    from evenscore.offline.report.style import Plot
 
 _LOW_RATIO = 0.95
 _DRAWN_COMPARISONS = 3
@@ -334,7 +330,7 @@ def overview_figure(bias: BiasReport, original: BiasReport | None) -> Figure:
 
 def distributions_plot(
     now: GroupBias, was: GroupBias | None, segment: str | None, favorable: Favorable
-) -> "Plot":
+) -> "plots.Plot":
     def curves(comparison: GroupBias) -> Curves:
         return next((each for each in comparison.segments if each.name == segment), comparison).curves
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -25,9 +25,6 @@ from evenscore.offline.report.wording import (
     significant,
 )
 
-if TYPE_CHECKING:
-    from evenscore.offline.report.style import Plot
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ComparisonReport(Report):
@@ -46,7 +43,7 @@ class ComparisonReport(Report):
             comparison=facts,
         )
 
-    def plot_candidates(self) -> "Plot":
+    def plot_candidates(self) -> "plots.Plot":
         """Plot each candidate's fairness and accuracy, with their intervals."""
         self._comparison(None)
         titles = {key: title for key, title in self.columns().items() if key != "bad_rate"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -34,9 +34,6 @@ from evenscore.offline.report.wording import (
 )
 from evenscore.offline.search.frontier import Outcome
 from evenscore.offline.search.target import MARGIN
-
-if TYPE_CHECKING:
-    from evenscore.offline.report.style import Plot
 
 _LITTLE = 0.1
 """A correction that closes less than this share of a gap gains little."""
@@ -75,7 +72,7 @@ class FitReport(Report):
     def calibration(self) -> CalibrationChange | None:
         return self.fit.validation.calibration
 
-    def plot_frontier(self) -> "Plot":
+    def plot_frontier(self) -> "plots.Plot":
         """Plot every candidate's fairness and cost, the efficient frontier and the selected model."""
         frontier = self.fit.frontier
         layers = {
@@ -94,19 +91,19 @@ class FitReport(Report):
         }
         return plots.frontier(points, title)
 
-    def plot_policy(self) -> "Plot":
+    def plot_policy(self) -> "plots.Plot":
         """Plot what the correction does to each driver's average effect."""
         if not self.fit.changes:
             raise InputError("There is nothing to plot: the selected model changes no feature's effect.")
         return plots.effects(self.fit.changes, EFFECT_UNITS[self.link])
 
-    def plot_calibration(self) -> "Plot":
+    def plot_calibration(self) -> "plots.Plot":
         """Plot outcomes against scores, before and after."""
         if self.calibration is None:
             raise InputError("Calibration needs outcomes. Fit again with --label.")
         return plots.calibration(self.calibration)
 
-    def plot_approvals(self) -> "Plot":
+    def plot_approvals(self) -> "plots.Plot":
         """Plot the share of each group that gains approval, and the share that loses it."""
         return plots.approvals(correction.at_same_volume(self.fit.validation))
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from evenscore.core.bundle.gap_change import NO_BASELINE
 from evenscore.core.errors import InputError
-from evenscore.offline.history.results import BundlePeriod, Coverage, Drift, HistoryFacts
+from evenscore.offline.history.figures import BundlePeriod, Coverage, Drift, HistoryFacts
 from evenscore.offline.measure.periods import GroupPeriod
 from evenscore.offline.report import plots
 from evenscore.offline.report.base import Report, find_group
@@ -32,9 +32,6 @@ from evenscore.offline.report.wording import (
     series,
     significant,
 )
-
-if TYPE_CHECKING:
-    from evenscore.offline.report.style import Plot
 
 DRIFT_LIMIT = 0.25
 """The population stability index at which the monitor alerts, too."""
@@ -67,14 +64,14 @@ class HistoryReport(Report):
             groups=tuple(_ranked_groups(facts)),
         )
 
-    def plot_periods(self, group: str | None = None) -> "Plot":
+    def plot_periods(self, group: str | None = None) -> "plots.Plot":
         """Plot a group's W1 and impact ratio in each period, with the baselines and limits."""
         if not self.groups:
             raise InputError("There is nothing to plot: no group has enough decisions to be measured.")
         lead = self.groups[0] if group is None else find_group(group, self.groups)
         return period_plot(self.history.periods, lead, self._bundles())
 
-    def plot_drift(self) -> "Plot":
+    def plot_drift(self) -> "plots.Plot":
         """Plot the drift of the score and of the drivers in each period."""
         periods = self.history.periods
         limit = {"A large shift": [DRIFT_LIMIT] * len(periods)}
@@ -85,7 +82,7 @@ class HistoryReport(Report):
             TimePanel("PSI of the driver that moved most", [each and each.psi for each in drivers], limit),
         )
 
-    def plot_performance(self) -> "Plot":
+    def plot_performance(self) -> "plots.Plot":
         """Plot AUC, and the mean outcome against the mean score, in each period."""
 
         def each(name: str) -> list[Any]:
@@ -203,7 +200,7 @@ class HistoryReport(Report):
         ]
         return Table("", ["Period", "Bundle", *headers], named, text_columns=2)
 
-    def _over_time(self, *panels: TimePanel) -> "Plot":
+    def _over_time(self, *panels: TimePanel) -> "plots.Plot":
         periods = self.history.periods
         return plots.over_time([one.period for one in periods], self._bundles(), panels)
 

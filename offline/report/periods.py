@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import NormalDist
-from typing import TYPE_CHECKING
 
 from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.measure.periods import GroupPeriod, Period
@@ -20,9 +19,6 @@ from evenscore.offline.report.wording import (
     quoted,
     score_format,
 )
-
-if TYPE_CHECKING:
-    from evenscore.offline.report.style import Plot
 
 
 def same_group(one: Period, compared: Compared) -> GroupPeriod:
@@ -100,7 +96,7 @@ def period_table(periods: Sequence[Period], lead: Compared, bundles: Sequence[st
     )
 
 
-def period_plot(periods: Sequence[Period], lead: Compared, bundles: Sequence[str] = ()) -> "Plot":
+def period_plot(periods: Sequence[Period], lead: Compared, bundles: Sequence[str] = ()) -> "plots.Plot":
     own = [same_group(one, lead) for one in periods]
     levels = {"Baseline": [each.baseline_w1 for each in own], "Limit": [each.limit for each in own]}
     baseline = {"Baseline": [each.baseline_impact_ratio for each in own]}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
     from evenscore.offline.checks.alternatives import Alternative
-    from evenscore.offline.report.style import Plot
+    from evenscore.offline.report.style import Plot as Plot
     from evenscore.offline.search.changes import DriverChange
 
 MOST_GROUPS = 30

@@ -9,8 +9,7 @@ from evenscore.core.data.group_spec import several
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.names import find_name, fold_name
 from evenscore.core.errors import InputError, listing
-from evenscore.offline.measure.explanations import Explanation, explain
-from evenscore.offline.measure.explanations.drivers import Driver, select_drivers
+from evenscore.offline.measure.explanations import Driver, Explanation, explain, select_drivers
 from evenscore.offline.options import FitOptions
 from evenscore.offline.search.sample import Sample
 

@@ -9,8 +9,7 @@ from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.tables import TableFile
 from evenscore.core.policy.effects import Effect
 from evenscore.offline.inputs.columns import Columns
-from evenscore.offline.measure.explanations import Explanation
-from evenscore.offline.measure.explanations.drivers import Driver
+from evenscore.offline.measure.explanations import Driver, Explanation
 from evenscore.offline.options import FitOptions
 from evenscore.offline.search.constraints import Constraints
 from evenscore.offline.search.frontier import Correction, Frontier

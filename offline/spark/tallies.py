@@ -18,8 +18,7 @@ from evenscore.core.data.segments import Segment, read_segments
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.histogram import score_grid
-from evenscore.offline.inputs.columns import Columns
-from evenscore.offline.inputs.people import with_people
+from evenscore.offline.inputs.columns import Columns, with_people
 from evenscore.offline.measure.periods import TIME_OF_DAY, PeriodLength, find_periods, period_masks
 from evenscore.offline.measure.tally import Breakdown, tally
 from evenscore.offline.spark.frames import BATCH_ROWS, column, header, parts, select, values_of

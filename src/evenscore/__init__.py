@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from evenscore.offline.api.proxy import proxy as proxy
     from evenscore.offline.api.score import score as score
     from evenscore.offline.api.select import select as select
-    from evenscore.offline.export.lightgbm import export as export
+    from evenscore.offline.export import export as export
     from evenscore.offline.inputs.synthetic import lending as lending
     from evenscore.service.server import serve as serve
     from evenscore.service.streaming.loop import Stream as Stream

@@ -332,7 +332,7 @@ def export(bundle: Path, out: Path) -> None:
     The file gives the bundle's scores wherever LightGBM runs, with no evenscore installed. If the
     scores could not be the same, nothing is written, and the reason is given.
     """
-    from evenscore.offline.export.lightgbm import export
+    from evenscore.offline.export import export
 
     export(bundle, out)
     click.echo(f"Wrote {out}. Load it with lightgbm.Booster(model_file={str(out)!r}).", err=True)

@@ -10,7 +10,16 @@ from evenscore.offline.checks.business import LoanTerms, business_cost
 
 
 def cost(
-    original, corrected, bad, female, threshold, *, favorable="high", weights=None, terms=None, matched=False
+    original,
+    corrected,
+    bad,
+    female,
+    threshold,
+    *,
+    favorable="high",
+    weights=None,
+    terms=None,
+    corrected_tiers=(),
 ):
     weights = np.ones(len(bad)) if weights is None else np.array(weights, float)
     membership = np.column_stack([female, np.logical_not(female)]) * weights[:, None]
@@ -25,7 +34,7 @@ def cost(
         original_threshold=threshold,
         threshold=threshold,
         terms=terms,
-        corrected_tiers=terms.tiers if terms and not matched else None,
+        corrected_tiers=corrected_tiers,
     )
 
 
@@ -83,8 +92,16 @@ def test_the_cut_off_moves_until_the_bad_rate_is_the_originals(bad, approved):
     assert (book.approved.after.value, book.bad_rate.after.value) == pytest.approx((approved / 8, 1 / 4))
 
 
-def test_the_corrected_tiers_hold_the_same_shares():
-    found = cost(ORIGINAL, CORRECTED / 100, BAD, FEMALE, None, terms=LoanTerms(tiers=(42, 62)), matched=True)
+def test_the_corrected_score_may_have_tiers_of_its_own():
+    found = cost(
+        ORIGINAL,
+        CORRECTED / 100,
+        BAD,
+        FEMALE,
+        None,
+        terms=LoanTerms(tiers=(42, 62)),
+        corrected_tiers=(0.52, 0.7),
+    )
     moves = np.multiply(found.tier_moves[0].shares, 8)
     assert found.corrected_tiers == (0.52, 0.7)
     assert moves.sum(axis=0).tolist() == moves.sum(axis=1).tolist() == [2, 3, 3]

@@ -4,7 +4,7 @@ import pytest
 
 from evenscore.core.data.schema import Feature
 from evenscore.core.igd.counterfactuals import Flip
-from evenscore.offline.igd.planning import contrasts, plan_flip, plan_transport
+from evenscore.offline.igd.planning import group_pairs, plan_flip, plan_transport
 from support.igd import applicants, rows_and_groups
 
 FEATURES = (Feature("income"), Feature("job", tuple("abc")), Feature("children"), Feature("noise"))
@@ -28,7 +28,7 @@ def transported():
     )
     rows, groups = rows_and_groups(frame, FEATURES)
     scores = rows.values @ [1, 1, -1, 1]
-    transport = plan_transport(FEATURES, rows.values, scores, next(contrasts(groups)), [0, 1, 2])
+    transport = plan_transport(FEATURES, rows.values, scores, next(group_pairs(groups)), [0, 1, 2])
     return transport, rows.values[:size], transport(rows.values[:size], scores[:size])
 
 
@@ -57,8 +57,8 @@ def test_other_features_missing_values_and_unseen_categories_stay(transported):
 
 def test_the_attribute_is_found_among_the_features_as_a_category_or_a_number():
     frame = applicants(100).with_columns(male=(pl.col("sex") == "male"))
-    by_sex = next(contrasts(rows_and_groups(frame, ())[1]))
-    by_truth = next(contrasts(rows_and_groups(frame, (), "male", "true")[1]))
+    by_sex = next(group_pairs(rows_and_groups(frame, ())[1]))
+    by_truth = next(group_pairs(rows_and_groups(frame, (), "male", "true")[1]))
     assert plan_flip([Feature("merit"), Feature("Sex", ("Male", "Female"))], by_sex) == Flip(1, 1.0, 0.0)
     assert plan_flip([Feature("male")], by_truth) == Flip(0, 0.0, 1.0)
     assert plan_flip([Feature("merit")], by_sex) is None
@@ -66,4 +66,4 @@ def test_the_attribute_is_found_among_the_features_as_a_category_or_a_number():
 
 def test_intersections_get_no_rule_of_their_own():
     _, groups = rows_and_groups(applicants(500), (), ["sex", "race"], ["male", "a"], intersections=True)
-    assert [contrast.group for contrast in contrasts(groups)] == ["female", "b", "c"]
+    assert [contrast.group for contrast in group_pairs(groups)] == ["female", "b", "c"]

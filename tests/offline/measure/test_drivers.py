@@ -1,8 +1,7 @@
 import pytest
 
 from evenscore.core.errors import InputError
-from evenscore.offline.measure.explanations import Explanation, FeatureBias
-from evenscore.offline.measure.explanations.drivers import select_drivers
+from evenscore.offline.measure.explanations import Explanation, FeatureBias, select_drivers
 
 PARTS = {"a": (0.5, 0.0), "b": (0.2, 0.15), "c": (0.01, 0.1), "d": (0.05, 0.0), "e": (0.001, 0.001)}
 

@@ -1,29 +1,210 @@
-"""Bias explanations from partial dependence and from Shapley values (Miroshnikov et al., 2.3 and A.1)."""
+"""Which features cause a model's bias, from its predictions alone (Miroshnikov et al., 2.3, 5.1 and A.1)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
+from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Matrix, Vector
-from evenscore.core.errors import InputError
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.schema import Favorable
+from evenscore.core.data.segments import Segment
+from evenscore.core.errors import InputError, listing
 from evenscore.core.explain.dependence import (
     draw_background,
     feature_cells,
     individual_dependence,
     systematic_sample,
 )
+from evenscore.core.explain.explainer import ScoredModel
 from evenscore.core.explain.shapley import Coalitions, marginal_payoffs
 from evenscore.core.models.links import to_score
 from evenscore.core.models.model import Model
-from evenscore.offline.measure.explanations.contrast import Contrast
+from evenscore.core.policy.policy import Policy
+from evenscore.core.policy.scorer import Scorer
+from evenscore.offline.measure.predictors import Contrast
+from evenscore.offline.measure.results import Compared
+from evenscore.offline.options import Explainer
 
+Direction: TypeAlias = Literal["positive", "negative", "mixed"]
+
+_DOMINANCE = 4.0
+_NEGLIGIBLE = 0.01  # As a share of the largest explanation.
+_REMOTE_BUDGET = 200_000
 _CURVES, _LEAST_CURVES = 200, 10
 _CELLS, _FEWER_CELLS = 100, 20
 _ROWS, _BACKGROUND, _COALITIONS = 2000, 20, 256
 _LEAST_ROWS, _LEAST_BACKGROUND = 30, 4  # The rows are for each group in each segment.
 _MOST_COALITIONS = 4096
 _FOLDS, _RESAMPLES = _LEAST_BACKGROUND, 12
+
+
+class Flows(Struct, frozen=True):
+    """What a feature adds to and takes from each part of the model's bias (Miroshnikov et al., 5.1).
+
+    Over all features, what is raised less what is lowered is the model's bias.
+    """
+
+    raises_positive: float
+    lowers_positive: float
+    raises_negative: float
+    lowers_negative: float
+
+    @classmethod
+    def of(cls, positive_share: float, negative_share: float) -> "Flows":
+        """Split a feature's Shapley values in the positive and the negative bias game by their signs."""
+        return cls(
+            *(max(0.0, sign * share) for share in (positive_share, negative_share) for sign in (1, -1))
+        )
+
+    @property
+    def for_reference(self) -> float:
+        return self.raises_positive + self.lowers_negative
+
+    @property
+    def against_reference(self) -> float:
+        return self.raises_negative + self.lowers_positive
+
+
+class FeatureBias(Struct, frozen=True):
+    """How far one feature moves scores in favour of the reference group (``positive``) and against it.
+
+    The two Shapley methods give in ``error`` the standard error from their sampling, and the bias game
+    also gives ``flows``.
+    """
+
+    feature: str
+    column: int
+    positive: float
+    negative: float
+    net: float
+    total: float
+    error: float | None = None
+    flows: Flows | None = None
+
+
+class Explanation(Compared, frozen=True, kw_only=True):
+    """Every feature's part in one comparison's bias, largest first."""
+
+    method: Explainer
+    features: tuple[FeatureBias, ...]
+
+
+class Driver(Struct, frozen=True):
+    """A feature that moves the bias, with its largest explanations in any comparison.
+
+    ``direction`` is the list that it falls in: M+, M− or M0.
+    """
+
+    feature: str
+    column: int
+    positive: float
+    negative: float
+    direction: Direction
+
+
+def select_drivers(
+    explanations: Sequence[Explanation],
+    *,
+    thresholds: tuple[float, float] | None = None,
+    top: int | None = None,
+    most: int | None = None,
+    among: Collection[int] | None = None,
+) -> tuple[Driver, ...]:
+    """List the features whose positive or negative explanation is above its threshold, largest first.
+
+    The thresholds are by default a hundredth of the largest explanation. ``top`` keeps that many from each
+    of the two lists, ``most`` caps their union, and ``among`` names the columns that may be chosen.
+    """
+    if any(count is not None and count < 1 for count in (top, most)):
+        raise InputError("The number of drivers must be 1 or more.")
+    if thresholds is not None and not all(threshold >= 0 for threshold in thresholds):
+        raise InputError("--driver-thresholds are amounts of bias, so they must be 0 or more.")
+
+    candidates = [driver for driver in _largest(explanations) if among is None or driver.column in among]
+    if thresholds is None:
+        largest = max((max(driver.positive, driver.negative) for driver in candidates), default=0.0)
+        thresholds = (_NEGLIGIBLE * largest, _NEGLIGIBLE * largest)
+    by_positive = sorted(candidates, key=lambda driver: -driver.positive)[:top]
+    by_negative = sorted(candidates, key=lambda driver: -driver.negative)[:top]
+    chosen = {driver for driver in by_positive if driver.positive > thresholds[0]}
+    chosen |= {driver for driver in by_negative if driver.negative > thresholds[1]}
+    return tuple(
+        sorted(chosen, key=lambda driver: (-driver.positive - driver.negative, driver.column))[:most]
+    )
+
+
+def _largest(explanations: Sequence[Explanation]) -> list[Driver]:
+    by_column = (sorted(each.features, key=lambda feature: feature.column) for each in explanations)
+    drivers = []
+    for biases in zip(*by_column, strict=True):
+        positive, negative = max(bias.positive for bias in biases), max(bias.negative for bias in biases)
+        direction = _direction(positive, negative)
+        drivers.append(Driver(biases[0].feature, biases[0].column, positive, negative, direction))
+    return drivers
+
+
+def _direction(positive: float, negative: float) -> Direction:
+    if positive >= _DOMINANCE * negative:
+        return "positive"
+    return "negative" if negative >= _DOMINANCE * positive else "mixed"
+
+
+def explain(
+    model: Model,
+    values: Matrix,
+    groups: Groups,
+    favorable: Favorable,
+    *,
+    method: Explainer = "pdp",
+    segments: Sequence[Segment] = (),
+    budget: int | None = None,
+    unseen: Sequence[str] = (),
+    seed: int = 0,
+) -> tuple[Explanation, ...]:
+    """Explain the bias of each comparison that has enough rows.
+
+    ``values`` and ``unseen`` are the fields of a ``Rows``. ``budget`` is the most rows that the model may be
+    asked to score; a larger one buys larger samples.
+    """
+    if method not in get_args(Explainer):
+        raise InputError(f"--explainer is {method!r}. Choose from {listing(get_args(Explainer))}.")
+    contrast = Contrast.of(groups, segments, favorable)
+    if not contrast.comparisons:
+        return ()
+    if unseen:
+        model = ScoredModel(Scorer(model, Policy(), favorable), unseen)
+    if budget is None and model.remote:
+        budget = _REMOTE_BUDGET + len(values)
+
+    errors = None
+    if method in ("pdp", "individual"):
+        individual = method == "individual"
+        parts = dependence_biases(model, values, contrast, individual=individual, budget=budget, seed=seed)
+    else:
+        game = MarginalGame.play(model, values, contrast, budget=budget, seed=seed)
+        parts, errors = game.shapley_biases() if method == "shapley" else game.bias_shares()
+
+    def feature_bias(column: int, place: int) -> FeatureBias:
+        name, (positive, negative) = model.features[column].name, parts[column, place].tolist()
+        error = None if errors is None else float(errors[column, place])
+        flows = Flows.of(positive, negative) if method == "bias-game" else None
+        if flows:
+            positive, negative = flows.for_reference, flows.against_reference
+        return FeatureBias(
+            name, column, positive, negative, positive - negative, positive + negative, error, flows
+        )
+
+    def ranked(place: int) -> tuple[FeatureBias, ...]:
+        features = (feature_bias(column, place) for column in range(len(model.features)))
+        return tuple(sorted(features, key=lambda feature: -feature.total))
+
+    return tuple(
+        Explanation(each.attribute, each.group, each.reference, method=method, features=ranked(place))
+        for place, each in enumerate(contrast.comparisons)
+    )
 
 
 def dependence_biases(

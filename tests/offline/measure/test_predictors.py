@@ -4,7 +4,7 @@ from scipy.stats import ks_2samp, wasserstein_distance
 
 from evenscore.core.data.groups import Attribute, Groups
 from evenscore.core.data.schema import Feature
-from evenscore.offline.measure.explanations.predictors import predictor_biases
+from evenscore.offline.measure.predictors import predictor_biases
 
 GROUPS = Groups.of([Attribute("g", ("a", "b"), "a")], np.eye(2).repeat(100, axis=0), np.ones(200))
 

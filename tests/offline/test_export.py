@@ -17,7 +17,7 @@ from evenscore.core.policy.calibrators import IsotonicCalibrator, LinearCalibrat
 from evenscore.core.policy.effects import CategoryEffect, CurveEffect, StepEffect
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.transforms import AsymmetricTransform, GlobalTransform, LocalTransform
-from evenscore.offline.export.lightgbm import export
+from evenscore.offline.export import export
 from evenscore.offline.inputs.synthetic import lending
 from support.boosters import adapted, awkward_rows, encoded, people, train, training_options
 from support.processes import cli

@@ -1,1 +1,0 @@
-"""Writing a corrected model in another tool's format."""
