@@ -59,7 +59,7 @@ _MODULES = {
     "audit": "offline.api.audit",
     "compare": "offline.api.compare",
     "erase": "core.decision_log.erasing",
-    "export": "offline.export.lightgbm",
+    "export": "offline.export",
     "fit": "offline.api.fit",
     "history": "offline.api.history",
     "impact_ratio": "offline.api.metrics",
