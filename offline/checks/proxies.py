@@ -56,7 +56,8 @@ def _feature_checks(
             continue
         effects = inside @ curves / inside.sum()
         original, corrected = effects.mean(axis=1).tolist()
-        noise = z * np.sqrt(centre_noise + (effects[1] - effects[0]).var() / effects.shape[1])
+        growth = np.sign(corrected) * effects[1] - np.sign(original) * effects[0]  # It may change its sign.
+        noise = z * np.sqrt(centre_noise + growth.var() / len(growth))
         yield Check(
             name=proxy.label,
             passed=bool(
