@@ -8,7 +8,7 @@ from docstring_parser import DocstringStyle, parse
 
 import evenscore
 
-RESULTS = evenscore.Audit, evenscore.Alternatives, evenscore.History
+RESULTS = evenscore.Audit, evenscore.Alternatives, evenscore.Fit, evenscore.History
 
 pytestmark = pytest.mark.parametrize("name", evenscore.__all__)
 

@@ -28,25 +28,10 @@ _BRIEFLY = ["attribute", "group", "stage", "w1", "rank_w1", "impact_ratio", "auc
 class Fit:
     """A fairer model, and the evidence for it.
 
-    Attributes
-    ----------
-    bundle : Bundle
-        The corrected model, to predict with or to save.
-    facts : FitFacts
-        Every figure. ``before`` and ``after`` measure both models, ``cut_offs`` says what changes for
-        people, ``validation`` has the checks and the cost to the business, and ``notes`` are sentences on
-        what a reader must not miss.
-    split : Split
-        The positions of the rows that trained, searched, selected and reported, and of each fold.
-        After a fit on a Spark DataFrame, they are positions in its sample.
-    report : FitReport
-        The findings in words, the plots, and the page that ``report.save(path)`` writes.
-    all_rows : Audit or None
-        After a fit on a Spark DataFrame, an audit of the whole frame.
-    target_met : bool
-        Whether the declared target was met. If not, the bundle holds the closest candidate.
-    checks_passed : bool
-        Whether no check failed. Serve the bundle only if both are true.
+    ``bundle`` is the corrected model: serve it only if ``target_met`` and ``checks_passed`` are both true.
+    ``facts`` has every figure, ``report`` the words and the page, and ``split`` the positions of the rows
+    that trained, searched and reported. After a fit on a Spark DataFrame those are positions in its sample,
+    and ``all_rows`` is an audit of the whole frame.
 
     Examples
     --------
@@ -79,82 +64,34 @@ class Fit:
         return self.facts.checks_passed
 
     def before_after_frame(self) -> "pd.DataFrame":
-        """Give the figures under the original and the corrected model.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Two rows for each group, whose ``stage`` is "before" and "after".
-        """
+        """Give two rows for each group, whose ``stage`` is "before" and "after"."""
         return frames.before_after_frame(self.facts.before, self.facts.after)
 
     def comparisons_frame(self) -> "pd.DataFrame":
-        """Give the corrected model's bias.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each group, as an audit gives.
-        """
+        """Give the corrected model's bias."""
         return frames.comparisons_frame(self.facts.after)
 
     def checks_frame(self) -> "pd.DataFrame":
-        """Give the checks of the corrected model against the original.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each check, whose ``result`` is "pass", "fail", "waived" or "not tested".
-        """
+        """Give a row for each check, whose ``result`` is "pass", "fail", "waived" or "not tested"."""
         return checks_frame(self.facts.validation)
 
     def business_frame(self) -> "pd.DataFrame":
-        """Give what the correction costs in approvals, bad rates and money.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each ``scenario``, ``group`` and ``figure``, with its value ``before`` and ``after``,
-            the ``change``, and an interval for each.
-        """
+        """Give what the correction costs in approvals, bad rates and money."""
         return business_frame(self.facts.validation)
 
     def candidates_frame(self) -> "pd.DataFrame":
-        """Give every candidate that the search tried, as measured on rows that did not find it.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each candidate. The ``efficient`` ones make up the frontier, and one is ``selected``.
-        """
+        """Give every candidate that the search tried, as measured on rows that did not find it."""
         chosen = self.facts.selection.index
         return frames.data_frame(
             each | {"selected": each["number"] == chosen} for each in self.report.candidates()
         )
 
     def explanations_frame(self) -> "pd.DataFrame":
-        """Give each feature's part in the original model's bias, on the search rows.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each group and feature.
-        """
+        """Give each feature's part in the original model's bias, on the search rows."""
         return frames.explanations_frame(self.facts.search.explanations)
 
     def points_frame(self) -> "pd.DataFrame":
-        """Give the new points table of a scorecard, or of any model that adds up its features.
-
-        Returns
-        -------
-        pandas.DataFrame
-            The lines of the bundle's ``points.csv``.
-
-        Raises
-        ------
-        InputError
-            If no table gives the corrected scores exactly.
-        """
+        """Give the new points table of a scorecard, or of any model that adds up its features."""
         if (points := self.facts.validation.points) is None:
             raise InputError(
                 "There is no points table. That takes a model that adds up its features, each in steps or "

@@ -40,7 +40,9 @@ def compress(task: SearchTask) -> Iterator[Correction]:
         omega = float(price / reach)
         weights = objective.weights(omega, price)
         last, state = state, descent.solve(state, weights)
-        if descent.allow_for_calibrator(state):
+        for _ in range(_STEPS):
+            if not descent.allow_for_calibrator(state):
+                break
             state = descent.solve(objective.state(state.point), weights)
         yield descent.correction(state.point, omega)
         if state.gap < 0.02 * first.gap or (price > 10 and last.gap - state.gap < 0.005 * first.gap):

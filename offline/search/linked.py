@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from msgspec import Struct
 
-from evenscore.core.arrays import Matrix, Vector
+from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.names import find_name
 from evenscore.core.errors import InputError, listing
 from evenscore.core.explain.dependence import draw_background
@@ -131,8 +131,8 @@ def _related_pairs(rows: Matrix) -> Iterator[tuple[int, int, int]]:
     positive = np.flatnonzero(np.isfinite(logs).mean(axis=0) > 0.8)
     complete = logs[:, positive][np.isfinite(logs[:, positive]).all(axis=1)]
     if len(positive) > 2 and len(complete) > 30:
-        for product, first, second in positive[_products(np.cov(complete.T))].tolist():
-            yield from ((*sorted((product, factor)), 1) for factor in (first, second))  # type: ignore[misc]
+        for product, first, second in _products(np.cov(complete.T), positive):
+            yield from ((min(product, factor), max(product, factor), 1) for factor in (first, second))
             yield first, second, -1
     correlations = _correlations(rows)
     for first, second in sorted(combinations(range(rows.shape[1]), 2), key=lambda at: -abs(correlations[at])):
@@ -140,15 +140,14 @@ def _related_pairs(rows: Matrix) -> Iterator[tuple[int, int, int]]:
             yield first, second, int(np.sign(correlations[first, second]))
 
 
-def _products(covariances: Matrix) -> Matrix:
+def _products(covariances: Matrix, columns: Indices) -> Iterator[list[int]]:
     """Find each column that is the product of two others, from the covariances of their logarithms."""
-    variances, found = np.diag(covariances), []
+    variances = np.diag(covariances)
     of_sums = variances[:, None] + variances + 2 * covariances
     for product, own in enumerate(covariances):
         unexplained = own[product] + of_sums - 2 * (own[:, None] + own)
         exact = np.triu(unexplained < 0.02 * np.minimum.outer(variances, variances), 1)
-        found += [(product, first, second) for first, second in np.argwhere(exact)]
-    return np.array(found, np.intp).reshape(-1, 3)
+        yield from (columns[[product, *pair]].tolist() for pair in np.argwhere(exact))
 
 
 def _correlations(rows: Matrix) -> Matrix:
