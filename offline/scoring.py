@@ -1,6 +1,5 @@
 """Scoring a table with a bundle, in memory and on Spark's executors alike."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import polars as pl
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.explain.reasons import DEFAULT_REASONS, ReasonCodes, ReasonFinder, protected_warnings
 
 _MOST_EXAMPLES = 5
@@ -45,13 +44,11 @@ class Cautions:
 
     def warn(self) -> None:
         for message in protected_warnings(self.protected):
-            warnings.warn(message, EvenscoreWarning, stacklevel=3)
+            warn(message)
         for name, count in self.rows.items():
-            warnings.warn(
+            warn(
                 f"In {count:,} of the rows, {name!r} has a category that the model has not seen, such as "
-                f"{listing(self.examples[name])}. If these are misspelt, their scores are wrong.",
-                EvenscoreWarning,
-                stacklevel=3,
+                f"{listing(self.examples[name])}. If these are misspelt, their scores are wrong."
             )
 
 
@@ -93,11 +90,9 @@ class Scoring:
         if detector and detector.mode == "enforce":
             detector.warn()
             if absent := [name for name in self._attributes if not table.has(name)]:
-                warnings.warn(
+                warn(
                     f"The bundle enforces IGD, but the rows have no column {listing(absent)}, so no decision "
-                    "is overridden on that account. Add the column.",
-                    EvenscoreWarning,
-                    stacklevel=3,
+                    "is overridden on that account. Add the column."
                 )
 
     def score(self, table: Table) -> tuple[pl.DataFrame, Cautions]:

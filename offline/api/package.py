@@ -6,7 +6,6 @@ import re
 import shutil
 import sys
 import tempfile
-import warnings
 from importlib import metadata, resources
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 from evenscore.core.atomic import replacing
 from evenscore.core.bundle.manifest import CHECKSUMS_FILE, read_checksums, read_manifest
-from evenscore.core.errors import EvenscoreWarning, InputError
+from evenscore.core.errors import InputError, warn
 from evenscore.core.models.model_files import PICKLE_FILE, SKOPS_FILE
 from evenscore.core.options import takes
 from evenscore.offline.options import PackageOptions
@@ -115,11 +114,9 @@ def _pinned_requirements(bundle: Path, model_kind: str) -> list[str]:
     for module in sorted(_modules_named(bundle) - sys.stdlib_module_names - {"evenscore", "__main__"}):
         names.update(providers.get(module, ()))
         if module not in providers and (found := find_spec(module)) and found.has_location:
-            warnings.warn(
+            warn(
                 f"The model may need {found.origin}, which no installed package provides. "
-                "Make it importable where the Bento runs.",
-                EvenscoreWarning,
-                stacklevel=3,
+                "Make it importable where the Bento runs."
             )
     return [_pinned(name) for name in sorted(set(map(canonicalize_name, names)) - _NOT_PINNED)]
 

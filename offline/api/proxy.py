@@ -1,6 +1,5 @@
 """Estimating race and ethnicity, for lenders who may not record them."""
 
-import warnings
 from typing import Any
 
 import polars as pl
@@ -8,7 +7,7 @@ import polars as pl
 from evenscore.core.data.names import column_name
 from evenscore.core.data.tables import Table, as_table
 from evenscore.core.data.tables.cells import CODE
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.options import takes
 from evenscore.offline.inputs.bisg import read_census_tables
 from evenscore.offline.options import ProxyOptions
@@ -64,11 +63,7 @@ def with_races(data: Any, options: ProxyOptions, *, as_text: bool) -> pl.DataFra
 def _warn_of_few_matches(matches: pl.Series) -> None:
     for flag, word in (("--surname", "surname"), ("--zip", "zip")):
         if (found := matches.str.contains(word).sum()) < _USUAL_MATCHES * len(matches):
-            warnings.warn(
-                f"Only {found:,} of {len(matches):,} rows have a {word} that the table lists. Check {flag}.",
-                EvenscoreWarning,
-                stacklevel=3,
-            )
+            warn(f"Only {found:,} of {len(matches):,} rows have a {word} that the table lists. Check {flag}.")
 
 
 def _typed(table: Table, name: str) -> pl.Series:

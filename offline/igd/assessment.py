@@ -15,8 +15,7 @@ from evenscore.core.data.schema import Rows
 from evenscore.core.igd.detector import Detector, Rule
 from evenscore.core.metrics.decisions import favorable_label
 from evenscore.core.policy.scorer import Scorer
-from evenscore.offline.igd.fitting import bias_scores
-from evenscore.offline.igd.learning import fire_mask
+from evenscore.offline.igd.fitting import bias_scores, fire_mask
 from evenscore.offline.igd.planning import GroupPair, group_pairs
 from evenscore.offline.measure.results import Compared
 
