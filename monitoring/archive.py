@@ -20,7 +20,15 @@ from kafka.errors import KafkaError
 
 from evenscore.core.atomic import private_folder, write_private
 from evenscore.core.decision_log.files import merge_days, seal
-from evenscore.core.decision_log.journal import LAST_TIME, NO_BIN, DecisionRecord, Entry
+from evenscore.core.decision_log.journal import (
+    LAST_TIME,
+    NO_BIN,
+    REJECTED,
+    SAVE_REQUEST,
+    DecisionRecord,
+    Entry,
+    Ledger,
+)
 from evenscore.core.decision_log.layout import (
     ARCHIVES,
     JOURNAL_BYTES,
@@ -30,7 +38,6 @@ from evenscore.core.decision_log.layout import (
     locked,
     new_name,
 )
-from evenscore.core.decision_log.ledger import REJECTED, SAVE_REQUEST, Ledger
 from evenscore.core.errors import InputError, UpstreamError, as_written, warn
 from evenscore.core.events import CODE, NUMBER, ScoreBatch
 from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry

@@ -59,8 +59,6 @@ class MlflowFormat(WireFormat):
     def __init__(self, loaded: LoadedBundle) -> None:
         super().__init__(loaded)
         self._upstream = upstream_of(loaded, "mlflow")
-        types = self.types(loaded.manifest.schema.features, loaded.settings.max_rows)
-        self._typed = msgspec.json.Decoder(types.request)
 
     def answer(self, request: WireRequest, decide: Decide) -> bytes:
         is_csv = request.headers.get("content-type", "").startswith("text/csv")
@@ -113,7 +111,7 @@ class MlflowFormat(WireFormat):
         """Read any of MLflow's JSON forms. Ids and groups come in its ``params``."""
         document = None
         with suppress(msgspec.DecodeError, UnicodeError):
-            document = _as_dict(self._typed.decode(body))
+            document = _as_dict(self.decoder.decode(body))
         fields = read_fields(document or parse_json(body), one_of=_FORMS, example=_SPLIT)
         form = next(form for form in _FORMS if fields.get(form) is not None)
         if form == "dataframe_split":

@@ -52,15 +52,10 @@ class ScoreFormat(WireFormat):
     summary = "Score rows"
     paths = ("/v1/score",)
 
-    def __init__(self, loaded: LoadedBundle) -> None:
-        super().__init__(loaded)
-        types = self.types(loaded.manifest.schema.features, loaded.settings.max_rows)
-        self._typed = msgspec.json.Decoder(types.request)
-
     def answer(self, request: WireRequest, decide: Decide) -> bytes:
         typed = None
         with suppress(msgspec.DecodeError, UnicodeError):  # The slower reader forgives more, and says why.
-            typed = self._typed.decode(request.body)
+            typed = self.decoder.decode(request.body)
         if typed is None:
             batch = _read_batch(self.reader, _fields(request))
         else:

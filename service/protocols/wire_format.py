@@ -212,6 +212,8 @@ class WireFormat(ABC):
     def __init__(self, loaded: LoadedBundle) -> None:
         self.loaded = loaded
         self.reader = BatchReader(loaded.manifest, max_rows=loaded.settings.max_rows)
+        types = self.types(loaded.manifest.schema.features, loaded.settings.max_rows)
+        self.decoder = msgspec.json.Decoder(types.request)
 
     @abstractmethod
     def answer(self, request: WireRequest, decide: Decide) -> bytes:

@@ -12,7 +12,7 @@ from kafka import KafkaProducer
 
 import evenscore
 from evenscore.core.data.groups import Attribute
-from evenscore.core.decision_log.ledger import Ledger
+from evenscore.core.decision_log.journal import Ledger
 from evenscore.core.events import pack, route
 from support.decisions import decided, fitted_bundle, moment, read_log, with_ids, write_log
 from support.igd import flagging_bundle

@@ -22,6 +22,7 @@ from evenscore.core.decision_log.files import (
     seal_journals,
     tidy_day,
 )
+from evenscore.core.decision_log.journal import REJECTED, SAVE_REQUEST, Ledger
 from evenscore.core.decision_log.layout import (
     ARCHIVES,
     ERASURES,
@@ -31,7 +32,6 @@ from evenscore.core.decision_log.layout import (
     create_log,
     locked,
 )
-from evenscore.core.decision_log.ledger import REJECTED, SAVE_REQUEST, Ledger
 from evenscore.core.errors import InputError, warn
 
 _ARCHIVE_SECONDS = 60
