@@ -20,7 +20,6 @@ from evenscore.core.metrics.tally import EVERYONE, Decisions, Tally, count_score
 from evenscore.core.metrics.wasserstein import bias_on_support, rank_w1
 
 _FLOAT32_ROUNDING = 1e-6
-_ROUNDING = 1e-10  # A direction with less than this share of the largest sum of squares holds only rounding.
 _IDENTIFIED = 0.999
 
 
@@ -99,7 +98,7 @@ class Regression:
         # The diagonals follow from the other sums, so rows whose group is certain need no products.
         products += np.diag([one.weight for one in self._tallies] - products.sum(axis=1))
         np.fill_diagonal(squared, [one.squared_weight for one in self._tallies])
-        self._unmix = np.linalg.pinv(products, _ROUNDING, hermitian=True)[self._pair]
+        self._unmix = _inverse(products)[self._pair]
         self.sizes = np.zeros(2)
         if np.diag(self._unmix @ products[:, self._pair]).min() >= _IDENTIFIED:
             covariance = self._unmix @ squared @ self._unmix.T
@@ -157,9 +156,17 @@ def linear_membership(groups: Groups) -> Matrix:
     ):
         regressors = _regressors(membership[:, block], weights)
         weighted = regressors.T * weights
-        unmixed = np.linalg.pinv(weighted @ regressors, _ROUNDING, hermitian=True) @ weighted
+        unmixed = _inverse(weighted @ regressors) @ weighted
         membership[:, block] = unmixed[:-1].T * membership[:, block].sum(axis=0)
     return membership
+
+
+def _inverse(products: Matrix) -> Matrix:
+    """Leave out the directions that hold only rounding, which is in proportion to each group's own weight."""
+    weights = np.abs(products).sum(axis=1)
+    roots = np.sqrt(np.where(weights > 0, weights, 1))
+    scales = np.outer(roots, roots)
+    return np.asarray(np.linalg.pinv(products / scales, 10 * _FLOAT32_ROUNDING, hermitian=True) / scales)
 
 
 def _regressors(membership: Matrix, weights: Vector) -> Matrix:
