@@ -98,9 +98,8 @@ def _fold(model: LightGBMModel, policy: Policy) -> ModelText:
             "its model's objective or prediction options do more to the sum of the trees than a link"
         )
     if not isinstance(calibrator, LinearCalibrator):
-        kind = calibrator.__struct_config__.tag
         raise _refusal(
-            f"its calibrator is {kind}, and only a linear one can be folded into the leaves. Fit again with "
+            "its calibrator is curved, and only a line can be folded into the leaves. Fit again with "
             "--calibration linear"
         )
 

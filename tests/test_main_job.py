@@ -49,7 +49,7 @@ def test_each_kind_of_model_gives_the_same_scores_over_http_from_a_fresh_process
     model, people, bundle = kind(tmp_path), lending(3000, seed=3), tmp_path / "bundle"
     people.write_parquet(data := tmp_path / "people.parquet")
     options = "--label default --positive 1 --favorable low --group sex --reference male"
-    target = "--max-loss-increase", "0.1"  # With no target, the forest's slight bias is left as noise.
+    target = "--bias-cut", "0.1"  # With no target, the forest's slight bias is left as noise.
     cli("fit", data, "--model", model.path, *options.split(), *target, "--out", bundle)
     cli("score", bundle, data, "--out", tmp_path / "scores.parquet", *model.flags)
     expected = pl.read_parquet(tmp_path / "scores.parquet")[:200]

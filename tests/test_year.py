@@ -25,7 +25,7 @@ def test_a_year_of_serving_challenging_promoting_reporting_and_explaining(broker
     monkeypatch.chdir(tmp_path)
     first = fitted_bundle()
     first.save("live")
-    second = evenscore.select("live", evenscore.lending(8000), bias_cut=0.8, igd="off").bundle
+    second = evenscore.select("live", evenscore.lending(8000), bias_cut=0.6, igd="off").bundle
     second.save("challenger")
     calendar = SimpleNamespace(**vars(time))
     monkeypatch.setattr(deployment, "time", calendar)

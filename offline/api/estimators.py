@@ -1,7 +1,6 @@
 """``fit`` in the form of scikit-learn meta-estimators over a model that is already trained."""
 
 import copy
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -16,7 +15,7 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Criterion
 from evenscore.core.data.tables import as_table
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.metrics.decisions import decide
 from evenscore.core.options import Names, takes
 from evenscore.offline.api.fit import fit
@@ -97,7 +96,7 @@ class _FairEstimator(BaseEstimator):  # type: ignore[misc]
         self.feature_names_in_ = np.array(self.bundle_.manifest.schema.names, dtype=object)
         self.n_features_in_ = len(self.feature_names_in_)
         if not (facts := self.result_.facts).shippable:
-            warnings.warn(" ".join([facts.selection.statement, *facts.notes]), EvenscoreWarning, stacklevel=3)
+            warn(" ".join([facts.selection.statement, *facts.notes]))
 
     def _scores(self, rows: Any) -> Vector:
         check_is_fitted(self)

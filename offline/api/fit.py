@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from os import PathLike
 from typing import Any
 
 import msgspec
@@ -14,7 +13,7 @@ from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.bundle.reference import measure_reference
 from evenscore.core.data.groups import comparison_name
 from evenscore.core.data.schema import Schema
-from evenscore.core.data.tables import TableFile, as_table
+from evenscore.core.data.tables import as_table
 from evenscore.core.errors import listing
 from evenscore.core.explain.dependence import draw_background
 from evenscore.core.explain.explainer import measure_baseline
@@ -24,7 +23,14 @@ from evenscore.core.policy.scorer import Scorer
 from evenscore.offline.api.audit import Audit
 from evenscore.offline.api.fit_like import Like, find_log, read_log, without_absent_drops
 from evenscore.offline.api.fit_result import Evidence, Fit
-from evenscore.offline.api.fit_rows import FitRows, check_options, examine_model, read_rows, searchable
+from evenscore.offline.api.fit_rows import (
+    FitRows,
+    check_options,
+    examine_model,
+    read_rows,
+    read_test,
+    searchable,
+)
 from evenscore.offline.checks.fit_facts import (
     FitFacts,
     Tested,
@@ -103,11 +109,14 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
     run = record_run("fit", asked, data=data)
 
     progress("Reading the data", 0)
+    label = options.label
     if log := find_log(data, asked):
         data, options = read_log(log, asked, options, like)
     elif like:
         data = like.file(data)
     columns = Columns.of(options, options.favorable)
+    if label and not options.label:  # This log has no outcomes yet, but the next renewal's rows may.
+        options = FitOptions.of(options.given | {"label": label})
     sampled, sampled_columns = data, columns
     if is_spark_frame(data):
         from evenscore.offline.spark.fit import check_on_all_rows, draw_sample
@@ -118,13 +127,9 @@ def fit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Fit:
         options = without_absent_drops(options, table)
     model = like.bundle.model if like and options.model is None else None
     rows, split = read_rows(table, sampled_columns, options, model, progress)
-    split, replaced = (like.split(rows, split), like.in_use(table)) if like else (split, None)
+    split, replaced = (like.split(rows, split), like.in_use(table, rows.sample)) if like else (split, None)
     del table  # It is as large as the encoded rows.
-    later = None
-    if (test := options.test) is not None:
-        if isinstance(data, TableFile) and isinstance(test, str | PathLike):
-            test = replace(data, path=test)  # type: ignore[arg-type]
-        later = read_rows(as_table(test), columns, options, rows.sample.model, progress)[0]
+    later = None if options.test is None else read_test(data, rows, columns, options, progress)
 
     result: Fit = correct(
         rows, split, options, run, progress, later=later, reading=saved_reading(data), replaced=replaced
@@ -161,7 +166,7 @@ def correct(
     cut_offs = find_cut_offs(in_use.sample, options, rows.terms.tiers)
     # Rows that trained the model flatter its accuracy, but show its bias as well as any.
     seen = rows.take(np.union1d(split.search, split.selection))
-    bias = seen.measure_original(cut_offs, options.approval_rate)
+    bias = seen.measure_original(cut_offs)
 
     progress("Explaining the bias", 0)
     adjustable = adjustable_columns(searching, options, rows.barred)
@@ -193,7 +198,7 @@ def correct(
     progress("Measuring the result", 0)
     if split.folds:
         scored = replace(scored, scorer=scorer)
-        before = selecting.measure_original(cut_offs, options.approval_rate) if len(split.training) else bias
+        before = selecting.measure_original(cut_offs) if len(split.training) else bias
         found = _test(selecting, scored, plan, before, checked)
     else:
         scored, found = _test_unseen(rows.take(split.held_out), scored, scorer, plan)
@@ -226,7 +231,7 @@ def correct(
     )
     manifest = _manifest(facts, scorer, in_use.sample, searching, seed)
     if replaced:
-        judged = replace(replaced, scores=replaced.scores[split.selection if split.folds else split.held_out])
+        judged = replaced.take(split.selection if split.folds else split.held_out)
         facts = msgspec.structs.replace(facts, renewal=compare_with(judged, manifest, scored, facts.changes))
     report = FitReport.of(facts, manifest, run)
     baseline = measure_baseline(scorer, sample.rows, sample.weights, seed=seed)
@@ -239,7 +244,7 @@ def _with_cut_offs(
     """Set the corrected cut-offs, which approve the same shares of these rows as the original ones do."""
     cuts = tuple(each.original for each in cut_offs)
     if policy != Policy() and options.calibration != "quantile":
-        scores = policy.calibrator(Margins(sample)(policy), sample.link)
+        scores = Margins(sample).scores(policy)
         cuts = tuple(each.matched(scores, sample.weights, sample.favorable) for each in cut_offs)
     decision = decision_cut_off(cut_offs)
     return Scorer(
@@ -271,7 +276,7 @@ def _test_unseen(
     """Measure and check the final model, with its cut-offs as they stand, on other rows."""
     cut_offs = tuple(each.on(rows.sample) for each in chosen.cut_offs)
     scored = ScoredRows(rows.sample, scorer, cut_offs, chosen.corrected_cuts, seed=chosen.seed)
-    return scored, _test(rows, scored, plan, rows.measure_original(cut_offs, None), plan.run(scored))
+    return scored, _test(rows, scored, plan, rows.measure_original(cut_offs), plan.run(scored))
 
 
 def _left_out(found: Tested, frontier: Frontier) -> Iterator[str]:

@@ -1,19 +1,19 @@
 """Renewing a bundle: what a fit takes from ``--like``, and from a decision log as its data."""
 
-import warnings
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import several
 from evenscore.core.data.tables import Table, TableFile
 from evenscore.core.decision_log.layout import is_log
-from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, as_written
+from evenscore.core.errors import InputError, UpstreamError, as_written, warn
 from evenscore.offline.api.fit_rows import FitRows
 from evenscore.offline.checks.renewal import InUse
 from evenscore.offline.history.extract import extract
@@ -21,6 +21,8 @@ from evenscore.offline.history.late import LateRows, label_column
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.inputs.split import Split
 from evenscore.offline.options import FitCall, FitOptions, LogOptions, TargetOptions
+from evenscore.offline.provenance import data_hash
+from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.saved import REPORT_FILE, SPLIT_FILE, StoredSearch
 
 _LIMITS = tuple(name for name in TargetOptions.declared() if name != "omega")
@@ -93,17 +95,20 @@ class Like:
         stored = Split.from_json(self.bundle.evidence[SPLIT_FILE])
         return stored if len(stored.training) else fresh
 
-    def in_use(self, table: Table) -> InUse | None:
+    def in_use(self, table: Table, sample: Sample) -> InUse | None:
         manifest = self.bundle.manifest
         try:
-            scores = self.bundle.scorer.mitigated(table.encode(manifest.schema.features))
+            rows = table.encode(manifest.schema.features)
+            scores = self.bundle.scorer.mitigated(rows)
         except (InputError, UpstreamError) as error:  # A retrained model may have dropped a feature.
             message = "The report does not compare with the bundle in use, which cannot score these rows."
-            warnings.warn(f"{message} {as_written(error)}", EvenscoreWarning, stacklevel=3)
+            warn(f"{message} {as_written(error)}")
             return None
-        return InUse(
-            manifest, scores, {each.feature: (each.least, each.most) for each in self.report.changes}
-        )
+        unseen = np.ones(len(rows), bool)
+        if data_hash(rows.values, sample.labels, sample.groups, sample.segments) == self.search.data_hash:
+            unseen[Split.from_json(self.bundle.evidence[SPLIT_FILE]).training] = False
+        factors = {each.feature: (each.least, each.most) for each in self.report.changes}
+        return InUse(manifest, scores, unseen, factors)
 
 
 def find_log(data: Any, asked: FitCall) -> Path | None:

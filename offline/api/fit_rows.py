@@ -1,7 +1,7 @@
 """From a fit's options and a table to a model with its rows, and from their scores to figures."""
 
-import warnings
 from dataclasses import dataclass, replace
+from os import PathLike
 
 import msgspec
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from evenscore.core.arrays import Indices, Vector
 from evenscore.core.data.group_spec import several
 from evenscore.core.data.groups import Groups
-from evenscore.core.data.tables import Table
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.data.tables import Table, TableFile, as_table
+from evenscore.core.errors import InputError, as_written, listing, warn
 from evenscore.core.models.links import Link, to_score
 from evenscore.core.models.model import Model
 from evenscore.core.policy.transforms import LEAST_LOCAL_COMPRESSION
@@ -51,13 +51,12 @@ class FitRows:
     def take(self, which: Indices) -> "FitRows":
         return replace(self, sample=self.sample.take(which), terms=self.terms.take(which))
 
-    def measure_original(self, cut_offs: tuple[CutOff, ...], approval_rate: float | None) -> BiasReport:
+    def measure_original(self, cut_offs: tuple[CutOff, ...]) -> BiasReport:
         """Measure the original model as an audit does, with impact ratios at the leading cut-off."""
-        decision = decision_cut_off(cut_offs)
-        approval_rate = approval_rate if decision is cut_offs[0] else cut_offs[0].share
-        return self._measure(
-            self.sample.scores, decision.original if decision else None, approval_rate, cut_offs
-        )
+        lead, decision = cut_offs[0], decision_cut_off(cut_offs)
+        follows_threshold = lead is decision and lead == lead.on(self.sample)
+        share = lead.share if lead.divides and not follows_threshold else None
+        return self._measure(self.sample.scores, decision.original if decision else None, share, cut_offs)
 
     def measure_corrected(self, scored: ScoredRows, before: BiasReport) -> BiasReport:
         """Measure the corrected model at the same share approved."""
@@ -168,6 +167,28 @@ def read_rows(
     return FitRows(sample, columns, terms, tuple(barred), digest, hints), split
 
 
+def read_test(
+    data: object, rows: FitRows, columns: Columns, options: FitOptions, progress: Progress
+) -> FitRows:
+    """Read ``--test`` as ``data`` was read. Its outcomes may not be known yet."""
+    test = options.test
+    if isinstance(data, TableFile) and isinstance(test, str | PathLike):
+        test = replace(data, path=test)  # type: ignore[arg-type]
+    try:
+        table = as_table(test)
+        if columns.label and not table.has(columns.label) and columns.criterion == "parity":
+            columns = msgspec.structs.replace(columns, label=None)
+        later = read_rows(table, columns, options, rows.sample.model, progress)[0]
+    except InputError as error:
+        raise InputError(f"In the rows of --test: {as_written(error)}") from error
+    if later.data_hash == rows.data_hash:
+        raise InputError("--test has the rows of the fit itself. Give rows from another time.")
+    if not later.sample.groups.sufficient:
+        least = later.sample.groups.min_group_size
+        raise InputError(f"--test has too few rows: a comparison needs {least:,} on each side. Give more.")
+    return later
+
+
 def searchable(sample: Sample, split: Split) -> Sample:
     """Keep the comparisons that have enough rows to search and to select on."""
     parts = [sample.take(rows) for rows in (split.selection, split.search)]
@@ -207,7 +228,7 @@ def examine_model(sample: Sample, options: FitOptions) -> tuple[Constraints, tup
         f"The original model is not monotone in {listing(broken)}. The correction adds no reversal of "
         "its own, but cannot remove the model's. Retrain it with monotone constraints for that."
     )
-    warnings.warn(warning, EvenscoreWarning, stacklevel=4)
+    warn(warning)
     return constraints, (warning,)
 
 

@@ -202,7 +202,7 @@ def _cut_off_change(scored: ScoredRows, cut_off: CutOff, corrected: float) -> Cu
         original=cut_off.original,
         corrected=corrected,
         changed=float(sample.weights @ abs(now - was)),
-        changed_rows=round(abs(now - was).sum()),
+        changed_rows=round(abs(now - was)[sample.weights > 0].sum()),
         groups=tuple(map(change, _reported_columns(groups))),
     )
 

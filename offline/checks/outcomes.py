@@ -18,7 +18,7 @@ from evenscore.offline.checks.rows import ScoredRows
 from evenscore.offline.checks.unknown_outcomes import FilledLabels, fill_labels
 from evenscore.offline.search.calibrate import calibration_tolerance, miscalibration
 from evenscore.offline.search.outcomes import MOST_HARM
-from evenscore.offline.search.target import CALIBRATION, HARM, Limit, chance_among
+from evenscore.offline.search.target import CALIBRATION, HARM, SHARE, Limit, chance_among
 
 _APPROVAL_SLACK = 0.01
 
@@ -145,7 +145,7 @@ def check_share_approved(scored: ScoredRows) -> Check:
                 corrected=now,
             )
         )
-    return _together("Share approved", parts, "There is no cut-off.", brief=True)
+    return _together(SHARE, parts, "There is no cut-off.", brief=True)
 
 
 def check_harm(limits: Sequence[Limit]) -> Check:

@@ -56,13 +56,13 @@ def _feature_checks(
             continue
         effects = inside @ curves / inside.sum()
         original, corrected = effects.mean(axis=1).tolist()
-        growth = np.sign(corrected) * effects[1] - np.sign(original) * effects[0]  # It may change its sign.
-        noise = z * np.sqrt(centre_noise + growth.var() / len(growth))
+        noise = z * np.sqrt(centre_noise + np.var(effects[1] - effects[0]) / effects.shape[1])
+        # Both figures share the original's error. Near zero, that decides whether a change is growth at all.
+        shared = np.sign(corrected - original) * z * effects[0].std() / effects.shape[1] ** 0.5
+        growth = abs(corrected - shared) - abs(original - shared)
         yield Check(
             name=proxy.label,
-            passed=bool(
-                abs(corrected) - abs(original) <= max(noise, _slack(scored) + _SHARE * abs(original))
-            ),
+            passed=bool(growth <= max(noise, _slack(scored) + _SHARE * abs(original))),
             detail=f"It multiplies the odds of {proxy.attribute}: {proxy.group} by {proxy.odds_ratio:.3g}.",
             measure=f"effect on the {EFFECT_UNITS[model.link]}",
             original=original,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct
 
-from evenscore.core.arrays import Vector
+from evenscore.core.arrays import Indices, Mask, Vector
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.groups import comparison_name
 from evenscore.core.metrics.decisions import approval_chances, decide, impact_ratio
@@ -24,11 +24,15 @@ Factors = tuple[float, float]
 
 @dataclass(frozen=True)
 class InUse:
-    """The bundle in use, with its ``scores`` for the rows of a fit."""
+    """The bundle in use, with its ``scores`` for a fit's rows. The ``unseen`` did not train its model."""
 
     manifest: Manifest
     scores: Vector
+    unseen: Mask
     factors: Mapping[str, Factors]
+
+    def take(self, which: Indices) -> "InUse":
+        return InUse(self.manifest, self.scores[which], self.unseen[which], self.factors)
 
 
 class Standing(Struct, frozen=True):
@@ -91,8 +95,8 @@ def compare_with(old: InUse, new: Manifest, scored: ScoredRows, changes: Sequenc
     ]
     return Renewal(
         bundle=old.manifest.id,
-        in_use=_standing(old.manifest, sample, both[0], was),
-        renewed=_standing(new, sample, both[1], now),
+        in_use=_standing(old.manifest, sample, both[0], was, old.unseen),
+        renewed=_standing(new, sample, both[1], now, old.unseen),
         own_thresholds=bool(decision) and old.manifest.threshold is not None,
         accuracy="AUC" if sample.link == "logit" else "Gini",
         estimated=sample.labels is None or bool(np.isnan(sample.labels).any()),
@@ -103,7 +107,7 @@ def compare_with(old: InUse, new: Manifest, scored: ScoredRows, changes: Sequenc
     )
 
 
-def _standing(manifest: Manifest, sample: Sample, scores: Vector, approved: Vector) -> Standing:
+def _standing(manifest: Manifest, sample: Sample, scores: Vector, approved: Vector, unseen: Mask) -> Standing:
     ratios, w1 = {}, {}
     for each in sample.groups.sufficient:
         name, weights = comparison_name(each.attribute, each.group), sample.groups.weights(each)
@@ -112,11 +116,11 @@ def _standing(manifest: Manifest, sample: Sample, scores: Vector, approved: Vect
         w1[name] = float(score_bias(scores, *weights, sample.favorable).w1)
     baselines = manifest.reference.baselines if manifest.reference else ()
     limits = {comparison_name(each.attribute, each.group): each.limit for each in baselines}
-    return Standing(float(sample.weights @ approved), _accuracy(sample, scores), ratios, w1, limits)
+    return Standing(float(sample.weights @ approved), _accuracy(sample, scores, unseen), ratios, w1, limits)
 
 
-def _accuracy(sample: Sample, scores: Vector) -> float | None:
-    weights, outcomes = sample.loss_weights, sample.outcomes
+def _accuracy(sample: Sample, scores: Vector, unseen: Mask) -> float | None:
+    weights, outcomes = sample.loss_weights * unseen, sample.outcomes
     if sample.link == "logit":
         return auc(*map(Binned.exactly(scores).histogram, (weights * (1 - outcomes), weights * outcomes)))
 

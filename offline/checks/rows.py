@@ -33,8 +33,7 @@ class ScoredRows:
     @cached_property
     def scores(self) -> Vector:
         """The scores that are served."""
-        policy = self.scorer.policy
-        return policy.calibrator(Margins(self.sample)(policy), self.sample.link)
+        return Margins(self.sample).scores(self.scorer.policy)
 
     @property
     def judged_scores(self) -> Vector:
@@ -55,10 +54,8 @@ class ScoredRows:
     def adjusted(self) -> list[int]:
         """The columns that the correction reads."""
         policy = self.scorer.policy
-        return [
-            *{each.column: None for each in policy.transforms}
-            | {each.column: None for each in policy.effects}
-        ]
+        columns = [each.column for each in policy.transforms] + [each.column for each in policy.effects]
+        return list(dict.fromkeys(columns))
 
     def draw(self, count: int) -> Matrix:
         return draw_background(self.sample.rows.values, self.sample.weights, count, self.seed)

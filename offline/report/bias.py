@@ -253,7 +253,9 @@ def gaps_in_data(bias: BiasReport) -> Iterator[Finding]:
             "The intervals count people, not rows."
         )
     if bias.excluded_rows:
-        yield Finding(f"Left out for lack of a group or a score: {counted(bias.excluded_rows, 'row')}.")
+        yield Finding(
+            f"Left out for lack of a group, a score or a weight: {counted(bias.excluded_rows, 'row')}."
+        )
     if unknown := bias.unknown_outcomes:
         text = f"The outcome is missing for {counted(unknown.rows, 'row')}"
         yield Finding(text + _UNKNOWN_OUTCOMES[unknown.treatment], caution=unknown.treatment != "left out")

@@ -15,6 +15,7 @@ from evenscore.offline.checks.frames import POINTS_FILE, points_csv
 from evenscore.offline.checks.proxies import EFFECT_UNITS
 from evenscore.offline.checks.results import CalibrationChange
 from evenscore.offline.igd import IgdSummary
+from evenscore.offline.measure.results import GroupBias
 from evenscore.offline.provenance import Run
 from evenscore.offline.report import bias as words
 from evenscore.offline.report import correction, plots, prices, renewal
@@ -227,7 +228,8 @@ class FitReport(Report):
         rows = [
             [name, *(write(each) for write in columns.values())] for name, each in outcomes.items() if each
         ]
-        yield Table("", ["Model", *columns], rows)
+        note = "All are measured on the same rows, on which a small lead can be luck."
+        yield Table("", ["Model", *columns], rows, note if fit.shrink_only else "")
         if len(fit.frontier.candidates) > 1:
             note = (
                 "The cost is the one to expect if the original model is right, which has little noise. "
@@ -274,8 +276,8 @@ def _headline(fit: FitFacts) -> str:
         if fit.frontier.within_noise:
             return "No group is at a disadvantage beyond noise, so the model is unchanged."
         return "Nothing can be gained within these limits, so the model is unchanged."
-    little = "Little can be gained within these limits. " if _gains_little(fit) else ""
-    return little + _effect(fit, fit, "goes")
+    is_little = not (fit.selection.target.limits_bias or _gainers(fit, fit))
+    return "Little can be gained within these limits. " * is_little + _effect(fit, fit, "goes")
 
 
 def _effect(tested: Tested, fit: FitFacts, goes: str) -> str:
@@ -302,20 +304,36 @@ def _effect(tested: Tested, fit: FitFacts, goes: str) -> str:
             f"{name} {goes} from paying {prices.more_or_less(old)} than {quoted(was.reference)} to "
             f"{prices.more_or_less(new)}{cost}."
         )
+    # The most disadvantaged group may be too small for any correction to reach.
+    others = [
+        f", that of {quoted(group_name(old))} {_approvals(old, new)}"
+        for old, new in _gainers(tested, fit)[:1]
+        if old is not was
+    ]
+    by_weight = " by weight" * bool(fit.search.columns.groups.weight)
     return (
-        f"With {percent(cut_off.share, 0)} approved as before, approval of {name} {goes} from "
-        f"{percent(was.group_approval)} to {percent(now.group_approval)}{cost}. That changes "
-        f"{counted(cut_off.changed_rows, 'decision')} ({percent(cut_off.changed)})."
+        f"With {percent(cut_off.share, 0)} approved as before, approval of {name} {goes} "
+        f"{_approvals(was, now)}{''.join(others)}{cost}. That changes "
+        f"{counted(cut_off.changed_rows, 'decision')} ({percent(cut_off.changed)}{by_weight})."
     )
 
 
-def _gains_little(fit: FitFacts) -> bool:
-    if fit.selection.target.limits_bias or not fit.before.measured:
-        return False
-    was, now = words.paired(fit.before, fit.after)[0]
-    if fit.frontier.aim == "w1" or fit.after.prices or was.impact_ratio is None or now.impact_ratio is None:
-        return now.w1 > (1 - _LITTLE) * was.w1
-    return abs(1 - now.impact_ratio) > (1 - _LITTLE) * abs(1 - was.impact_ratio)
+def _approvals(was: GroupBias, now: GroupBias) -> str:
+    return f"from {percent(was.group_approval)} to {percent(now.group_approval)}"
+
+
+def _gainers(tested: Tested, fit: FitFacts) -> list[tuple[GroupBias, GroupBias]]:
+    """List the leading group and the others that are clearly behind, if much of their gap closes."""
+
+    def gap(each: GroupBias) -> float:
+        by_w1 = fit.frontier.aim == "w1" or tested.after.prices
+        return each.w1 if by_w1 or each.impact_ratio is None else abs(1 - each.impact_ratio)
+
+    return [
+        (was, now)
+        for place, (was, now) in enumerate(words.paired(tested.before, tested.after))
+        if (place == 0 or (was.significant and was.net > 0)) and gap(now) <= (1 - _LITTLE) * gap(was)
+    ]
 
 
 def _findings(fit: FitFacts) -> Iterator[Finding]:
@@ -331,7 +349,8 @@ def _findings(fit: FitFacts) -> Iterator[Finding]:
         yield from _cut_offs(fit)
         yield from _still_behind(fit)
     yield from words.two_estimates(fit.after)
-    yield Finding(fit.validation.tally())
+    if fit.selection.met or fit.validation.failed:
+        yield Finding(fit.validation.tally())
     if fit.test:
         yield Finding(
             f"On the rows of --test: {_effect(fit.test, fit, 'goes')} {fit.test.validation.tally()}"
@@ -358,7 +377,11 @@ def _cut_offs(fit: FitFacts) -> Iterator[Finding]:
             if each.role == "threshold" and each is not lead:
                 text += f" The bundle approves {percent(each.share)}, as the model does at {each.original:g}."
         yield Finding(f"{text} Fit again with yours: --threshold or --approval-rate.", caution=True)
-    if fit.changed and fit.shippable:
+    if (asked := fit.search.options.get("approval_rate")) and percent(asked, 0) != percent(lead.share, 0):
+        yield Finding(f"Scores tie, so the nearest share to {percent(asked)} is {percent(lead.share)}.", True)
+    if fit.changed and all(each.corrected == each.original for each in fit.cut_offs):
+        yield Finding("The cut-offs stay as they are.")
+    elif fit.changed and fit.shippable:
         moves = [
             f"the {_role(each)} {each.original:.6g} becomes {each.corrected:.6g}" for each in _in_order(fit)
         ]

@@ -9,6 +9,7 @@ from evenscore.offline.search.outcomes import MOST_HARM
 
 _MOST_DRIVERS = 6
 _CLEARLY_HIGHER = 1.25
+_SAME_VOLUME = 0.01
 
 
 def findings(renewal: Renewal, bundle_id: str) -> Iterator[Finding]:
@@ -33,6 +34,11 @@ def findings(renewal: Renewal, bundle_id: str) -> Iterator[Finding]:
         caution=lead is not None
         and (new.impact_ratios[lead] or 0) < (old.impact_ratios[lead] or 0) - MOST_HARM,
     )
+    if abs(new.approved - old.approved) > _SAME_VOLUME:
+        yield Finding(
+            f"Switching to it changes the volume. To hold that, give --approval-rate {old.approved:.3f}.",
+            True,
+        )
     if higher := [
         f"{quoted(name)} from {significant(old.limits[name], 2)} to {significant(limit, 2)}"
         for name, limit in new.limits.items()

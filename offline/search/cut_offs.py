@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from evenscore.core.arrays import Vector
 from evenscore.core.data.schema import Favorable
+from evenscore.core.errors import InputError
 from evenscore.core.metrics.decisions import share_approved, threshold_for
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.options import DecisionOptions
@@ -50,6 +51,8 @@ class CutOff(Struct, frozen=True):
         support, places = np.unique(scores, return_inverse=True)
         below = np.append(0, np.bincount(places, weights).cumsum()) / weights.sum()
         place = int(np.abs(below - (self.share if favorable == "low" else 1 - self.share)).argmin())
+        if self.divides and len(support) > 1:
+            place = min(max(place, 1), len(support) - 1)
         if place == support.searchsorted(self.threshold(self.original), side="right"):
             return self.original
         # Midway between two scores, so that rounding cannot decide the rows that tie.
@@ -62,6 +65,11 @@ class CutOff(Struct, frozen=True):
 def find_cut_offs(sample: Sample, options: DecisionOptions, tiers: Sequence[float]) -> tuple[CutOff, ...]:
     """List the cut-offs, led by the one that says most about what changes for people."""
     scores, weights, favorable = sample.scores, sample.weights, sample.favorable
+    if not np.ptp(scores[weights > 0]):
+        raise InputError(
+            f"The model gives every row the score {scores[0]:.6g}, so there is no bias to correct. "
+            "Check that it is the trained model, and that these rows have its features."
+        )
 
     def at_score(role: Literal["threshold", "tier"], given: bool, cut: float) -> CutOff:
         return CutOff(role, given, cut, 0).on(sample)
@@ -80,6 +88,12 @@ def find_cut_offs(sample: Sample, options: DecisionOptions, tiers: Sequence[floa
         found.insert(0, at_score("threshold", True, float(options.threshold)))
     elif sample.link == "logit":
         found.append(at_score("threshold", False, 0.5))
+
+    if options.threshold is not None and not found[0].divides:
+        raise InputError(
+            f"--threshold {options.threshold:g} approves {'everyone' if found[0].share > 0.5 else 'no one'}, "
+            f"as the scores run from {scores.min():.4g} to {scores.max():.4g}. Give it on that scale."
+        )
 
     def is_meaningful(each: CutOff) -> bool:
         return each.divides if each.given else _MEANINGFUL <= each.share <= 1 - _MEANINGFUL

@@ -106,7 +106,7 @@ class Frontier(Struct, frozen=True, kw_only=True):
 
     def cost(self, outcome: Outcome) -> float:
         """Give the expected cost, since a lead on the labels can be luck. Algorithm 1 goes by the labels."""
-        return outcome.loss if self._is_algorithm_1 else outcome.expected_gini_loss
+        return outcome.loss if self._is_algorithm_1 else round(outcome.expected_gini_loss, 12)
 
     def efficient(self) -> list[Candidate]:
         """Return the candidates that pass the checks and that none beats on both fairness and cost.

@@ -46,7 +46,8 @@ class _Ranked:
 
     def chances(self, share: float) -> Vector:
         """Give each row's chance of approval when the best are approved: 0 or 1, except in a tie."""
-        return np.asarray(((share - self._ahead) / np.maximum(self._mass, _TINY)).clip(0, 1)[self.places])
+        chances = (share - self._ahead) / np.maximum(self._mass, _TINY)
+        return np.asarray(chances.clip(0, 1).round(6)[self.places])
 
     def decisions(self, share: float) -> Vector:
         """Give the decisions of a threshold, which has to treat tied rows alike."""
@@ -111,7 +112,8 @@ class Evaluator:
 
     def outcome(self, scores: Vector, aim: Aim) -> Outcome:
         sample, new = self.sample, _Ranked(scores, self.sample)
-        rates = np.array([sample.masses @ new.soft_chances(share) for share in aim.shares])
+        chances = new.chances if sample.is_tied else new.soft_chances
+        rates = np.array([sample.masses @ chances(share) for share in aim.shares])
         gaps = rates[:, sample.pairs[..., 0]] - rates[:, sample.pairs[..., 1]]
         squares = (gaps if aim.two_sided else gaps.clip(0)) ** 2 * self._gap_weights
         measured, expected = self._gini_losses(new)
@@ -136,6 +138,10 @@ class Evaluator:
         """Measure every limit of the target."""
         new = _Ranked(scores, self.sample)
         return [*self._fairness_limits(new), *self._cost_limits(self._gini_losses(new), self._losses(new))]
+
+    def keeps_decisions(self, scores: Vector, aim: Aim) -> bool:
+        new = _Ranked(scores, self.sample)
+        return all((new.decisions(share) == self._original.decisions(share)).all() for share in aim.shares)
 
     def harms(self, scores: Vector) -> list[Limit]:
         """Measure each group's impact ratio at each cut-off, against the least that leaves it unharmed."""

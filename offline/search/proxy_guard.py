@@ -20,10 +20,14 @@ from evenscore.offline.search.sample import Sample
 
 _UNNOTICED = 0.004  # In log-odds, or as a share of the margins' spread.
 _FEW_ROWS = 48
+_DOUBT = 2  # Standard errors.
 
 
 class ProxyGuard:
-    """Holds each proxy's column, its original effect, and the limit on the size of that."""
+    """Holds each proxy's column, its original effect, and the limit on the size of that.
+
+    An effect is taken to be as small as the background's noise allows, or the search would spend that noise.
+    """
 
     def __init__(self, sample: Sample, proxies: Sequence[CloseProxy], background: Matrix) -> None:
         self._sample, self._background = sample, background
@@ -42,7 +46,9 @@ class ProxyGuard:
             self._curves[column] = individual_dependence(sample.model, background, column, cells.points)
             columns += [column] * (len(masses) - 1)
         self.columns = np.array(columns, np.intp)
-        self.original: Vector = self._effects(self._curves).mean(axis=1)
+        effects = self._effects(self._curves)
+        means, doubts = effects.mean(axis=1), _DOUBT * effects.std(axis=1) / len(background) ** 0.5
+        self.original: Vector = means - means.clip(-doubts, doubts)
         self.limits: Vector = np.abs(self.original) + _UNNOTICED * (
             sample.margins.std() if sample.link == "identity" else 1
         )

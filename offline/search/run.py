@@ -206,10 +206,18 @@ class Search:
         return msgspec.structs.replace(frontier, candidates=tuple(candidates))
 
     def _scores(self, position: float, final: Policy | None = None) -> Vector:
-        sample, scores = self._evaluator.sample, np.empty(len(self._split.selection))
+        sample, final = self._evaluator.sample, final or self._final.policy(position)
+        # A fold may move a block of tied rows that the final correction leaves, which then gains nothing.
+        if sample.is_tied and self._target.unfairness != "w1":
+            served = Margins(sample).scores(final)
+            if self._evaluator.keeps_decisions(served, self._task.aim):
+                return served
+        scores = np.empty(len(sample))
         for proposals, rows, margins in self._judges:
-            policy = final if final and proposals is self._final else proposals.policy(position)
-            scores[rows] = policy.calibrator(margins(policy), sample.link)
+            policy = final if proposals is self._final else proposals.policy(position)
+            scores[rows] = margins.scores(policy)
+            if sample.is_tied and policy != final:
+                scores[rows] = _aligned(scores[rows], *map(self._final.task.margins.scores, (policy, final)))
         return scores
 
     def _failures(self, correction: Correction, policy: Policy, scores: Vector) -> Iterable[str]:
@@ -251,3 +259,13 @@ class Search:
         task = self._task
         sample = task.sample.thinned(_SEARCH_ROWS, seed=task.options.seed, among=rows)
         return replace(task, sample=sample, guard=None if task.options.amplify_proxies else task.guard)
+
+
+def _aligned(scores: Vector, own: Vector, final: Vector) -> Vector:
+    """Give a fold's scores the final correction's at the same rank, by what each gives the same rows.
+
+    The folds' calibrators would otherwise give a block of tied rows five scores, and split it by fold.
+    """
+    own = np.sort(own)
+    ranks = (own.searchsorted(scores) + own.searchsorted(scores, side="right")) // 2
+    return np.asarray(np.sort(final)[ranks.clip(max=len(final) - 1)])

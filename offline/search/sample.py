@@ -18,6 +18,7 @@ from evenscore.core.models.model import Model
 from evenscore.offline.search.margins import NEARLY_CERTAIN, fit_line, tamed, unsaturated
 
 _TINY = 1e-300
+_BLOCK = 0.005  # As a share of the rows.
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,12 @@ class Sample:
     def scores(self) -> Vector:
         """The original model's scores."""
         return to_score(self.margins, self.link)
+
+    @cached_property
+    def is_tied(self) -> bool:
+        """Whether the scores take so few values that most rows move across a cut-off in blocks."""
+        counts = np.unique(self.margins, return_counts=True)[1]
+        return bool(counts[counts > max(_BLOCK * len(self), 1)].sum() > len(self) / 2)
 
     @cached_property
     def weights(self) -> Vector:

@@ -6,10 +6,17 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from evenscore.offline.search.frontier import Candidate, Frontier, Outcome
-from evenscore.offline.search.target import MARGIN, Limit, Target
+from evenscore.offline.search.target import CALIBRATION, HARM, MARGIN, PROXIES, SHARE, SIZES, Limit, Target
 
 _MOST_MARGIN = 0.5  # As a share of a limit on W1. Few rows would otherwise ask for all of it to go.
 _NO_ALTERNATIVE = "No fairer alternative found, so the model is unchanged"
+_REMEDIES = {
+    CALIBRATION: "Try --calibration spline, or a milder target.",
+    HARM: "Closing one gap widens another, so try a milder target.",
+    PROXIES: "Try a milder target, or lift that guard with --amplify-proxies.",
+    SHARE: "Tied scores cause that. Leave out any --calibration quantile, or try another cut-off.",
+    SIZES: "Try a milder target, or allow more with --bounds.",
+}
 
 
 class Selection(Struct, frozen=True):
@@ -36,17 +43,18 @@ def choose(frontier: Frontier, target: Target) -> Selection:
     blocked = best_of_all.outcome.failed and _meets(best_of_all.outcome)
     if blocked and (not met or (index == 0 and not target.limits_bias)):
         failures = Counter(name for each in frontier.candidates for name in each.outcome.failed)
+        check = failures.most_common(1)[0][0]
         statement = (
             f"No candidate both meets the target and passes the checks. The target was {target.describe()}, "
-            f"and the check that most often fails is {failures.most_common(1)[0][0].lower()!r}."
-        )
+            f"and the check that most often fails is {check.lower()!r}. {_REMEDIES.get(check, '')}"
+        ).strip()
         return Selection(target, index, False, statement)
 
     worst = max(chosen.outcome.fairness_limits, key=_miss, default=None)
     if worst and not met:
-        which = "the one in the bundle" if index else "the original model, unchanged"
+        which = "" if index else ", which is the original model"
         statement = (
-            f"The target was not met: {target.describe()}. The closest candidate is {which}, in which "
+            f"The target was not met: {target.describe()}. In the closest candidate{which}, "
             f"{worst.name!r} has {worst.corrected:.3g} ({worst.measure})."
         )
         if worst.excess <= 0:

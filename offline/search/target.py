@@ -20,6 +20,7 @@ CHANCE = 2.8
 
 CALIBRATION, HARM, PROXIES, SIZES = "Calibration", "No group harmed", "Close proxies", "Size of effects"
 """The checks that the search applies to every candidate."""
+SHARE = "Share approved"
 
 _RANGES = {
     "bias_cut": (1, "0.5 to remove half of the bias"),

@@ -48,6 +48,9 @@ class Margins:
                 ) from error
         return Policy(effects=policy.effects).finish(margins, values, "identity")
 
+    def scores(self, policy: Policy) -> Vector:
+        return policy.calibrator(self(policy), self.sample.link)
+
 
 @dataclass(frozen=True)
 class SearchTask:

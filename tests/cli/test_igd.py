@@ -1,5 +1,7 @@
 """IGD from ``evenscore fit`` to a scored file and an HTTP answer."""
 
+import json
+
 import polars as pl
 import pytest
 
@@ -48,9 +50,12 @@ def test_a_target_out_of_reach_leaves_a_working_bundle_and_fails_only_when_enfor
     swapped = lending(3000, shift=1.0).with_columns(
         pl.col("sex").replace({"male": "female", "female": "male"})
     )
-    output = " ".join(fit(swapped, tmp_path, "--igd", mode, status=status).stdout.split())
-    assert "favoured" in output
-    assert "ceiling" in output
+    printed = " ".join(fit(swapped, tmp_path, "--igd", mode, status=status).stdout.split())
+    [outcome] = json.loads((tmp_path / "bundle" / "report.json").read_text())["igd"]["outcomes"]
+    assert outcome["status"] == "out of reach"
+    assert "favoured" in outcome["statement"]
+    assert "ceiling" in outcome["statement"]
+    assert (outcome["statement"] in printed) == (mode == "enforce")
     assert Bundle.load(tmp_path / "bundle").manifest.detector.mode == mode
 
 

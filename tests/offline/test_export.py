@@ -127,7 +127,12 @@ def test_lightgbm_can_explain_and_save_the_exported_model(tmp_path):
     [
         ({"linear_tree": True}, Policy(), {}, "linear trees"),
         ({"objective": "l2", "reg_sqrt": True}, Policy(), {}, "objective"),
-        ({}, Policy(calibrator=IsotonicCalibrator((0, 1), (0, 1))), {}, "calibrator is isotonic"),
+        (
+            {},
+            Policy(calibrator=IsotonicCalibrator((0, 1), (0, 1))),
+            {},
+            "calibrator is curved.*--calibration linear",
+        ),
         ({}, Policy(effects=(CurveEffect(1, (0, 1), (0, 1)),)), {}, "'negative' is a curve"),
         ({"zero_as_missing": True}, Policy((GlobalTransform(3, 1.0, 2.0),)), {}, "zero in 'sparse'"),
         ({}, Policy(), {"detector": Detector("enforce")}, "enforce mode"),

@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 from scipy.stats import ks_2samp
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, mean_poisson_deviance, roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
 
 import evenscore
 from evenscore.core.policy.policy import Policy
@@ -175,6 +176,20 @@ def test_a_group_at_parity_is_not_harmed_and_a_favoured_one_is_not_pushed_down()
     assert ratio(after, rich) > ratio(before, rich) - 0.02 > 1.1
 
 
+def test_the_headline_adds_the_group_that_gains_where_the_leading_one_is_beyond_reach():
+    risk = booster().predict(LOANS[FEATURES].to_pandas())
+    result = fit(
+        LOANS.with_columns(band=np.where(risk > np.quantile(risk, 0.99), "far", "near")),
+        group=["sex", "band"],
+        reference=["male", "near"],
+        approval_rate=0.5,
+    )
+    assert (
+        "approval of “band: far” goes from 0.0% to 0.0%, that of “sex: female” from" in result.report.headline
+    )
+    assert "Little" not in result.report.headline
+
+
 def test_a_favoured_group_is_brought_nearer_if_no_group_is_at_a_disadvantage():
     before, after = map(best, scores(fit(reference="female", approval_rate=0.7)))
     assert ratio(after) > ratio(before) + 0.05
@@ -237,6 +252,25 @@ def test_rows_from_another_time_are_checked_too_and_their_checks_count():
     assert not result.checks_passed
 
 
+def test_rows_from_another_time_need_no_outcomes():
+    result = fit(approval_rate=0.7, test=FRESH[:8000].drop("default"))
+    assert result.checks_passed
+    assert (result.facts.test.after.auc, result.facts.test.after.rows) == (None, 8000)
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        (LOANS, "`test` has the rows of the fit itself"),
+        (FRESH[:40], "`test` has too few rows"),
+        (FRESH[:500].drop("income"), "In the rows of `test`: .*'income'"),
+    ],
+)
+def test_rows_that_cannot_test_a_fit_are_refused_by_name(test, message):
+    with pytest.raises(evenscore.InputError, match=message):
+        fit(test=test)
+
+
 def test_a_reviewer_gets_the_folds_the_modest_alternative_and_what_the_change_tells(usual):
     facts, (before, after) = usual.facts, scores(usual)
     assert len(facts.folds) == 5
@@ -246,3 +280,37 @@ def test_a_reviewer_gets_the_folds_the_modest_alternative_and_what_the_change_te
     [told] = facts.leakage
     assert told.change_auc == pytest.approx(roc_auc_score(FEMALE, before - after), abs=0.02)
     assert told.original_auc == pytest.approx(roc_auc_score(FEMALE, before), abs=0.02)
+
+
+@pytest.mark.parametrize("depth", [3, 4])
+@pytest.mark.parametrize("options", [{"threshold": 0.3}, {"approval_rate": 0.7}])
+def test_with_few_distinct_scores_the_report_gives_what_the_bundle_does(depth, options):
+    past, loans = (each.fill_null(0).to_pandas() for each in (PAST, LOANS))
+    tree = DecisionTreeClassifier(max_depth=depth, random_state=0).fit(past[FEATURES], past["default"])
+    result = fit(loans, model=tree, **options)
+    scored, women = evenscore.score(result.bundle, loans), (loans["sex"] == "female").to_numpy()
+    was = scored["original_score"].to_numpy() <= result.bundle.manifest.original_threshold
+    now = scored["decision"].to_numpy() == 1
+    before, after = result.before_after_frame()["group_approval"]
+    assert before == pytest.approx(was[women].mean())
+    assert after == pytest.approx(now[women].mean(), abs=0.01)
+    assert result.facts.cut_offs[0].changed == pytest.approx((was != now).mean(), abs=0.01)
+    assert result.facts.changed == (was != now).any()
+
+
+def test_a_share_that_ties_put_out_of_reach_is_said():
+    stump = DecisionTreeClassifier(max_depth=1).fit(PAST[["debt_to_income"]].to_pandas(), PAST["default"])
+    result = fit(model=stump, approval_rate=0.2)
+    assert 0.3 < evenscore.score(result.bundle, LOANS)["decision"].mean() < 1
+    assert any("the nearest share to 20.0% is" in each.text for each in result.report.findings)
+
+
+@pytest.mark.parametrize(("threshold", "who"), [(0.9999, "everyone"), (0.0001, "no one")])
+def test_a_threshold_outside_the_scores_is_refused(threshold, who):
+    with pytest.raises(evenscore.InputError, match=f"approves {who}, as the scores run from"):
+        fit(threshold=threshold)
+
+
+def test_a_model_with_one_score_is_refused():
+    with pytest.raises(evenscore.InputError, match=r"gives every row the score 0\.2,"):
+        fit(model=lambda rows: np.full(len(rows), 0.2))

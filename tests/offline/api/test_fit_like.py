@@ -102,6 +102,15 @@ def test_a_retrained_model_is_corrected_and_given_options_win(people):
     assert declared(fit) == COLUMNS | {"igd": "off", "threshold": 0.3, "bias_cut": 0.2}
 
 
+def test_rows_that_trained_the_model_in_use_do_not_flatter_it_beside_a_retrained_one():
+    rows = evenscore.lending(4000, seed=2)
+    first = evenscore.fit(rows, **COLUMNS)
+    second = evenscore.fit(rows, like=first.bundle, model=retrained())
+    unseen = rows[first.split.held_out]
+    honest = roc_auc_score(unseen["default"], evenscore.score(first.bundle, unseen)["score"])
+    assert second.facts.renewal.in_use.accuracy == pytest.approx(honest)
+
+
 def test_a_log_with_its_late_files_gives_the_bundle_of_the_same_rows(log, people, renewed, tmp_path):
     fitted_bundle().save(tmp_path / "old")
     people.reverse().select("id", "sex").write_csv(tmp_path / "groups.csv")
@@ -114,6 +123,19 @@ def test_a_log_with_its_late_files_gives_the_bundle_of_the_same_rows(log, people
     assert result.exit_code == 0, result.output
     assert "Against the bundle in use" in result.output
     assert evenscore.Bundle.load(tmp_path / "new").manifest.id == renewed.bundle.manifest.id
+
+
+def test_a_renewal_without_outcomes_passes_its_label_on_to_the_next(log, people):
+    between = evenscore.fit(log, like=fitted_bundle(), groups=people.select("id", "sex"))
+    assert between.facts.after.auc is None
+    assert evenscore.fit(people.drop("id"), like=between.bundle).facts.after.auc > 0.7
+
+
+def test_a_renewal_that_changes_the_volume_says_how_to_hold_it(people, renewed):
+    approved = evenscore.score(fitted_bundle(), people)["decision"].mean()
+    [caution] = [each for each in renewed.report.findings if "changes the volume" in each.text]
+    assert caution.caution
+    assert f"--approval-rate {approved:.3f}" in caution.text
 
 
 def test_a_log_that_has_its_groups_needs_no_other_file(people, tmp_path):

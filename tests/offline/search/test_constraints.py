@@ -34,7 +34,7 @@ def model(rows):
 
 def fit(rows, model=model, **options):
     asked = {"label": "y", "positive": True, "favorable": "high", "group": "sex", "reference": "m"}
-    return evenscore.fit(rows, model=model, igd="off", **asked, **options)
+    return evenscore.fit(rows, model=model, igd="off", **asked | options)
 
 
 def scores(result, rows):
@@ -58,6 +58,17 @@ def test_a_close_proxys_effect_on_the_final_score_does_not_grow(calibration):
     result = fit(ROWS, bias_cut=0.5, calibration=calibration)
     assert "job = nurse" in [proxy.label for proxy in result.facts.frontier.constraints.proxies]
     assert abs(nurses_bonus(lambda rows: scores(result, rows))) <= 1.05 * nurses_bonus(model)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_proxy_whose_effect_is_lost_in_the_rows_noise_gets_no_bonus(seed):
+    def interacting(rows):
+        luck = rows["luck"].to_numpy()
+        return expit(rows["skill"].to_numpy() + luck + (rows["job"] == "nurse").to_numpy() * (luck - 0.05))
+
+    result = fit(ROWS, interacting, seed=seed, label=None, positive=None)
+    assert result.checks_passed
+    assert abs(nurses_bonus(lambda rows: scores(result, rows))) <= abs(nurses_bonus(interacting)) + 0.02
 
 
 def test_without_the_guard_it_grows_and_the_guards_cost_is_known():
