@@ -93,8 +93,7 @@ def replay(bundle: Bundles = None, **keywords: Any) -> Replay:
     [('f', 1)]
     """
     options = ReplayOptions.of(keywords)
-    settings = WatchedBundles(bundle, options).settings
-    sources = Sources.of(options.events, group_events=options.group_events, label_events=options.label_events)
+    settings, sources = WatchedBundles(bundle, options).settings, Sources.of(options)
     counts = _read(settings, sources)
     _check_readable(counts)
     verdicts = list(_verdicts(counts))

@@ -3,17 +3,17 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import Any, Self
-from wsgiref.types import StartResponse, WSGIEnvironment
+from wsgiref.types import WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 
 from evenscore.core.options import takes
 from evenscore.core.telemetry import describe_failure
-from evenscore.core.wsgi_server import listen
+from evenscore.core.wsgi_server import PageServer, http_url, page, probe
 from evenscore.monitoring.options import MonitorOptions
 from evenscore.monitoring.outputs.collector import MonitorCollector
 from evenscore.monitoring.outputs.status import StatusPage
@@ -54,37 +54,32 @@ class MonitorServer:
     """A monitor. It takes its port at once, and answers while it runs. ``url`` is its status page."""
 
     def __init__(self, given: Bundles, options: MonitorOptions) -> None:
-        bundles = WatchedBundles(given, options)
-        sources = Sources.of(
-            options.events,
-            group_events=options.group_events,
-            label_events=options.label_events,
-            consumer_group=options.consumer_group,
-        )
-        self._bundles, self._sources, self._stopping = bundles, sources, threading.Event()
-        self._monitor, self._last_read = Monitor(bundles.settings), time.monotonic()
-        self._page = StatusPage(self._monitor)
-        self._inbox = Inbox(sources.files.get("scores"), bundles.settings.fields) if options.receive else None
+        self._bundles, self._sources = WatchedBundles(given, options), Sources.of(options)
+        settings, sources = self._bundles.settings, self._sources
+        self._monitor, self._last_read = Monitor(settings), time.monotonic()
+        self._page, self._stopping = StatusPage(self._monitor), threading.Event()
         registry = CollectorRegistry()
         registry.register(
-            MonitorCollector(self._monitor, sources.streams, fleet=bool(sources.consumer_group))
+            MonitorCollector(self._monitor, sources.streams, fleet=bool(options.consumer_group))
         )
         ProcessCollector(registry=registry)
-        self._metrics = make_wsgi_app(registry)
-        self._http = listen(host := options.host, options.port, self._application)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._http.server_port}"
+        pages = {
+            "/": page(lambda _: (200, self._page.html(time.time())), "text/html; charset=utf-8"),
+            "/metrics": make_wsgi_app(registry),
+            "/healthz": probe(self._fault),
+        }
+        if options.receive:
+            pages["/events"] = page(partial(_receive, Inbox(sources.files.get("scores"), settings.fields)))
+        self._http = PageServer(options.host, options.port, pages)
+        self.url = http_url(options.host, self._http.server_port)
 
     def run(self) -> None:
         """Read events and answer HTTP, until another thread calls ``stop``."""
         settings = self._monitor.settings
         if settings.limit is None and not settings.first.limits:
             _log.warning("No --limit is set, so bias is measured but raises no alert.")
-        threading.Thread(target=self._http.serve_forever, args=[0.1], daemon=True).start()
         with self._http:
-            try:
-                self._supervise()
-            finally:
-                self._http.shutdown()
+            self._supervise()
 
     def stop(self) -> None:
         """Make ``run`` return. Nothing is lost, since the monitor stores nothing."""
@@ -130,40 +125,25 @@ class MonitorServer:
                 self._page.sample(time.time())
                 self._last_read = time.monotonic()
 
-    def _application(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        kind = "plain"
-        match environ["PATH_INFO"]:
-            case "/metrics":
-                answer: Iterable[bytes] = self._metrics(environ, start_response)
-                return answer
-            case "/":
-                status, kind, text = "200 OK", "html", self._page.html(time.time())
-            case "/healthz" if time.monotonic() - self._last_read > STUCK_SECONDS:
-                status, text = "503 Service Unavailable", "The loop that reads events is stuck or failing.\n"
-            case "/healthz":
-                status, text = "200 OK", "ok\n"
-            case "/events" if self._inbox and environ["REQUEST_METHOD"] == "POST":
-                status, text = _receive(self._inbox, environ)
-            case _:
-                status, text = "404 Not Found", "The monitor serves /, /metrics and /healthz.\n"
-        start_response(status, [("Content-Type", f"text/{kind}; charset=utf-8")])
-        return [text.encode()]
+    def _fault(self) -> str | None:
+        is_stuck = time.monotonic() - self._last_read > STUCK_SECONDS
+        return "The loop that reads events is stuck or failing." if is_stuck else None
 
 
-def _receive(inbox: Inbox, environ: WSGIEnvironment) -> tuple[str, str]:
+def _receive(inbox: Inbox, environ: WSGIEnvironment) -> tuple[int, str]:
     length = environ.get("CONTENT_LENGTH") or ""
-    if not length.isdecimal():
-        return "411 Length Required", "Send a Content-Length.\n"
+    if environ["REQUEST_METHOD"] != "POST" or not length.isdecimal():
+        return 411, "Send a POST with a Content-Length.\n"
     if len(length) > 10 or int(length) > MAX_BODY_BYTES:
-        return "413 Content Too Large", f"An event may have {MAX_BODY_BYTES:,} bytes.\n"
+        return 413, f"An event may have {MAX_BODY_BYTES:,} bytes.\n"
     headers = {
         key[5:].replace("_", "-"): value for key, value in environ.items() if key.startswith("HTTP_CE_")
     }
     try:
         inbox.receive(headers, environ["wsgi.input"].read(int(length)))
     except ValueError as error:
-        return "400 Bad Request", f"{error}\n"
+        return 400, f"{error}\n"
     except OSError as error:
         _log.error("A CloudEvent is lost: %s", error)
-        return "503 Service Unavailable", "The event could not be kept.\n"
-    return "200 OK", ""
+        return 503, "The event could not be kept.\n"
+    return 200, ""

@@ -66,11 +66,8 @@ class ServiceSettings(DeploymentOptions, LimitOptions, JsonLogsOption, environme
 
     def changed(self, **keywords: Any) -> Self:
         """Replace some settings with a caller's, which are read and checked as the variables are."""
-        declared = self.declared()
-        return replace(
-            self,
-            **{name: _read(declared[name], value, declared[name].flag) for name, value in keywords.items()},
-        )
+        given = [(self.declared()[name], value) for name, value in keywords.items()]
+        return replace(self, **{each.name: _read(each, value, each.flag) for each, value in given})
 
 
 def _read(declared: Option, value: Any, source: str) -> Any:

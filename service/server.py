@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from evenscore.core.bundle.manifest import read_manifest
-from evenscore.core.errors import InputError
 from evenscore.core.kafka.settings import parse_events_url
 from evenscore.core.options import takes
+from evenscore.core.wsgi_server import http_url, listen
 
 from .deployment.metrics import SHARED_FOLDER
 from .deployment.slot import BundleLocation, parse_locations
@@ -32,7 +32,6 @@ _EVENTS_MB = 64  # Of the temporary file behind --monitor.
 # As long as a shutdown can take, since Ctrl-C ends the monitor before the service.
 MONITOR_RESTART_SECONDS = 10.0
 _POLL_SECONDS = 1.0
-_STOP_SECONDS = 1.5
 
 _log = logging.getLogger(__name__)
 
@@ -88,16 +87,16 @@ def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> Non
             handler = signal.SIG_IGN if number == HANGUP else signal.default_int_handler
             stack.callback(signal.signal, number, signal.signal(number, handler))
         # Granian would share a port with another server, so the port is held until the bundles are loaded.
-        reserved = stack.enter_context(_listen(options.host, options.port, "--port"))
+        reserved = stack.enter_context(listen(options.host, options.port))
         address = reserved.getsockname()[:2]
         if options.monitor:
-            _listen(options.host, options.monitor_port, "--monitor-port").close()
+            listen(options.host, options.monitor_port, "--monitor-port").close()
             events = settings.events or f"file:{_scratch_folder(stack) / 'scores.jsonl'}"
             settings = settings.changed(events=events, events_mb=None if settings.events else _EVENTS_MB)
             paths = [location.path for location in ids]
             stack.enter_context(attached_monitor(paths, events, options.host, options.monitor_port))
 
-        url, mode = _url(options.host, address[1]), ", in shadow mode" if settings.shadow else ""
+        url, mode = http_url(options.host, address[1]), ", in shadow mode" if settings.shadow else ""
         lines = [
             f"Serving bundle {ids[one]} at {url}{f'/models/{one.name}' if len(served) > 1 else ''}{mode}."
             for one in served
@@ -108,7 +107,7 @@ def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> Non
         if settings.log:
             lines.append(f"Decisions are kept in {settings.log}.")
         if options.monitor:
-            lines.append(f"Monitor: {_url(options.host, options.monitor_port)}")
+            lines.append(f"Monitor: {http_url(options.host, options.monitor_port)}")
 
         def hand_over_port() -> None:
             reserved.close()
@@ -119,7 +118,9 @@ def serve(bundle: str | Path, *more_bundles: str | Path, **keywords: Any) -> Non
         else:
             copies = _scratch_folder(stack)
             stop_api(start_api(settings, copies))  # Any refusal comes once, and from this process.
-            stack.enter_context(_exported(SHARED_FOLDER, str(_scratch_folder(stack))))
+            stack.callback(os.environ.update, os.environ.copy())
+            os.environ[SHARED_FOLDER] = str(_scratch_folder(stack))
+            stack.callback(os.environ.pop, SHARED_FOLDER)
             hand_over_port()
             Workers(settings, address, _bentoml_schema, copies).run_children()
 
@@ -146,33 +147,8 @@ def _bentoml_schema() -> Any:
     return schema | {"routes": [route | {"route": f"/v1{route['route']}"} for route in schema["routes"]]}
 
 
-def _listen(host: str, port: int, option: str) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        raise InputError(
-            f"Cannot listen on {host} port {port}: {cause}. Change {option} or --host."
-        ) from error
-
-
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
 def _scratch_folder(stack: ExitStack) -> Path:
     return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evenscore-")))
-
-
-@contextmanager
-def _exported(name: str, value: str) -> Iterator[None]:
-    before = os.environ.copy()
-    os.environ[name] = value
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
 
 
 @contextmanager
@@ -186,7 +162,12 @@ def attached_monitor(bundles: Sequence[Path], events: str, host: str, port: int)
     def keep_running() -> None:
         while True:
             try:
-                cause = f"ended with status {_run_until(command, environment, stopped)}"
+                with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process:
+                    while process.poll() is None:
+                        if stopped.wait(_POLL_SECONDS):
+                            process.kill()  # It stores nothing.
+                            return
+                cause = f"ended with status {process.returncode}"
             except OSError as error:
                 cause = f"could not start ({error.strerror})"
             if stopped.wait(MONITOR_RESTART_SECONDS):
@@ -200,16 +181,3 @@ def attached_monitor(bundles: Sequence[Path], events: str, host: str, port: int)
     finally:
         stopped.set()
         thread.join()
-
-
-def _run_until(command: list[str], environment: dict[str, str], stopped: threading.Event) -> int:
-    """Run a program until it ends or ``stopped`` is set, and give its exit status."""
-    with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process:
-        while process.poll() is None:
-            if stopped.wait(_POLL_SECONDS):
-                process.terminate()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(_STOP_SECONDS)
-                process.kill()
-                break
-    return process.returncode

@@ -20,6 +20,7 @@ from kafka.errors import KafkaError
 from evenscore.core.errors import InputError
 from evenscore.core.kafka.reader import TIMEOUT_MS, Record, TopicReader
 from evenscore.core.kafka.settings import Headers, KafkaTopic, parse_events_url
+from evenscore.monitoring.options import MonitorOptions, ReplayOptions
 
 StreamName: TypeAlias = Literal["scores", "groups", "labels"]
 BLOCK_BYTES = 1 << 20
@@ -85,19 +86,13 @@ class Sources:
     consumer_group: str | None = None
 
     @classmethod
-    def of(
-        cls,
-        events: str,
-        *,
-        group_events: str | None = None,
-        label_events: str | None = None,
-        consumer_group: str | None = None,
-    ) -> "Sources":
-        places: dict[StreamName, KafkaTopic | Path] = {"scores": parse_events_url(events)}
-        if group_events:
-            places["groups"] = parse_events_url(group_events, "--group-events")
-        if label_events:
-            places["labels"] = parse_events_url(label_events, "--label-events")
+    def of(cls, options: ReplayOptions) -> "Sources":
+        places: dict[StreamName, KafkaTopic | Path] = {"scores": parse_events_url(options.events)}
+        if options.group_events:
+            places["groups"] = parse_events_url(options.group_events, "--group-events")
+        if options.label_events:
+            places["labels"] = parse_events_url(options.label_events, "--label-events")
+        consumer_group = options.consumer_group if isinstance(options, MonitorOptions) else None
         files = {stream: place for stream, place in places.items() if isinstance(place, Path)}
         topics = {stream: place for stream, place in places.items() if isinstance(place, KafkaTopic)}
 

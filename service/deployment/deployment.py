@@ -14,7 +14,7 @@ import numpy as np
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.schema import Feature, Rows, join_rows
 from evenscore.core.errors import InputError, UpstreamError, listing
-from evenscore.core.events import Mode, Scored, join_columns, join_groups
+from evenscore.core.events import Scored, join_columns, join_groups
 from evenscore.core.policy.scorer import Scores
 from evenscore.core.telemetry import describe_failure
 
@@ -62,10 +62,8 @@ class Deployment:
         self.metrics = Metrics()
         self.supervisor = Supervisor(self.metrics)
         self._rows_scored = self.metrics.counter("rows_scored", "Rows scored.")
-        self._mode: Mode = "shadow" if settings.shadow else "live"
         self._has_path = bundle is None or bool(settings.bundle)
-        self._reload_wanted = False
-        self._reloading, self._stopped = threading.Lock(), threading.Event()
+        self._reload_wanted, self._reloading = False, threading.Lock()
         self._shared = SlotContext(settings, self.metrics, self.supervisor, copies)
         self._slots: dict[str, BundleSlot] = {}
         self._challenger: Challenger | None = None
@@ -74,16 +72,14 @@ class Deployment:
             self.outputs = Outputs(settings, self.metrics.registry, lossless=lossless)
             self._stack.callback(self.outputs.close, _DRAIN_SECONDS)
             for location in parse_locations(settings.bundles):
-                given = None if self._slots else bundle
-                slot = BundleSlot(location, self._shared, bundle=given)
+                slot = BundleSlot(location, self._shared, bundle=None if self._slots else bundle)
                 self._slots[location.name] = slot
                 self._stack.callback(slot.close)
             self._first = next(iter(self._slots.values()))
             if settings.challenger:
                 self._challenger = self._open_challenger(BundleLocation.parse(settings.challenger))
                 self._stack.callback(self._challenger.close, _CHALLENGER_SECONDS)
-            self.supervisor.every("reload", WATCH_SECONDS, self._reload_if_due, self._stopped)
-            self._stack.callback(self._stopped.set)
+            self.supervisor.every("reload", WATCH_SECONDS, self._reload_if_due)
             self._stack = self._stack.pop_all()
 
     @property
@@ -99,9 +95,7 @@ class Deployment:
     @property
     def liveness_fault(self) -> str | None:
         """Say why the process should be restarted, if it should."""
-        return self.supervisor.fault or (
-            None if self.outputs.alive else "An output has stopped. See the log."
-        )
+        return self.supervisor.fault if self.outputs.alive else "An output has stopped. See the log."
 
     def current(self, name: str | None = None) -> LoadedBundle:
         """Give the bundle behind a name, or else the first. Take it once for a whole request.
@@ -130,7 +124,7 @@ class Deployment:
         """Count rows that were decided, and hand them to the outputs and the challenger. Never blocks."""
         self._rows_scored.inc(len(scored.rows))
         if self.outputs:
-            self.outputs.put(ScoredBatch(loaded.bundle, scored, self._mode))
+            self.outputs.put(ScoredBatch(loaded.bundle, scored, self._first.mode))
         if self._challenger and self._challenger.slot.location.name == loaded.name:
             self._challenger.offer(loaded, scored)
 
@@ -138,12 +132,16 @@ class Deployment:
         """Have every bundle reloaded in the background. Safe in a signal handler."""
         self._reload_wanted = True
 
-    def reload(self) -> bool:
-        """Read every bundle again now, and say whether all were accepted. One that is not stays as it was."""
-        return self._reload(self._reloadable())
+    def reload(self, slots: Sequence[BundleSlot] = ()) -> bool:
+        """Read some bundles again now, or all, and say whether each was accepted. If not, the old stays."""
+        with self._reloading:
+            accepted = [slot.reload() for slot in slots or self._reloadable()]
+        gc.collect()  # A model is large, and its few objects would not soon prompt a collection.
+        return all(accepted)
 
     def close(self) -> None:
         """Stop the background work, and give what waits in the outputs a last chance to leave."""
+        self.supervisor.close()
         self._stack.close()
 
     def _open_challenger(self, location: BundleLocation) -> "Challenger":
@@ -165,13 +163,7 @@ class Deployment:
             self._reload_wanted = False
             self.reload()
         elif due := [slot for slot in self._reloadable() if slot.is_due()]:
-            self._reload(due)
-
-    def _reload(self, slots: list[BundleSlot]) -> bool:
-        with self._reloading:
-            accepted = [slot.reload() for slot in slots]
-        gc.collect()  # A model is large, and its few objects would not soon prompt a collection.
-        return all(accepted)
+            self.reload(due)
 
 
 class Challenger:
@@ -186,7 +178,7 @@ class Challenger:
         self._difference = metrics.counter(
             "challenger_score_difference", "Sum of |its score − the served one|."
         )
-        self._up = metrics.gauge("challenger_up", "Whether it scored the last rows that it tried.")
+        self._up = metrics.gauge("challenger_up", "Whether it scored the last rows.", mode="mostrecent")
         self._up.set(slot.loaded.fault is None)
         self._failing = False
         self._lock = threading.Lock()
@@ -197,8 +189,6 @@ class Challenger:
 
     def offer(self, served: LoadedBundle, scored: Scored) -> None:
         """Take rows that were served, without blocking."""
-        if served.manifest.id == self.slot.loaded.manifest.id:  # Promoted: its rows would be counted twice.
-            return
         with self._lock:
             if self._room > 0 and not self._stopped.is_set():
                 self._room -= len(scored.rows)
@@ -225,7 +215,7 @@ class Challenger:
 
     def _challenge(self, served: LoadedBundle, requests: list[Scored]) -> None:
         loaded, features = self.slot.loaded, served.manifest.schema.features
-        if loaded.manifest.id == served.manifest.id:  # It was reloaded while the rows waited.
+        if loaded.manifest.id == served.manifest.id:  # Promoted: its rows would be counted twice.
             return
         sizes = [len(request.rows) for request in requests]
         ids, groups = join_columns([request.ids for request in requests], sizes), join_groups(requests, sizes)

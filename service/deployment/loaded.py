@@ -1,8 +1,7 @@
-"""One bundle, warm and ready to score, with the watch on its upstream. A reload makes another."""
+"""One bundle, warm and ready to score, with the check of its upstream. A reload makes another."""
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,11 +22,9 @@ from evenscore.core.policy.scorer import RowGroups, Scores
 from evenscore.core.telemetry import describe_failure
 
 from ..options import LimitOptions, ServiceSettings
-from .supervisor import Supervisor
 
 MAX_ROWS = LimitOptions.max_rows
 _QUICK_SECONDS = 0.002
-_RETRY_SECONDS = 1.0
 _MANY_ROWS = 64  # Trees score a few rows and many by different kernels.
 
 _Derived = TypeVar("_Derived")
@@ -37,6 +34,10 @@ _log = logging.getLogger(__name__)
 
 class TooLargeError(InputError):
     """A request past one of the stated limits."""
+
+
+class ModelChangedError(UpstreamError):
+    """The upstream answers, but not as it did when the bundle was made."""
 
 
 class Batch(Struct, frozen=True):
@@ -56,7 +57,8 @@ class LoadedBundle:
     """Safe to call from several threads. Nothing that it does is recorded.
 
     ``results`` names the fields of ``Scores`` that answers carry. ``quick`` says that the model answers a
-    small batch so fast that a thread would cost more than it saves. ``canaries`` is None for a local model.
+    small batch so fast that a thread would cost more than it saves. ``fault`` is why a ``remote`` model did
+    not pass its last check. Until it does, nothing is scored.
     """
 
     def __init__(self, name: str, bundle: Bundle, settings: ServiceSettings) -> None:
@@ -68,27 +70,37 @@ class LoadedBundle:
             self.manifest.detector.warn()
             self.results += [] if settings.shadow else ["decision_before", "flagged"]
         self._derived: dict[Callable[..., Any], Any] = {}
-        self.canaries, self.quick, self._is_warm = None, False, False
-        if bundle.model.remote:
-            self.canaries = Canaries(self._model_changed, seconds=settings.canary_seconds)
+        self.remote, self.quick, self._is_warm = bundle.model.remote, False, False
+        self.fault: UpstreamError | None = None
+        if self.remote:
+            self.check_upstream()
         else:
             self._try_rows(_MANY_ROWS)
             self.quick = min(self._try_rows(1) for _ in range(3)) < _QUICK_SECONDS
 
-    @property
-    def fault(self) -> UpstreamError | None:
-        """Say why nothing can be scored, if that is so."""
-        return self.canaries.fault if self.canaries else None
-
     def require_ready(self) -> None:
-        if self.canaries:
-            self.canaries.require_passed()
+        if fault := self.fault:
+            raise type(fault)(*fault.args)  # Raising one instance again would lengthen its traceback.
 
     def check_upstream(self) -> None:
-        """Run the canaries now, and raise ``UpstreamError`` unless they pass."""
-        if self.canaries:
-            self.canaries.check()
-            self.canaries.require_passed()
+        """Have a remote model score the canary rows, and set ``fault``."""
+        try:
+            if not self._is_warm:  # It may be absent at start-up, so the kernels are warmed here.
+                self._try_rows(1)
+                self._is_warm = True
+            if self.bundle.model_changed():
+                raise ModelChangedError(
+                    "The upstream model has changed: it no longer gives the stored scores for the bundle's "
+                    "canary rows. Restore the model, or fit a new bundle to it."
+                )
+            self.fault = None
+        except UpstreamError as error:
+            self.fault = type(error)(*error.args)  # Without the traceback, which holds the upstream's answer.
+        except Exception as error:  # A check that cannot be made has not passed.
+            if not self.fault:
+                _log.error("The check of the upstream model failed with %s", describe_failure(error))
+            self.fault = UpstreamError(f"The upstream's answer cannot be checked: {type(error).__name__}.")
+        self.checked_at = time.monotonic()
 
     def derived(self, make: Callable[["LoadedBundle"], _Derived]) -> _Derived:
         """Make something from this bundle once, such as a decoder, and keep it for as long as the bundle."""
@@ -118,16 +130,8 @@ class LoadedBundle:
         return Scores(original, original, decision)
 
     def close(self) -> None:
-        """Stop watching the upstream. Requests that are under way can still finish."""
-        if self.canaries:
-            self.canaries.close()
-        self._derived = {}  # They refer back, and would keep the model alive.
-
-    def _model_changed(self) -> bool:
-        if not self._is_warm:  # A remote model may be absent at start-up, so the kernels are warmed here.
-            self._try_rows(1)
-            self._is_warm = True
-        return self.bundle.model_changed()
+        """Let go of what was derived, which refers back and would keep the model alive."""
+        self._derived = {}
 
     def _try_rows(self, count: int) -> float:
         """Score some rows, which compiles or loads their kernels the first time, and return the CPU time."""
@@ -149,68 +153,3 @@ def reason_finder(loaded: LoadedBundle) -> ReasonFinder:
     with suppress(InputError):  # A bundle that cannot give reasons can still score, and says so when asked.
         finder.warm()
     return finder
-
-
-class ModelChangedError(UpstreamError):
-    """The upstream answers, but not as it did when the bundle was made."""
-
-
-class Canaries:
-    """Asks ``model_changed`` at once, and then periodically. ``fault`` is why the last check did not pass."""
-
-    def __init__(self, model_changed: Callable[[], bool], *, seconds: float) -> None:
-        self.fault: UpstreamError | None = None
-        self._model_changed = model_changed
-        self._seconds = seconds
-        self._stopped = threading.Event()
-        self._on_check: Callable[[UpstreamError | None], None] | None = None
-        self.check()
-
-    def start(self, supervisor: Supervisor, on_check: Callable[[UpstreamError | None], None]) -> None:
-        """Check in the background. ``on_check`` is told the last outcome, and each new one."""
-        self._on_check = on_check
-        self._report(None)
-        supervisor.start("canaries", self._watch)
-
-    def check(self) -> None:
-        before = self.fault
-        self.fault = self._ask()
-        self._report(before)
-
-    def require_passed(self) -> None:
-        if fault := self.fault:
-            raise type(fault)(*fault.args)  # Raising one instance again would lengthen its traceback.
-
-    def close(self) -> None:
-        self._stopped.set()
-
-    def _watch(self) -> None:
-        while not self._stopped.wait(min(self._seconds, _RETRY_SECONDS) if self.fault else self._seconds):
-            self.check()
-
-    def _ask(self) -> UpstreamError | None:
-        try:
-            changed = self._model_changed()
-        except UpstreamError as error:
-            return type(error)(*error.args)  # Without the traceback, which holds the upstream's answer.
-        except Exception as error:  # A check that cannot be made has not passed.
-            if not self.fault:
-                _log.error("The check of the upstream model failed with %s", describe_failure(error))
-            return UpstreamError(f"The upstream model's answer cannot be checked: {type(error).__name__}.")
-        if not changed:
-            return None
-        return ModelChangedError(
-            "The upstream model has changed: it no longer gives the stored scores for the bundle's canary "
-            "rows. Restore the model, or fit a new bundle to it."
-        )
-
-    def _report(self, before: UpstreamError | None) -> None:
-        if self._on_check is None or self._stopped.is_set():
-            return
-        if self.fault and type(self.fault) is not type(before):
-            _log.warning(
-                "A bundle scores nothing until its upstream passes. %s", describe_failure(self.fault)
-            )
-        elif before and not self.fault:
-            _log.info("The upstream model passes its check again.")
-        self._on_check(self.fault)

@@ -5,21 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    Metric,
-    disable_created_metrics,
-    generate_latest,
-)
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, disable_created_metrics
+from prometheus_client.exposition import generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 """The variable that names the folder through which several workers share their metrics."""
 
 _Kind = TypeVar("_Kind", Counter, Gauge, Histogram)
+_Mode = Literal["mostrecent", "livemax", "livemin"]
 
 
 class Metrics:
@@ -36,13 +30,7 @@ class Metrics:
     def counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return self._declare(Counter, name, meaning, labels)
 
-    def gauge(
-        self,
-        name: str,
-        meaning: str,
-        *labels: str,
-        mode: Literal["mostrecent", "livemax", "livemin", "livesum"] = "mostrecent",
-    ) -> Gauge:
+    def gauge(self, name: str, meaning: str, *labels: str, mode: _Mode = "livemax") -> Gauge:
         """Declare a gauge. ``mode`` says how the values of several workers become one."""
         return self._declare(Gauge, name, meaning, labels, multiprocess_mode=mode)
 

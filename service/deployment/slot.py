@@ -32,6 +32,7 @@ Fingerprint: TypeAlias = tuple[tuple[str, int, int, int], ...]
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 RELOAD_SECONDS = 120.0
 _RETRY_SECONDS = 5.0
+_RECHECK_SECONDS = 1.0  # For an upstream that did not pass.
 
 _log = logging.getLogger(__name__)
 
@@ -99,16 +100,13 @@ class BundleSlot:
         self._settings, self._metrics = settings, metrics = context.settings, context.metrics
         self.mode: Mode = "challenger" if challenges else "shadow" if settings.shadow else "live"
         self._label = f"{location.name}/challenger" if challenges else location.name
-        self._info = metrics.gauge(
-            "service_info", "A bundle in use.", "bundle", "mode", "name", mode="livemax"
-        )
-        self._failed = metrics.gauge(
-            "reload_failed", "Whether the last reload was refused.", "name", mode="livemax"
-        ).labels(self._label)
+        self._info = metrics.gauge("service_info", "A bundle in use.", "bundle", "mode", "name")
+        refused = metrics.gauge("reload_failed", "Whether the last reload was refused.", "name")
+        self._failed = refused.labels(self._label)
         reloads = metrics.counter("reloads", "Times that a bundle was read again.", "outcome")
         self._reloads = {outcome: reloads.labels(outcome) for outcome in ("switched", "unchanged", "failed")}
         self._retry_at = math.inf
-        self._has_recorded = False
+        self._outcome: type | None = None  # Of the last check that was shown.
         self._tried = self._seen = location.fingerprint()
         self._copy = context.copies / self._label.replace("/", "=") if context.copies else None
         self.loaded = LoadedBundle(location.name, bundle or self._first_read(), settings)
@@ -118,6 +116,7 @@ class BundleSlot:
         if challenges:
             _check_challenger(challenges.loaded.manifest, self.loaded.manifest)
         self._announce()
+        context.supervisor.every("canaries", min(settings.canary_seconds, _RECHECK_SECONDS), self._watch)
 
     def is_due(self) -> bool:
         """Say whether to reload unasked: the watched files have changed and settled, or a retry is due."""
@@ -148,13 +147,11 @@ class BundleSlot:
         self.loaded = candidate
         before.close()
         self._announce()
-        if candidate.manifest.id == before.manifest.id:
-            _log.info("%s was reloaded, and is still bundle %s.", self._label, before.manifest.id)
+        if (new := candidate.manifest.id) == before.manifest.id:
+            _log.info("%s was reloaded, and is still bundle %s.", self._label, new)
             self._reloads["unchanged"].inc()
         else:
-            _log.info(
-                "%s is now bundle %s, in place of %s.", self._label, candidate.manifest.id, before.manifest.id
-            )
+            _log.info("%s is now bundle %s, in place of %s.", self._label, new, before.manifest.id)
             self._info.labels(before.manifest.id, self.mode, self.location.name).set(0)
             self._reloads["switched"].inc()
         return True
@@ -171,8 +168,7 @@ class BundleSlot:
         elif difference := breaking_change(self.loaded.manifest, bundle.manifest):
             raise InputError(f"The new bundle {difference}. Change the callers, and restart to serve it.")
         candidate = LoadedBundle(self.location.name, bundle, self._settings)
-        if candidate.canaries:
-            candidate.canaries.require_passed()
+        candidate.require_ready()
         for make in () if self._challenges else self._context.preparations:
             candidate.derived(make)
         return candidate
@@ -211,19 +207,30 @@ class BundleSlot:
     def _announce(self) -> None:
         self._info.labels(self.loaded.manifest.id, self.mode, self.location.name).set(1)
         self._failed.set(0)
-        if self.loaded.canaries:
-            self.loaded.canaries.start(self._context.supervisor, self._record_check)
-        elif self._has_recorded:  # A local model has taken the place of a remote one.
-            self._record_check(None)
+        self._show_check()
 
-    def _record_check(self, fault: UpstreamError | None) -> None:
-        if self._challenges:  # Its failures have metrics of their own, which wake nobody.
+    def _watch(self) -> None:
+        loaded, due = self.loaded, time.monotonic() - self._settings.canary_seconds
+        if loaded.remote and (loaded.fault or loaded.checked_at <= due):
+            loaded.check_upstream()
+        self._show_check()
+
+    def _show_check(self) -> None:
+        """Log and export the upstream's state when it changes, as also when a local model takes its place."""
+        fault, before = self.loaded.fault, self._outcome
+        self._outcome = type(fault) if self.loaded.remote else None
+        if self._outcome is before:
             return
-        self._has_recorded, changed = True, isinstance(fault, ModelChangedError)
-        up = self._metrics.gauge("upstream_up", "Whether the upstream answered the last check.", "name")
-        differs = self._metrics.gauge("upstream_changed", "Whether its canary scores differ.", "name")
-        up.labels(self._label).set(changed or fault is None)
-        differs.labels(self._label).set(changed)
+        if fault:
+            _log.warning("A bundle scores nothing until its upstream passes. %s", describe_failure(fault))
+        elif before and self._outcome:
+            _log.info("The upstream model passes its check again.")
+        if not self._challenges:  # Its failures have metrics of their own, which wake nobody.
+            gauge, changed = self._metrics.gauge, isinstance(fault, ModelChangedError)
+            up = gauge("upstream_up", "Whether the upstream answered the last check.", "name", mode="livemin")
+            up.labels(self._label).set(changed or fault is None)
+            differs = gauge("upstream_changed", "Whether its canary scores differ.", "name")
+            differs.labels(self._label).set(changed)
 
 
 def _within(seconds: float, load: Callable[[], LoadedBundle]) -> LoadedBundle:

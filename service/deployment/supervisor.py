@@ -18,10 +18,8 @@ _log = logging.getLogger(__name__)
 class Supervisor:
     """Runs loops in daemon threads. One that has run for ``settled_seconds`` is healthy again."""
 
-    def __init__(
-        self, metrics: Metrics | None = None, *, backoff_seconds: float = 0.1, settled_seconds: float = 60.0
-    ) -> None:
-        self._restarts = (metrics or Metrics()).counter(
+    def __init__(self, metrics: Metrics, *, backoff_seconds: float = 0.1, settled_seconds: float = 60.0):
+        self._restarts = metrics.counter(
             "loop_restarts", "Failures of a background loop, each followed by a restart.", "loop"
         )
         self._backoff_seconds, self._settled_seconds = backoff_seconds, settled_seconds
@@ -42,19 +40,17 @@ class Supervisor:
         thread.start()
         return thread
 
-    def every(
-        self, name: str, seconds: float, step: Callable[[], object], stopped: threading.Event
-    ) -> threading.Thread:
-        """Call ``step`` after each pause, until ``stopped`` is set."""
+    def every(self, name: str, seconds: float, step: Callable[[], object]) -> None:
+        """Call ``step`` after each pause, until the supervisor is closed."""
 
         def run() -> None:
-            while not stopped.wait(seconds):
+            while not self._closed.wait(seconds):
                 step()
 
-        return self.start(name, run)
+        self.start(name, run)
 
     def close(self) -> None:
-        """Restart nothing more. Each loop is its owner's to stop."""
+        """Restart nothing more. A loop that was given to ``start`` is its owner's to stop."""
         self._closed.set()
 
     def _keep(self, name: str, run: Callable[[], object]) -> None:

@@ -6,13 +6,13 @@ import hmac
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope
 
@@ -112,18 +112,18 @@ class Admission:
         traced: Attributes,
     ) -> Response:
         """Answer a scoring request, or refuse it."""
-        upload, body = _Upload(receive), bytearray()
+        chunks, body = Request(scope, receive).stream(), bytearray()
         self._requests.add(task := asyncio.current_task())
         try:
             self._check(headers)
-            await self._read(upload, body, headers)
+            await self._read(chunks, body, headers)
             loaded = self.bundle_for(scope)
             traced["evenscore.bundle"] = loaded.manifest.id
             request = WireRequest(body, headers, scope["path_params"].get("name", ""))
             size = "small" if len(body) <= SMALL_BYTES else "large"
             if size == "small" and loaded.quick and kind.decides:
                 return self._answer(kind, loaded, request)
-            threads = self._threads["remote" if loaded.canaries else "local", size]
+            threads = self._threads["remote" if loaded.remote else "local", size]
             return await threads.run(lambda: self._answer(kind, loaded, request))
         except asyncio.CancelledError:
             return error_response(_unavailable("The service is stopping."))
@@ -133,8 +133,11 @@ class Admission:
             self._requests.remove(task)
             self._bytes -= len(body)
         del body
-        if "expect" not in headers:
-            await upload.discard()
+        if "expect" not in headers:  # Most clients see no answer until they have sent the whole body.
+            with suppress(TimeoutError, ClientDisconnect):
+                async with asyncio.timeout(_DISCARD_SECONDS):
+                    async for _ in chunks:
+                        pass
         return refusal
 
     def refuse_open_requests(self) -> None:
@@ -156,11 +159,11 @@ class Admission:
         if size > SMALL_BYTES and self._bytes + to_come > self._most_bytes:
             raise _unavailable()
 
-    async def _read(self, upload: "_Upload", body: bytearray, headers: Mapping[str, str]) -> None:
+    async def _read(self, chunks: AsyncIterator[bytes], body: bytearray, headers: Mapping[str, str]) -> None:
         try:
             async with asyncio.timeout(BODY_SECONDS):
-                while not upload.is_over:
-                    body += (chunk := await upload.next_chunk())
+                async for chunk in chunks:
+                    body += chunk
                     self._bytes += len(chunk)
                     self._check_size(len(body))
         except (TimeoutError, ClientDisconnect):
@@ -181,28 +184,6 @@ class Admission:
             return Response(answer, media_type=kind.media_type)
         except Exception as error:
             return error_response(error)
-
-
-class _Upload:
-    """A request's body, as it arrives."""
-
-    def __init__(self, receive: Receive) -> None:
-        self._receive, self.is_over = receive, False
-
-    async def next_chunk(self) -> bytes:
-        message = await self._receive()
-        self.is_over = not message.get("more_body")
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        chunk: bytes = message.get("body", b"")
-        return chunk
-
-    async def discard(self) -> None:
-        """Read the rest of a refused body. Most clients see no answer until they have sent it all."""
-        with suppress(TimeoutError, ClientDisconnect):
-            async with asyncio.timeout(_DISCARD_SECONDS):
-                while not self.is_over:
-                    await self.next_chunk()
 
 
 class _Threads:

@@ -69,6 +69,7 @@ load();
 
 _Json = dict[str, Any]
 
+_SERVER = {"name": "evenscore", "extensions": []}
 _REFERENCE = "#/components/schemas/{name}"
 _ERRORS = {
     400: "The request cannot be used. The message names the row, counted from 0, and the column.",
@@ -107,7 +108,7 @@ class Api(Starlette):
             **dict.fromkeys(LIVE_PATHS, self._live),
             **dict.fromkeys(READY_PATHS, self._ready),
             **dict.fromkeys(MODEL_PATHS, metadata),
-            "/v2": self._describing(lambda loaded, _: _server_metadata(loaded)),
+            "/v2": self._describing(lambda loaded, _: _SERVER | {"version": loaded.manifest.id}),
             "/models": self._describing(lambda *_: {"models": self._listing()}),
             "/metrics": self._metrics,
             "/docs.json": self._describing(lambda loaded, _: loaded.derived(describe_api)),
@@ -142,9 +143,8 @@ class Api(Starlette):
         return json_response({"live": True})
 
     async def _ready(self, request: Request) -> Response:
-        if fault := self.readiness_fault(
-            self.admission.bundle_for(request.scope) if request.path_params else None
-        ):
+        loaded = self.admission.bundle_for(request.scope) if request.path_params else None
+        if fault := self.readiness_fault(loaded):
             raise HTTPException(503, fault)
         return json_response({**request.path_params, "ready": True})
 
@@ -183,26 +183,20 @@ class _ScoringEndpoint:
         await response(scope, receive, send)
 
 
-def _server_metadata(loaded: LoadedBundle) -> dict[str, Any]:
-    return {"name": "evenscore", "version": loaded.manifest.id, "extensions": []}
-
-
 def describe_api(loaded: LoadedBundle) -> _Json:
     manifest, settings = loaded.manifest, loaded.settings
     shape = manifest.schema.features, settings.max_rows
-    posts = [
-        (kind.paths, kind.summary, kind.media_type, kind.types(*shape)) for kind in WIRE_FORMATS.values()
-    ]
-    declared = [kind for *_, types in posts for kind in (types.request, types.answer)]
+    posts = {kind: kind.types(*shape) for kind in WIRE_FORMATS.values()}
+    declared = [one for types in posts.values() for one in (types.request, types.answer)]
     schemas, components = msgspec.json.schema_components([*declared, ErrorAnswer], ref_template=_REFERENCE)
 
     paths: _Json = {}
-    for number, (places, summary, media_type, types) in enumerate(posts):
-        request, answer = schemas[2 * number : 2 * number + 2]
+    for (kind, types), request, answer in zip(posts.items(), schemas[::2], schemas[1::2], strict=False):
+        media_type, summary = kind.media_type, kind.summary
         body = {"required": True, "content": {media_type: {"schema": request, "example": types.example}}}
         responses = _responses({media_type: {"schema": answer}}, _ERRORS)
         operation = {"summary": summary, "tags": ["Scoring"], "requestBody": body, "responses": responses}
-        paths |= {path: _item("post", path, operation) for path in places}
+        paths |= {path: _item("post", path, operation) for path in kind.paths}
     for pages, summary, status in _GETS:
         for path in pages:
             responses = _responses(

@@ -8,8 +8,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -95,15 +96,6 @@ def granian_server(api: Api, address: tuple[str, int]) -> Server:
     )
 
 
-def _run_loop(main: Coroutine[Any, Any, None]) -> None:
-    if sys.platform == "win32":
-        asyncio.run(main)
-    else:
-        import uvloop  # A Bento does not have it.
-
-        uvloop.run(main)
-
-
 @dataclass(frozen=True)
 class Workers:
     """Serves on a port until SIGTERM or Ctrl-C, and reloads on SIGHUP.
@@ -130,7 +122,8 @@ class Workers:
             if early:
                 api.deployment.request_reload()
             on_loaded()
-            _run_loop(self._serve(api))
+            # A Bento imports this module, and must not have uvloop.
+            (asyncio if sys.platform == "win32" else import_module("uvloop")).run(self._serve(api))
         finally:
             unwritten = stop_api(api)
         if unwritten:

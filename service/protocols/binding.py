@@ -15,7 +15,6 @@ import numpy as np
 from msgspec import Meta
 from msgspec.structs import astuple
 
-from evenscore.core.arrays import Matrix
 from evenscore.core.data.names import MISSING_WORDS, TRUTH_WORDS, find_name, fold_name, fold_value
 from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.errors import InputError, listing
@@ -64,6 +63,15 @@ class Binder:
             if keys not in layouts:
                 layouts[keys] = [keys[place] for place in self.positions(keys, where=f"Row {row}")]
             cells += map(record.__getitem__, layouts[keys])
+        return self.flat(cells)
+
+    def typed(self, rows: Sequence[Any]) -> Rows:
+        """Bind rows that were decoded as a ``row_type``."""
+        if isinstance(rows[0], dict):
+            return self.records(rows)
+        cells: list[Any] = []
+        for row in rows:
+            cells += astuple(row)
         return self.flat(cells)
 
     def flat(self, cells: Sequence[Any]) -> Rows:
@@ -117,18 +125,14 @@ class Binder:
         if np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
             raise _bad_cell(row, self.features[column], "is infinite. Send a finite number, or null")
-        return self.rows(values, tuple(unseen))
-
-    def rows(self, values: Matrix, unseen: tuple[str, ...] = ()) -> Rows:
-        """Finish encoded rows, in place: blank missing-value codes, and refuse what the model cannot take."""
         for column, numbers in self._missing_numbers:
-            cells = values[:, column]
+            own = values[:, column]
             for number in numbers:
-                cells[cells == number] = math.nan
+                own[own == number] = math.nan
         for column in self._limited:
             if fault := self.features[column].fault(values[:, column]):
                 raise _bad_cell(fault[0], self.features[column], fault[1])
-        return Rows(values, unseen)
+        return Rows(values, tuple(unseen))
 
 
 def as_text(cell: Any) -> str | None:
@@ -213,16 +217,6 @@ def row_type(features: tuple[Feature, ...]) -> Any:
 
 def rows_type(row: Any, max_rows: int) -> Any:
     return Annotated[list[row], Meta(min_length=1, max_length=max_rows)]
-
-
-def bind_typed(binder: Binder, rows: Sequence[Any]) -> Rows:
-    """Bind rows that were decoded as a ``row_type``."""
-    if isinstance(rows[0], dict):
-        return binder.records(rows)
-    cells: list[Any] = []
-    for row in rows:
-        cells += astuple(row)
-    return binder.flat(cells)
 
 
 def example_row(features: Sequence[Feature]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -16,18 +15,9 @@ from evenscore.core.errors import InputError
 from evenscore.core.policy.scorer import Scores
 
 from ..deployment.loaded import Batch, LoadedBundle
-from .binding import Ids, Scalar, SentGroups, bind_typed, example_row, row_type, rows_type
+from .binding import Ids, Scalar, SentGroups, example_row, row_type, rows_type
 from .original_outputs import Output, UpstreamSample, library_output, upstream_of
-from .wire_format import (
-    BatchReader,
-    BundleAnswer,
-    Decide,
-    WireFormat,
-    WireRequest,
-    WireTypes,
-    parse_json,
-    read_fields,
-)
+from .wire_format import BundleAnswer, Decide, WireFormat, WireRequest, WireTypes, parse_json, read_fields
 
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 _SPLIT = '{"dataframe_split": {"columns": [...], "data": [[...]]}}'
@@ -62,7 +52,7 @@ class MlflowFormat(WireFormat):
 
     def answer(self, request: WireRequest, decide: Decide) -> bytes:
         is_csv = request.headers.get("content-type", "").startswith("text/csv")
-        batch = _read_csv(self.reader, request.body) if is_csv else self._read_json(request.body)
+        batch = (self._read_csv if is_csv else self._read_json)(request.body)
         if self._upstream and self.loaded.settings.shadow:
             body = request.body if batch.is_rows_only else _without_ids_and_groups(request.body)
             original = self._upstream.forward(body, "text/csv" if is_csv else "application/json")
@@ -109,21 +99,48 @@ class MlflowFormat(WireFormat):
 
     def _read_json(self, body: bytes | bytearray) -> Batch:
         """Read any of MLflow's JSON forms. Ids and groups come in its ``params``."""
-        document = None
-        with suppress(msgspec.DecodeError, UnicodeError):
-            document = _as_dict(self.decoder.decode(body))
+        document = _as_dict(self.typed(body))
         fields = read_fields(document or parse_json(body), one_of=_FORMS, example=_SPLIT)
         form = next(form for form in _FORMS if fields.get(form) is not None)
         if form == "dataframe_split":
-            rows = _split(self.reader, _as_dict(fields[form]))
+            rows = self._split(_as_dict(fields[form]))
         elif form == "dataframe_records" and document:
-            rows = bind_typed(self.reader.binder, fields[form])
+            rows = self.reader.binder.typed(fields[form])
         else:
-            rows = _rows(self.reader, fields[form], form)
+            rows = self._rows(fields[form], form)
         parameters = _as_dict(fields.get("params")) or {}
         if not isinstance(parameters, dict):
             raise InputError('\'params\' must be an object, such as {"ids": [...], "groups": [...]}.')
         return self.reader.batch(rows, parameters.get("ids"), parameters.get("groups"))
+
+    def _read_csv(self, body: bytes | bytearray) -> Batch:
+        try:
+            header, *lines = filter(None, csv.reader(io.StringIO(body.decode("utf-8-sig"), newline="")))
+        except (ValueError, csv.Error):
+            raise InputError("The body is not CSV in UTF-8, with a header.") from None
+        return self.reader.batch(self.reader.binder.table(header, self.reader.counted(lines, "The CSV body")))
+
+    def _split(self, frame: Any) -> Rows:
+        fields = read_fields(frame, one_of=["data"], example=_SPLIT)
+        names = fields.get("columns")
+        if not isinstance(names, list | None):
+            raise InputError(f"'columns' must be a list of names. Send {_SPLIT}.")
+        if names is not None:
+            # pandas numbers the columns of a frame that has no names.
+            names = None if names == list(range(len(names))) else [str(name) for name in names]
+        return self.reader.binder.table(names, self.reader.counted(fields["data"], "data"))
+
+    def _rows(self, content: Any, form: str) -> Rows:
+        binder = self.reader.binder
+        if isinstance(content, dict):
+            names = list(content)
+            used = [names[place] for place in binder.positions(names)]
+            columns = [self.reader.counted(content[name], name) for name in used]
+            if len(set(map(len, columns))) > 1:
+                raise InputError(f"The columns of {form!r} differ in length.")
+            return binder.columns(columns)
+        rows = self.reader.counted(content, form)
+        return binder.table(None, rows) if isinstance(rows[0], list) else binder.records(rows)
 
 
 def _named_outputs(sample: UpstreamSample, columns: dict[str, Any]) -> dict[str, Output]:
@@ -145,34 +162,3 @@ def _without_ids_and_groups(body: bytes | bytearray) -> bytes:
 
 def _as_dict(part: Any) -> Any:
     return msgspec.structs.asdict(part) if isinstance(part, Struct) else part
-
-
-def _read_csv(reader: BatchReader, body: bytes | bytearray) -> Batch:
-    try:
-        header, *lines = filter(None, csv.reader(io.StringIO(body.decode("utf-8-sig"), newline="")))
-    except (ValueError, csv.Error):
-        raise InputError("The body is not CSV in UTF-8, with a header.") from None
-    return reader.batch(reader.binder.table(header, reader.counted(lines, "The CSV body")))
-
-
-def _split(reader: BatchReader, frame: Any) -> Rows:
-    fields = read_fields(frame, one_of=["data"], example=_SPLIT)
-    names = fields.get("columns")
-    if not isinstance(names, list | None):
-        raise InputError(f"'columns' must be a list of names. Send {_SPLIT}.")
-    if names is not None:
-        # pandas numbers the columns of a frame that has no names.
-        names = None if names == list(range(len(names))) else [str(name) for name in names]
-    return reader.binder.table(names, reader.counted(fields["data"], "data"))
-
-
-def _rows(reader: BatchReader, content: Any, form: str) -> Rows:
-    if isinstance(content, dict):
-        names = list(content)
-        used = [names[place] for place in reader.binder.positions(names)]
-        columns = [reader.counted(content[name], name) for name in used]
-        if len(set(map(len, columns))) > 1:
-            raise InputError(f"The columns of {form!r} differ in length.")
-        return reader.binder.columns(columns)
-    rows = reader.counted(content, form)
-    return reader.binder.table(None, rows) if isinstance(rows[0], list) else reader.binder.records(rows)

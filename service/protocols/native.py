@@ -1,7 +1,6 @@
 """evenscore's own protocol: ``{"rows": [{feature: value}], "ids"?, "groups"?}``."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
@@ -9,21 +8,13 @@ from msgspec import Meta
 
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
+from evenscore.core.events import RESULT_KEYS
 from evenscore.core.explain.reasons import DEFAULT_REASONS, Reason
 from evenscore.core.policy.scorer import Scores
 
 from ..deployment.loaded import Batch, LoadedBundle, TooLargeError, reason_finder
-from .binding import Ids, SentGroups, bind_typed, example_row, row_type, rows_type
-from .wire_format import (
-    BatchReader,
-    BundleAnswer,
-    Decide,
-    WireFormat,
-    WireRequest,
-    WireTypes,
-    parse_json,
-    read_fields,
-)
+from .binding import Ids, SentGroups, example_row, row_type, rows_type
+from .wire_format import BundleAnswer, Decide, WireFormat, WireRequest, WireTypes, parse_json, read_fields
 
 MAX_EXPLAINED_ROWS = 100
 
@@ -53,13 +44,10 @@ class ScoreFormat(WireFormat):
     paths = ("/v1/score",)
 
     def answer(self, request: WireRequest, decide: Decide) -> bytes:
-        typed = None
-        with suppress(msgspec.DecodeError, UnicodeError):  # The slower reader forgives more, and says why.
-            typed = self.decoder.decode(request.body)
-        if typed is None:
-            batch = _read_batch(self.reader, _fields(request))
+        if (typed := self.typed(request.body)) is None:
+            batch = self._batch(_fields(request))
         else:
-            batch = self.reader.batch(bind_typed(self.reader.binder, typed.rows), typed.ids, typed.groups)
+            batch = self.reader.batch(self.reader.binder.typed(typed.rows), typed.ids, typed.groups)
         return msgspec.json.encode(ScoreAnswer(**answer(decide(batch)), **self.remarks(batch)))
 
     @classmethod
@@ -67,8 +55,14 @@ class ScoreFormat(WireFormat):
         request = _request_type("ScoreRequest", features, max_rows)
         return WireTypes(request, ScoreAnswer, {"rows": [example_row(features)]})
 
+    def _batch(self, fields: dict[str, Any]) -> Batch:
+        rows = self.reader.binder.records(self.reader.counted(fields["rows"], "rows"))
+        ignored = [name for name in fields if name not in _FIELDS]
+        warnings = [f"These fields were ignored: {listing(ignored)}."] if ignored else []
+        return self.reader.batch(rows, fields.get("ids"), fields.get("groups"), warnings)
 
-class ExplainFormat(WireFormat):
+
+class ExplainFormat(ScoreFormat):
     summary = "Give the main reasons against each row"
     paths = ("/v1/explain",)
     decides = False
@@ -79,7 +73,7 @@ class ExplainFormat(WireFormat):
 
     def answer(self, request: WireRequest, decide: Decide) -> bytes:
         fields = _fields(request)
-        batch = _read_batch(self.reader, fields)
+        batch = self._batch(fields)
         if len(batch.rows) > MAX_EXPLAINED_ROWS:
             raise TooLargeError(f"At most {MAX_EXPLAINED_ROWS} rows are explained in one request. Split it.")
         try:
@@ -100,33 +94,18 @@ class ExplainFormat(WireFormat):
 
 def answer(scores: Scores) -> dict[str, Any]:
     """List the results that the bundle gives. A decision is 1 when it is favourable."""
-    fields = {"scores": scores.score.tolist(), "original_scores": scores.original_score.tolist()}
-    if scores.decision is not None:
-        fields["decisions"] = scores.decision.view("u1").tolist()
-    if scores.decision_before is not None:
-        fields["decisions_before"] = scores.decision_before.view("u1").tolist()
-    if scores.flagged is not None:
-        fields["flagged"] = scores.flagged.tolist()
-    return fields
+    return {
+        RESULT_KEYS[name]: (column.view("u1") if name.startswith("decision") else column).tolist()
+        for name, column in vars(scores).items()
+        if column is not None
+    }
 
 
 def _fields(request: WireRequest) -> dict[str, Any]:
     return read_fields(parse_json(request.body), one_of=["rows"], example='{"rows": [{feature: value}]}')
 
 
-def _read_batch(reader: BatchReader, fields: dict[str, Any]) -> Batch:
-    rows = reader.binder.records(reader.counted(fields["rows"], "rows"))
-    ignored = [name for name in fields if name not in _FIELDS]
-    warnings = [f"These fields were ignored: {listing(ignored)}."] if ignored else []
-    return reader.batch(rows, fields.get("ids"), fields.get("groups"), warnings)
-
-
 def _request_type(name: str, features: Sequence[Feature], max_rows: int, *more: Any) -> Any:
     rows = rows_type(row_type(tuple(features)), max_rows)
-    fields: list[Any] = [
-        ("rows", rows),
-        ("ids", Ids | None, None),
-        ("groups", SentGroups | None, None),
-        *more,
-    ]
-    return msgspec.defstruct(name, fields, forbid_unknown_fields=True)
+    fields: list[Any] = [("rows", rows), ("ids", Ids | None, None), ("groups", SentGroups | None, None)]
+    return msgspec.defstruct(name, [*fields, *more], forbid_unknown_fields=True)

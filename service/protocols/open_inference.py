@@ -27,13 +27,7 @@ MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 
 _JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 _EXAMPLE = '{"inputs": [{"name", "shape", "datatype", "data"}]}'
-_OUTPUT_TYPES = {
-    "score": "FP64",
-    "original_score": "FP64",
-    "decision": "UINT8",
-    "decision_before": "UINT8",
-    "flagged": "BOOL",
-}
+_OUTPUT_TYPES = {"decision": "UINT8", "decision_before": "UINT8", "flagged": "BOOL"}  # The rest are FP64.
 _BINARY_TYPES = {
     "BOOL": "?",
     **{f"UINT{bits}": f"<u{bits // 8}" for bits in (8, 16, 32, 64)},
@@ -239,7 +233,7 @@ class InferenceFormat(WireFormat):
     def _offer(self) -> _Offer:
         """Offer evenscore's own outputs, those of the model's library, and the upstream's."""
         model, results = self._manifest.model, self.loaded.results
-        outputs = {name: _column(name, attrgetter(name), _OUTPUT_TYPES[name]) for name in results}
+        outputs = {name: _column(name, attrgetter(name)) for name in results}
         if model.link == "logit" and (both := library_output(self._manifest, both_classes=True)):
             outputs["predict_proba"] = _column("predict_proba", both)
         if not model.gives_both_classes and (one := library_output(self._manifest, both_classes=False)):
@@ -293,8 +287,8 @@ def _upstream_offer(
     return _Offer(outputs, learn(answer) or ["score"], answer.get("parameters") or {})
 
 
-def _column(name: str, output: Output, datatype: str = "FP64") -> tuple[OutputTensor, Output]:
-    kind = _BINARY_TYPES[datatype]
+def _column(name: str, output: Output) -> tuple[OutputTensor, Output]:
+    kind = _BINARY_TYPES[datatype := _OUTPUT_TYPES.get(name, "FP64")]
     return OutputTensor(name, datatype), lambda scores: np.column_stack([output(scores).astype(kind)])
 
 

@@ -213,7 +213,7 @@ class WireFormat(ABC):
         self.loaded = loaded
         self.reader = BatchReader(loaded.manifest, max_rows=loaded.settings.max_rows)
         types = self.types(loaded.manifest.schema.features, loaded.settings.max_rows)
-        self.decoder = msgspec.json.Decoder(types.request)
+        self._decoder = msgspec.json.Decoder(types.request)
 
     @abstractmethod
     def answer(self, request: WireRequest, decide: Decide) -> bytes:
@@ -223,6 +223,12 @@ class WireFormat(ABC):
     def types(cls, features: Sequence[Feature], max_rows: int) -> WireTypes:
         """Describe the format. One that is not JSON can leave this as it is."""
         return WireTypes(Any, Any, None)
+
+    def typed(self, body: bytes | bytearray) -> Any:
+        """Decode a request of exactly the declared type, or give None. ``parse_json`` forgives more."""
+        with suppress(msgspec.DecodeError, UnicodeError):
+            return self._decoder.decode(body)
+        return None
 
     def remarks(self, batch: Batch) -> dict[str, Any]:
         """Give the fields of a ``BundleAnswer``."""

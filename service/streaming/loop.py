@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kafka import TopicPartition, errors
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.errors import InputError, as_written
@@ -19,13 +20,14 @@ from evenscore.core.kafka.reader import TIMEOUT_MS, Record, TopicReader
 from evenscore.core.kafka.settings import KafkaTopic, parse_events_url, parse_topic_url
 from evenscore.core.options import takes
 from evenscore.core.telemetry import start_tracing, stop_tracing
+from evenscore.core.wsgi_server import PageServer, page, probe
 
 from ..deployment.deployment import Deployment
 from ..deployment.outputs.producer import TopicUnavailableError, TopicWriter
 from ..options import DeploymentOptions, ServiceSettings, StreamOptions
 from .messages import MessageFormat
 from .pipeline import StreamPipeline
-from .progress import STUCK_SECONDS, StoppedError, StreamProgress, serving_probes
+from .progress import StoppedError, StreamProgress
 
 _CHECK_SECONDS = 2.0
 _PATIENCE_SECONDS = 20.0
@@ -146,15 +148,12 @@ class Stream:
         )
         form = self._connect(source, results)
         if self._port is not None:
-            stuck = f"The stream has hung for {STUCK_SECONDS} s."
-            probes = serving_probes(
-                self._host,
-                self._port,
-                live=lambda: stuck if progress.is_stuck else deployment.liveness_fault,
-                ready=lambda: deployment.fault,
-                metrics=progress.exposition,
-            )
-            stack.enter_context(probes)
+            pages = {
+                "/livez": probe(lambda: progress.fault or deployment.liveness_fault),
+                "/readyz": probe(lambda: deployment.fault),
+                "/metrics": page(lambda _: (200, progress.exposition()), CONTENT_TYPE_PLAIN_0_0_4),
+            }
+            stack.enter_context(PageServer(self._host, self._port, pages))
         return source, StreamPipeline(deployment, form, results, dead_letters, progress)
 
     def _connect(self, source: "RequestSource", results: TopicWriter) -> MessageFormat:
@@ -202,7 +201,11 @@ class RequestSource:
                 self.connect()
             if time.monotonic() - self._checked_at > _CHECK_SECONDS:
                 self._check()
-            polled = self._fetch()
+            try:
+                polled = self._reader.poll(self._most)
+            except Exception:
+                self.close()  # It may have moved past records that it did not hand over.
+                raise
         except Exception as error:
             self._failed(error)
             self._progress.pause(0.5)
@@ -254,24 +257,15 @@ class RequestSource:
         elif taken:
             self._most = min(max(self._most, 2 * taken), self._batch_size)
 
-    def _fetch(self) -> dict[TopicPartition, list[Record]]:
-        try:
-            polled: dict[TopicPartition, list[Record]] = self._reader.poll(self._most)
-        except Exception:
-            self.close()  # It may have moved past records that it did not hand over.
-            raise
-        return polled
-
     def _check(self) -> None:
         """Count having nothing to do as progress, provided that the topic and the group can be used."""
-        is_member = (
-            self._reader.consumer.group_metadata().generation_id > 0 and not self._reader.is_rebalancing
-        )
+        consumer = self._reader.consumer
+        is_member = consumer.group_metadata().generation_id > 0 and not self._reader.is_rebalancing
         is_quiet = time.monotonic() - self._failed_at > _CHECK_SECONDS
         # The client raises the last two when a rebalance takes a partition away between two calls.
         with suppress(*_REBALANCED, KeyError, ValueError):
             if self._lag() == 0 and is_member and is_quiet and not self._is_uncommitted:
-                self._reader.consumer.commit(timeout_ms=TIMEOUT_MS)  # A refused heartbeat would go unseen.
+                consumer.commit(timeout_ms=TIMEOUT_MS)  # A refused heartbeat would go unseen.
                 self._succeeded()
 
     def _lag(self) -> int:

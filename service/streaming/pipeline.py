@@ -12,15 +12,14 @@ from msgspec.structs import replace
 
 from evenscore.core.errors import InputError, UpstreamError, as_written
 from evenscore.core.events import Scored
-from evenscore.core.kafka.avro import SCHEMA_HEADER, RegistryUnavailableError
+from evenscore.core.kafka.avro import SCHEMA_HEADER
 from evenscore.core.kafka.reader import Record
 from evenscore.core.kafka.settings import Headers
 from evenscore.core.models.upstream.endpoint import RowsRefusedError
-from evenscore.core.policy.scorer import Scores
 from evenscore.core.telemetry import TRACE_HEADERS, failure_place, span, trace_headers
 
 from ..deployment.deployment import Deployment
-from ..deployment.loaded import Batch, LoadedBundle
+from ..deployment.loaded import LoadedBundle
 from ..deployment.outputs.producer import Message, TopicWriter
 from .messages import DeadLetter, MessageBinder, MessageFormat, Request, origin
 from .progress import StreamProgress
@@ -40,12 +39,6 @@ class _ModelRefusedError(InputError):
     """A model in this process refused rows that were well formed. It may be refusing every row."""
 
 
-@dataclass(frozen=True)
-class _Part:
-    requests: Sequence[Request]
-    scored: Scored
-
-
 class MicroBatch:
     """Gives each message either a result or a dead letter, all by one bundle.
 
@@ -61,7 +54,7 @@ class MicroBatch:
         self.dead_letters: list[DeadLetter] = []
         self._current, self._form, self._progress = current, form, progress
         self._binder = self.loaded.derived(MessageBinder)
-        self._parts: list[_Part] = []
+        self._parts: list[tuple[Sequence[Request], Scored]] = []
 
     def score(self, records: Sequence[Record]) -> None:
         usual = self._binder.usual_request
@@ -70,21 +63,15 @@ class MicroBatch:
 
     def decided(self, undelivered: Collection[str]) -> Iterator[Scored]:
         """Give the rows that were scored, but for those of the messages with these origins."""
-        for part in self._parts:
+        for requests, scored in self._parts:
             if not undelivered:
-                yield part.scored
-                continue
-            delivered = [origin(request.record) not in undelivered for request in part.requests]
-            if any(delivered):
-                sizes = [len(request.rows) for request in part.requests]
-                yield part.scored.take(np.flatnonzero(np.repeat(delivered, sizes)))
+                yield scored
+            elif any(delivered := [origin(request.record) not in undelivered for request in requests]):
+                yield scored.take(np.flatnonzero(np.repeat(delivered, [len(one.rows) for one in requests])))
 
     def _read(self, record: Record) -> Request | None:
         try:
-            try:
-                message = self._form.decode(record)
-            except RegistryUnavailableError:
-                message = self._progress.retry("registry", lambda: self._form.decode(record))
+            message = self._progress.retry("registry", lambda: self._form.decode(record))
         except InputError as error:
             self._progress.pause(0)  # It may have cost a call to the registry.
             self.dead_letters.append(DeadLetter(record, "unreadable", as_written(error)))
@@ -125,15 +112,12 @@ class MicroBatch:
                 scores = self.loaded.score(batch)
             except InputError as error:
                 return _ModelRefusedError(*error.args)
-            self._keep(requests, batch, scores)
+            values = list(map(self._form.encode, self._binder.results(requests, batch, scores)))
         except Exception as error:
             return error
-        return None
-
-    def _keep(self, requests: Sequence[Request], batch: Batch, scores: Scores) -> None:
-        values = list(map(self._form.encode, self._binder.results(requests, batch, scores)))
         self.results += zip([request.record for request in requests], values, strict=True)
-        self._parts.append(_Part(requests, Scored(time.time(), batch.rows, scores, batch.ids, batch.groups)))
+        self._parts.append((requests, Scored(time.time(), batch.rows, scores, batch.ids, batch.groups)))
+        return None
 
     def _await_model(self) -> bool:
         """Return once the model scores the canary rows, and say whether it did so at once."""
@@ -144,8 +128,10 @@ class MicroBatch:
             checks += 1
             if self._current() is not self.loaded:
                 raise BundleReplacedError
-            self.loaded.check_upstream()
-            if not self.loaded.canaries:
+            if self.loaded.remote:
+                self.loaded.check_upstream()
+                self.loaded.require_ready()
+            else:
                 _check_local_model(self.loaded)
 
         self._progress.retry("upstream", check)

@@ -1,17 +1,12 @@
-"""What the stream has done, what it is waiting for, and the pages that show it."""
+"""What the stream has done, and what it is waiting for."""
 
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Literal, TypeVar, get_args
-from wsgiref.types import StartResponse, WSGIEnvironment
-
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from evenscore.core.errors import UpstreamError, as_written
-from evenscore.core.wsgi_server import listen
 
 from ..deployment.metrics import Metrics
 from ..deployment.outputs.output import Outage
@@ -64,8 +59,9 @@ class StreamProgress:
         self._give_up_at = math.inf
 
     @property
-    def is_stuck(self) -> bool:
-        return time.monotonic() - self._alive_at > STUCK_SECONDS
+    def fault(self) -> str | None:
+        is_stuck = time.monotonic() - self._alive_at > STUCK_SECONDS
+        return f"The stream has hung for {STUCK_SECONDS} s." if is_stuck else None
 
     def mark_progress(self) -> None:
         self._progress_at = time.monotonic()
@@ -98,35 +94,3 @@ class StreamProgress:
     def exposition(self) -> bytes:
         self._stalled.set(time.monotonic() - self._progress_at)
         return self._metrics.exposition()
-
-
-HealthCheck = Callable[[], str | BaseException | None]
-"""Says what is wrong, if anything is."""
-
-
-@contextmanager
-def serving_probes(
-    host: str, port: int, *, live: HealthCheck, ready: HealthCheck, metrics: Callable[[], bytes]
-) -> Iterator[None]:
-    probes = {"/livez": live, "/readyz": ready}
-
-    def application(environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
-        if (path := environ["PATH_INFO"]) == "/metrics":
-            status, body = "200 OK", metrics()
-        elif path not in probes:
-            status, body = "404 Not Found", b"The pages are /livez, /readyz and /metrics.\n"
-        elif fault := probes[path]():
-            status, body = "503 Service Unavailable", f"{as_written(fault)}\n".encode()
-        else:
-            status, body = "200 OK", b"ok\n"
-        start_response(status, [("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)])
-        return [body]
-
-    with listen(host, port, application) as server:
-        threading.Thread(
-            target=server.serve_forever, args=[0.2], name="evenscore-probes", daemon=True
-        ).start()
-        try:
-            yield
-        finally:
-            server.shutdown()

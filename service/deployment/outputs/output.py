@@ -19,6 +19,7 @@ _LINGER_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 _ROWS_AT_ONCE = 20_000
 _REMINDER_SECONDS = 60
+_REASONS = ("overflow", "shutdown", "error", "too_large", "spool_damaged")
 
 _log = logging.getLogger(__name__)
 
@@ -78,7 +79,8 @@ class OutputMetrics:
         self._dropped = Counter(
             f"evenscore_{name}_dropped", "Scored rows that never will be.", ["reason"], registry=registry
         )
-        self.declare("overflow", "broker", "shutdown", "error")
+        for reason in _REASONS:  # Prometheus sees no increase in a series' first sample.
+            self._dropped.labels(reason)
         self._failing = self.gauge(f"{name}_failing", "Whether rows wait because they cannot be stored.")
         self._outages: dict[str, bool] = {}
 
@@ -94,11 +96,6 @@ class OutputMetrics:
             self._failing.set(any(self._outages.values()))
 
         return Outage(consequence, show)
-
-    def declare(self, *reasons: str) -> None:
-        """Start these reasons at zero, since Prometheus sees no increase in a series' first sample."""
-        for reason in reasons:
-            self._dropped.labels(reason)
 
     def sent(self, rows: int) -> None:
         self._sent.inc(rows)
@@ -146,7 +143,6 @@ class Output:
         self._lock = threading.Lock()
         self._work, self._progress = threading.Condition(self._lock), threading.Condition(self._lock)
         self._pending: deque[ScoredBatch] = deque()
-        self._sizes: deque[int] = deque()
         self._room = float("inf") if lossless else MAX_PENDING_BYTES
         self._taken = self._settled = self._awaited = 0
         self._closing = self._abandoned = False
@@ -174,7 +170,6 @@ class Output:
                 self._room -= size
                 self._taken += 1
                 self._pending.append(batch)
-                self._sizes.append(size)
             else:
                 self._metrics.dropped("overflow", len(batch))
 
@@ -204,12 +199,13 @@ class Output:
     def _run(self) -> None:
         while batches := self._oldest():
             self._write(batches)
+            freed = sum(map(_size, batches))
             with self._lock:
                 if self._abandoned:
                     break
                 for _ in range(len(batches)):
                     self._pending.popleft()
-                    self._room += self._sizes.popleft()
+                self._room += freed
                 self._settled += len(batches)
                 self._progress.notify_all()
             del batches  # An idle queue holds no rows, nor a bundle that was replaced.

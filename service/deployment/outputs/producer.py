@@ -123,22 +123,19 @@ class TopicWriter:
 
     def _partitions(self) -> int:
         if self._producer is None:
-            self._connect()
+            self._password = KAFKA.get("SASL_PASSWORD")
+            self._producer = self.topic.connect(
+                KafkaProducer,
+                client_id="evenscore",
+                enable_idempotence=self._is_idempotent,
+                batch_size=2**18,
+                linger_ms=1000,  # Messages leave when they are flushed.
+                max_request_size=2 * _LARGEST_BYTES,
+                max_block_ms=1000 * _ANSWER_SECONDS,
+                request_timeout_ms=15_000,
+                delivery_timeout_ms=1000 * _RETRY_SECONDS,
+            )
         return len(self._producer.partitions_for(self.topic.topic))
-
-    def _connect(self) -> None:
-        self._password = KAFKA.get("SASL_PASSWORD")
-        self._producer = self.topic.connect(
-            KafkaProducer,
-            client_id="evenscore",
-            enable_idempotence=self._is_idempotent,
-            batch_size=2**18,
-            linger_ms=1000,  # Messages leave when they are flushed.
-            max_request_size=2 * _LARGEST_BYTES,
-            max_block_ms=1000 * _ANSWER_SECONDS,
-            request_timeout_ms=15_000,
-            delivery_timeout_ms=1000 * _RETRY_SECONDS,
-        )
 
     def _next_messages(self) -> list[Message]:
         """List the first messages that are like ones already stored, or else only the first."""

@@ -20,7 +20,7 @@ import msgspec
 from evenscore.core.atomic import append_whole, lock, private_folder, private_opener, sync
 from evenscore.core.errors import InputError
 from evenscore.core.events import ScoreBatch, halves, pack, route
-from evenscore.core.kafka.settings import KafkaTopic, parse_events_url
+from evenscore.core.kafka.settings import KafkaTopic
 
 from .output import OutputMetrics, ScoredBatch, by_bundle
 from .producer import Message, TopicWriter
@@ -137,12 +137,6 @@ class EventWriter:
         self._sink.close()
 
 
-def open_sink(url: str, metrics: OutputMetrics, limit_mb: int | None) -> Sink:
-    """Check an events URL and its settings. No broker is contacted yet."""
-    place = parse_events_url(url)
-    return FileSink(place, metrics, limit_mb) if isinstance(place, Path) else KafkaSink(place, metrics)
-
-
 def _message(partition: int | None, batch: ScoreBatch) -> Message:
     return Message(msgspec.json.encode(batch), partition=partition, about=batch)
 
@@ -151,17 +145,14 @@ class Spool:
     """A queue of batches in a folder. One thread appends, and another takes.
 
     With ``sync``, what is appended survives a loss of power, and not only the end of the process.
-
-    Format 1 is files named ``NANOSECONDS-RANDOM.spool1``. Each line is a CRC-32 in eight hex digits, a space,
-    and what the CRC is of: a count of rows, a space, and a batch of events in JSON. A process holds a lock on
-    the file that it is writing or sending, so any number may share a folder, and each takes over what a dead
-    one left.
+    ``docs/reference/streaming.md`` gives the format. A process holds a lock on the file that it is writing or
+    sending, so any number may share a folder, and each takes over what a dead one left.
     """
 
     def __init__(self, folder: Path, *, limit_bytes: int, sync: bool = False) -> None:
         self.folder, self.limit_bytes, self._sync = folder, limit_bytes, sync
         self._file_bytes = min(_FILE_BYTES, limit_bytes // 16)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._file: FileIO | None = None
         try:
             self._file = self._new_file()
@@ -184,7 +175,7 @@ class Spool:
         line = b"%08x %b\n" % (zlib.crc32(body), body)
         with self._lock:
             if self._file is None or not 0 < self._file.tell() <= self._file_bytes - len(line):
-                self._seal()
+                self.close()
                 # Measuring the folder is slow, so room is sought for a whole file at once.
                 if (size := self.size()) and size + max(len(line), self._file_bytes) > self.limit_bytes:
                     raise OSError(errno.ENOSPC, "The spool is full. Mend the broker, or raise --spool-mb")
@@ -212,14 +203,11 @@ class Spool:
     def close(self) -> None:
         """Let go of the file that is being written, so that it can be sent."""
         with self._lock:
-            self._seal()
-
-    def _seal(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            with file:
-                if not file.tell():
-                    Path(file.name).unlink(missing_ok=True)
+            file, self._file = self._file, None
+            if file is not None:
+                with file:
+                    if not file.tell():
+                        Path(file.name).unlink(missing_ok=True)
 
     def _paths(self) -> list[Path]:
         return sorted(self.folder.glob(f"*{SUFFIX}"))
@@ -297,21 +285,18 @@ class SpooledSink:
                 return False
             batches, damaged = contents
             self._sink.queue(batches)
-            while not self._delivered():
+            while True:
+                try:
+                    self._sink.flush()
+                    break
+                except OSError as error:
+                    self._outage.noted(error)
                 self._bytes.set(self._spool.size())
                 if self._abandoned.wait(_RETRY_SECONDS):
                     raise InterruptedError
             if damaged:
                 _log.warning("%d rows in %s were damaged, and are lost.", damaged, self._spool.folder)
                 self._metrics.dropped("spool_damaged", damaged)
-        return True
-
-    def _delivered(self) -> bool:
-        try:
-            self._sink.flush()
-        except OSError as error:
-            self._outage.noted(error)
-            return False
         return True
 
 

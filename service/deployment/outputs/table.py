@@ -7,19 +7,20 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry
 
 from evenscore.core.errors import InputError
+from evenscore.core.kafka.settings import parse_events_url
 
 from ...options import ServiceSettings
 from .output import Output, OutputMetrics, ScoredBatch
-from .sinks import EventWriter, Spool, SpooledSink, open_sink
+from .sinks import EventWriter, FileSink, KafkaSink, Sink, Spool, SpooledSink
 
 
 def _open_events(settings: ServiceSettings, metrics: OutputMetrics, lossless: bool) -> Output | None:
-    metrics.declare("too_large", "spool_damaged")
     if not settings.events:
         if settings.spool:
             raise InputError("--spool keeps score events until they are sent, so give --events too.")
         return None
-    sink = open_sink(settings.events, metrics, settings.events_mb)
+    place, limit_mb = parse_events_url(settings.events), settings.events_mb
+    sink: Sink = FileSink(place, metrics, limit_mb) if isinstance(place, Path) else KafkaSink(place, metrics)
     if settings.spool:
         spool = Spool(Path(settings.spool), limit_bytes=settings.spool_mb * 2**20, sync=lossless)
         sink = SpooledSink(spool, sink, metrics)

@@ -31,7 +31,7 @@ NUMBER, CODE = np.dtype("<f8"), np.dtype("<u2")
 Mode = Literal["live", "shadow", "challenger"]
 """What the caller was answered: these scores, the original ones, or another bundle's."""
 
-_KEYS = {
+RESULT_KEYS = {
     "score": "scores",
     "original_score": "original_scores",
     "decision": "decisions",
@@ -39,6 +39,8 @@ _KEYS = {
     "flagged": "flagged",
     "served_decision": "served_decisions",
 }
+"""The key of each result's column, in events and in answers."""
+
 _SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
@@ -129,7 +131,7 @@ def join_results(manifest: Manifest, requests: Sequence[Scored], mode: Mode) -> 
     """Join each field of the requests' scores. In shadow mode, ``served_decision`` is what callers got."""
     columns = {
         name: np.concatenate([getattr(each.scores, name) for each in requests], dtype=_dtype(name))
-        for name in _KEYS
+        for name in RESULT_KEYS
         if getattr(requests[0].scores, name, None) is not None
     }
     if mode == "shadow" and (threshold := manifest.original_threshold) is not None:
@@ -144,8 +146,6 @@ def _dtype(name: str) -> Any:
 
 def pack(manifest: Manifest, requests: Sequence[Scored], mode: Mode = "live") -> list[ScoreBatch]:
     """Pack requests into a few large batches, for ``route`` to cut into messages."""
-    if not requests:
-        return []
     sizes = [len(request.rows) for request in requests]
     ids = join_columns([request.ids for request in requests], sizes)
     groups = join_groups(requests, sizes)
@@ -167,7 +167,7 @@ def pack(manifest: Manifest, requests: Sequence[Scored], mode: Mode = "live") ->
             drivers={name: bins[which].tobytes() for name, bins in drivers.items()},
             mode=mode,
             protected=tuple(name for name in manifest.protected_features if name in drivers),
-            **{_KEYS[name]: column[which].tobytes() for name, column in columns.items()},  # type: ignore[arg-type]
+            **{RESULT_KEYS[name]: column[which].tobytes() for name, column in columns.items()},  # type: ignore[arg-type]
         )
         for named, which in _with_and_without_ids(ids)
     ]
@@ -203,7 +203,7 @@ def _cut(batch: ScoreBatch, parts: Sequence[Indices]) -> list[ScoreBatch]:
     times = np.repeat([time for time, _ in batch.times], [rows for _, rows in batch.times])
     columns = {
         key: np.frombuffer(packed, _dtype(name))
-        for name, key in _KEYS.items()
+        for name, key in RESULT_KEYS.items()
         if (packed := getattr(batch, key)) is not None
     }
     return [
@@ -232,11 +232,7 @@ def _enclosed(batch: ScoreBatch) -> ScoreBatch:
     )
 
 
-def _with_and_without_ids(ids: list[Any]) -> Iterator[tuple[bool, Indices | slice]]:
-    if all(ids) or not any(ids):
-        for start in range(0, len(ids), _PACKED_ROWS):
-            yield bool(ids[0]), slice(start, start + _PACKED_ROWS)
-        return
+def _with_and_without_ids(ids: list[Any]) -> Iterator[tuple[bool, Indices]]:
     has_id = np.fromiter(map(bool, ids), bool, len(ids))
     for named in (False, True):
         rows = np.flatnonzero(has_id == named)
@@ -260,8 +256,8 @@ def join_groups(requests: Sequence[Scored], sizes: Sequence[int]) -> dict[str, l
     }
 
 
-def _take(column: list[Any], which: Indices | slice) -> list[Any]:
-    return column[which] if isinstance(which, slice) else [column[row] for row in which.tolist()]
+def _take(column: list[Any], which: Indices) -> list[Any]:
+    return [column[row] for row in which.tolist()]
 
 
 def _runs(times: Vector) -> list[tuple[float, int]]:

@@ -23,16 +23,16 @@ def test_a_loop_that_fails_restarts_and_is_logged_without_its_message(caplog):
 
 
 def test_a_loop_that_keeps_failing_fails_liveness_until_it_has_settled():
-    mended, stopped, calls = threading.Event(), threading.Event(), []
+    mended, calls = threading.Event(), []
 
     def step():
         calls.append(1)
         assert mended.is_set()
 
-    supervisor = Supervisor(backoff_seconds=0.001, settled_seconds=1)
-    supervisor.every("test", 0.001, step, stopped)
+    supervisor = Supervisor(Metrics(), backoff_seconds=0.001, settled_seconds=1)
+    supervisor.every("test", 0.001, step)
     assert "'test' keeps failing" in eventually(lambda: supervisor.fault)
     assert len(calls) >= MAX_FAILURES
     mended.set()
     eventually(lambda: supervisor.fault is None)
-    stopped.set()
+    supervisor.close()

@@ -2,16 +2,19 @@ import socket
 
 import pytest
 
-from evenscore.service.streaming.progress import serving_probes
-from support.processes import free_port
+from evenscore.core.wsgi_server import PageServer, page, probe
 from support.streaming import Probes
 
 
 @pytest.fixture
 def probes():
-    port = free_port()
-    with serving_probes("127.0.0.1", port, live=lambda: None, ready=lambda: "Away.", metrics=lambda: b"up 1"):
-        yield Probes(port)
+    pages = {
+        "/livez": probe(lambda: None),
+        "/readyz": probe(lambda: "Away."),
+        "/metrics": page(lambda _: (200, b"up 1")),
+    }
+    with PageServer("127.0.0.1", 0, pages) as server:
+        yield Probes(server.server_port)
 
 
 def test_each_page_gives_its_own_answer(probes):
