@@ -178,15 +178,7 @@ class _Archiver:
                 if event.id is None or self._is_new(key):
                     plain[str(event.bundle or "none")].append(event)
         records += [self._plain_record(bundle, events) for bundle, events in plain.items()]
-        return [
-            (
-                Layout(
-                    bundle=one.bundle, groups=(*sorted(one.groups),), drivers=(*one.drivers,), archived=True
-                ),
-                one,
-            )
-            for one in records
-        ]
+        return [(_layout(record), record) for record in records]
 
     def _fault(self, event: ScoreBatch | PlainEvent | Exception) -> str:
         if isinstance(event, Exception):
@@ -276,6 +268,11 @@ class _Archiver:
             for key, cell in (value if isinstance(value, dict) else {name: value}).items():
                 if cell is not None:
                     yield key, str(cell)
+
+
+def _layout(record: DecisionRecord) -> Layout:
+    groups = tuple(sorted(record.groups))
+    return Layout(bundle=record.bundle, groups=groups, drivers=tuple(record.drivers), archived=True)
 
 
 def _text(content: bytes) -> str:

@@ -18,7 +18,7 @@ from evenscore.core.bundle.manifest import CHECKSUMS_FILE, Manifest, read_manife
 from evenscore.core.bundle.reference import Baseline, Reference
 from evenscore.core.data.groups import LARGEST_VALUE, Attribute
 from evenscore.core.data.names import TRUTH_WORDS, find_value, fold_name, fold_value
-from evenscore.core.data.schema import Favorable, favorable_sign
+from evenscore.core.data.schema import Favorable
 from evenscore.core.errors import InputError, as_written, listing
 from evenscore.core.kafka.avro import SchemaRegistry
 from evenscore.core.metrics.histogram import Binned
@@ -167,7 +167,7 @@ def configure(*manifests: Manifest | None, **keywords: Any) -> MonitorSettings:
     bundles: dict[str, BundleSettings] = {}
     for manifest in manifests or [None]:
         _check_references(references, manifest.attributes if manifest else ())
-        bundle = _bundle_settings(manifest, options.favorable, options.threshold, options.score_range)
+        bundle = _bundle_settings(manifest, options)
         bundles.setdefault(bundle.name, bundle)
     if options.limit is not None and not 0 <= options.limit < math.inf:
         raise InputError(f"--limit is {options.limit}. Give a W1 of 0 or more, in the score's units.")
@@ -188,12 +188,8 @@ def configure(*manifests: Manifest | None, **keywords: Any) -> MonitorSettings:
     )
 
 
-def _bundle_settings(
-    manifest: Manifest | None,
-    favorable: Favorable | None,
-    threshold: float | None,
-    score_range: tuple[float, float] | None,
-) -> BundleSettings:
+def _bundle_settings(manifest: Manifest | None, options: WatchOptions) -> BundleSettings:
+    favorable, threshold = options.favorable, options.threshold
     if manifest and favorable not in (None, manifest.schema.favorable):
         raise InputError(
             f"--favorable is {favorable}, but the bundle's is {manifest.schema.favorable}. Leave it out."
@@ -201,10 +197,9 @@ def _bundle_settings(
     favorable = manifest.schema.favorable if manifest else favorable
     if favorable is None:
         raise InputError("Give a bundle, or say with --favorable whether a high or a low score is good.")
-    favorable_sign(favorable)
 
     reference = manifest.reference if manifest else None
-    low, high = score_range or (reference.score_range if reference else (0, 1))
+    low, high = options.score_range or (reference.score_range if reference else (0, 1))
     if not 0 < high - low < math.inf:
         raise InputError(f"--score-range is {low:g},{high:g}. Give the lowest score and then the highest.")
     if threshold is None:
@@ -272,8 +267,9 @@ class WatchedBundles:
         bundles = [
             Path(one).absolute() if isinstance(one, str | PathLike) else one.manifest for one in listed
         ]
-        self._given, self._options = bundles, options.given_for(WatchOptions)
-        self._stamps = [_stamp(bundle) for bundle in bundles]
+        self._options = options.given_for(WatchOptions)
+        self._paths = {index: one for index, one in enumerate(bundles) if isinstance(one, Path)}
+        self._stamps = {index: _stamp(path) for index, path in self._paths.items()}
         self._current = [read_manifest(one) if isinstance(one, Path) else one for one in bundles]
         self._earlier: list[Manifest] = []
         self._failed_at: dict[int, float] = {}
@@ -286,12 +282,11 @@ class WatchedBundles:
     def refresh(self) -> bool:
         """Read each path that has changed, and say whether the settings did. It costs a ``stat`` a path."""
         before = self.settings
-        for index, path in enumerate(self._given):
-            if isinstance(path, Path):
-                stamp, failed_at = _stamp(path), self._failed_at.get(index, math.inf)
-                if stamp != self._stamps[index] or time.monotonic() - failed_at > _RETRY_SECONDS:
-                    self._stamps[index] = stamp
-                    self._read(index, path)
+        for index, path in self._paths.items():
+            stamp, failed_at = _stamp(path), self._failed_at.get(index, math.inf)
+            if stamp != self._stamps[index] or time.monotonic() - failed_at > _RETRY_SECONDS:
+                self._stamps[index] = stamp
+                self._read(index, path)
         return self.settings is not before
 
     def _read(self, index: int, path: Path) -> None:
@@ -310,9 +305,7 @@ class WatchedBundles:
             self._failed_at[index] = time.monotonic()
 
 
-def _stamp(bundle: Manifest | Path) -> tuple[int, ...]:
-    if not isinstance(bundle, Path):
-        return ()
+def _stamp(bundle: Path) -> tuple[int, ...]:
     try:
         status = (bundle / CHECKSUMS_FILE).stat()
     except OSError:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.resources import files
-from typing import NamedTuple
+from typing import TypeAlias
 
 import jinja2
 import numpy as np
@@ -18,13 +18,7 @@ from evenscore.monitoring.state.monitor import Monitor, Snapshot
 SAMPLES = 240
 WIDTH, HEIGHT = 400, 150
 _SAMPLED = ("bias_w1", "bias_w1_lower", "bias_w1_upper")
-
-
-class _Sample(NamedTuple):
-    time: float
-    w1: float
-    low: float
-    high: float
+_Sample: TypeAlias = tuple[float, ...]  # A time, and then each of those.
 
 
 @dataclass(frozen=True)
@@ -48,6 +42,7 @@ class StatusPage:
         environment.filters["figure"] = lambda value, spec=".3f": (
             "–" if value is None else format(value, f"z{spec}" if spec.endswith("f") else spec)
         )
+        environment.filters["utc"] = _spell
         self._template = environment.from_string(
             files(__package__).joinpath("status.html").read_text("utf-8")
         )
@@ -56,8 +51,7 @@ class StatusPage:
         """Add to the history, if it is time to."""
         if abs(now - self._sampled) >= self._sampling_seconds:
             self._sampled = now
-            taken, snapshot = self._monitor.recent_snapshot(now, within=self._sampling_seconds)
-            self._history.append(_samples(snapshot, taken))
+            self._history.append(_samples(self._monitor.snapshot(now), now))
 
     def html(self, now: float) -> str:
         snapshot = self._monitor.snapshot(now)
@@ -70,9 +64,6 @@ class StatusPage:
         return self._template.render(
             snapshot=snapshot,
             settings=snapshot.settings,
-            newest=None
-            if snapshot.newest_event is None
-            else _spell(snapshot.newest_event, "%Y-%m-%d %H:%M:%S UTC"),
             alerts=sum(
                 compared.over_limit and snapshot.modes.get(figures.bundle) != "challenger"
                 for figures in snapshot.windows
@@ -114,7 +105,7 @@ def _key(figures: WindowFigures, compared: ComparisonFigures) -> tuple[object, .
 
 def _samples(snapshot: Snapshot, now: float) -> dict[tuple[object, ...], _Sample]:
     return {
-        _key(figures, compared): _Sample(now, *(compared.metrics[name] or 0.0 for name in _SAMPLED))
+        _key(figures, compared): (now, *(compared.metrics[name] or 0.0 for name in _SAMPLED))
         for figures in snapshot.windows
         for compared in figures.comparisons
         if compared.w1 is not None
@@ -123,7 +114,7 @@ def _samples(snapshot: Snapshot, now: float) -> dict[tuple[object, ...], _Sample
 
 def _trend(samples: Sequence[_Sample], limit: float | None) -> SvgPlot:
     if len(samples) == 1:
-        samples = [samples[0]._replace(time=samples[0].time - 1), *samples]
+        samples = [(samples[0][0] - 1, *samples[0][1:]), *samples]
     times, w1, low, high = np.array(samples).T
     top = 1.1 * max(high.max(), limit or 0) or 1.0
     shapes = {

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -207,10 +207,7 @@ class Decoded:
     untimed: int = 0
 
 
-class _Received(NamedTuple):
-    batch: ScoreBatch
-    keys: NDArray[np.int64]
-    arrival: float
+_Received: TypeAlias = tuple[ScoreBatch, NDArray[np.int64], float]  # With its rows' keys, and its arrival.
 
 
 class Decoder:
@@ -244,7 +241,7 @@ class Decoder:
 
         for (bundle, mode), received in batches.items():
             decoded.rows.append((bundle, self._batch_rows(bundle, received)))
-            decoded.modes[bundle, mode] = max(one.arrival for one in received)
+            decoded.modes[bundle, mode] = max(arrival for *_, arrival in received)
         for name, plain in events.items():
             bundle = self.settings.first.name if name in (None, "") else str(name)
             decoded.rows.append((bundle, self._plain_rows(bundle, plain, decoded)))
@@ -321,10 +318,10 @@ class Decoder:
 def _receive(batch: ScoreBatch, arrival: float) -> _Received:
     """Trade a batch's ids for keys. Freed at once, their memory serves the next batch while it is cached."""
     if not batch.ids:  # Keys come from the batch's own id, so that a batch that is sent twice counts once.
-        return _Received(batch, hash(batch.batch) ^ np.arange(len(batch)), arrival)
+        return batch, hash(batch.batch) ^ np.arange(len(batch)), arrival
     keys = keys_of(batch.ids)
     batch.ids.clear()
-    return _Received(batch, keys, arrival)
+    return batch, keys, arrival
 
 
 def _group_values(batches: Sequence[ScoreBatch], attribute: str) -> Shares:

@@ -3,7 +3,6 @@
 import collections
 import logging
 import math
-from functools import partial
 
 import numpy as np
 
@@ -15,17 +14,7 @@ from evenscore.monitoring.sources.group_index import GroupIndex
 from evenscore.monitoring.sources.rows import NO_ID, Records
 from evenscore.monitoring.sources.streams import Delivery, StreamName
 from evenscore.monitoring.state.recent import Recent
-from evenscore.monitoring.state.windows import (
-    Buckets,
-    Clock,
-    Side,
-    same_buckets,
-    tally_groups,
-    tally_labels,
-    tally_outcomes,
-    tally_probabilities,
-    tally_scores,
-)
+from evenscore.monitoring.state.windows import Buckets, Clock, same_buckets, tally_rows
 
 CLOCK_SKEW = 300.0
 _JOINED_FIELDS = {"groups": ["membership", "grouped"], "labels": ["label"]}
@@ -92,14 +81,16 @@ class Counts:
         self._scored: dict[str, Recent] = {}
         self.spans: dict[str, tuple[float, float]] = {}
         blank = self.decoder.blank_rows("", 0)
-        self._groups, self._labels = (
-            Recent(Records({field: blank[field] for field in ("key", "arrival", *joined)}), settings.remember)
-            for joined in _JOINED_FIELDS.values()
-        )
+        self._facts = {
+            stream: Recent(
+                Records({own: blank[own] for own in ("key", "arrival", *joined)}), settings.remember
+            )
+            for stream, joined in _JOINED_FIELDS.items()
+        }
 
     @property
     def remembered(self) -> int:
-        return sum(map(len, [self._groups, self._labels, *self._scored.values()]))
+        return sum(map(len, [*self._facts.values(), *self._scored.values()]))
 
     @property
     def modes(self) -> dict[str, str]:
@@ -182,17 +173,16 @@ class Counts:
         rows = self._keep("scores", "repeated", rows, scored.unseen(rows, "time", longest))
         self._blank(rows, "original_score", settings.can_give(rows["original_score"]))
         self._blank(rows, "label", _possible_labels(rows, settings.probabilities))
-        for stream, facts in (("groups", self._groups), ("labels", self._labels)):
+        for stream, facts in self._facts.items():
             if len(facts):
                 self._join(stream, bundle, rows, facts.rows, *facts.matches_near(rows, "arrival", longest))
         scored.add(rows)
         self.accepted["scores"] += rows.count
-        self._count(bundle, rows, tally_scores, tally_groups, tally_labels, tally_outcomes)
+        self._count("scores", bundle, rows)
 
     def _add_facts(self, stream: StreamName, rows: Records) -> None:
         """Give groups or labels to the scores that wait for them, and keep them for scores yet to come."""
-        facts, side = (self._groups, tally_groups) if stream == "groups" else (self._labels, tally_labels)
-        fault = self.decoder.reader.fault
+        facts, fault = self._facts[stream], self.decoder.reader.fault
         rows = self._keep(stream, "broken", rows, rows["key"] != NO_ID, fault("id"))
         rows = self._keep(stream, "broken", rows, _has(stream, rows), fault(stream.removesuffix("s")))
         if stream == "labels":
@@ -207,7 +197,7 @@ class Counts:
             meant = rows["arrival"][which] - scored.rows["arrival"][slots] <= self.settings.longest
             meant[np.unique(which, return_index=True)[1]] = True
             joined = self._join(stream, bundle, scored.rows, rows, slots[meant], which[meant])
-            self._count(bundle, scored.rows.take(joined), side, tally_outcomes)
+            self._count(stream, bundle, scored.rows.take(joined))
 
     def _join(
         self, stream: str, bundle: str, scores: Records, facts: Records, targets: Indices, sources: Indices
@@ -248,19 +238,13 @@ class Counts:
         timely: Mask = rows["time"] >= reached - self.settings.longest - window.width
         return timely
 
-    def _count(self, bundle: str, rows: Records, *sides: Side) -> None:
-        settings = self.settings.bundle(bundle)
-        if tally_groups in sides and self.group_index.has_probabilities:
-            sides += (partial(tally_probabilities, self.group_index.groups_of(settings)),)
-        starts = [buckets.start(self.clock.latest(buckets.window.seconds)) for buckets in self.windows]
+    def _count(self, stream: StreamName, bundle: str, rows: Records) -> None:
+        starts = {one: one.start(self.clock.latest(one.window.seconds)) for one in self.windows}
         for which in same_buckets(rows["time"], self.windows):
             part = rows.take(which)
             time = part["time"][0]
-            open_windows = [
-                buckets for buckets, start in zip(self.windows, starts, strict=True) if time >= start
-            ]
-            for side in sides if open_windows else ():
-                for column, tally in side(part, settings):
+            if open_windows := [buckets for buckets, start in starts.items() if time >= start]:
+                for column, tally in tally_rows(stream, part, self.settings.bundle(bundle), self.group_index):
                     for buckets in open_windows:
                         buckets.add(time, (bundle, column), tally)
 

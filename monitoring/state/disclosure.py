@@ -8,7 +8,6 @@ so the counts are rounded instead.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,18 +19,12 @@ from evenscore.monitoring.state.windows import Bucket
 ROUNDING = 5
 
 
-@dataclass(frozen=True)
-class _Shown:
-    tally: Tally
-    rows_by_bucket: dict[int, float]
-
-
 class Disclosure:
     """Remembers what was last shown for each group, in one window."""
 
     def __init__(self, min_group_size: int) -> None:
         self._least = min_group_size
-        self._shown: dict[tuple[str, int], _Shown] = {}
+        self._shown: dict[tuple[str, int], tuple[Tally, dict[int, float]]] = {}  # With its rows by bucket.
 
     def update(self, buckets: Mapping[int, Bucket], total: Bucket, longer: Collection[Bucket]) -> None:
         """Move on to a window's present ``total``, for each group that has changed enough."""
@@ -39,11 +32,11 @@ class Disclosure:
         for key, tally in total.items():
             field = "decided" if tally.decided else "weight"
             now = {index: getattr(bucket[key], field) for index, bucket in buckets.items() if key in bucket}
-            before = self._shown[key].rows_by_bucket if key in self._shown else {}
+            before = self._shown[key][1] if key in self._shown else {}
             changed = sum(abs(now.get(index, 0) - before.get(index, 0)) for index in now | before)
             extra = [_rows(other.get(key)) - _rows(tally) for other in longer]
             if min(_rows(tally), round(changed, 6)) >= self._least and not any(map(self._is_few, extra)):
-                self._shown[key] = _Shown(tally, now)
+                self._shown[key] = tally, now
 
     def shown(self, bundle: str, groups: Mapping[int, Group], total: Bucket) -> Tallies:
         """Give the tallies whose decisions may be shown, by column."""
@@ -53,7 +46,7 @@ class Disclosure:
             by_attribute[group.attribute] += rows
         sizes += [one - other for one in by_attribute.values() for other in by_attribute.values()]
         rounded = len(by_attribute) > 1 and any(map(self._is_few, sizes))
-        shown = {column: own.tally for (name, column), own in self._shown.items() if name == bundle}
+        shown = {column: own for (name, column), (own, _) in self._shown.items() if name == bundle}
         return {
             column: _rounded(shown[column]) if rounded else shown[column] for column in groups.keys() & shown
         }

@@ -50,7 +50,6 @@ class Monitor:
         self._lock, self._measuring = threading.Lock(), threading.Lock()
         self._start()
         self._progress = ReadingState()
-        self._last: tuple[float, Snapshot] | None = None
         self._said: set[str] = set()
         self._threads = ThreadpoolController()
 
@@ -114,13 +113,7 @@ class Monitor:
                     own = groups[settings.bundle(name).name]
                     shown = disclosures[window].shown(name, own, total)
                     windows.append(WindowFigures(name, window, total, own, settings, shown))
-        self._last = wall_time, snapshot
         return snapshot
-
-    def recent_snapshot(self, wall_time: float, *, within: float) -> tuple[float, Snapshot]:
-        """Return a snapshot and its time. One that a scrape has just paid for will do."""
-        last = self._last
-        return last if last and 0 <= wall_time - last[0] < within else (wall_time, self.snapshot(wall_time))
 
     def _count(self, delivery: Delivery) -> None:
         """Count a delivery. One that fails is passed over, or it would fail again at every restart."""

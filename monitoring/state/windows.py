@@ -5,7 +5,7 @@ A row's score, group and label are each counted once, when what they need has ar
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -18,8 +18,9 @@ from evenscore.core.metrics.histogram import weighted_counts
 from evenscore.core.metrics.linear import blocks_of, count_mixture
 from evenscore.core.metrics.tally import EVERYONE, Tally, count_outcomes, count_scores
 from evenscore.monitoring.settings import BundleSettings, Window
-from evenscore.monitoring.sources.group_index import Group
+from evenscore.monitoring.sources.group_index import Group, GroupIndex
 from evenscore.monitoring.sources.rows import NOT_GIVEN, Records
+from evenscore.monitoring.sources.streams import StreamName
 
 BUCKETS = 60
 QUORUM = 10
@@ -31,7 +32,6 @@ Bucket: TypeAlias = dict[tuple[str, int], Tally]
 _CALIBRATION_BANDS = 10
 
 Counted: TypeAlias = Iterator[tuple[int, Tally]]
-Side: TypeAlias = Callable[[Records, BundleSettings], Counted]
 
 
 class Clock:
@@ -107,18 +107,24 @@ def same_buckets(times: Vector, windows: Sequence[Buckets]) -> Iterator[Indices 
         yield slice(start, end) if order is None else order[start:end]
 
 
-def tally_scores(rows: Records, settings: BundleSettings) -> Counted:
-    bins = _driver_bins(rows)
-    if reference := settings.reference:
-        bins["score_bins"] = weighted_counts(reference.score_bins(rows["score"]).astype(np.intp), None, BINS)
-    yield EVERYONE, Tally(weight=rows.count, **bins)
+def tally_rows(stream: StreamName, rows: Records, settings: BundleSettings, index: GroupIndex) -> Counted:
+    """Count what a stream has brought to some rows. A score may come with its group and its label."""
+    if stream == "scores":
+        bins = _driver_bins(rows)
+        if reference := settings.reference:
+            score_bins = reference.score_bins(rows["score"]).astype(np.intp)
+            bins["score_bins"] = weighted_counts(score_bins, None, BINS)
+        yield EVERYONE, Tally(weight=rows.count, **bins)
+    if stream != "labels":
+        yield from _tally_groups(rows, settings)
+        if index.has_probabilities:
+            yield from _tally_probabilities(index.groups_of(settings), rows, settings)
+    if stream != "groups":
+        yield EVERYONE, Tally(labelled=int(np.count_nonzero(np.isfinite(rows["label"]))))
+    yield from _tally_outcomes(rows, settings)
 
 
-def tally_labels(rows: Records, _: BundleSettings) -> Counted:
-    yield EVERYONE, Tally(labelled=int(np.count_nonzero(np.isfinite(rows["label"]))))
-
-
-def tally_groups(rows: Records, settings: BundleSettings) -> Counted:
+def _tally_groups(rows: Records, settings: BundleSettings) -> Counted:
     yield EVERYONE, Tally(grouped=int(np.count_nonzero(rows["grouped"])))
     for column, members, weights in _by_group(rows):
         more = _driver_bins(members, None if (weights == 1).all() else weights)
@@ -130,19 +136,16 @@ def tally_groups(rows: Records, settings: BundleSettings) -> Counted:
         yield column, count_scores(settings.binned(members["score"]), weights, members["approved"], **more)
 
 
-def tally_outcomes(rows: Records, settings: BundleSettings) -> Counted:
+def _tally_outcomes(rows: Records, settings: BundleSettings) -> Counted:
     """Count the rows that have both a group and a label."""
     if (labelled := np.isfinite(rows["label"])).any():
         edges = np.linspace(*settings.score_range, _CALIBRATION_BANDS + 1)[1:-1]
         for column, members, weights in _by_group(rows.take(np.flatnonzero(labelled))):
-            scores = settings.binned(members["score"])
-            yield (
-                column,
-                count_outcomes(scores, weights, members["label"], members["approved"], band_edges=edges),
-            )
+            scores, labels = settings.binned(members["score"]), members["label"]
+            yield column, count_outcomes(scores, weights, labels, members["approved"], band_edges=edges)
 
 
-def tally_probabilities(groups: Mapping[int, Group], rows: Records, settings: BundleSettings) -> Counted:
+def _tally_probabilities(groups: Mapping[int, Group], rows: Records, settings: BundleSettings) -> Counted:
     membership, scores = rows["membership"].T, settings.binned(rows["score"])
     for attribute in {group.attribute for group in groups.values()}:
         for block in attribute_blocks(groups, attribute, settings):

@@ -96,7 +96,7 @@ def monitor(
     server = evenscore.monitor(bundle, **options)
     configure_logging(json_logs=json_logs)
     if attached:
-        _end_with_input()
+        threading.Thread(target=_end_with_input, daemon=True).start()
     elif json_logs:
         logging.getLogger(__name__).info("Monitor: %s", server.url)
     else:
@@ -201,10 +201,6 @@ def _run_until_signalled(
 
 
 def _end_with_input() -> None:
-    """Have this process signalled when its standard input closes, as a pipe does when its owner is killed."""
-
-    def wait() -> None:
-        os.read(0, 1)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=wait, daemon=True).start()
+    """Signal this process when its standard input closes, as a pipe does when its owner is killed."""
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -34,7 +34,9 @@ def replacing(target: Path) -> Iterator[Path]:
         yield draft
         if target.is_dir() and not draft.is_dir():
             raise InputError(f"Cannot write {target}: it is a folder. Give a file's name.")
-        _flush(draft)
+        for path in filter(Path.is_file, [draft, *draft.rglob("*")]):
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
         if target.is_dir():  # A rename cannot replace a folder that holds files.
             target.rename(previous)
         draft.replace(target)
@@ -42,13 +44,6 @@ def replacing(target: Path) -> Iterator[Path]:
         if previous.exists() and not target.exists():
             previous.rename(target)
         shutil.rmtree(workspace)
-
-
-def _flush(draft: Path) -> None:
-    for path in draft.rglob("*") if draft.is_dir() else [draft]:
-        if path.is_file():
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
 
 
 def sync(path: Path) -> None:

@@ -52,8 +52,9 @@ class _JsonFormatter(logging.Formatter):
             "logger": record.name,
             "process": record.process,
             "message": record.getMessage().encode(errors="backslashreplace").decode(),
-            **trace_ids(),
         }
+        if parent := trace_headers().get("traceparent"):
+            entry |= {"trace_id": parent[3:35], "span_id": parent[36:52]}
         if record.exc_info and (error := record.exc_info[1]):
             entry["error"] = failure_place(error)
         return msgspec.json.encode(entry).decode()
@@ -96,12 +97,6 @@ def stop_tracing() -> None:
 def trace_headers() -> Mapping[str, str]:
     """Give the headers that carry the current trace into a call or a message. There may be none."""
     return _headers.get({})
-
-
-def trace_ids() -> dict[str, str]:
-    """Give the current trace's and span's ids, for a log line."""
-    parent = trace_headers().get("traceparent")
-    return {"trace_id": parent[3:35], "span_id": parent[36:52]} if parent else {}
 
 
 @contextmanager

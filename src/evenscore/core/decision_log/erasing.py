@@ -9,23 +9,12 @@ from io import FileIO
 from pathlib import Path
 
 import msgspec
-import pyarrow as pa
 
 from evenscore.core.atomic import append_whole, private_opener, write_private
-from evenscore.core.decision_log.files import (
-    Draft,
-    LogFile,
-    changing,
-    damaged_parts,
-    day_folders,
-    has_id,
-    seal_journals,
-    tidy_day,
-)
+from evenscore.core.decision_log.files import changing, damaged_parts, day_folders, seal_journals, tidy_day
 from evenscore.core.decision_log.journal import REJECTED, SAVE_REQUEST, Ledger
 from evenscore.core.decision_log.layout import (
     ARCHIVES,
-    ERASURES,
     JOURNALS,
     READING_LOCK,
     check_is_log,
@@ -72,18 +61,18 @@ def erase(log: str | Path, id: str | int | Sequence[str | int]) -> int:
             seal_journals(log)
             if any((log / JOURNALS).glob("*.v1.journal")):
                 faults.append(InputError("A service older than 0.3.0 still holds a journal. Upgrade it."))
-            for folder in day_folders(log):
+            for folder in day_folders(log).values():
                 files, unreadable = tidy_day(folder)
                 faults += unreadable
                 for file in files:
                     try:
-                        rows += _erase_rows(log, file, ids) if file.has_any(ids) else 0
+                        rows += file.erase(ids) if file.has_any(ids) else 0
                     except InputError as fault:
                         faults.append(fault)
             for path in damaged_parts(log):
                 _blank_ids(path, ids)
             receipt = {"format": 1, "date": datetime.now(UTC).date(), "rows": rows}
-            with FileIO(log / ERASURES, "a", opener=private_opener) as receipts:
+            with FileIO(log / "_erasures.jsonl", "a", opener=private_opener) as receipts:
                 append_whole(receipts, msgspec.json.encode(receipt) + b"\n")
     except OSError as error:
         faults.append(InputError(f"The log cannot be changed: {error}."))
@@ -104,25 +93,6 @@ def _collect(log: Path, folder: Path) -> list[InputError]:
             return [InputError("A running `archive` does not save its rows when asked. Stop it.")]
         time.sleep(0.05)
     return []
-
-
-def _erase_rows(log: Path, file: LogFile, ids: Sequence[str]) -> int:
-    draft, left = None, 0
-    for table in file.tables():
-        table = table.filter(~has_id(table[file.layout.names["id"]], ids))
-        # A dictionary is made again, or it would keep a text that only the erased rows had.
-        columns = [
-            column.cast(pa.string()).dictionary_encode() if pa.types.is_dictionary(column.type) else column
-            for column in table.columns
-        ]
-        if len(table):
-            draft, left = draft or Draft(log, file.layout, table.schema), left + len(table)
-            draft.write(pa.table(columns, schema=table.schema))
-    if draft:
-        draft.publish(file.path, file.replaces)
-    else:
-        file.path.unlink()
-    return file.rows - left
 
 
 def _erase_rejected(path: Path, ids: Sequence[str]) -> int:

@@ -1,4 +1,4 @@
-"""A decision log's Parquet files: reading one, sealing journals into them, and merging a finished day's.
+"""A decision log's Parquet files: reading or rewriting one, sealing journals, and merging a finished day's.
 
 Each holds one day's rows of one layout, and appears whole. Sealing and merging can be killed at any point.
 The next try finishes the work, and no row is lost or counted twice.
@@ -27,13 +27,7 @@ import pyarrow.parquet
 
 from evenscore.core.arrays import Mask
 from evenscore.core.atomic import private_folder, private_opener, sync, write_private
-from evenscore.core.decision_log.journal import (
-    JOURNAL_FILES,
-    DecisionRecord,
-    read_journal,
-    take_journal,
-    unpack,
-)
+from evenscore.core.decision_log.journal import JOURNAL_FILES, read_journal, take_journal, unpack
 from evenscore.core.decision_log.layout import (
     DAY_COLUMN,
     JOURNALS,
@@ -87,7 +81,7 @@ class LogFile:
 
     @property
     def day(self) -> str:
-        return day_of(self.path.parent)
+        return self.path.parent.name.removeprefix(f"{DAY_COLUMN}=")
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         size = min(CELLS_AT_ONCE // (len(columns) if columns else self.width), _ROWS_AT_ONCE)
@@ -101,7 +95,29 @@ class LogFile:
             raise _unreadable(self.path, error) from error
 
     def has_any(self, ids: Sequence[str]) -> bool:
-        return any(has_id(table[0], ids).any() for table in self.tables([self.layout.names["id"]]))
+        return any(_has_id(table[0], ids).any() for table in self.tables([self.layout.names["id"]]))
+
+    def erase(self, ids: Sequence[str]) -> int:
+        """Write the file again without the rows that have these ids, and count those."""
+        draft, left = None, 0
+        for table in self.tables():
+            table = table.filter(~_has_id(table[self.layout.names["id"]], ids))
+            # A dictionary is made again, or it would keep a text that only the erased rows had.
+            columns = [
+                each.cast(pa.string()).dictionary_encode() if pa.types.is_dictionary(each.type) else each
+                for each in table.columns
+            ]
+            if len(table):
+                draft, left = (
+                    draft or _Draft(self.path.parents[1], self.layout, table.schema),
+                    left + len(table),
+                )
+                draft.write(pa.table(columns, schema=table.schema))
+        if draft:
+            draft.publish(self.path, self.replaces)
+        else:
+            self.path.unlink()
+        return self.rows - left
 
     def chunks(self, columns: Sequence[str] | None = None) -> Iterator["pl.DataFrame"]:
         import polars as pl  # A service merges files without it.
@@ -109,7 +125,7 @@ class LogFile:
         return map(pl.DataFrame, self.tables(columns))
 
 
-class Draft:
+class _Draft:
     """A file that is being written. Only the holder of the sealing lock has any."""
 
     def __init__(self, log: Path, layout: Layout, schema: pa.Schema) -> None:
@@ -134,19 +150,16 @@ class Draft:
         sync(target.parent.parent)
 
 
-def has_id(column: pa.ChunkedArray, ids: Sequence[str]) -> Mask:
+def _has_id(column: pa.ChunkedArray, ids: Sequence[str]) -> Mask:
     """Find the rows that have one of these ids, whatever spaces a caller put around it."""
     trimmed = pyarrow.compute.utf8_trim_whitespace(column)
     found: Mask = pyarrow.compute.is_in(trimmed, pa.array([each.strip() for each in ids])).to_numpy()
     return found
 
 
-def day_folders(log: Path) -> list[Path]:
-    return sorted(log.glob(f"{DAY_COLUMN}=*"))
-
-
-def day_of(folder: Path) -> str:
-    return folder.name.removeprefix(f"{DAY_COLUMN}=")
+def day_folders(log: Path) -> dict[str, Path]:
+    """Give each day's folder by its date, in order."""
+    return {path.name.removeprefix(f"{DAY_COLUMN}="): path for path in sorted(log.glob(f"{DAY_COLUMN}=*"))}
 
 
 def day_paths(folder: Path) -> list[Path]:
@@ -218,7 +231,7 @@ def damaged_parts(log: Path) -> list[Path]:
 
 def _seal_folder(log: Path, workspace: Path) -> None:
     name = workspace.name.partition(".")[0]
-    drafts: dict[tuple[str, Layout], Draft] = {}
+    drafts: dict[tuple[str, Layout], _Draft] = {}
     counts: dict[str, int] = {}
 
     def publish(day: str, layout: Layout) -> None:
@@ -233,7 +246,7 @@ def _seal_folder(log: Path, workspace: Path) -> None:
         distinct = days[:1] if days.min() == days.max() else np.unique(days)
         for day in distinct:
             if (key := (str(day), layout)) not in drafts:
-                drafts[key] = Draft(log, layout, table.schema)
+                drafts[key] = _Draft(log, layout, table.schema)
             drafts[key].write(table if len(distinct) == 1 else table.filter(days == day))
             if len(drafts) > _OPEN_FILES:
                 publish(*next(iter(drafts)))
@@ -247,16 +260,12 @@ def _seal_folder(log: Path, workspace: Path) -> None:
 
 def _tables(log: Path, journals: Iterable[Path]) -> Iterator[tuple[Layout, pa.Table]]:
     """Unpack journals, and set aside what is damaged."""
-    waiting, cells = defaultdict[Layout, list[DecisionRecord]](list), defaultdict[Layout, int](int)
+    waiting, cells = defaultdict(list), defaultdict[Layout, int](int)
     for path in journals:
         entries, damaged = read_journal(path)
         if damaged:
-            write_private(log / JOURNALS / f"{path.name}.damaged", damaged)
-            _log.error(
-                "Set aside %d damaged bytes of a journal as %s. The rest is kept.",
-                len(damaged),
-                f"{path.name}.damaged",
-            )
+            write_private(log / JOURNALS / (name := f"{path.name}.damaged"), damaged)
+            _log.error("Set aside %d damaged bytes of a journal as %s. The rest is kept.", len(damaged), name)
         for layout, record in entries:
             waiting[layout].append(record)
             cells[layout] += len(record) * (len(layout.features) + 10)
@@ -273,8 +282,8 @@ def merge_days(log: Path, stop: threading.Event, merged: dict[Path, int]) -> Non
     ``merged`` is the caller's memory of when each folder last changed, so that no day is looked at twice.
     """
     today = f"{datetime.fromtimestamp(time.time() - 2 * SEAL_SECONDS, UTC):%F}"
-    for folder in reversed(day_folders(log)):
-        if day_of(folder) < today and merged.get(folder) != folder.stat().st_mtime_ns and not stop.is_set():
+    for day, folder in reversed(day_folders(log).items()):
+        if day < today and merged.get(folder) != folder.stat().st_mtime_ns and not stop.is_set():
             with locked(log / READING_LOCK, wait=False) as alone:
                 if not alone:
                     return
@@ -320,7 +329,7 @@ def _merge_files(log: Path, files: Sequence[LogFile]) -> list[InputError]:
         except InputError as fault:
             faults.append(fault)
         if waiting and (file is files[-1] or sum(map(len, waiting)) * file.width >= CELLS_AT_ONCE):
-            draft = draft or Draft(log, file.layout, waiting[0].schema)
+            draft = draft or _Draft(log, file.layout, waiting[0].schema)
             draft.write(pa.concat_tables(waiting).combine_chunks())
             waiting = []
     if draft:

@@ -21,7 +21,7 @@ LOG_FORMAT = 1
 DAY_COLUMN = "decision_date"
 
 # Readers of Parquet folders pass over names that begin with an underscore.
-JOURNALS, BUNDLES, ARCHIVES, ERASURES = "_journals", "_bundles", "_archives", "_erasures.jsonl"
+JOURNALS, BUNDLES, ARCHIVES = "_journals", "_bundles", "_archives"
 
 SEALING_LOCK, READING_LOCK = f"{JOURNALS}/lock", f"{JOURNALS}/readers"
 """One process at a time seals. Readers share the second lock, and merging and erasing take it first."""

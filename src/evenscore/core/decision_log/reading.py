@@ -12,15 +12,7 @@ from evenscore.core.atomic import lock
 from evenscore.core.bundle.manifest import Manifest
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.tables import Table
-from evenscore.core.decision_log.files import (
-    LogFile,
-    current,
-    damaged_parts,
-    day_folders,
-    day_of,
-    day_paths,
-    seal,
-)
+from evenscore.core.decision_log.files import LogFile, current, damaged_parts, day_folders, day_paths, seal
 from evenscore.core.decision_log.layout import BUNDLES, DAY_COLUMN, JOURNALS, READING_LOCK, check_is_log
 from evenscore.core.errors import InputError, listing, warn
 
@@ -39,7 +31,7 @@ def open_log(log: Path, since: date | None = None, until: date | None = None) ->
                 seal(log)
         if damaged := damaged_parts(log):
             warn(f"Decisions may be missing. Damaged journals: {len(damaged)}, such as {damaged[0]}.")
-        days = {_day(folder): paths for folder in day_folders(log) if (paths := day_paths(folder))}
+        days = {_date(day, own): paths for day, own in day_folders(log).items() if (paths := day_paths(own))}
         if not days:
             raise InputError(f"The log {log} has no decisions yet.")
         wanted = [paths for day, paths in days.items() if (since or day) <= day <= (until or day)]
@@ -99,8 +91,8 @@ def read_rows(
         )
 
 
-def _day(folder: Path) -> date:
+def _date(day: str, folder: Path) -> date:
     try:
-        return date.fromisoformat(day_of(folder))
+        return date.fromisoformat(day)
     except ValueError:
         raise InputError(f"{folder} is no day. Move it out of the log.") from None

@@ -110,12 +110,10 @@ class SchemaRegistry:
             raise InputError("The message's schema in the registry is not valid Avro.") from None
 
     def _ask(self, name: bytes, subject: str | None, _period: int) -> list[Any]:
-        """Is cached for a period, so that a flood of messages with an unusable schema costs one request."""
-        with self._client() as client:
-            return self._with_references(client, name, subject)
+        """List a schema after those that it refers to, or nothing if the registry lacks any of them.
 
-    def _with_references(self, client: Any, name: bytes, subject: str | None) -> list[Any]:
-        """List a schema after those that it refers to, or nothing if the registry lacks any of them."""
+        It is cached for a period, so that a flood of messages with an unusable schema costs one request.
+        """
         found: dict[str, Any] = {}
 
         def visit(referrer: Any) -> None:
@@ -125,16 +123,17 @@ class SchemaRegistry:
                     visit(other)
                     found[reference.name] = other
 
-        try:
-            if name[0]:
-                schema = client.get_schema_by_guid(str(uuid.UUID(bytes=name[1:])))
-            else:
-                schema = client.get_schema(int.from_bytes(name[1:], signed=True), subject)
-            visit(schema)
-        except self._confluent.SchemaRegistryError as error:
-            if error.error_code in _NOT_FOUND:
-                return []
-            raise
+        with self._client() as client:
+            try:
+                if name[0]:
+                    schema = client.get_schema_by_guid(str(uuid.UUID(bytes=name[1:])))
+                else:
+                    schema = client.get_schema(int.from_bytes(name[1:], signed=True), subject)
+                visit(schema)
+            except self._confluent.SchemaRegistryError as error:
+                if error.error_code in _NOT_FOUND:
+                    return []
+                raise
         return [*found.values(), schema]
 
     @contextmanager

@@ -26,18 +26,6 @@ _SERVER = r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}"
 _TOPIC_URL = re.compile(rf"kafka://({_SERVER}(?:,{_SERVER})*)/([a-zA-Z0-9._-]{{1,249}})")
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
-_TLS_VARIABLES = ("SSL_CAFILE", "SSL_CERTFILE", "SSL_KEYFILE", "SSL_PASSWORD")
-_SASL_VARIABLES = (
-    "SASL_MECHANISM",
-    "SASL_USERNAME",
-    "SASL_PASSWORD",
-    "OAUTH_TOKEN",
-    "OAUTH_URL",
-    "OAUTH_CLIENT_ID",
-    "OAUTH_CLIENT_SECRET",
-    "OAUTH_SCOPE",
-    "OAUTH_EXTENSIONS",
-)
 _TIMEOUT_SECONDS = 4
 _USED_SHARE_OF_LIFE = 0.5
 """A broker asks for a new login before a token expires, and must not then be shown the same one."""
@@ -92,18 +80,18 @@ class KafkaTopic:
         if protocol.endswith("SSL"):
             settings["ssl_context"] = _tls_context()
         else:
-            _refuse(_TLS_VARIABLES, f"{protocol} encrypts nothing", "SSL or SASL_SSL")
+            _refuse(["SSL_"], f"{protocol} encrypts nothing", "SSL or SASL_SSL")
         if protocol.startswith("SASL"):
             settings |= _sasl_settings()
         else:
-            _refuse(_SASL_VARIABLES, f"{protocol} sends no login", "SASL_SSL or SASL_PLAINTEXT")
+            _refuse(["SASL_", "OAUTH_"], f"{protocol} sends no login", "SASL_SSL or SASL_PLAINTEXT")
         return settings
 
     def connect(self, client_class: Any, **options: Any) -> Any:
         """Make a kafka-python client, or raise ``ConnectionError`` with the cause."""
         settings = self.client_settings()
         if client_class is not KafkaAdminClient:  # It has no such setting.
-            settings = settings | {"metrics_enabled": False}
+            settings |= {"metrics_enabled": False}
         try:
             return client_class(
                 **settings,
@@ -157,10 +145,11 @@ def _why_no_connection(settings: dict[str, Any]) -> str:
     return "The broker did not answer, as happens when it refuses a login or expects another protocol"
 
 
-def _refuse(names: Sequence[str], reason: str, protocols: str) -> None:
-    if unused := next(filter(KAFKA.get, names), None):
+def _refuse(kinds: Sequence[str], reason: str, protocols: str) -> None:
+    starts = tuple(KAFKA.prefix + kind for kind in kinds)
+    if unused := [name for name, value in os.environ.items() if value and name.startswith(starts)]:
         raise InputError(
-            f"{KAFKA.prefix}{unused} is set, but {reason}. "
+            f"{min(unused)} is set, but {reason}. "
             f"Unset it, or set {KAFKA.prefix}SECURITY_PROTOCOL to {protocols}."
         )
 
