@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
+import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, disable_created_metrics
 from prometheus_client.exposition import generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 """The variable that names the folder through which several workers share their metrics."""
 
 _Kind = TypeVar("_Kind", Counter, Gauge, Histogram)
-_Mode = Literal["mostrecent", "livemax", "livemin"]
+_Mode = Literal["mostrecent", "livemax", "livemin", "liveall"]
 
 
 class Metrics:
@@ -26,6 +27,7 @@ class Metrics:
         disable_created_metrics()  # Several workers cannot give them, and one should show the same page.
         self.registry = CollectorRegistry()
         self._declared: dict[str, Any] = {}
+        self.gauge("worker", "1, with the label pid if workers share their metrics.", mode="liveall").set(1)
 
     def counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return self._declare(Counter, name, meaning, labels)
@@ -40,13 +42,14 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         """Give the metrics of all workers. A bundle that none serves any more is left out."""
         registry = self.registry
-        if folder := os.environ.get(SHARED_FOLDER):
-            _forget_dead_workers(Path(folder))
+        if os.environ.get(SHARED_FOLDER):
             MultiProcessCollector(registry := CollectorRegistry())
+            _forget_dead_workers(registry)
         for metric in registry.collect():
             if metric.name == "evenscore_service_info":
                 metric.samples = [sample for sample in metric.samples if sample.value]
-            yield metric
+            if metric.name != "evenscore_worker":
+                yield metric
 
     def exposition(self) -> bytes:
         return generate_latest(self)
@@ -62,9 +65,9 @@ class Metrics:
         return declared
 
 
-def _forget_dead_workers(folder: Path) -> None:
-    import psutil
-
-    for file in folder.glob("gauge_live*.db"):
-        if not psutil.pid_exists(int(file.stem.rpartition("_")[2])):
-            file.unlink(missing_ok=True)
+def _forget_dead_workers(registry: CollectorRegistry) -> None:
+    """Drop the gauges of workers that were killed, which nothing else would ever lower."""
+    for worker in (one for metric in registry.collect() for one in metric.samples):
+        if worker.name == "evenscore_worker" and not psutil.pid_exists(pid := int(worker.labels["pid"])):
+            with suppress(FileNotFoundError):  # Another worker is doing the same.
+                mark_process_dead(pid)
