@@ -18,17 +18,9 @@ import numpy as np
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.errors import KafkaError
 
-from evenscore.core.atomic import private_folder, write_private
+from evenscore.core.atomic import private_folder
 from evenscore.core.decision_log.files import merge_days, seal
-from evenscore.core.decision_log.journal import (
-    LAST_TIME,
-    NO_BIN,
-    REJECTED,
-    SAVE_REQUEST,
-    DecisionRecord,
-    Entry,
-    Ledger,
-)
+from evenscore.core.decision_log.journal import LAST_TIME, NO_BIN, DecisionRecord, Entry, Ledger
 from evenscore.core.decision_log.layout import (
     ARCHIVES,
     JOURNAL_BYTES,
@@ -36,11 +28,10 @@ from evenscore.core.decision_log.layout import (
     Layout,
     create_log,
     locked,
-    new_name,
 )
 from evenscore.core.errors import InputError, UpstreamError, as_written, warn
 from evenscore.core.events import CODE, NUMBER, ScoreBatch
-from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry
+from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry, is_avro
 from evenscore.core.kafka.reader import TopicReader
 from evenscore.core.kafka.settings import Headers, KafkaTopic, parse_events_url
 from evenscore.core.options import takes
@@ -51,6 +42,10 @@ from evenscore.monitoring.sources.streams import BLOCK_BYTES, Delivery, is_whole
 
 REMEMBERED = 200_000
 """A message that comes again is recognised if no more than this many came in between."""
+
+_BATCH_KEYS = ("evenscore", "batch", "mode", "times", "ids", "scores", "original_scores", "decisions")
+_HARMLESS = (*_BATCH_KEYS, "served_decisions", "specversion", "type", "data", "predictions", "outputs")
+"""Beside a plain event's own, the keys that cannot give a group away. One that is not known might."""
 
 _RETRY_SECONDS = 5
 Deliveries: TypeAlias = Generator[tuple[Delivery, dict[str, int], bool], None, None]
@@ -112,6 +107,8 @@ class _Archiver:
         self._fields = field_names(options.field or {})
         registry = SchemaRegistry(options.schema_registry) if options.schema_registry else None
         self._reader = MessageReader(self._fields, registry)
+        group_keys = {self._fields.get("group"), self._fields.get("groups")}
+        self._harmless = {key for key in (*_HARMLESS, *self._fields.values()) if key not in group_keys}
         self._offsets, self._seen = ledger.position.offsets, dict.fromkeys(ledger.position.seen)
         self._rejected, self._first_fault = bytearray(), ""
         self._ignored: Counter[str] = Counter()
@@ -129,7 +126,7 @@ class _Archiver:
                     break
                 waiting = self._ledger.journal.size + len(self._rejected)
                 is_due = waiting and caught_up and time.monotonic() > due
-                if is_due or waiting >= JOURNAL_BYTES or (self._ledger.folder / SAVE_REQUEST).exists():
+                if is_due or waiting >= JOURNAL_BYTES or self._ledger.save_request.exists():
                     self.save()
                     due = time.monotonic() + SEAL_SECONDS
         if self._rejected and not self.rows and not self._ledger.position.offsets:
@@ -140,7 +137,7 @@ class _Archiver:
 
     def save(self) -> None:
         if count := self._rejected.count(b"\n"):
-            write_private(path := self._ledger.folder / f"{new_name()}{REJECTED}", bytes(self._rejected))
+            path = self._ledger.set_aside(bytes(self._rejected))
             warn(
                 f"{count:,} of the messages are not score events, and are set aside in {path}. "
                 f"The first fault: {self._first_fault}."
@@ -198,25 +195,29 @@ class _Archiver:
 
     def _reject(self, delivery: Delivery, place: int, fault: str) -> None:
         message, headers = delivery.messages[place], delivery.headers[place] if delivery.headers else ()
-        text = (
-            _text(message) if self._options.log_groups else self._without_groups(message, headers, delivery)
-        )
+        text = _text(message)
+        if not self._options.log_groups:
+            text = self._without_groups(message, headers, delivery.topic)
+            headers = [header for header in headers if header[0].removeprefix("ce_") in self._harmless]
         stored = {name: _text(value or b"") for name, value in headers}
         line = {"time": delivery.arrivals[place], "fault": fault, "headers": stored, "message": text}
         self._rejected += json.dumps(line).encode() + b"\n"
         self._first_fault = self._first_fault or fault.rstrip(".")
 
-    def _without_groups(self, message: bytes, headers: Headers, delivery: Delivery) -> str:
-        """Take out the fields that give a group away. Broken JSON is cut off at the first of them."""
-        keys = {"group", "groups", "drivers", "flagged", "decisions_before"}
-        keys |= {self._fields.get("group", "group"), self._fields.get("groups", "groups")}
-        try:
-            document = json.dumps(self._reader.document(message, headers, delivery.topic))
-        except (ValueError, RecursionError):
-            return re.split("|".join(map(re.escape, keys)), _text(message), maxsplit=1)[0]
-        return json.dumps(
-            json.loads(document, object_hook=lambda own: {k: own[k] for k in own if k not in keys})
-        )
+    def _without_groups(self, message: bytes, headers: Headers, topic: str | None) -> str:
+        """Keep only the harmless fields. What cannot be parsed is cut off where they end."""
+
+        def harmless(fields: dict[str, Any]) -> dict[str, Any]:
+            if isinstance(fields.get("data"), str):  # A CloudEvent's data may be JSON within a text.
+                del fields["data"]
+            return {key: own for key, own in fields.items() if key in self._harmless}
+
+        with suppress(ValueError, RecursionError):
+            document = json.dumps(self._reader.document(message, headers, topic))
+            return json.dumps(json.loads(document, object_hook=harmless))
+        keys = "|".join(map(re.escape, self._harmless - {"data"}))
+        start = re.match(rf'(\W*"({keys})"\s*:\s*("[^"]*"|[\w.+-]*))*\W*', _text(message))
+        return start[0] if start and not is_avro(message, headers) else ""
 
     def _batch_record(self, batch: ScoreBatch) -> DecisionRecord:
         times, repeats = zip(*batch.times, strict=True)
@@ -234,9 +235,8 @@ class _Archiver:
         if self._options.log_groups:
             record.drivers = batch.drivers
             for name, column in batch.groups.items():
-                record.groups[name] = [
-                    column.values[code] for code in np.frombuffer(column.codes, CODE).tolist()
-                ]
+                codes = np.frombuffer(column.codes, CODE).tolist()
+                record.groups[name] = [column.values[code] for code in codes]
             if batch.mode != "shadow":
                 record.decision_before, record.flagged = batch.decisions_before or b"", batch.flagged or b""
         elif batch.mode:

@@ -103,6 +103,41 @@ def test_what_is_no_event_is_set_aside_without_its_group_and_can_be_erased(tmp_p
     assert kept == ['{"id": "ada", "score": "high"}', "\udcff\n"]
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        b'{"id": "ada", "score": "high", "sex": "female"}',
+        b'{"id": "ada", "sex": "female", "sco',
+        b'{"id": "ada", "specversion": "1.0", "data": "{\\"group\\": \\"female\\"}"}',
+        b"ada,0.5,female",
+        b"\0\x7f\0\0\1\x06ada\x0cfemale",
+    ],
+    ids=["unknown key", "cut short", "wrapped as text", "no JSON", "broken Avro"],
+)
+@pytest.mark.parametrize("log_groups", [False, True])
+def test_a_message_that_is_set_aside_keeps_what_may_be_a_group_only_on_request(message, log_groups, tmp_path):
+    source = append(tmp_path / "events", b'{"score": 0.5}', message)
+    with pytest.warns(evenscore.EvenscoreWarning, match="1 of the messages .* set aside"):
+        evenscore.archive(source, tmp_path / "log", log_groups=log_groups)
+    (path,) = tmp_path.rglob("*.rejected.v1.jsonl")
+    assert ("female" in path.read_text()) == log_groups
+    assert "ada" in path.read_text() or not message.startswith(b"{")
+
+
+@pytest.mark.parametrize("log_groups", [False, True])
+def test_an_id_is_erased_from_the_headers_and_the_avro_that_were_set_aside(log_groups, broker, tmp_path):
+    topic, name = broker.topic(), b"6f1c2a9e-7d41-4b0a-9c55-0e8f3d2b7a16"
+    headers = [("ce_id", name), ("sex", b"female")]
+    avro = b"\0\x7f\0\0\1" + bytes([2 * len(name)]) + name
+    broker.send(topic, [(None, b'{"score": 0.5}'), (None, b"{}", headers), (None, avro), (None, b"{}")])
+    with pytest.warns(evenscore.EvenscoreWarning, match="3 of the messages .* set aside"):
+        evenscore.archive(str(topic), tmp_path, log_groups=log_groups)
+    (path,) = tmp_path.rglob("*.rejected.v1.jsonl")
+    assert (b"female" in path.read_bytes()) == log_groups
+    assert evenscore.erase(tmp_path, name.decode()) == 1 + log_groups
+    assert name not in path.read_bytes()
+
+
 def test_a_stream_with_other_keys_is_refused_until_they_are_named(tmp_path):
     source = append(tmp_path / "events", b'{"probability": 0.5}')
     with pytest.raises(evenscore.InputError, match="is a score event, so none is archived"):

@@ -144,6 +144,7 @@ def test_a_running_stream_outlives_its_password(bundle_path, broker, secret, mon
         ({"SASL_PASSWORD": "abc"}, "PLAINTEXT sends no login"),
         ({"SECURITY_PROTOCOL": "SSL", "SASL_MECHANISM": "PLAIN"}, "SSL sends no login"),
         ({"SSL_CAFILE": "ca.pem"}, "PLAINTEXT encrypts nothing"),
+        ({"SSL_CA_FILE": "misspelt.pem"}, "PLAINTEXT encrypts nothing"),
         (SASL | {"SSL_CERTFILE": "me.pem"}, "SASL_PLAINTEXT encrypts nothing"),
     ],
 )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -98,9 +99,16 @@ def _collect(log: Path, folder: Path) -> list[InputError]:
 def _erase_rejected(path: Path, ids: Sequence[str]) -> int:
     """Drop the messages that ``archive`` set aside, if they mention an id anywhere."""
     spellings = {spelling for each in ids for spelling in (each, json.dumps(each)[1:-1])}
-    mention = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, spellings))})(?![\w.-])")
+    pattern = "|".join(map(re.escape, spellings))
+
+    def mentions(line: dict[str, Any]) -> bool:
+        # In Avro nothing sets a text apart from its neighbours, whose bytes may be letters.
+        is_avro = line["message"].startswith("\0") or "__value_schema_id" in line["headers"]
+        mention = pattern if is_avro else rf"(?<![\w.-])({pattern})(?![\w.-])"
+        return any(re.search(mention, text) for text in (line["message"], *line["headers"].values()))
+
     lines = path.read_bytes().splitlines(keepends=True)
-    kept = [line for line in lines if not mention.search(json.loads(line)["message"])]
+    kept = [line for line in lines if not mentions(json.loads(line))]
     if kept != lines:
         write_private(path, b"".join(kept))
     return len(lines) - len(kept)

@@ -327,7 +327,7 @@ class Ledger:
 
     def __init__(self, log: Path, folder: Path) -> None:
         self._log, self.folder, self._path = log, folder, folder / "position.v1.json"
-        self.journal = Journal(folder)
+        self.journal, self.save_request = Journal(folder), folder / SAVE_REQUEST
         try:
             stored = self._path.read_bytes() if self._path.exists() else b"{}"
             self.position = msgspec.json.decode(stored, type=Position)
@@ -337,6 +337,10 @@ class Ledger:
                 "archive into a new folder."
             ) from error
         self._hand_over()
+
+    def set_aside(self, messages: bytes) -> Path:
+        write_private(path := self.folder / f"{new_name()}{REJECTED}", messages)
+        return path
 
     def commit(self, offsets: dict[str, int], seen: list[int]) -> None:
         if self.journal.size or offsets != self.position.offsets:
@@ -353,4 +357,4 @@ class Ledger:
                 path.rename(self._log / JOURNALS / path.name)
             else:
                 path.unlink()
-        (self.folder / SAVE_REQUEST).unlink(missing_ok=True)
+        self.save_request.unlink(missing_ok=True)
