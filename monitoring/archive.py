@@ -20,15 +20,8 @@ from kafka.errors import KafkaError
 
 from evenscore.core.atomic import private_folder
 from evenscore.core.decision_log.files import merge_days, seal
-from evenscore.core.decision_log.journal import LAST_TIME, NO_BIN, DecisionRecord, Entry, Ledger
-from evenscore.core.decision_log.layout import (
-    ARCHIVES,
-    JOURNAL_BYTES,
-    SEAL_SECONDS,
-    Layout,
-    create_log,
-    locked,
-)
+from evenscore.core.decision_log.journal import LAST_TIME, NO_BIN, DecisionRecord, Entry, Ledger, open_ledger
+from evenscore.core.decision_log.layout import ARCHIVES, JOURNAL_BYTES, SEAL_SECONDS, Layout, create_log
 from evenscore.core.errors import InputError, UpstreamError, as_written, warn
 from evenscore.core.events import CODE, NUMBER, ScoreBatch
 from evenscore.core.kafka.avro import RegistryUnavailableError, SchemaRegistry, is_avro
@@ -82,10 +75,10 @@ def archive(source: str, out: str | Path, *, stop: threading.Event | None = None
     name = place.topic if isinstance(place, KafkaTopic) else place.name
     create_log(log, "--out")
     folder = private_folder(log / ARCHIVES / blake2b(name.encode(), digest_size=8).hexdigest())
-    with locked(folder / "lock", wait=False) as alone:
-        if not alone:
+    with open_ledger(log, folder) as ledger:
+        if ledger is None:
             raise InputError(f"Another process is archiving {name} into {log}. One is enough.")
-        archiver = _Archiver(log, Ledger(log, folder), options, stop)
+        archiver = _Archiver(log, ledger, options, stop)
         while True:
             try:
                 archiver.copy(place)

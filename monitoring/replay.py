@@ -99,15 +99,9 @@ def replay(bundle: Bundles = None, **keywords: Any) -> Replay:
     verdicts = list(_verdicts(counts))
     if not verdicts:
         groups = listing(sorted(group.value for group in counts.group_index.groups.values())) or "none"
-        raise InputError(
-            " ".join(
-                [
-                    f"There is nothing to compare in the {counts.accepted['scores']:,} scores read. "
-                    f"The groups are {groups}. Check --events, --field and --reference.",
-                    *_omissions(counts),
-                ]
-            )
-        )
+        found = f"There is nothing to compare in the {counts.accepted['scores']:,} scores read."
+        advice = f"The groups are {groups}. Check --events, --field and --reference."
+        raise InputError(" ".join([found, advice, *_omissions(counts)]))
     for caution in (*_omissions(counts), *counts.doubts(), *_gaps(counts, verdicts, sources)):
         warn(caution)
     left_out = {(str(stream), reason): count for (stream, reason), count in counts.omissions.rejected.items()}

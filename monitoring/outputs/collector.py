@@ -13,9 +13,10 @@ from evenscore.core.bundle.gap_change import OTHER, group_shifts
 from evenscore.core.metrics.figures import FIGURES
 from evenscore.core.metrics.histogram import Binned
 from evenscore.core.metrics.tally import occupied
+from evenscore.monitoring.sources.group_index import Group
 from evenscore.monitoring.sources.streams import StreamName
 from evenscore.monitoring.state.counting import REASONS
-from evenscore.monitoring.state.figures import GroupFigures, WindowFigures
+from evenscore.monitoring.state.figures import WindowFigures
 from evenscore.monitoring.state.monitor import Monitor, Snapshot
 
 FLEET_CELLS = 200
@@ -103,14 +104,10 @@ class MonitorCollector(Collector):
     fleet: bool = False
 
     def collect(self) -> Iterator[Metric]:
-        families = {
-            name: Metric(
-                f"evenscore_{name.removesuffix('_total')}",
-                text,
-                "counter" if name.endswith("_total") else "gauge",
-            )
-            for name, text in (METRICS | {name: f"{one.title}." for name, one in FIGURES.items()}).items()
-        }
+        families = {}
+        for name, text in (METRICS | {name: f"{one.title}." for name, one in FIGURES.items()}).items():
+            kind = "counter" if name.endswith("_total") else "gauge"
+            families[name] = Metric(f"evenscore_{name.removesuffix('_total')}", text, kind)
         for labels, values in self._values(self.monitor.snapshot(time.time())):
             for name, value in values.items():
                 if value is not None:
@@ -158,7 +155,7 @@ def _window(labels: Labels, figures: WindowFigures) -> Values:
     for driver, metrics in figures.drifts.items():
         yield labels | {"driver": driver}, metrics
     for group in figures.groups.values():
-        yield labels | _group_labels(group), group.metrics
+        yield labels | _group_labels(group.group), group.metrics
     for compared in figures.comparisons:
         pair = compared.comparison
         own = labels | {"attribute": pair.attribute, "group": pair.group, "reference": pair.reference}
@@ -168,11 +165,9 @@ def _window(labels: Labels, figures: WindowFigures) -> Values:
         if gap := compared.gap:
             yield own | {"driver": OTHER}, {"gap_change": gap.other}
             for part in gap.parts:
-                yield (
-                    own | {"driver": part.driver},
-                    {"gap_change": part.change, "gap_change_error": part.error},
-                )
-                yield own | {"driver": part.driver, "how": part.how}, {"gap_change_info": 1}
+                named = own | {"driver": part.driver}
+                yield named, {"gap_change": part.change, "gap_change_error": part.error}
+                yield named | {"how": part.how}, {"gap_change_info": 1}
 
 
 def _shifts(labels: Labels, figures: WindowFigures, least: int) -> Values:
@@ -180,7 +175,7 @@ def _shifts(labels: Labels, figures: WindowFigures, least: int) -> Values:
     fitted = figures.settings.reference
     for one in figures.groups.values():
         if fitted and one.shown and (baseline := fitted.group(one.group.attribute, one.group.value)):
-            own, rows = labels | _group_labels(one), one.tally.weight
+            own, rows = labels | _group_labels(one.group), one.tally.weight
             total, shifts = group_shifts(fitted, baseline, one.shown, least)
             other = total - sum(shift.amount for shift in shifts.values())
             yield own, {"fleet_baseline_score": baseline.mean}
@@ -204,7 +199,7 @@ def _histograms(labels: Labels, figures: WindowFigures) -> Values:
         yield labels | {"score": name}, {"fleet_cell_steps": steps if steps > 1 else None}
     for group in figures.groups.values():
         if group.shown:  # The scores would give away decisions as well.
-            own = labels | _group_labels(group)
+            own = labels | _group_labels(group.group)
             yield own, {"fleet_squared_weight": group.tally.squared_weight}
             mass = Binned.on(points, figures.settings.grid).histogram(group.shown.scores)
             shares = mass.cumsum() / (mass.sum() or 1)
@@ -213,10 +208,6 @@ def _histograms(labels: Labels, figures: WindowFigures) -> Values:
                 yield own | {"score": name}, {"fleet_cumulative_rows": share * group.tally.weight}
 
 
-def _group_labels(figures: GroupFigures) -> Labels:
-    group = figures.group
-    return {
-        "attribute": group.attribute,
-        "group": group.value,
-        "role": "reference" if group.is_reference else "compared",
-    }
+def _group_labels(group: Group) -> Labels:
+    role = "reference" if group.is_reference else "compared"
+    return {"attribute": group.attribute, "group": group.value, "role": role}

@@ -3,14 +3,13 @@
 import json
 import logging
 from collections.abc import Mapping
-from io import FileIO
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from evenscore.core.atomic import append_whole, lock, private_opener
+from evenscore.core.atomic import append_private
 from evenscore.core.errors import InputError, as_written
 from evenscore.core.extras import import_extra
 from evenscore.core.models.outputs import (
@@ -49,7 +48,7 @@ class Inbox:
         if path is None:
             raise InputError("--receive needs a file to keep the scores in. Give --events file:PATH.")
         self._http, self._path, self._keys, self._warned = _binding("http"), path, keys, False
-        self._append(b"")
+        append_private(path)
 
     def receive(self, headers: Mapping[str, str], body: bytes) -> None:
         """Store an event, or raise ``ValueError``. One that is refused is counted as broken."""
@@ -61,14 +60,9 @@ class Inbox:
             if not self._warned:
                 self._warned = True
                 _log.warning("A CloudEvent is refused: %s. More are only counted.", str(error).rstrip("."))
-            self._append(b"{}\n")
+            append_private(self._path, b"{}\n")
             raise ValueError(str(error)) from None
-        self._append(lines)
-
-    def _append(self, lines: bytes) -> None:
-        with FileIO(self._path, "a", opener=private_opener) as file:
-            lock(file)
-            append_whole(file, lines)
+        append_private(self._path, lines)
 
 
 def _binding(name: str) -> Any:

@@ -139,19 +139,15 @@ class GroupIndex:
     @property
     def ambiguous(self) -> list[str]:
         """List the attributes in which ``--reference`` fits more than one group."""
-        return sorted(name for name, count in self._reference_counts().items() if count > 1)
-
-    @property
-    def unreferenced(self) -> list[str]:
-        """List the attributes in which ``--reference`` fits no group so far."""
-        return sorted(name for name, count in self._reference_counts().items() if not count)
+        return sorted(name for name, count in self.reference_counts().items() if count > 1)
 
     @property
     def unused_references(self) -> list[str]:
         texts = () if self._watched or not self.groups else self._references.given
         return [text for text in texts if text not in self._references_met]
 
-    def _reference_counts(self) -> Counter[str]:
+    def reference_counts(self) -> Counter[str]:
+        """Count, for each attribute that was learnt from the stream, the groups that ``--reference`` fits."""
         counts: Counter[str] = Counter()
         for group in () if self._watched else self.groups.values():
             counts[self._spellings[fold_name(group.attribute)]] += group.is_reference

@@ -106,14 +106,12 @@ class Counts:
     def doubts(self) -> list[str]:
         """List signs that the options do not fit the stream. They name no group, since they are logged."""
         index, fields = self.group_index, self.settings.fields
+        none = "is none of the groups that it has had."
+        two = f"fits two of its groups. {NAME_THE_ATTRIBUTE}"
         found = [
-            f"No bias is measured for {name!r}, since --reference fits two of its groups. "
-            f"{NAME_THE_ATTRIBUTE}"
-            for name in index.ambiguous
-        ]
-        found += [
-            f"No bias is measured for {name!r}, since --reference is none of the groups that it has had."
-            for name in index.unreferenced
+            f"No bias is measured for {name!r}, since --reference {two if count else none}"
+            for name, count in sorted(index.reference_counts().items(), key=lambda item: (not item[1], item))
+            if count != 1
         ]
         if index.unused_references and not found:
             found.append("One --reference fits no group of any attribute, so an attribute may be missing.")

@@ -114,6 +114,7 @@ class WindowFigures:
     def _group(self, column: int) -> GroupFigures:
         group, tally, shown = self._known[column], self._tallies[column], self._shown.get(column, Tally())
         labelled, probabilities = tally.labelled >= self._least, self.settings.probabilities
+        loss = tally.log_loss if probabilities else tally.squared_error
         metrics = {
             "group_rows": tally.weight,
             "group_decided_rows": shown.decided if column in self._shown else None,
@@ -122,9 +123,7 @@ class WindowFigures:
             # A row that was scored without its group may be flagged, and then prove to be in the reference.
             "flag_ratio": self._mean(0 if group.is_reference else shown.flagged, shown.screened),
             "override_ratio": self._mean(shown.overridden, shown.screened),
-            "outcome_loss": self._mean(
-                tally.log_loss if probabilities else tally.squared_error, tally.labelled
-            ),
+            "outcome_loss": self._mean(loss, tally.labelled),
             "outcome_calibration_error": calibration_error(tally.residuals, tally.labelled)
             if labelled
             else None,

@@ -123,8 +123,7 @@ class Deployment:
     def record(self, loaded: LoadedBundle, scored: Scored) -> None:
         """Count rows that were decided, and hand them to the outputs and the challenger. Never blocks."""
         self._rows_scored.inc(len(scored.rows))
-        if self.outputs:
-            self.outputs.put(ScoredBatch(loaded.bundle, scored, self._first.mode))
+        self.outputs.put(ScoredBatch(loaded.bundle, scored, self._first.mode))
         if self._challenger and self._challenger.slot.location.name == loaded.name:
             self._challenger.offer(loaded, scored)
 
@@ -238,9 +237,8 @@ class Challenger:
         self._scored.inc(sum(sizes))
 
     def _compare(self, answers: Sequence[Scores], scores: Scores) -> None:
-        self._difference.inc(
-            np.abs(scores.score - np.concatenate([one.score for one in answers])).sum().item()
-        )
+        differences = scores.score - np.concatenate([one.score for one in answers])
+        self._difference.inc(np.abs(differences).sum().item())
         decisions = [one.decision for one in answers if one.decision is not None]
         if decisions and scores.decision is not None:
             served = np.concatenate(decisions)

@@ -62,9 +62,8 @@ class Supervisor:
                 return
             except BaseException as error:  # A library's SystemExit would end a thread without a word.
                 _log.error("The background loop %r restarts. It failed with %s", name, failure_place(error))
-            failures = (
-                min(failures + 1, MAX_FAILURES) if time.monotonic() - started < self._settled_seconds else 1
-            )
+            had_settled = time.monotonic() - started >= self._settled_seconds
+            failures = 1 if had_settled else min(failures + 1, MAX_FAILURES)
             pause = self._backoff_seconds * 2**failures
             if failures == MAX_FAILURES:
                 self._failing_until[name] = time.monotonic() + pause + self._settled_seconds

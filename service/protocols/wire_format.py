@@ -38,7 +38,7 @@ class BatchReader:
 
     def __init__(self, manifest: Manifest, *, max_rows: int = MAX_ROWS) -> None:
         self.binder = Binder(manifest.schema.features)
-        self._attributes = [attribute.name for attribute in manifest.attributes] or ["group"]
+        self.attributes = [attribute.name for attribute in manifest.attributes] or ["group"]
         self._max_rows = max_rows
 
     def counted(self, rows: Any, name: str) -> list[Any]:
@@ -71,12 +71,12 @@ class BatchReader:
         if isinstance(first, dict):
             groups = self._by_attribute(groups)
         elif isinstance(groups, list):
-            if len(self._attributes) > 1:
+            if len(self.attributes) > 1:
                 raise InputError(
-                    f"The bundle has the attributes {listing(self._attributes)}, "
+                    f"The bundle has the attributes {listing(self.attributes)}, "
                     "so send 'groups' as [{attribute: value}], with one object for each row."
                 )
-            groups = {self._attributes[0]: groups}
+            groups = {self.attributes[0]: groups}
         if not isinstance(groups, dict):
             raise InputError("'groups' must be a list with one entry for each row.")
         return {self._attribute(key): _texts(values, "groups", count) for key, values in groups.items()}
@@ -95,14 +95,9 @@ class BatchReader:
         return columns
 
     def _attribute(self, key: str) -> str:
-        if key in self._attributes:
-            return key
-        name = find_name(key, self._attributes)
-        if name is None:
-            raise InputError(
-                f"'groups' has a key that is none of the attributes {listing(self._attributes)}."
-            )
-        return name
+        if name := key if key in self.attributes else find_name(key, self.attributes):
+            return name
+        raise InputError(f"'groups' has a key that is none of the attributes {listing(self.attributes)}.")
 
     def _unseen_warnings(self, rows: Rows) -> list[str]:
         unseen = rows.values < 0

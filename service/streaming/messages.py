@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from evenscore.core.data.names import find_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
+from evenscore.core.events import RESULT_KEYS
 from evenscore.core.kafka.avro import SchemaRegistry, is_avro
 from evenscore.core.kafka.reader import Record
 from evenscore.core.kafka.settings import Headers
@@ -26,18 +27,12 @@ from ..protocols.wire_format import BatchReader, parse_json
 
 _IdsAndGroups: TypeAlias = tuple[list[Any], dict[str, list[Any]]]
 
-# Each key of a result for one row, with its key in a result for several rows and its Avro type.
-_FIELDS = {
-    "id": ("ids", "string"),
-    "score": ("scores", "double"),
-    "original_score": ("original_scores", "double"),
-    "decision": ("decisions", "int"),
-    "decision_before": ("decisions_before", "int"),
-}
-_PLURALS = {key: plural for key, (plural, _) in _FIELDS.items()} | {"flagged": "flagged"}
+_PLURALS = {"id": "ids", **RESULT_KEYS}  # From a key of a result for one row, to that for several rows.
+_KINDS = {"id": "string", "score": "double", "original_score": "double"}
+_KINDS |= {"decision": "int", "decision_before": "int"}
 _AVRO_TYPES: dict[str, list[Any]] = {
-    **{key: [kind] for key, (_, kind) in _FIELDS.items()},
-    **{plural: [{"type": "array", "items": kind}] for plural, kind in _FIELDS.values()},
+    **{key: [kind] for key, kind in _KINDS.items()},
+    **{_PLURALS[key]: [{"type": "array", "items": kind}] for key, kind in _KINDS.items()},
     "flagged": ["boolean", {"type": "array", "items": "boolean"}],
 }
 RESULT_SCHEMA = {
@@ -160,7 +155,7 @@ class MessageBinder:
     def __init__(self, loaded: LoadedBundle) -> None:
         manifest = loaded.manifest
         self._reader, self._names = BatchReader(manifest), manifest.schema.names
-        self._attributes = [attribute.name for attribute in manifest.attributes] or ["group"]
+        self._attributes = self._reader.attributes
         self._has_feature_named_rows = find_name("rows", self._names) is not None
         features, other = manifest.schema.features, ["id", "group", *self._attributes]
         self._bare_row = BareRowType(features, other) if BareRowType.suits(features, other) else None

@@ -239,14 +239,11 @@ def traced(records: Sequence[Record], *, spans: bool) -> Iterator[Sequence[Recor
 def _within_span(record: Record, stack: ExitStack) -> Record:
     if "traceparent" not in (context := _context(record.headers)):
         return record
-    stack.enter_context(span(f"process {record.topic}", "consumer", context)).update(
-        {
-            "messaging.system": "kafka",
-            "messaging.destination.name": record.topic,
-            "messaging.destination.partition.id": str(record.partition),
-            "messaging.kafka.offset": record.offset,
-        }
-    )
+    attributes = stack.enter_context(span(f"process {record.topic}", "consumer", context))
+    attributes["messaging.system"] = "kafka"
+    attributes["messaging.destination.name"] = record.topic
+    attributes["messaging.destination.partition.id"] = str(record.partition)
+    attributes["messaging.kafka.offset"] = record.offset
     others = [header for header in record.headers if header[0] not in TRACE_HEADERS]
     return replace(record, headers=others + [(name, text.encode()) for name, text in trace_headers().items()])
 

@@ -138,9 +138,7 @@ class LogWriter:
         try:
             action()
         except Exception as error:  # The rows are safe where they are, and the thread must live.
-            self._unsealed.noted(
-                error if isinstance(error, OSError | InputError) else describe_failure(error)
-            )
+            self._unsealed.noted(error if isinstance(error, OSError) else describe_failure(error))
             self._note(step, failed=True)
             return False
         self._note(step, failed=False)

@@ -62,9 +62,6 @@ class Outputs:
             self.close(0)
             raise
 
-    def __bool__(self) -> bool:
-        return bool(self._outputs)
-
     @property
     def alive(self) -> bool:
         return all(output.alive for output in self._outputs)

@@ -106,6 +106,14 @@ def make_private(path: Path) -> None:
             os.lchown(path, folder.st_uid, folder.st_gid)
 
 
+def append_private(path: Path, content: bytes = b"") -> None:
+    """Add to a private file that other processes may add to. It is made if need be."""
+    with FileIO(path, "a", opener=private_opener) as file:
+        if content:  # Making a lock file must not wait for its holder.
+            lock(file)
+            append_whole(file, content)
+
+
 def write_private(path: Path, content: bytes) -> None:
     """Write a private file, which appears whole or not at all."""
     with replacing(path) as draft:

@@ -112,9 +112,7 @@ def span(
     """
     context = trace_headers() if headers is None else _valid(headers)
     attributes: Attributes = {}
-    recorded = None
-    if _provider:
-        recorded, context = _start_span(name, kind, context)
+    recorded, context = _start_span(name, kind, context) if _provider else (None, context)
     token = _headers.set(context)
     try:
         yield attributes

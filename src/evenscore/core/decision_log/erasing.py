@@ -5,15 +5,14 @@ import re
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from io import FileIO
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from evenscore.core.atomic import append_whole, private_opener, write_private
+from evenscore.core.atomic import append_private, write_private
 from evenscore.core.decision_log.files import changing, damaged_parts, day_folders, seal_journals, tidy_day
-from evenscore.core.decision_log.journal import REJECTED, SAVE_REQUEST, Ledger
+from evenscore.core.decision_log.journal import REJECTED, SAVE_REQUEST, open_ledger
 from evenscore.core.decision_log.layout import (
     ARCHIVES,
     JOURNALS,
@@ -73,8 +72,7 @@ def erase(log: str | Path, id: str | int | Sequence[str | int]) -> int:
             for path in damaged_parts(log):
                 _blank_ids(path, ids)
             receipt = {"format": 1, "date": datetime.now(UTC).date(), "rows": rows}
-            with FileIO(log / "_erasures.jsonl", "a", opener=private_opener) as receipts:
-                append_whole(receipts, msgspec.json.encode(receipt) + b"\n")
+            append_private(log / "_erasures.jsonl", msgspec.json.encode(receipt) + b"\n")
     except OSError as error:
         faults.append(InputError(f"The log cannot be changed: {error}."))
     if faults:
@@ -84,14 +82,12 @@ def erase(log: str | Path, id: str | int | Sequence[str | int]) -> int:
 
 def _collect(log: Path, folder: Path) -> list[InputError]:
     """Have the rows that ``archive`` has read handed to the log, by its process or in its place."""
-    FileIO(folder / SAVE_REQUEST, "a", opener=private_opener).close()
+    append_private(folder / SAVE_REQUEST)
     deadline = time.monotonic() + _ARCHIVE_SECONDS
     while (folder / SAVE_REQUEST).exists():
-        with locked(folder / "lock", wait=False) as idle:
-            if idle:
-                Ledger(log, folder)
-        if time.monotonic() > deadline:
-            return [InputError("A running `archive` does not save its rows when asked. Stop it.")]
+        with open_ledger(log, folder) as idle:  # Opening it hands the rows over.
+            if not idle and time.monotonic() > deadline:
+                return [InputError("A running `archive` does not save its rows when asked. Stop it.")]
         time.sleep(0.05)
     return []
 

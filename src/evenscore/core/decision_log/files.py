@@ -15,7 +15,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +25,7 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from evenscore.core.arrays import Mask
-from evenscore.core.atomic import private_folder, private_opener, sync, write_private
+from evenscore.core.atomic import append_private, private_folder, sync, write_private
 from evenscore.core.decision_log.journal import JOURNAL_FILES, read_journal, take_journal, unpack
 from evenscore.core.decision_log.layout import (
     DAY_COLUMN,
@@ -130,7 +129,7 @@ class _Draft:
 
     def __init__(self, log: Path, layout: Layout, schema: pa.Schema) -> None:
         self._path = log / JOURNALS / f"{new_name()}.draft"
-        FileIO(self._path, "x", opener=private_opener).close()
+        append_private(self._path)
         self._writer = pyarrow.parquet.ParquetWriter(
             self._path,
             schema.with_metadata({_LAYOUT_KEY: msgspec.json.encode(layout)}),

@@ -13,7 +13,7 @@ import struct
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -26,9 +26,9 @@ from msgspec import Struct
 from evenscore.core.arrays import Mask
 from evenscore.core.atomic import append_whole, lock, private_folder, private_opener, sync, write_private
 from evenscore.core.data.schema import Feature, Rows, join_rows
-from evenscore.core.decision_log.layout import JOURNALS, LOG_FORMAT, Layout, bin_column, new_name
+from evenscore.core.decision_log.layout import JOURNALS, LOG_FORMAT, Layout, bin_column, locked, new_name
 from evenscore.core.errors import InputError
-from evenscore.core.events import NUMBER, Scored, join_columns
+from evenscore.core.events import NUMBER, Scored, join_columns, join_groups
 
 NO_BIN = 255
 LAST_TIME = 253_402_300_799  # The end of the year 9999.
@@ -90,10 +90,7 @@ def pack(
         ids=_joined([each.ids for each in requests], sizes),
         values=values.reshape(-1).data,
         unseen=unseen,
-        groups={
-            name: _joined([(each.groups or {}).get(name) for each in requests], sizes)
-            for name in layout.groups
-        },
+        groups={name: own for name, own in join_groups(requests, sizes).items() if name in layout.groups},
         **results,  # type: ignore[arg-type]
     )
 
@@ -248,14 +245,9 @@ def take_journal(path: Path, folder: Path) -> None:
 
 def read_journal(path: Path) -> tuple[list[Entry], bytes]:
     """Give the records that are whole, and the bytes that are damaged or cut short."""
-    entries, damaged = [], list[memoryview]()
-    read = _read_format_1 if _is_format_1(path) else _read_format_2
-    for content, entry in read(path.read_bytes()):
-        if entry:
-            entries.append(entry)
-        else:
-            damaged.append(content)
-    return entries, b"".join(damaged)
+    parts = list((_read_format_1 if _is_format_1(path) else _read_format_2)(path.read_bytes()))
+    damaged = b"".join(part for part in parts if isinstance(part, memoryview))
+    return [part for part in parts if isinstance(part, tuple)], damaged
 
 
 def _header(payload: bytes | memoryview) -> bytes:
@@ -266,7 +258,7 @@ def _is_format_1(path: Path) -> bool:
     return path.name.endswith(".v1.journal")
 
 
-def _read_format_2(content: bytes) -> Iterator[tuple[memoryview, Entry | None]]:
+def _read_format_2(content: bytes) -> Iterator[Entry | memoryview]:
     view, start, layouts, records = memoryview(content), 0, {}, []
     while start < len(content):
         header = content[start : start + _HEADER.size]
@@ -275,20 +267,17 @@ def _read_format_2(content: bytes) -> Iterator[tuple[memoryview, Entry | None]]:
         end = start + _HEADER.size + length
         if header != _header(payload):
             end = found if (found := content.find(_MARKER, start + 1)) > 0 else len(content)
-            yield view[start:end], None
+            yield view[start:end]
         elif isinstance(frame := _decode(payload), Layout):
             layouts[checksum] = frame
         elif length:
             records.append((payload, frame))
         start = end
     for payload, record in records:
-        yield (
-            payload,
-            (layouts[record.layout], record) if record is not None and record.layout in layouts else None,
-        )
+        yield payload if record is None or record.layout not in layouts else (layouts[record.layout], record)
 
 
-def _read_format_1(content: bytes) -> Iterator[tuple[memoryview, Entry | None]]:
+def _read_format_1(content: bytes) -> Iterator[Entry | memoryview]:
     rest, layouts = memoryview(content), {}
     while rest:
         end = 4 + int.from_bytes(rest[:4], "little")
@@ -296,9 +285,9 @@ def _read_format_1(content: bytes) -> Iterator[tuple[memoryview, Entry | None]]:
         if isinstance(frame := _decode(part[4:]), Layout):
             layouts[frame.bundle] = frame
         elif frame is not None and frame.bundle in layouts and is_sound(layouts[frame.bundle], frame):
-            yield part, (layouts[frame.bundle], frame)
+            yield layouts[frame.bundle], frame
         else:
-            yield part, None
+            yield part
 
 
 def _decode(payload: memoryview) -> Layout | DecisionRecord | None:
@@ -322,7 +311,7 @@ class Ledger:
     Rows go to a journal that only the archiving process sees. One atomic write then records both the new
     positions and that journal's name, and only afterwards is the journal handed to the log. After a crash, a
     journal that is on record is handed over, and any other is deleted, since its messages will be read again.
-    ``folder`` belongs to one source, and to the process that holds its ``lock``.
+    ``folder`` belongs to one source, and to the process that has opened its ledger.
     """
 
     def __init__(self, log: Path, folder: Path) -> None:
@@ -358,3 +347,10 @@ class Ledger:
             else:
                 path.unlink()
         self.save_request.unlink(missing_ok=True)
+
+
+@contextmanager
+def open_ledger(log: Path, folder: Path) -> Iterator[Ledger | None]:
+    """Yield a source's ledger, or None if another process has it."""
+    with locked(folder / "lock", wait=False) as alone:
+        yield Ledger(log, folder) if alone else None

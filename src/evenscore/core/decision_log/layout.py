@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from evenscore.core.atomic import lock, private_folder, private_opener
+from evenscore.core.atomic import append_private, lock, private_folder, private_opener
 from evenscore.core.data.names import fold_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError
@@ -79,7 +79,7 @@ def create_log(log: Path, flag: str) -> None:
     try:
         private_folder(log / JOURNALS)
         for name in (SEALING_LOCK, READING_LOCK):
-            FileIO(log / name, "a", opener=private_opener).close()
+            append_private(log / name)
     except OSError as error:
         raise InputError(
             f"{flag} is {log}, which cannot be written: {error.strerror}. Choose another folder."
