@@ -28,7 +28,7 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        raise InputError(f"Cannot listen on {host} port {port}: {cause}. Change {flag} or --host.") from error
+        raise InputError(f"Cannot listen on {host}:{port}: {cause}. Change {flag} or --host.") from error
 
 
 def http_url(host: str, port: int) -> str:
