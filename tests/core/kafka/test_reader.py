@@ -72,13 +72,13 @@ def test_failing_to_connect_says_why_and_leaks_no_thread_or_socket(monkeypatch, 
 
 
 def test_a_join_that_ends_between_two_polls_is_finished_or_reported(broker, monkeypatch):
-    monkeypatch.setattr("evenscore.core.kafka.reader._STALLED_JOIN_SECONDS", 0.5)
     topic = broker.topic()
     with closing(TopicReader(topic, client_id="test", group=topic.topic)) as reader:
         consumer = reader.consumer
         reader.subscribe([topic.topic])
         eventually(lambda: reader.poll() or consumer.assignment())
         reader.poll()
+        monkeypatch.setattr("evenscore.core.kafka.reader._STALLED_JOIN_SECONDS", 0.5)
         broker.add_partitions(topic, 2)
         eventually(lambda: consumer.topics() and len(consumer.partitions_for_topic(topic.topic)) == 2)
         before = consumer.group_metadata().generation_id
