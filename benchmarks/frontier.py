@@ -86,7 +86,7 @@ def checks(folder):
         groups = {"group": problem.group, "reference": problem.reference}
         if name == "HMDA":
             groups = {"group": ["race", "sex", "age_group"], "reference": ["White", "Male", "Under 62"]}
-        passed, alone, figures = 0, 0, []
+        passed, audited, alone, figures = 0, 0, 0, []
         for seed in range(2):
             split = Split.of(name, folder, seed)
             fits = [split.fit(seed=own, **groups) for own in (0, 1)]
@@ -94,6 +94,9 @@ def checks(folder):
                 each.facts.shippable and (each.facts.changed or each.facts.frontier.within_noise)
                 for each in fits
             )
+            columns = {"label": "y", "positive": 1, **groups}
+            audits = (evenscore.audit(split.fresh, bundle=each.bundle, **columns) for each in fits)
+            audited += sum(not each.validation.failed for each in audits)
             alone += sum(not each.facts.changed for each in fits)
             if all(each.facts.changed for each in fits):
                 scored = [evenscore.score(each.bundle, split.fresh) for each in fits]
@@ -102,8 +105,18 @@ def checks(folder):
                 old, new = (split.judge(each)[1] - 0.5 for each in scores[:2])
                 figures.append([1 - new / old, (first != second).sum() / (first != before).sum()])
         lost, disagreement = (f"{each:.1%}" for each in np.mean(figures, axis=0)) if figures else ("", "")
-        rows.append([name, f"{passed} of 4", alone, lost, disagreement])
-    show(["Data", "Passed", "Left alone", "Gini lost", "Seeds disagree, of the changed decisions"], rows)
+        rows.append([name, f"{passed} of 4", f"{audited} of 4", alone, lost, disagreement])
+    show(
+        [
+            "Data",
+            "Passed",
+            "On fresh rows",
+            "Left alone",
+            "Gini lost",
+            "Seeds disagree, of the changed decisions",
+        ],
+        rows,
+    )
 
 
 def target(folder):

@@ -93,7 +93,7 @@ def check_sizes(scored: ScoredRows, most: float) -> Check:
         key=lambda part: (part.passed, -(part.corrected or 0) / ((part.original or 0) + _slack(scored)))
     )
     first = parts[0]
-    detail = f"No feature's effect grows more than {most:g} times." if first.passed else first.detail
+    detail = f"No effect grows more than {most:g} times, beyond noise." if first.passed else first.detail
     return replace(first, name=SIZES, detail=detail, measure=f"effect of {first.name}", parts=tuple(parts))
 
 

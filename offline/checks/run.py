@@ -147,11 +147,11 @@ def validate_bundle(
     cut_offs, corrected_cuts = zip(*cuts, strict=True)
     scored = ScoredRows(sample, scorer, cut_offs, corrected_cuts, level=after.level, seed=seed)
 
-    given = read_directions(options.monotone)
-    constraints = find_constraints(model, rows.values, groups, given=given, seed=seed)
-    if stored and stored.options is not None and stored.frontier.constraints:
-        # Other rows can put a pair on the other side of the line, which would fail the check by chance.
-        constraints = msgspec.structs.replace(constraints, linked=stored.frontier.constraints.linked)
+    # Other rows put other borderline proxies and directions over the line, which would fail by chance.
+    constraints = stored.frontier.constraints if stored and stored.options is not None else None
+    if constraints is None:
+        given = read_directions(options.monotone)
+        constraints = find_constraints(model, rows.values, groups, given=given, seed=seed)
     target = stored_target(bundle, {segment.name for each in after.measured for segment in each.segments})
     plan = CheckPlan(constraints, options, target, stored.frontier.comparisons if stored else ())
     return plan.validation(scored, plan.run(scored), after, terms)

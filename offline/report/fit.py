@@ -452,4 +452,6 @@ def _individual(igd: IgdSummary) -> Iterator[Block]:
         note = "In enforce mode, a flagged person whose group is given gets their counterfactual's decision."
     target = f"Target of {fixed(igd.target)}"
     headers = ["Group", target, "Individual bias", "Impact ratio", "Flagged", "Detector accuracy"]
-    yield Table("", headers, rows, f"{note} These figures are at the bundle's threshold.", text_columns=2)
+    note += " These figures are at the bundle's threshold, and noisier than page one's: only the rows that "
+    note += "did not fit the detector give them, which is about a fifth."
+    yield Table("", headers, rows, note, text_columns=2)

@@ -17,7 +17,10 @@ def findings(renewal: Renewal, bundle_id: str) -> Iterator[Finding]:
     if renewal.bundle == bundle_id:
         yield Finding(f"This is the same bundle as the one given, {bundle_id}.")
         return
-    lead = min(old.impact_ratios, key=lambda name: old.impact_ratios[name] or 0, default=None)
+    lowest = {
+        name: min(ratio or 0, new.impact_ratios[name] or 0) for name, ratio in old.impact_ratios.items()
+    }
+    lead = min(lowest, key=lambda name: lowest[name], default=None)
     mark = ESTIMATED * renewal.estimated
     changes = [
         f"the impact ratio of {quoted(name)} goes from {fixed(old.impact_ratios[name], 3)} to "

@@ -96,7 +96,7 @@ class _Descent:
         if task.guard:
             effects = task.guard.effects(policy)
             self._objective.observe_proxies(state.point, effects)
-            is_passed |= (abs(effects) > task.guard.limits).any()
+            is_passed |= (abs(effects) > task.guard.limits(1, 2)).any()
         return bool(is_passed)
 
     def correction(self, point: Vector, omega: float | None = None) -> Correction:

@@ -88,7 +88,7 @@ class Objective:
             added = np.array([guard.added(part) for part in task.parts]).T
             rest = guard.original - added.sum(axis=1)
             self._proxies = np.column_stack([rest, 0 * rest, added[:, : len(self.parts)]])
-            self._proxy_limits = ROOM * guard.limits
+            self._proxy_limits = guard.limits(ROOM, 1)
             self.observe_proxies(self.identity, guard.original)
 
     def observe_proxies(self, point: Vector, effects: Vector) -> None:

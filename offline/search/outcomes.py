@@ -198,7 +198,8 @@ class Evaluator:
         for kind, old, new in list(zip(_COSTS, self._original_losses, losses, strict=True))[kinds]:
             rise = float(weights @ (new - old))
             error = self._error(weights * (new - old - rise)) / whole
-            yield Limit("Loss", f"rise in {self.sample.loss_name}", 0, rise / whole, most, error, kind)
+            measure = self._cost_name(f"rise in {self.sample.loss_name}", kind)
+            yield Limit("Loss", measure, 0, rise / whole, most, error, kind)
 
     def _gini_losses(self, new: _Ranked) -> list[Limit]:
         limits, most = [], self.target.max_gini_loss or 0
@@ -207,12 +208,18 @@ class Evaluator:
             now, influence = new.lift(own)
             kept = now / was if was else 1.0
             error = self._error(influence - kept * old_influence) / (abs(was) or 1)
-            limits.append(Limit("Gini", "loss of Gini", 0, 1 - kept, most, error, kind))
+            limits.append(
+                Limit("Gini", self._cost_name("loss of Gini", kind), 0, 1 - kept, most, error, kind)
+            )
         return limits
 
     def _losses(self, new: _Ranked) -> list[Vector]:
         sample, scores = self.sample, self.sample.expected(new.scores)
         return [sample.loss.deviance(own, scores) for own in (sample.outcomes, sample.expected_outcomes)]
+
+    def _cost_name(self, cost: str, kind: str) -> str:
+        is_filled = kind == "cost" and self.sample.labels is not None and np.isnan(self.sample.labels).any()
+        return f"{cost} (taking unknown outcomes as expected)" if is_filled else cost
 
     def _ratio_name(self, cut_off: CutOff) -> str:
         sample = self.sample

@@ -24,7 +24,7 @@ _DOUBT = 2  # Standard errors.
 
 
 class ProxyGuard:
-    """Holds each proxy's column, its original effect, and the limit on the size of that.
+    """Holds each proxy's column and its original effect.
 
     An effect is taken to be as small as the background's noise allows, or the search would spend that noise.
     """
@@ -49,9 +49,11 @@ class ProxyGuard:
         effects = self._effects(self._curves)
         means, doubts = effects.mean(axis=1), _DOUBT * effects.std(axis=1) / len(background) ** 0.5
         self.original: Vector = means - means.clip(-doubts, doubts)
-        self.limits: Vector = np.abs(self.original) + _UNNOTICED * (
-            sample.margins.std() if sample.link == "identity" else 1
-        )
+        self._unnoticed = _UNNOTICED * (sample.margins.std() if sample.link == "identity" else 1)
+
+    def limits(self, share: float, slacks: int) -> Vector:
+        """Allow a share of each effect's size, and so many times an amount that no one would notice."""
+        return np.asarray(share * np.abs(self.original) + slacks * self._unnoticed)
 
     def added(self, effect: Effect) -> Vector:
         """Return what adding an effect to the margin adds to each proxy's effect."""

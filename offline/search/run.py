@@ -223,7 +223,7 @@ class Search:
     def _failures(self, correction: Correction, policy: Policy, scores: Vector) -> Iterable[str]:
         """Run the checks that need no probing of the model. The chosen candidate then gets them all."""
         sample, options, guard = self._evaluator.sample, self._task.options, self._final.task.guard
-        if guard and (abs(guard.effects(policy)) > _SLACK * guard.limits).any():
+        if guard and (abs(guard.effects(policy)) > guard.limits(_SLACK, 4)).any():
             yield PROXIES
         if isinstance(policy.calibrator, LinearCalibrator) and not options.shrink_only:
             factors = [*correction.multipliers, *(own for each in policy.transforms for own in each.factors)]

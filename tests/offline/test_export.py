@@ -131,7 +131,7 @@ def test_lightgbm_can_explain_and_save_the_exported_model(tmp_path):
             {},
             Policy(calibrator=IsotonicCalibrator((0, 1), (0, 1))),
             {},
-            "calibrator is curved.*--calibration linear",
+            "calibrator is curved.*calibration` linear",
         ),
         ({}, Policy(effects=(CurveEffect(1, (0, 1), (0, 1)),)), {}, "'negative' is a curve"),
         ({"zero_as_missing": True}, Policy((GlobalTransform(3, 1.0, 2.0),)), {}, "zero in 'sparse'"),

@@ -71,6 +71,18 @@ def test_a_proxy_whose_effect_is_lost_in_the_rows_noise_gets_no_bonus(seed):
     assert abs(nurses_bonus(lambda rows: scores(result, rows))) <= abs(nurses_bonus(interacting)) + 0.02
 
 
+def test_an_audit_checks_the_proxies_that_the_fit_found_and_not_those_of_its_own_rows():
+    result = fit(ROWS)
+    rows = FRESH[:4000].assign(
+        job=lambda own: own["job"].mask((own["job"] == "cook") & (own["sex"] == "f"), "clerk")
+    )
+    found = evenscore.audit(rows, bundle=result.bundle, group="sex", reference="m")
+    [proxies] = [each for each in found.validation.checks if each.name == "Close proxies"]
+    assert [part.name for part in proxies.parts] == [
+        each.label for each in result.facts.frontier.constraints.proxies
+    ]
+
+
 def test_without_the_guard_it_grows_and_the_guards_cost_is_known():
     result = fit(ROWS, bias_cut=0.5, amplify_proxies=True)
     chosen = result.facts.chosen.outcome
