@@ -243,7 +243,7 @@ def _training_rows(scores: Vector, labels: Vector) -> Iterator[str]:
     guessing = len(labels) * labels.var()
     if errors < 0.02 * guessing or errors < min(0.75 * expected, expected - 4 * noise, 0.6 * guessing):
         yield (
-            "These look like the model's training rows: it predicts their labels better than its own "
-            "probabilities expect, or almost perfectly. Use holdout rows that it has not seen, since bias "
-            "and accuracy on training rows mislead."
+            "These look like the model's training rows: it predicts their labels almost perfectly, or better "
+            "than its own probabilities expect, as only an over-cautious model does on new rows. Bias and "
+            "accuracy on training rows mislead, so use rows that it has not seen."
         )

@@ -54,6 +54,8 @@ def test_a_code_stops_an_audit_until_it_is_called_missing_or_real(tmp_path):
     for options in ({}, {"score": "rate", "bands": {"points": [700]}}):
         with pytest.raises(InputError, match="is 8888 in 40 of the rows"):
             evenscore.audit(path, **AUDIT | options)
+    with pytest.raises(InputError, match="a code for 'none', empty those cells"):  # A frame has no `missing`.
+        evenscore.audit(pd.read_csv(path), **AUDIT)
     found = evenscore.audit(TableFile(path, missing=["points=8888"]), **AUDIT)
     assert found.comparisons[0].w1 == pytest.approx(evenscore.audit(ROWS[40:], **AUDIT).comparisons[0].w1)
     assert evenscore.audit(path, not_missing=8888, **AUDIT).excluded_rows == 0
@@ -86,10 +88,13 @@ def test_what_means_unknown_and_what_is_a_group():
         ),
         *("Not Specified", "Undisclosed", "Race Not Available", "Information not provided by applicant"),
         *("(blank)", "No response", "Unknown/Other", "Not applicable", "Choose not to disclose", "UNK", "U"),
+        *("Did not say", "Didn't identify", "No comment", "No selection", "-- Select --", "Left blank"),
+        *("Not entered", "Not supplied", "Please select one", "Free Form Text Only"),
     ]
     groups = [
         *("F", "M", "X", "Not Hispanic or Latino", "Non-binary", "Other", "None", "Not listed", "Under 25"),
         *("I am not a protected veteran", "No, I don't have a disability", "Two or More Races", "Unmarried"),
+        *("Do not identify as male or female", "No religion", "No disability"),
     ]
     assert unknown_groups(groups + unknown) == unknown
 
@@ -127,6 +132,8 @@ def test_prohibited_bases_are_known_by_name():
         "%d-%b-%y",
         "%m/%d/%Y %I:%M %p",
         "%b-%y",
+        "%A, %B %d, %Y",
+        "%a %d %b %Y",
     ],
 )
 def test_dates_give_the_periods_that_iso_dates_do(form):
@@ -140,10 +147,20 @@ def test_dates_give_the_periods_that_iso_dates_do(form):
 
 def test_quarters_names_and_dates_that_could_be_either():
     assert iso_dates(["Q4 2024", "2025Q1"], role="") == ["2024-Q4", "2025-Q1"]
+    assert iso_dates(["4Q99", "Q1 '25", "25q2"], role="") == ["1999-Q4", "2025-Q1", "2025-Q2"]
+    assert iso_dates(["H2 2024", "1H25"], role="") == ["2024-H2", "2025-H1"]
+    assert iso_dates(["Month 1", "Monday"], role="") is None
     assert iso_dates(["45658"], role="") == ["2025-01-01"]
     assert iso_dates(["2024", "2025"], role="") is iso_dates(["wave 1"], role="") is None
     with pytest.raises(InputError, match="could be 2025-01-02 or 2025-02-01"):
         iso_dates(["01/01/2025", "01/02/2025"], role="")
+
+
+@pytest.mark.parametrize("names", [("4Q24", "1Q25", "2Q25"), ("H2 2023", "H1 2024", "H2 2024")])
+def test_quarters_and_halves_come_in_order_of_time(names):
+    sizes = [100, 200, 300]
+    found = evenscore.audit(ROWS.assign(when=np.repeat(names, sizes)), period="when", **AUDIT)
+    assert [each.bias.rows for each in found.periods] == sizes
 
 
 def test_an_id_saved_as_a_float_joins():

@@ -170,6 +170,13 @@ def test_an_executor_s_refusal_reaches_the_user_and_leaves_no_output(spark, peop
     assert not out.exists()
 
 
+def test_a_code_among_the_scores_stops_an_audit(spark, people):
+    points = (850 - 500 * people["risk"]).round().scatter(range(100, ROWS, 100), 8888)
+    frame = spark.createDataFrame(people.select("sex", points=points).to_arrow())
+    with pytest.raises(InputError, match=r"is 8888 in 199 of the rows.*'none', empty those cells"):
+        audit(frame, score="points", favorable="high", **SEX)
+
+
 def test_an_unknown_reference_lists_the_groups(frame):
     with pytest.raises(InputError, match="'female', 'male'"):
         audit(frame, score="risk", group="sex", reference="other", favorable="low")

@@ -29,11 +29,12 @@ _PROTECTED_NAME = re.compile(
     rf"|({_PERSON}) age|age (of )?({_PERSON}))\b|^age\b(?! of)"
 )
 _UNKNOWN_GROUP = re.compile(
-    r"\b(unknown|unsure|declin|refus|withh[eo]ld|opt(ed)?.out|no (answer|response|reply|data|info)"
-    r"|(prefer|rather|cho+se|wish|elect)\w* not"
-    r")|(\bun|\bnon.?|\bnot |n.t )(disclos|specif|provid|stated|report|answer|respon|availab|applicab|collect"
-    r"|record|given|identified|indicat|determin|declar|defin|wish|want|know|sure|self|ask)"
-    r"|^\W*(missing|blank|empty|unk|tbd|n\.a)\W*$|^[-–—?.*]+$"
+    r"\b(unknown|unsure|declin|refus|withh[eo]ld|opt(ed)?.out|left (blank|empty)|free form text only"
+    r"|no (answer|response|reply|data|info|comment|selection|entry|value)"
+    r"|(prefer|rather|cho+se|wish|elect)\w* not|did(n.t| not) (say|identify|select|choose))"
+    r"|(\bun|\bnon.?|\bnot |n.t )(disclos|specif|provid|stated|report|answer|respon|availab|applicab|collect"
+    r"|record|given|identified|indicat|determin|declar|defin|wish|want|know|sure|self|ask|enter|select|suppl)"
+    r"|^\W*(missing|blank|empty|unk|tbd|n\.a|(please )?(select|choose)( one)?)\W*$|^[-–—?.*]+$"
 )
 
 

@@ -34,7 +34,14 @@ QUANTITY = rf"^{_DIGITS}\s\p{{L}}+\.?$"
 _MANY_ROWS = 2_000
 _CODE_DIGITS = re.compile(r"-?(9{2,}[0-9]|99|7{3,}|8{3,}|1{4,})|-(77|88)")
 _FEWEST_VALUES, _VARIED_VALUES = 5, 20
-_QUARTER = re.compile(r"(?i)q ([1-4]) (\d{4})|(\d{4}) q ([1-4])")
+_PARTS_OF_YEARS = (
+    r"(?P<kind>[QH]) (?P<part>[1-4]) (?P<year>\d\d|\d{4})",
+    r"(?P<part>[1-4]) (?P<kind>[QH]) (?P<year>\d\d|\d{4})",
+    r"(?P<year>\d\d|\d{4}) (?P<kind>[QH]) (?P<part>[1-4])",
+)
+_DATE_EXTRAS = re.compile(
+    r"(?i)(?<=\d)(st|nd|rd|th)\b|(?<=\bsep)t\b|^(mon|tue|wed|thu|fri|sat|sun)([a-z]*day|r?s?)\b"
+)
 # Of dates whose parts have one space between them, whatever divided them in the file.
 _DATE_FORMS = (
     *("%Y %m %d", "%Y%m%d", "%Y %b %d", "%Y %m", "%Y%m", "%Y %b", "%m %Y", "%b %Y", "%B %Y", "%b %y"),
@@ -262,14 +269,17 @@ def find_code(numbers: Vector, real: Collection[float] = (), *, any_digits: bool
 
 
 def iso_dates(texts: Sequence[str], *, role: str) -> list[str] | None:
-    """Rewrite days as ``2025-01-31``, months as ``2025-01`` and quarters as ``2025-Q1``.
+    """Rewrite days as ``2025-01-31``, months as ``2025-01``, quarters as ``2025-Q1`` and halves alike.
 
     Gives None unless one way of writing dates fits all the texts, and refuses those that two ways fit.
     """
-    tidied = [re.sub(r"(?i)(?<=\d)(st|nd|rd|th)\b|(?<=\bsep)t\b", "", text) for text in texts]
-    tidied = [" ".join(re.findall(r"\d+|[^\W\d_]+", text)) for text in tidied]
-    if all(quarters := [_QUARTER.fullmatch(text) for text in tidied]):
-        return [f"{found[2] or found[3]}-Q{found[1] or found[4]}" for found in filter(None, quarters)]
+    tidied = [" ".join(re.findall(r"\d+|[^\W\d_]+", _DATE_EXTRAS.sub("", text))) for text in texts]
+    parts = [
+        found for text in tidied for form in _PARTS_OF_YEARS if (found := re.fullmatch(form, text.upper()))
+    ]
+    if len(parts) == len(texts):
+        years = (datetime.strptime(each["year"], "%y" if len(each["year"]) == 2 else "%Y") for each in parts)
+        return [f"{year:%Y}-{each['kind']}{each['part']}" for year, each in zip(years, parts, strict=True)]
     if all(re.fullmatch(r"[34]\d{4}", text) for text in texts):  # Excel's count of days, from 1982 to 2036.
         return [f"{datetime(1899, 12, 30) + timedelta(int(text)):%Y-%m-%d}" for text in texts]
     readings: set[tuple[str, ...]] = set()

@@ -126,10 +126,11 @@ class Table:
         numbers = self.numbers(name, role=role)
         if (code := find_code(numbers, real, any_digits=any_digits)) is not None:
             rows, text = np.flatnonzero(numbers == code), f"{code:.15g}"
+            option = f"pass --missing {f'{name}={text}'!r}, or " if self.notation or self.path else ""
             raise InputError(
                 f"{role} {name!r} is {text} in {len(rows):,} of the rows, such as {self.place(rows[0])}, far "
-                f"from its other values. If that is a code for 'none', pass --missing {f'{name}={text}'!r}, "
-                f"or empty those cells. If it is real, pass --not-missing {text}."
+                f"from its other values. If that is a code for 'none', {option}empty those cells. If it is "
+                f"real, pass --not-missing {text}."
             )
 
     def texts(self, name: str, *, role: str = "the model") -> pl.Series:
