@@ -86,6 +86,8 @@ class Scoring:
             logged = [name for name in map("logged_{}".format, taken) if table.has(name)]
             remedy = f"Keep {listing(logged)}" if logged else "Rename that column"
             raise InputError(f"--keep names {listing(taken)}, as the results do. {remedy}.")
+        for message in self.bundle.explainer.warnings if self._reason_count else ():
+            warn(message)
         detector = self.bundle.manifest.detector
         if detector and detector.mode == "enforce":
             detector.warn()

@@ -9,7 +9,7 @@ from evenscore.core.data.groups import Attribute, protected_features
 from evenscore.core.data.schema import Feature, Rows, Schema
 from evenscore.core.data.tables import as_table
 from evenscore.core.errors import EvenscoreWarning, InputError
-from evenscore.core.explain.explainer import Explainer
+from evenscore.core.explain.explainer import BASELINE_FILE, Explainer, measure_baseline
 from evenscore.core.explain.reasons import Reason, ReasonCodes, ReasonFinder
 from evenscore.core.models.adapters.remote import RemoteModel
 from evenscore.core.models.upstream.endpoint import Endpoint
@@ -17,6 +17,7 @@ from evenscore.core.policy.effects import CategoryEffect
 from evenscore.core.policy.policy import Policy
 from evenscore.core.policy.scorer import Scorer
 from evenscore.core.policy.transforms import GlobalTransform
+from evenscore.offline.api.score import score
 from evenscore.offline.inputs.synthetic import lending
 from support.igd import Formula, flagging_bundle
 from support.upstreams import json_server
@@ -38,6 +39,13 @@ def linear(favorable="low", policy=None):
     schema, background = Schema(FEATURES, favorable), ((0.0, 0.0, 0.0, 0.0),)
     bundle = replace(flagging_bundle(), model=model)
     return changed(bundle, schema=schema, policy=policy or Policy(), background=background)
+
+
+def with_baseline(bundle):
+    rows = Rows(bundle.manifest.background_values)
+    return replace(
+        bundle, evidence={BASELINE_FILE: measure_baseline(bundle.scorer, rows, np.ones(len(rows)))}
+    )
 
 
 def rounded(found):
@@ -180,8 +188,19 @@ def test_a_reason_that_is_named_like_a_protected_attribute_is_warned_of_though_n
 
 def test_a_protected_reason_is_warned_of_even_behind_a_code(tmp_path):
     attributes, rows = [Attribute("Job", ("clerk", "pilot"), "clerk")], Rows(np.array([[2.0, 1, 1, 7]]))
-    finder = ReasonFinder(linear().explainer, attributes)
+    finder = ReasonFinder(with_baseline(linear()).explainer, attributes)
     assert finder.find(rows, 1).warnings() == []
     assert "'job' is among the reasons for 1 of the rows" in finder.find(rows, 2).warnings()[0]
     codes = codes_in(tmp_path, *(f"{feature.name},A," for feature in FEATURES))
     assert ReasonFinder(linear().explainer, attributes, codes).find(rows, 1).protected == {"job": 1}
+
+
+def test_reasons_without_a_baseline_come_with_a_warning(applications, recwarn):
+    bundle = replace(flagging_bundle(), evidence={})
+    assert "often ranked wrongly" in ReasonFinder(bundle.explainer).find(applications).warnings()[0]
+    with pytest.warns(EvenscoreWarning, match="often ranked wrongly"):
+        score(bundle, lending(5), reasons=2)
+    recwarn.clear()
+    score(bundle, lending(5))
+    score(with_baseline(bundle), lending(5), reasons=2)
+    assert not recwarn

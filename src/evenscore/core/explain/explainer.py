@@ -54,6 +54,14 @@ class Explainer:
     def __getstate__(self) -> dict[str, object]:
         return {"scorer": self.scorer, "background": self.background, "baseline": self.baseline}
 
+    @property
+    def warnings(self) -> list[str]:
+        rough = (
+            f"This bundle has no usable {BASELINE_FILE}, so its reasons are estimated from "
+            f"{_BACKGROUND_ROWS} rows, and are often ranked wrongly. Fit it again before any notice is sent."
+        )
+        return [] if self._prepared else [rough]
+
     def contributions(self, rows: Rows) -> Contributions:
         """Explain rows. A row's result does not depend on the rows beside it."""
         if self._prepared is None:

@@ -91,7 +91,7 @@ class ReasonFinder:
     def __init__(
         self, explainer: Explainer, attributes: Sequence[Attribute] = (), codes: ReasonCodes | None = None
     ) -> None:
-        self._explainer, self.features, self.coded = explainer, explainer.scorer.model.features, bool(codes)
+        self.explainer, self.features, self.coded = explainer, explainer.scorer.model.features, bool(codes)
         names = [feature.name for feature in self.features]
         own = codes.of(names) if codes else names
         self.names = list(dict.fromkeys(own))
@@ -108,11 +108,11 @@ class ReasonFinder:
         """Find up to ``count`` reasons for each row, strongest first."""
         if count < 1:
             raise InputError(f"The number of reasons is {count}. Ask for at least 1.")
-        scorer, found = self._explainer.scorer, self._explainer.contributions(rows)
+        scorer, found = self.explainer.scorer, self.explainer.contributions(rows)
         sign = favorable_sign(scorer.favorable)
         benefits = sign * found.values
         totals = self._by_name(benefits)
-        if scorer.threshold is not None and len(self._explainer.background):
+        if scorer.threshold is not None and len(self.explainer.background):
             # Someone who is nowhere below the average may still be refused, and is owed a reason.
             refused = ~decide(found.scores, scorer.threshold, scorer.favorable)
             if (unexplained := refused & (totals.min(axis=1) >= -_ROUNDING)).any():
@@ -137,19 +137,19 @@ class ReasonFinder:
 
         If none is approved, take the most that each feature gives any of them.
         """
-        scorer, rows = self._explainer.scorer, Rows(self._explainer.background)
+        scorer, rows = self.explainer.scorer, Rows(self.explainer.background)
         assert scorer.threshold is not None
         scores, sign = scorer.mitigated(rows), favorable_sign(scorer.favorable)
         approved = np.flatnonzero(decide(scores, scorer.threshold, scorer.favorable))
         nearest = approved[(sign * scores[approved]).argsort(kind="stable")[:_CUT_OFF_ROWS]]
-        benefits = sign * self._explainer.contributions(rows.take(nearest) if len(nearest) else rows).values
+        benefits = sign * self.explainer.contributions(rows.take(nearest) if len(nearest) else rows).values
         typical: Vector = benefits.mean(axis=0) if len(nearest) else benefits.max(axis=0)
         return typical
 
     def warm(self) -> None:
         """Load what a local model's reasons need, so that the first request does not wait for it."""
-        if not self._explainer.scorer.model.remote and len(self._explainer.background):
-            self.find(Rows(self._explainer.background[:1]))
+        if not self.explainer.scorer.model.remote and len(self.explainer.background):
+            self.find(Rows(self.explainer.background[:1]))
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class Reasons:
         return +Counter({name: int((self.ranked == at).sum()) for name, at in self.finder.protected.items()})
 
     def warnings(self) -> list[str]:
-        return protected_warnings(self.protected)
+        return self.finder.explainer.warnings + protected_warnings(self.protected)
 
     def _reason(self, row: int, rank: int) -> Reason:
         finder, position = self.finder, self.ranked.item(row, rank)
