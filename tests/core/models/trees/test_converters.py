@@ -5,8 +5,10 @@ from sklearn import ensemble, linear_model, tree
 from sklearn.base import is_classifier
 
 from evenscore.core.data.schema import Feature
+from evenscore.core.data.tables import as_table
 from evenscore.core.models.adapters.xgboost import from_xgboost
 from evenscore.core.models.links import to_margin, to_score
+from evenscore.core.models.registry import adapt_model
 from evenscore.core.models.trees.model import TreeModel
 from evenscore.core.models.trees.sklearn import from_sklearn
 from support import needs
@@ -88,6 +90,22 @@ def test_histogram_boosting_keeps_its_own_order_of_categories():
     assert_matches(
         Wrapped(lambda rows: estimator.predict(frame(rows)), converted, "identity", features), GAPPY, 1e-9
     )
+
+
+@pytest.mark.parametrize("name", ["_preprocessor", "_predictors", "_baseline_prediction"])
+def test_histogram_boosting_predicts_for_itself_if_a_private_attribute_has_moved(name, monkeypatch):
+    frame = pd.DataFrame(
+        {"a": COMPLETE[:, 0], "city": pd.Categorical(np.array(list("uvwxyz"))[COMPLETE[:, 3].astype(int)])}
+    )
+    kind = ensemble.HistGradientBoostingRegressor
+    intact, moved = (kind(max_iter=10).fit(frame, AMOUNTS) for _ in range(2))
+    own_predict = kind.predict
+    monkeypatch.setattr(kind, "predict", lambda _, rows: own_predict(intact, rows))
+    delattr(moved, name)
+    model = adapt_model(moved, as_table(frame))
+    scores = to_score(model.margins(as_table(frame).encode(model.features).values), model.link)
+    assert model.kernel is None
+    assert np.array_equal(scores, own_predict(intact, frame))
 
 
 def test_a_model_that_refuses_missing_values_still_refuses_them():

@@ -334,7 +334,8 @@ def recorded_names(estimator: Any) -> list[str] | None:
 def takes_only_numbers(estimator: Any) -> bool:
     """Say whether this is one of scikit-learn's own models, with no step that could read text."""
     if isinstance(estimator, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
-        return True  # But for the categories of its own encoder.
+        # But for the categories of its own encoder. If that has moved, trials find each column's type.
+        return estimator.is_categorical_ is None or hasattr(estimator, "_preprocessor")
     is_sklearns = all(library(part) == "sklearn" for part in parts(estimator))
     return runs_no_users_code(estimator) and not has_transformers(estimator) and is_sklearns
 

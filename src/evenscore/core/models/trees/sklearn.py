@@ -47,7 +47,7 @@ def from_sklearn(estimator: Any, features: Sequence[Feature], *, positive: int =
         return _boosting(estimator, sign)
     if kind in _HISTOGRAM_BOOSTING:
         # scikit-learn has no public way to read these trees. If a version moves them, it does the predicting.
-        with suppress(AttributeError, LookupError, ValueError):
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
             return _histogram_boosting(estimator, features, sign)
     return None
 
