@@ -10,9 +10,9 @@ from msgspec import structs
 
 from evenscore.core.arrays import Indices, Mask, Vector
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import ANY_GROUP, distinct_values, several, value_positions
-from evenscore.core.data.groups import PROBABLE_ATTRIBUTE, Attribute, Groups
-from evenscore.core.data.names import column_name, find_name
+from evenscore.core.data.group_spec import ANY_GROUP, distinct_values
+from evenscore.core.data.groups import Groups
+from evenscore.core.data.names import column_name, find_name, several
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import MAX_SEGMENTS, Segment
 from evenscore.core.data.tables import Table, as_table
@@ -33,7 +33,7 @@ from evenscore.offline.measure.periods import describe_period, find_periods, per
 from evenscore.offline.measure.predictors import predictor_biases
 from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.results import BiasReport
-from evenscore.offline.measure.selection_rates import RateTables, Selection, SelectionCounts
+from evenscore.offline.measure.selection_rates import with_jobs
 from evenscore.offline.measure.tally import tally
 from evenscore.offline.options import AuditOptions
 from evenscore.offline.progress import Progress, silent
@@ -119,7 +119,7 @@ def audit(data: Any, *, progress: Progress = silent, **keywords: Any) -> Audit:
     del data  # It is as large as the encoded rows.
 
     progress("Measuring the bias", 0)
-    facts, rows = _measure(rows, request, options)
+    facts, rows = _measure(rows, rows.request(request), options)
     if bundle:
         progress("Checking the correction", 0)
         facts = _validate(facts, rows, bundle, options.seed)
@@ -144,7 +144,7 @@ def _check_options(options: AuditOptions, *, on_spark: bool) -> None:
     def given(name: str) -> bool:
         value = getattr(options, name)
         if name in ("features", "tiers", "selected"):
-            return value is not None and bool(several(value))
+            return bool(several(value))
         return value is not None and value is not False
 
     def flags(names: Sequence[str], word: str = "and") -> str:
@@ -212,10 +212,11 @@ def _with_groups_of(bundle: Bundle, given: dict[str, Any], headers: Sequence[str
     attributes = [each for each in bundle.manifest.attributes if not each.parts]
     keywords = given.copy()
     if not any(map(given.get, ("group", "group_probabilities", "bands"))):
-        keywords["group"] = [each.name for each in attributes if not _probability_columns(each, headers)]
-        keywords["group_probabilities"] = [
-            name for each in attributes for name in _probability_columns(each, headers)
+        probable = [
+            one for one in attributes if any(find_name(name, headers) for name in one.probability_columns)
         ]
+        keywords["group"] = [each.name for each in attributes if each not in probable]
+        keywords["group_probabilities"] = [name for each in probable for name in each.probability_columns]
     if not given.get("bands"):
         named = several(keywords.get("group"))
         keywords["bands"] = {
@@ -224,14 +225,6 @@ def _with_groups_of(bundle: Bundle, given: dict[str, Any], headers: Sequence[str
     if given.get("reference") in ((), None):
         keywords["reference"] = {each.name: each.reference for each in attributes}
     return keywords
-
-
-def _probability_columns(attribute: Attribute, headers: Sequence[str]) -> Sequence[str]:
-    """A bundle that was fitted on probabilities has their columns' names as the groups of one attribute."""
-    first, *others = attribute.values
-    if attribute.name != PROBABLE_ATTRIBUTE or not find_name(first, headers):
-        return ()
-    return [first] if others == [f"not {first}"] else attribute.values
 
 
 def _for_selection_rates(given: dict[str, Any], request: BiasRequest) -> dict[str, Any]:
@@ -253,7 +246,7 @@ def _recorded(options: AuditOptions) -> str | RecordedDecisions | None:
     """Give the column of scores or of decisions, if that is what is audited."""
     if (decision := column_name(options.decision, role="decision")) is None:
         return column_name(options.score, role="score")
-    return RecordedDecisions(decision, () if options.selected is None else several(options.selected))
+    return RecordedDecisions(decision, several(options.selected))
 
 
 # Rows in memory
@@ -318,6 +311,10 @@ class _Rows:
             warnings=warnings,
         )
 
+    def request(self, asked: BiasRequest) -> BiasRequest:
+        """Prices approve nobody, so their impact ratio is that of paying less than the median."""
+        return replace(asked, threshold=None, approval_rate=0.5) if self.prices else asked
+
     def restate(
         self, bias: BiasReport, scores: Vector, original: Vector | None = None, within: Mask | bool = True
     ) -> BiasReport:
@@ -335,7 +332,7 @@ class _Rows:
 
 
 def _subject(table: Table, options: AuditOptions, bundle: Bundle | None, columns: Columns) -> Subject:
-    others = columns.not_features(table, [*several(options.drop), *filter(None, [options.per])])
+    others = columns.not_features(table, several(options.drop) + several(options.per))
     if (recorded := _recorded(options)) is not None:
         return Subject.of_column(table, recorded, several(options.features), others, columns.not_missing)
     if bundle:
@@ -345,41 +342,32 @@ def _subject(table: Table, options: AuditOptions, bundle: Bundle | None, columns
 
 def _rows_by_value(table: Table, column: str) -> dict[str, Indices]:
     cells = table.classes(column, role="--segment")
-    names = distinct_values(cells)
-    places = value_positions(cells, names)
-    order = np.argsort(places, kind="stable")
-    return dict(zip(names, np.split(order, places[order].searchsorted(range(len(names))))[1:], strict=True))
+    rows = dict(cells.alias("value").to_frame().with_row_index().group_by("value").agg("index").rows())
+    return {name: np.array(rows[name], np.intp) for name in distinct_values(cells)}
 
 
 def _measure(rows: _Rows, request: BiasRequest, options: AuditOptions) -> tuple[AuditFacts, _Rows]:
     """Return the figures, and the rows with the reference groups that the figures use."""
     subject, labels, segments = rows.subject, rows.labels, rows.segments
-    selecting, listed = subject.scores, None
-    if rows.shortlist:
-        selecting = rows.shortlist.chances(subject.scores, request.favorable)
-        listed = SelectionCounts.of_rows(Selection("shortlist", None, "high"), selecting, rows.groups)
-    if rows.prices:  # Nobody is approved, so the impact ratio is that of paying less than the median.
-        request = replace(request, threshold=None, approval_rate=0.5)
+    chances = rows.shortlist.chances(subject.scores, request.favorable) if rows.shortlist else None
     counted = tally(subject.scores, rows.groups, labels=labels, segments=segments, periods=rows.periods)
-    measured = request.measure(lambda _: counted, listed)
-    rows, original = replace(rows, groups=rows.groups.against(measured.attributes)), None
+    measured = request.measure(lambda _: counted, None if chances is None else tally(chances, rows.groups))
+    rows, original = replace(rows, groups=rows.groups.against(measured.counted.attributes)), None
     if subject.original_scores is not None:
         unchanged = tally(subject.original_scores, rows.groups, labels=labels, segments=segments)
-        original = rows.restate(
-            request.measure_original(lambda _: unchanged, measured), subject.original_scores
-        )
-    if (rates := measured.selection_rates) and rows.jobs:
-        tables = RateTables(
-            rows.groups.attributes, request.min_share, rows.groups.min_group_size, request.level
-        )
-        rates = tables.with_segments(rates, selecting, rows.groups, rows.jobs, request.favorable)
+        original = request.measure_original(lambda _: unchanged, measured)
+        original = rows.restate(original, subject.original_scores)
+    if (rates := measured.selection_rates) and (rule := measured.selection) and rows.jobs:
+        scores = subject.scores if chances is None else chances
+        jobs = {
+            name: rule.among(tally(scores[own], rows.groups.take(own))) for name, own in rows.jobs.items()
+        }
+        rates = with_jobs(rates, jobs, rows.groups, request.level)
 
     periods = []
     for each in measured.periods:
         own = rows.restate(each.bias, subject.scores, within=rows.periods[each.period])
-        periods.append(
-            describe_period(each.period, counted.against(measured.attributes).periods[each.period], own)
-        )
+        periods.append(describe_period(each.period, measured.counted.periods[each.period], own))
 
     values = subject.rows.values
     read = values if subject.scorer else np.column_stack([subject.scores, values])
@@ -423,14 +411,11 @@ def _validate(facts: AuditFacts, rows: _Rows, bundle: Bundle, seed: int) -> Audi
         exposures=rows.accuracy.exposures,
         seed=seed,
     )
-    if not tiers:
-        return structs.replace(facts, validation=validation)
-    return structs.replace(
-        facts,
-        validation=validation,
-        tiers=measure_tiers(subject.scores, tiers, rows.groups, facts.bias),
-        original_tiers=measure_tiers(subject.original_scores, terms.tiers, rows.groups, facts.original),
-    )
+    if tiers:
+        corrected = measure_tiers(subject.scores, tiers, rows.groups, facts.bias)
+        original = measure_tiers(subject.original_scores, terms.tiers, rows.groups, facts.original)
+        facts = structs.replace(facts, tiers=corrected, original_tiers=original)
+    return structs.replace(facts, validation=validation)
 
 
 def _explain(facts: AuditFacts, rows: _Rows, model: Model, options: AuditOptions) -> AuditFacts:
@@ -469,10 +454,9 @@ def _on_spark(
     frame: Any, options: AuditOptions, bundle: Bundle | None, columns: Columns, request: BiasRequest
 ) -> AuditFacts:
     """Measure bias on all rows. Whatever needs the rows themselves is done on a sample, as on one machine."""
-    from evenscore.offline.spark.audit import audit_frame
+    from evenscore.offline.spark.audit import Census, audit_frame
     from evenscore.offline.spark.fit import draw_sample
     from evenscore.offline.spark.frames import header, plain_errors, select
-    from evenscore.offline.spark.tallies import Census
 
     with plain_errors():
         census, recorded, names = Census.of(frame, columns), _recorded(options), header(frame)
@@ -482,18 +466,11 @@ def _on_spark(
             frame = select(frame, [*(names.find(str(name)) for name in own), *census.headers, *ids])
     sample, weighted = draw_sample(frame, columns, seed=options.seed, census=census, rows=SPARK_SAMPLE)
     rows = _Rows.read(sample, options, bundle, weighted)
-    if rows.prices:
-        request = replace(request, threshold=None, approval_rate=0.5)
     subject = recorded or bundle or rows.subject.model
     assert subject is not None
-    facts = audit_frame(frame, census.of_people(frame, rows.groups.id_column), request, subject)
-
-    references = {each.attribute: each.reference for each in facts.bias.comparisons}
-    attributes = [
-        structs.replace(one, reference=references.get(one.name, one.reference))
-        for one in rows.groups.attributes
-    ]
-    rows, scores = replace(rows, groups=rows.groups.against(tuple(attributes))), rows.subject
+    census = census.of_people(frame, rows.groups.id_column)
+    facts, attributes = audit_frame(frame, census, rows.request(request), subject)
+    rows, scores = replace(rows, groups=rows.groups.against(attributes)), rows.subject
     if rows.accuracy.deviance or (rows.accuracy.loss and rows.accuracy.loss.family == "ranking"):
         original = facts.original
         if original and scores.original_scores is not None:

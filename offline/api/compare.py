@@ -1,6 +1,5 @@
 """Comparing any mix of bundles, models and score columns on the same rows."""
 
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
@@ -11,9 +10,9 @@ import numpy as np
 
 from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import several
+from evenscore.core.data.names import several
 from evenscore.core.data.tables import Table, as_table
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing
 from evenscore.core.models.model_files import is_mlflow_folder
 from evenscore.core.options import takes
 from evenscore.offline.checks.accuracy import Accuracy
@@ -22,7 +21,7 @@ from evenscore.offline.checks.approvals import Shortlist
 from evenscore.offline.checks.frames import summary_html
 from evenscore.offline.checks.prices import are_prices
 from evenscore.offline.inputs.columns import Columns
-from evenscore.offline.inputs.hints import check_scores
+from evenscore.offline.inputs.hints import check_scores, warned
 from evenscore.offline.inputs.subject import Subject
 from evenscore.offline.measure.measures import check_settings, measure
 from evenscore.offline.options import CompareOptions
@@ -128,8 +127,8 @@ def compare(
     kept = np.flatnonzero(~np.isnan(every).any(axis=1))
     scores, groups = {name: each.scores[kept] for name, each in read.items()}, groups.take(kept)
     labels, exposures = (None if each is None else each[kept] for each in (labels, columns.exposures(table)))
-    losses = [model.loss for model in models.values()]
-    accuracy = Accuracy.of(columns, labels, groups, [*scores.values()], next(iter(losses), None), exposures)
+    loss = next((model.loss for model in models.values()), None)
+    accuracy = Accuracy.of(columns, labels, groups, [*scores.values()], loss, exposures)
     prices = options.approval_rate is None and not shortlist and are_prices(accuracy, options.favorable)
     thresholds = {name: each.threshold(read.values()) for name, each in read.items()}
     (name, first), *_ = read.items()
@@ -151,12 +150,10 @@ def compare(
     measured = measure_alternatives(scores, forwards, common)
 
     doubt = f"These rows were used to fit {listing(fitted_here)}, which they flatter. Compare on fresh rows."
-    if fitted_here:
-        warnings.warn(doubt, EvenscoreWarning, stacklevel=2)
     return Alternatives(
         candidates=measured,
         unscored_rows=len(every) - len(kept),
-        warnings=(doubt,) if fitted_here else (),
+        warnings=warned(doubt) if fitted_here else (),
         declared=columns,
         provenance=provenance | {"candidates": {name: each.subject.origin for name, each in read.items()}},
     )
@@ -181,7 +178,7 @@ class _Candidate(NamedTuple):
 
     @classmethod
     def read(cls, source: Any, table: Table, columns: Columns, options: CompareOptions) -> "_Candidate":
-        others = columns.not_features(table, [*several(options.drop), *filter(None, [options.per])])
+        others = columns.not_features(table, several(options.drop) + several(options.per))
         bundle, pickles = None, options.allow_pickle
         if _is_bundle(source, table):
             bundle = source if isinstance(source, Bundle) else Bundle.load(source, allow_pickle=pickles)
@@ -196,7 +193,10 @@ class _Candidate(NamedTuple):
                 f"This candidate runs the other way, so it does not predict {columns.label!r} and has no "
                 "error to compare. Give --positive for a yes-or-no outcome, or leave out --label."
             )
-        return cls(subject, _turned(subject.scores) if turned else subject.scores, turned, bundle)
+        scores = subject.scores
+        if turned:  # A probability stays one.
+            scores = 1 - scores if np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1 else -scores
+        return cls(subject, scores, turned, bundle)
 
     def threshold(self, candidates: Iterable["_Candidate"]) -> float | None:
         """Give a bundle's cut-off. A bundle's original scores decide as they did at its fit."""
@@ -234,8 +234,3 @@ def _column(source: object, table: Table, others: Collection[str]) -> str | None
     if table.find(name) in others:
         raise InputError(f"{name!r} is a column that another option also names. Give a column of scores.")
     return name
-
-
-def _turned(scores: Vector) -> Vector:
-    """Make the other end the favourable one. A probability stays one."""
-    return 1 - scores if np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1 else -scores

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import several
+from evenscore.core.data.names import several
 from evenscore.core.data.tables import Table, TableFile
 from evenscore.core.decision_log.layout import is_log
 from evenscore.core.errors import InputError, UpstreamError, as_written, warn

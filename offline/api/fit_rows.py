@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from evenscore.core.arrays import Indices, Vector
-from evenscore.core.data.group_spec import several
 from evenscore.core.data.groups import Groups
+from evenscore.core.data.names import several
 from evenscore.core.data.tables import Table, TableFile, as_table
 from evenscore.core.errors import InputError, as_written, listing, warn
 from evenscore.core.models.links import Link, to_score

@@ -1,6 +1,5 @@
 """Reporting on a decision log, period by period."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from functools import partial
@@ -11,8 +10,8 @@ import msgspec
 
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.bundle.gap_change import GapChange
-from evenscore.core.data.group_spec import GroupSpec, several
-from evenscore.core.data.names import fold_name
+from evenscore.core.data.group_spec import GroupSpec
+from evenscore.core.data.names import fold_name, several
 from evenscore.core.decision_log.reading import open_log
 from evenscore.core.errors import InputError, listing
 from evenscore.core.metrics.intervals import Estimate
@@ -145,8 +144,9 @@ def history(log: str | Path, *, progress: Progress = silent, **keywords: Any) ->
             for rows in decisions.take(period, own):
                 progress("Reading the log", rows / total)
         tallies = tally_cells(decisions, bundles, reader, groups, labels, partial(progress, "Joining"))
-    _check_joined(late_groups, list(groups.values()), decisions)
-    _check_joined(late_labels, [labels], decisions)
+    for late, joined in (late_groups, list(groups.values())), (late_labels, [labels]):
+        if any(each.rows for each in joined) and not any(each.matched for each in joined):
+            raise late.unmatched(decisions.example)
 
     progress("Measuring", 0)
     young = young_periods(tallies, options.maturity, options.period, options.confidence) if label else None
@@ -211,11 +211,6 @@ def _read_labels(options: HistoryOptions, late: LateRows, bundle: KnownBundle, l
         lookup.put(late.ids(chunk), reader.read(chunk)[:, None])
     reader.check()
     return reader.column
-
-
-def _check_joined(rows: LateRows, lookups: Sequence[Lookup], decisions: Decisions) -> None:
-    if any(each.rows for each in lookups) and not any(each.matched for each in lookups):
-        raise rows.unmatched(decisions.example)
 
 
 def _place(one: BundlePeriod) -> dict[str, Any]:

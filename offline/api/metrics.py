@@ -1,6 +1,5 @@
 """Figures from plain arrays, in the form of ``sklearn.metrics`` and ``fairlearn.metrics``."""
 
-import warnings
 from itertools import combinations
 from math import nan
 from typing import Any
@@ -14,7 +13,7 @@ from evenscore.core.data.group_spec import ANY_GROUP, GroupSpec, read_groups
 from evenscore.core.data.groups import MIN_GROUP_SIZE, Groups
 from evenscore.core.data.schema import Favorable, favorable_sign
 from evenscore.core.data.tables import Table, as_table
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.metrics import decisions, wasserstein
 from evenscore.core.metrics.decisions import approval_rates, share_approved
 from evenscore.core.metrics.tally import Tally
@@ -195,7 +194,7 @@ def _compare(
     found = [counted.overall[column] for column in range(len(attribute.values))]
     enough = [round(min(each.rows, each.people)) >= min_group_size for each in found]
     if small := [value for value, large in zip(attribute.values, enough, strict=True) if not large]:
-        _warn(f"The groups {listing(small)} have fewer than {min_group_size:,} rows, and are left out.")
+        warn(f"The groups {listing(small)} have fewer than {min_group_size:,} rows, and are left out.")
     pairs = list(combinations(np.flatnonzero(enough), 2))
     if reference is not None:
         first = attribute.find(str(reference))
@@ -204,7 +203,7 @@ def _compare(
         ]
     if not pairs:
         wanted = "" if reference is None else f" with {reference!r}"
-        _warn(
+        warn(
             f"No two of the groups {listing(attribute.values)} can be compared{wanted}, so the result is NaN."
         )
     return counted.everyone, [(found[one].scores, found[other].scores) for one, other in pairs]
@@ -231,7 +230,3 @@ def _column(name: str, values: Any) -> pl.Series:
 def _groups(table: Table, reference: object, min_group_size: int) -> Groups:
     weight = _WEIGHT if table.has(_WEIGHT) else None
     return read_groups(table, GroupSpec.of(_GROUP, reference, weight=weight, min_group_size=min_group_size))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, EvenscoreWarning, stacklevel=4)

@@ -15,6 +15,7 @@ from evenscore.offline.options import ProxyOptions
 MATCH_COLUMN = "proxy_match"
 
 _USUAL_MATCHES = 0.75
+_NO_PLAIN_NUMBER = rf"{CODE}|^\D*$|^\+|[\p{{Sc}}(]|^\d+[eE]\d+$"
 
 
 @takes(ProxyOptions)
@@ -52,18 +53,14 @@ def with_races(data: Any, options: ProxyOptions, *, as_text: bool) -> pl.DataFra
     if taken := list(filter(table.has, [*names, MATCH_COLUMN])):
         raise InputError(f"The data already has the columns {listing(taken)}. Remove or rename them.")
     probabilities, matches = tables.probabilities(surnames, areas)
-    _warn_of_few_matches(matches)
+    for word in ("surname", "zip"):
+        if (count := matches.str.contains(word).sum()) < _USUAL_MATCHES * len(table):
+            warn(f"Only {count:,} of {len(table):,} rows have a {word} that the table lists. Check --{word}.")
     found = pl.DataFrame(probabilities, schema=names, orient="row").fill_nan(None)
     if as_text and table.notation and table.notation.decimal == ",":
         found = found.select(pl.all().cast(pl.String).str.replace(".", ",", literal=True))
     given = table.frame if as_text else [_typed(table, name) for name in table.columns]
     return pl.DataFrame([*given, *found, matches.alias(MATCH_COLUMN)])
-
-
-def _warn_of_few_matches(matches: pl.Series) -> None:
-    for flag, word in (("--surname", "surname"), ("--zip", "zip")):
-        if (found := matches.str.contains(word).sum()) < _USUAL_MATCHES * len(matches):
-            warn(f"Only {found:,} of {len(matches):,} rows have a {word} that the table lists. Check {flag}.")
 
 
 def _typed(table: Table, name: str) -> pl.Series:
@@ -73,11 +70,7 @@ def _typed(table: Table, name: str) -> pl.Series:
         return texts
     numbers = table.notation.parse(texts)
     written = texts.filter(numbers.is_not_nan())
-    if (
-        numbers.has_nulls()
-        or written.is_empty()
-        or written.str.contains(rf"{CODE}|^\D*$|^\+|[\p{{Sc}}(]|^\d+[eE]\d+$").any()
-    ):
+    if numbers.has_nulls() or written.is_empty() or written.str.contains(_NO_PLAIN_NUMBER).any():
         return texts
     numbers = numbers.fill_nan(None).alias(name)
     return numbers.cast(pl.Int64) if written.str.contains(r"^-?\d+$").all() else numbers

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from evenscore.core.bundle.bundle import Bundle
-from evenscore.core.data.group_spec import several
+from evenscore.core.data.names import several
 from evenscore.core.data.tables import Table, TableFile, as_table
 from evenscore.core.data.tables.writing import write_frames
 from evenscore.core.decision_log.layout import is_log
@@ -17,8 +17,6 @@ from evenscore.core.options import takes
 from evenscore.offline.options import ScoreOptions
 from evenscore.offline.scoring import Cautions, Scoring
 from evenscore.offline.spark import is_spark_frame
-
-_NOT_A_LOG = "--id looks up decisions in a decision log, and the data is not one. Leave it out."
 
 
 @takes(ScoreOptions)
@@ -46,10 +44,8 @@ def score(bundle: Bundle | str | Path, data: Any, **keywords: Any) -> Any:
     options = ScoreOptions.of(keywords)
     scoring, ids = prepare_scoring(bundle, options), several(options.id)
     file = TableFile(Path(data)) if isinstance(data, str | Path) else data
-    if isinstance(file, TableFile) and is_log(file.path):
-        return pl.concat(score_chunks(scoring, chunks_to_score(scoring, file, ids)))
-    if ids:
-        raise InputError(_NOT_A_LOG)
+    if log := _from_log(scoring, file, ids):
+        return pl.concat(score_chunks(scoring, log))
     if is_spark_frame(data):
         from evenscore.offline.spark.scoring import score_frame
 
@@ -58,15 +54,15 @@ def score(bundle: Bundle | str | Path, data: Any, **keywords: Any) -> Any:
     return scored
 
 
-def chunks_to_score(scoring: Scoring, data: TableFile, ids: Sequence[str]) -> Iterator[Table]:
-    """Read a file, a folder or a decision log. Only a log can be searched for ids."""
-    if is_log(data.path):
+def _from_log(scoring: Scoring, data: Any, ids: Sequence[str]) -> Iterator[Table] | None:
+    """Read the data if it is a decision log, which alone can be searched for ids."""
+    if isinstance(data, TableFile) and is_log(data.path):
         from evenscore.core.decision_log.reading import read_rows
 
         return read_rows(data.path, scoring.bundle.manifest, ids)
     if ids:
-        raise InputError(_NOT_A_LOG)
-    return data.chunks()
+        raise InputError("--id looks up decisions in a decision log, and the data is not one. Leave it out.")
+    return None
 
 
 def prepare_scoring(bundle: Bundle | str | Path, options: ScoreOptions) -> Scoring:
@@ -88,7 +84,7 @@ def score_file(
 
     def counted() -> Iterator[pl.DataFrame]:
         nonlocal count
-        for frame in score_chunks(scoring, chunks_to_score(scoring, data, ids)):
+        for frame in score_chunks(scoring, _from_log(scoring, data, ids) or data.chunks()):
             yield frame
             count += len(frame)
             show(f"Scored {count:,} rows")

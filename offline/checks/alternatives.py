@@ -194,6 +194,7 @@ def _lead(costs: Sequence[Statistic], others: Sequence[Statistic]) -> float:
 
 def _measure(scores: Vector, threshold: float | None, first: Vector, common: CommonRows) -> _Measured:
     groups, accuracy, weights = common.groups, common.accuracy, common.groups.sample_weights
+    time = 1 if accuracy.exposures is None else accuracy.exposures
     known = np.where(accuracy.labels.estimated, np.nan, accuracy.labels.values)
     bias = measure(
         scores,
@@ -218,9 +219,7 @@ def _measure(scores: Vector, threshold: float | None, first: Vector, common: Com
     def level(own: Vector) -> Statistic:
         """Give a group's mean premium, or its approval rate."""
         if common.prices:
-            return mean_of(
-                scores, own * (1 if accuracy.exposures is None else accuracy.exposures), groups.people
-            )
+            return mean_of(scores, own * time, groups.people)
         return approvals.total(own) / Statistic.sum_of(own)
 
     figures: dict[tuple[str, str], Statistic] = {}

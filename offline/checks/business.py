@@ -50,7 +50,6 @@ class LoanTerms:
 
     @classmethod
     def read(cls, table: Table, amount: str | None, tiers: Sequence[float]) -> "LoanTerms":
-        """Take ``--amount`` and ``--tiers`` as users give them."""
         name, cuts = column_name(amount, role="amount"), _cuts(tiers)
         if name is None:
             return cls(tiers=cuts)
@@ -58,11 +57,8 @@ class LoanTerms:
         amounts = table.numbers(header, role="--amount")
         if np.isnan(amounts).all():
             raise InputError(f"--amount {header!r} is empty. Give a column of sums of money.")
-        for row in np.flatnonzero((amounts < 0) | (amounts > LARGEST_VALUE))[:1].tolist():
-            raise InputError(
-                f"--amount {header!r} is {amounts[row]:g} in {table.place(row)}, which is no sum of money. "
-                "Give the amounts as lent. If that stands for a missing one, name it with --missing."
-            )
+        remedy = "Give the sums of money as lent. If that stands for a missing one, name it with --missing."
+        table.refuse_rows((amounts < 0) | (amounts > LARGEST_VALUE), amounts, f"--amount {header!r}", remedy)
         return cls(header, amounts, cuts)
 
     def take(self, which: Indices) -> "LoanTerms":
@@ -148,8 +144,8 @@ def group_weights(groups: Groups, membership: Matrix | None = None) -> dict[str,
 
 
 def named_weights(groups: Groups, bias: BiasReport) -> dict[str, tuple[Vector, str | None]]:
-    """Give each measured group's weights and the name of its reference, by each estimate that it has."""
-    named: dict[str, tuple[Vector, str | None]] = {}
+    """Give the weights of all rows, and each measured group's by each estimate, with its reference's name."""
+    named: dict[str, tuple[Vector, str | None]] = {ALL_ROWS: (groups.sample_weights, None)}
     unmixed = linear_membership(groups) if groups.from_probabilities else groups.membership
     for each, found in zip(groups.comparisons, bias.comparisons, strict=True):
         if isinstance(found, GroupBias):
@@ -182,7 +178,7 @@ class Tiers(Struct, frozen=True):
 
 def measure_tiers(scores: Vector, tiers: Sequence[float], groups: Groups, bias: BiasReport) -> Tiers:
     scored, places = ~np.isnan(scores), tier_of(scores, tiers, bias.favorable)
-    named = {ALL_ROWS: (groups.sample_weights, None), **named_weights(groups, bias)}
+    named = named_weights(groups, bias)
 
     def passing(name: str, tier: int) -> Estimate:
         weights = named[name][0] * scored
@@ -190,18 +186,16 @@ def measure_tiers(scores: Vector, tiers: Sequence[float], groups: Groups, bias: 
         return passed.share_of(Statistic.sum_of(weights)).estimate(bias.level)
 
     rates = {name: [passing(name, tier) for tier in range(len(tiers))] for name in named}
-    return Tiers(
-        tier_names(tiers, bias.favorable),
-        tuple(sorted(tiers, reverse=bias.favorable == "high")),
-        tuple(
-            GroupTiers(
-                name,
-                tuple(np.diff([0, *(each.value for each in rates[name]), 1]).tolist()),
-                tuple(map(_ratio, rates[name], rates[reference])) if reference else (),
-            )
-            for name, (_, reference) in named.items()
-        ),
+    found = (
+        GroupTiers(
+            name,
+            tuple(np.diff([0, *(each.value for each in rates[name]), 1]).tolist()),
+            tuple(map(_ratio, rates[name], rates[reference])) if reference else (),
+        )
+        for name, (_, reference) in named.items()
     )
+    cut_offs = tuple(sorted(tiers, reverse=bias.favorable == "high"))
+    return Tiers(tier_names(tiers, bias.favorable), cut_offs, tuple(found))
 
 
 def _ratio(rate: Estimate, reference: Estimate) -> Estimate | None:

@@ -11,7 +11,6 @@ from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.checks.accuracy import Accuracy
 from evenscore.offline.checks.business import named_weights
 from evenscore.offline.checks.estimates import Statistic, mean_of
-from evenscore.offline.checks.results import ALL_ROWS
 from evenscore.offline.measure.results import NOTICEABLE, BiasReport, GroupPrice, PriceChange
 
 
@@ -38,7 +37,7 @@ def with_prices(
     scored, level = ~np.isnan(scores), bias.level
     time = scored * (1.0 if exposures is None else exposures)
     scores, original = np.nan_to_num(scores), None if original is None else np.nan_to_num(original, nan=1)
-    named = {ALL_ROWS: (groups.sample_weights, None), **named_weights(groups, bias)}
+    named = named_weights(groups, bias)
 
     def premium(values: Vector, name: str) -> Statistic:
         return mean_of(values, named[name][0] * time, groups.people)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 
 from evenscore.core.arrays import Indices, Mask, Matrix, Vector
 from evenscore.core.data.groups import Groups
@@ -101,7 +102,8 @@ def fill_labels(
     if not any(_depends_on(each[counted], missing[counted]) for each in (scores, *others)):
         return FilledLabels(labels, nobody, UnknownOutcomes(count, "left out"))
     ones = labels[known].sum()
-    if not _is_binary(labels) or min(ones, known.sum() - ones) < FEWEST_OF_EACH or _few_values(scores[known]):
+    are_decisions = len(np.unique(scores[known])) < 3  # Those say nothing of how outcomes follow a score.
+    if not _is_binary(labels) or min(ones, known.sum() - ones) < FEWEST_OF_EACH or are_decisions:
         return FilledLabels(labels, nobody, UnknownOutcomes(count, "withheld"))
 
     weights = np.where(known, weights, 0) / weights[known].mean()
@@ -142,16 +144,10 @@ def rank_apart(first: Vector, second: Vector) -> bool:
     return bool(abs(gap) > _CLEAR * np.sqrt(variance) + 1e-12)
 
 
-def _few_values(scores: Vector) -> bool:
-    """Two values, such as recorded decisions, say nothing of how outcomes follow a score."""
-    return len(np.unique(scores)) < 3
-
-
 def _log_odds(scores: Vector, known: Mask) -> Vector:
     """Standardise a probability's log odds. Any other score is taken to be linear in them, as points are."""
     if np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1:
-        scores = scores.clip(_SUREST, 1 - _SUREST)
-        scores = np.log(scores / (1 - scores))
+        scores = logit(scores.clip(_SUREST, 1 - _SUREST))
     return np.asarray(np.nan_to_num((scores - scores[known].mean()) / (scores[known].std() or 1)))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -14,43 +15,28 @@ from evenscore.core.data.names import fold_name, meaning
 from evenscore.core.data.schema import Favorable
 from evenscore.core.decision_log.layout import BUNDLES
 from evenscore.core.errors import InputError, listing
-from evenscore.core.metrics.performance import Reliability
 from evenscore.offline.measure.periods import GroupPeriod
 
 _REPORT_FILE = "report.json"
 
 
-class _Impact(Struct):
-    attribute: str
-    group: str
-    threshold_impact_ratio: float | None = None
+class FitRecord(Struct, frozen=True):
+    """The little that is needed of a bundle's ``report.json``, which every format has."""
 
-
-class _After(Struct):
     rows: int = 0
     auc: float | None = None
-    comparisons: tuple[_Impact, ...] = ()
-
-
-class _Calibration(Struct):
-    after: Reliability
-
-
-class _Columns(Struct):
+    comparisons: tuple[dict[str, Any], ...] = ()
+    calibration_error: float | None = None
     label: str | None = None
     positive: str | None = None
 
-
-class _Search(Struct):
-    columns: _Columns = msgspec.field(default_factory=_Columns)
-
-
-class FitRecord(Struct):
-    """The little that is needed of a bundle's ``report.json``, which every format has."""
-
-    after: _After = msgspec.field(default_factory=_After)
-    calibration: _Calibration | None = None
-    search: _Search = msgspec.field(default_factory=_Search)
+    @classmethod
+    def read(cls, content: bytes) -> "FitRecord":
+        report = msgspec.json.decode(content)
+        fields = report.get("after", {}) | report.get("search", {}).get("columns", {})
+        if calibration := report.get("calibration"):
+            fields["calibration_error"] = calibration["after"]["error"]
+        return msgspec.convert(fields, cls)
 
 
 @dataclass(frozen=True)
@@ -82,13 +68,11 @@ class KnownBundle:
         if not any(same(each.name, each.reference, compared.reference) for each in attributes):
             return None, None
         biases = self.reference.baselines if self.reference else ()
-        impacts = [
-            one for one in self.fit.after.comparisons if same(one.attribute, one.group, compared.group)
-        ]
-        return (
-            next((one for one in biases if same(one.attribute, one.group, compared.group)), None),
-            impacts[0].threshold_impact_ratio if impacts else None,
+        impacts = (
+            one for one in self.fit.comparisons if same(one["attribute"], one["group"], compared.group)
         )
+        baseline = next((one for one in biases if same(one.attribute, one.group, compared.group)), None)
+        return baseline, next(impacts, {}).get("threshold_impact_ratio")
 
 
 def find_bundles(
@@ -119,5 +103,4 @@ def _known(source: Bundle | str | Path) -> KnownBundle:
     else:
         manifest, path = read_manifest(Path(source)), Path(source, _REPORT_FILE)
         report = path.read_bytes() if path.exists() else b"{}"
-    fit = msgspec.json.decode(report, type=FitRecord)
-    return KnownBundle(manifest.id, manifest.schema.favorable, manifest, fit)
+    return KnownBundle(manifest.id, manifest.schema.favorable, manifest, FitRecord.read(report))

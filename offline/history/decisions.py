@@ -25,7 +25,8 @@ from evenscore.core.errors import InputError
 from evenscore.core.metrics.histogram import score_grid
 from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.late import ROWS_AT_ONCE, GroupReader
-from evenscore.offline.measure.periods import PeriodLength, period_names
+from evenscore.offline.measure.periods import period_names
+from evenscore.offline.options import PeriodLength
 
 SpilledRows: TypeAlias = NDArray[np.void]
 Keys: TypeAlias = NDArray[np.uint64]

@@ -1,6 +1,5 @@
 """A decision log as one table, with the groups and outcomes that came later, for a fit to read."""
 
-import warnings
 from collections.abc import Collection, Sequence
 from datetime import date
 from pathlib import Path
@@ -11,7 +10,7 @@ from evenscore.core.data.names import fold_name
 from evenscore.core.data.tables import Table
 from evenscore.core.decision_log.files import LogFile
 from evenscore.core.decision_log.reading import open_log
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 from evenscore.offline.history.decisions import keys_of
 from evenscore.offline.history.late import LateRows
 
@@ -65,8 +64,7 @@ def _with_features(log: Path, files: Sequence[LogFile], features: Collection[str
             "that `serve --log` wrote for this model, or the original rows."
         )
     if skipped := sum(file.rows for file in files) - sum(file.rows for file in usable):
-        message = f"{skipped:,} decisions are left out, because they lack some of the model's features."
-        warnings.warn(message, EvenscoreWarning, stacklevel=5)
+        warn(f"{skipped:,} decisions are left out, because they lack some of the model's features.")
     return usable
 
 

@@ -22,9 +22,10 @@ from evenscore.offline.history.bundles import KnownBundle
 from evenscore.offline.history.decisions import Cell, Decisions, Lookup, SpilledRows, parts
 from evenscore.offline.history.late import GroupReader
 from evenscore.offline.measure.measures import measure_tally
-from evenscore.offline.measure.periods import GroupPeriod, Period, PeriodLength, measure_period, period_names
+from evenscore.offline.measure.periods import GroupPeriod, Period, measure_period, period_names
 from evenscore.offline.measure.results import BiasReport
 from evenscore.offline.measure.tally import Breakdown, tally
+from evenscore.offline.options import PeriodLength
 
 OutcomeStatus: TypeAlias = Literal["known", "approved only", "too young", "insufficient data", "not given"]
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -116,7 +117,6 @@ class HistoryFacts(Struct, frozen=True, kw_only=True):
 
     @property
     def decisions(self) -> int:
-        """The number of decisions that were measured."""
         return sum(each.decisions for each in self.periods)
 
 
@@ -292,7 +292,7 @@ def _performance(
     rows, fit = own.labelled, bundle.fit
     mean_outcome, offset = float(own.outcomes / rows), float(own.residuals.sum() / rows)
     error = math.sqrt(max(own.squared_error / rows - offset**2, 0) / rows)
-    baseline_error = fit.calibration.after.error if fit.calibration else None
+    baseline_error = fit.calibration_error
     outcome = Estimate(mean_outcome, mean_outcome - z * error, mean_outcome + z * error)
     calibration, least_error = None, abs(offset) if own.quantities else 0.0
     if bias.loss_name == "log loss":
@@ -302,13 +302,13 @@ def _performance(
         calibration, least_error = around(found.error, z * error, excess=noise), found.error - noise
 
     # Among the approved alone the scores span less, which lowers the AUC of a model that has not changed.
-    baseline_auc = fit.after.auc if status == "known" else None
+    baseline_auc = fit.auc if status == "known" else None
     area, fell = None, False
     if bias.auc is not None:
         spread = auc_error(own.negatives, own.positives)
         area = around(bias.auc, z * spread, most=1)
         if baseline_auc is not None:
-            fell = baseline_auc - bias.auc > strict * spread * math.sqrt(1 + rows / fit.after.rows)
+            fell = baseline_auc - bias.auc > strict * spread * math.sqrt(1 + rows / fit.rows)
     return Performance(
         rows=round(rows),
         auc=area,

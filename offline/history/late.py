@@ -1,6 +1,8 @@
 """The groups and outcomes that arrive after their decisions, read a chunk at a time."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,8 @@ class LateRows:
     def __init__(self, given: Any, flag: str, id_column: str) -> None:
         several = isinstance(given, list | tuple) and not any(isinstance(each, dict) for each in given[:1])
         sources = given if several else [] if given is None else [given]
-        self.sources = list(map(_source, sources))
+        files = (TableFile(Path(each)) if isinstance(each, str | Path) else each for each in sources)
+        self.sources = [each if isinstance(each, TableFile) else as_table(each) for each in files]
         self.flag, self._id = flag, id_column
         self.heads = [next(_chunks(source)).take(np.arange(1)) for source in self.sources]
         self.examples = [str(self.ids(head)[0]) for head in self.heads]
@@ -55,12 +58,6 @@ class LateRows:
             yield from _chunks(source)
 
 
-def _source(given: Any) -> TableFile | Table:
-    if isinstance(given, str | Path):
-        return TableFile(Path(given))
-    return given if isinstance(given, TableFile) else as_table(given)
-
-
 def _chunks(source: TableFile | Table) -> Iterator[Table]:
     if isinstance(source, TableFile):
         return source.chunks()
@@ -74,7 +71,7 @@ class LabelReader:
     """Reads outcomes as 1 and 0, or as quantities. What the caller does not say is as it was at the fit."""
 
     def __init__(self, rows: LateRows, bundle: KnownBundle, label: str | None, positive: object) -> None:
-        fitted = bundle.fit.search.columns
+        fitted = bundle.fit
         self.column = label or label_column(rows, fitted.label)
         if positive is None and fold_name(self.column) == fold_name(fitted.label or ""):
             positive = fitted.positive
@@ -127,19 +124,13 @@ def spec_of(attributes: Sequence[Attribute], has: Callable[[str], bool], least: 
     """Ask for those of a bundle's attributes whose columns are there."""
     plain = [each for each in attributes if not each.parts]
     named = [each for each in plain if has(each.name)]
-    probable = [
-        each
-        for each in plain
-        if each.name == PROBABLE_ATTRIBUTE and each not in named and has(each.values[0])
-    ]
+    probable = [each for each in plain if each not in named and any(map(has, each.probability_columns[:1]))]
     if not (found := named + probable):
         return None
     return GroupSpec(
         group_columns=tuple(each.name for each in named),
         references=tuple(each.reference for each in found),
-        probability_columns=tuple(
-            value for each in probable for value in each.values if value != f"not {each.values[0]}"
-        ),
+        probability_columns=tuple(name for each in probable for name in each.probability_columns),
         intersections=len(found) == len(plain) < len(attributes),
         min_group_size=least,
         bands=tuple((each.name, each.edges) for each in named if each.edges),
@@ -214,10 +205,7 @@ class GroupReader:
             for column, own, attribute in zip(self.columns, values, attributes, strict=False)
         ]
         if len(attributes) > len(blocks):
-            crossed = np.ones((rows, 1))
-            for block in blocks:
-                crossed = (crossed[:, :, None] * block[:, None, :]).reshape(rows, -1)
-            blocks.append(crossed)
+            blocks.append(np.column_stack([math.prod(own) for own in product(*(one.T for one in blocks))]))
         probable = any(column.probable for column in self.columns)
         uncertain = tuple(each.name for each in attributes if each.parts or each.name == PROBABLE_ATTRIBUTE)
         membership = np.hstack([np.empty((rows, 0)), *blocks])

@@ -79,14 +79,13 @@ def assess_igd(scorer: Scorer, rows: Rows, groups: Groups, *, labels: Vector | N
         _outcome(trial, pair, rules.get((pair.attribute.name, pair.group)), detector)
         for pair in group_pairs(groups)
     )
-    if labels is None or scorer.model.link != "logit":
-        return IgdSummary(detector.mode, detector.target, outcomes)
-    labelled = ~np.isnan(labels)
-    deserving = labels[labelled] == favorable_label(scorer.favorable)
-    served = trial.serve(labelled)
-    weights = groups.sample_weights[labelled]
-    before, after = (balanced_accuracy(deserving, each, weights) for each in (served.before, served.after))
-    return IgdSummary(detector.mode, detector.target, outcomes, before, after)
+    accuracies = []
+    if labels is not None and scorer.model.link == "logit":
+        labelled = ~np.isnan(labels)
+        deserving = labels[labelled] == favorable_label(scorer.favorable)
+        served, weights = trial.serve(labelled), groups.sample_weights[labelled]
+        accuracies = [balanced_accuracy(deserving, each, weights) for each in (served.before, served.after)]
+    return IgdSummary(detector.mode, detector.target, outcomes, *accuracies)
 
 
 def balanced_accuracy(truth: Mask, answers: Mask, weights: Vector) -> float | None:

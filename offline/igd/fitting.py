@@ -96,7 +96,8 @@ def fit_igd(
             helped = np.zeros(len(rows), dtype=np.bool_)
             for other in fitters:
                 if other.pair.attribute != fitter.pair.attribute:
-                    helped |= other.helps & (other.pair.group_weights > groups.sample_weights / 2)
+                    members = other.pair.group_weights > groups.sample_weights / 2
+                    helped |= members & other.fired & other.deserved
             fitter.improve(helped, options, errors)
     detector = Detector(options.mode, options.target, tuple(fitter.rule for fitter in fitters))
     detector.warn()
@@ -143,10 +144,8 @@ class _RuleFitter:
     ) -> None:
         assert scorer.threshold is not None
         self.scorer, self.rows, self.scores, self.pair, self.seed = scorer, rows, scores, pair, seed
-        features = scorer.model.features
-        counterfactual = plan_flip(features, pair) or plan_transport(
-            features, rows.values, scores, pair, drivers
-        )
+        flip = plan_flip(scorer.model.features, pair)
+        counterfactual = flip or plan_transport(scorer.model.features, rows.values, scores, pair, drivers)
         self.rule = Rule(pair.attribute, pair.group, counterfactual)
         members, moved = pair.group_weights > 0, scores.copy()
         moved[members] = self._score(counterfactual(rows.values[members], scores[members]))
@@ -155,10 +154,6 @@ class _RuleFitter:
         self.deserved = decide(moved, scorer.threshold, scorer.favorable)
         self.fired = np.zeros(len(rows), dtype=np.bool_)
         self.asked = 0.0
-
-    @property
-    def helps(self) -> Mask:
-        return self.fired & self.deserved
 
     def improve(self, helped: Mask, options: IgdOptions, errors: float) -> None:
         """Lower τ by what the ratio still lacks, given the rows that other attributes' rules approve."""
@@ -194,12 +189,9 @@ class _RuleFitter:
         """
         random = np.random.default_rng(self.seed)
         shares = self.pair.group_weights / self.pair.group_weights.sum()
-        real = random.choice(
-            len(shares), min(int(np.count_nonzero(shares)), _TRAINING_ROWS), replace=False, p=shares
-        )
-        first, second = self.rows.values[
-            random.choice(len(shares), (2, _TRAINING_ROWS - len(real)), p=shares)
-        ]
+        size = min(int(np.count_nonzero(shares)), _TRAINING_ROWS)
+        real = random.choice(len(shares), size, replace=False, p=shares)
+        first, second = self.rows.values[random.choice(len(shares), (2, _TRAINING_ROWS - size), p=shares)]
         blends = np.where(random.random(first.shape) < _BLEND, second, first)
         values = np.concatenate([self.rows.values[real], blends])
         scores = self._score(values)

@@ -91,7 +91,15 @@ def _probe_group(
     if not pair.has_enough_rows:
         return Probe(*names, pair.state("insufficient data: one of the two groups has too few rows."))
     random = np.random.default_rng(seed)
-    counterfactual, calls = _plan(scorer, rows, pair, budget, drivers, random)
+    counterfactual: Counterfactual | None = plan_flip(scorer.model.features, pair)
+    calls = 0
+    if counterfactual is None:  # A transport is planned from a sample's scores, which the budget pays for.
+        each = min(budget // 10, 5_000)
+        drawn = [_draw(weights, each, random) for weights in (pair.group_weights, pair.reference_weights)]
+        sample, in_group = rows.take(np.concatenate(drawn)), np.repeat([1.0, 0.0], each)
+        sampled = GroupPair(pair.attribute, pair.group, in_group, 1 - in_group)
+        scores, calls = scorer.mitigated(sample), len(sample)
+        counterfactual = plan_transport(scorer.model.features, sample.values, scores, sampled, drivers)
     tests = (budget - calls) // 2
     pool = rows.take(_draw(pair.group_weights, tests, random))
     generator = TestGenerator(scorer, counterfactual, pool, tests=tests, seed=seed)
@@ -109,39 +117,16 @@ def _probe_group(
     return Probe(*names, statement, counterfactual.kind, calls, tested, found, len(separate), pairs)
 
 
-def _plan(
-    scorer: Scorer,
-    rows: Rows,
-    pair: GroupPair,
-    budget: int,
-    drivers: Sequence[int] | None,
-    random: np.random.Generator,
-) -> tuple[Counterfactual, int]:
-    """Return the counterfactual, and what it cost: a transport is planned from a sample's scores."""
-    if flip := plan_flip(scorer.model.features, pair):
-        return flip, 0
-    each = min(budget // 10, 5_000)
-    sample = rows.take(
-        np.r_[_draw(pair.group_weights, each, random), _draw(pair.reference_weights, each, random)]
-    )
-    in_group = np.repeat([1.0, 0.0], each)
-    sampled = GroupPair(pair.attribute, pair.group, in_group, 1 - in_group)
-    scores = scorer.mitigated(sample)
-    return plan_transport(scorer.model.features, sample.values, scores, sampled, drivers), len(sample)
-
-
 def _draw(weights: Vector, count: int, random: np.random.Generator) -> Indices:
     return random.choice(len(weights), count, p=weights / weights.sum())
 
 
 def _example(hit: GeneratedTest, features: Sequence[Feature], unseen: Sequence[str]) -> Pair:
-    row, moved = (
-        {
-            feature.name: decode_value(feature, value, unseen)
-            for feature, value in zip(features, values, strict=True)
-        }
-        for values in (hit.values.tolist(), hit.moved.tolist())
-    )
+    def decoded(values: Vector) -> dict[str, float | str | None]:
+        cells = zip(features, values.tolist(), strict=True)
+        return {feature.name: decode_value(feature, value, unseen) for feature, value in cells}
+
+    row, moved = decoded(hit.values), decoded(hit.moved)
     changes = {name: value for name, value in moved.items() if value != row[name]}
     return Pair(row, changes, hit.score, hit.counterfactual_score)
 
@@ -178,9 +163,7 @@ class TestGenerator:
             approved = np.concatenate([approved, starts[favoured & ~hit]])
             declined = np.concatenate([declined, starts[~favoured & ~hit]])
             if len(approved) and len(declined):
-                self._bisect(
-                    self._random.choice(approved, len(starts)), self._random.choice(declined, len(starts))
-                )
+                self._bisect(*(self._random.choice(side, len(starts)) for side in (approved, declined)))
 
     def _bisect(self, approved: Matrix, declined: Matrix) -> None:
         for _ in range(_BISECTIONS):

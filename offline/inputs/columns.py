@@ -9,9 +9,9 @@ import polars as pl
 from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Vector
-from evenscore.core.data.group_spec import GroupSpec, read_groups, several
+from evenscore.core.data.group_spec import GroupSpec, read_groups
 from evenscore.core.data.groups import Groups
-from evenscore.core.data.names import class_list, column_name, fold_name
+from evenscore.core.data.names import class_list, column_name, fold_name, several
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Criterion, Segment, read_segments
 from evenscore.core.data.tables import Table
@@ -19,7 +19,7 @@ from evenscore.core.data.tables.cells import plain_ids
 from evenscore.core.errors import InputError, listing
 from evenscore.core.models.model import Model
 from evenscore.core.models.registry import adapt_model
-from evenscore.offline.options import ColumnOptions
+from evenscore.offline.options import ColumnOptions, GroupOptions
 
 NO_ID = "none"
 """Says, as ``--id``, that every row is another person."""
@@ -51,25 +51,16 @@ class Columns(Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, options: ColumnOptions, favorable: Favorable) -> "Columns":
         weights = {str(name): float(share) for name, share in (options.segment_weights or {}).items()}
+        numbers = several(options.not_missing)
         try:
-            real = tuple(map(float, several(options.not_missing)))
+            real = tuple(map(float, numbers))
         except ValueError:
-            raise InputError(
-                f"--not-missing is {listing(several(options.not_missing))}. Give numbers."
-            ) from None
+            raise InputError(f"--not-missing is {listing(numbers)}. Give numbers.") from None
         return cls(
             label=column_name(options.label, role="label"),
             positive=class_list(options.positive),
             favorable=favorable,
-            groups=GroupSpec.of(
-                options.group,
-                options.reference,
-                options.group_probabilities,
-                options.weight,
-                options.intersections,
-                options.min_group_size,
-                options.bands,
-            ),
+            groups=GroupSpec.of(weight=options.weight, **options.given_for(GroupOptions)),
             criterion=options.criterion,
             segment=column_name(options.segment, role="segment"),
             segment_weights=weights or None,
@@ -108,7 +99,11 @@ class Columns(Struct, frozen=True, kw_only=True):
         labels = self._labels(table, model)
         for name, _ in self.groups.bands:
             table.refuse_code(name, self.not_missing, role="--bands")
-        segments = read_segments(
+        segments = self.segments(table, labels)
+        return labels, self._groups(table), segments
+
+    def segments(self, table: Table, labels: Vector | None) -> tuple[Segment, ...]:
+        return read_segments(
             table,
             favorable=self.favorable,
             criterion=self.criterion,
@@ -116,7 +111,6 @@ class Columns(Struct, frozen=True, kw_only=True):
             segment=self.segment,
             segment_weights=self.segment_weights,
         )
-        return labels, self._groups(table), segments
 
     @property
     def named(self) -> list[str]:
@@ -139,12 +133,8 @@ class Columns(Struct, frozen=True, kw_only=True):
         if self.positive is not None:
             raise InputError("--exposure is for counts and amounts, and --positive for classes. Give one.")
         exposures = table.numbers(self.exposure, role="--exposure")
-        for row in np.flatnonzero(~(exposures > 0))[:1].tolist():
-            found = "empty" if np.isnan(exposures[row]) else f"{exposures[row]:g}"
-            raise InputError(
-                f"--exposure {self.exposure!r} is {found} in {table.place(row)}. Each row needs a number "
-                "above 0: correct it, or remove the row."
-            )
+        remedy = "Each row needs a number above 0: correct it, or remove the row."
+        table.refuse_rows(~(exposures > 0), exposures, f"--exposure {self.exposure!r}", remedy)
         return exposures
 
     def _labels(self, table: Table, model: Model | None) -> Vector | None:
@@ -164,13 +154,11 @@ class Columns(Struct, frozen=True, kw_only=True):
         labels = table.numbers(self.label, role="--label without --positive")
         table.refuse_code(self.label, self.not_missing, role="--label", any_digits=False)
         if model and model.loss.is_for_prices:
-            is_gamma = model.loss.family == "gamma"
-            for row in np.flatnonzero(labels <= 0 if is_gamma else labels < 0)[:1].tolist():
-                raise InputError(
-                    f"The label {self.label!r} is {labels[row]:g} in {table.place(row)}, and a "
-                    f"{model.loss.family} model's is {'above 0' if is_gamma else '0 or more'}. Leave the "
-                    "cell empty, or remove the row."
-                )
+            wrong, least = (
+                (labels <= 0, "above 0") if model.loss.family == "gamma" else (labels < 0, "0 or more")
+            )
+            remedy = f"A {model.loss.family} model's is {least}: leave the cell empty, or remove the row."
+            table.refuse_rows(wrong, labels, f"The label {self.label!r}", remedy)
         return labels
 
 

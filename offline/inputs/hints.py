@@ -1,9 +1,8 @@
 """The mistakes that people make in choosing a model, its features and its rows: refusals and warnings."""
 
 import re
-import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -13,7 +12,7 @@ from evenscore.core.data.group_spec import unknown_notes
 from evenscore.core.data.names import fold_name, fold_value, is_named_like_protected
 from evenscore.core.data.schema import Feature
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import EvenscoreWarning, InputError, listing
+from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.metrics.performance import score_auc
 from evenscore.core.models.model import Model
 from evenscore.offline.inputs.columns import Columns
@@ -42,10 +41,10 @@ def warn_about(
     if labels is not None and scores is not None:
         check_scores(table, columns, scores, labels, model)
     group_columns = columns.groups.protected
-    hints = list(_protected(features, group_columns))
+    protected = set(map(fold_name, group_columns))
+    hints = list(_protected(features, protected))
     count = min(len(values), _SAMPLE_ROWS)
     sample = np.sort(np.random.default_rng(0).choice(len(values), count, replace=False))
-    protected = {fold_name(name) for name in group_columns}
     secrets = {name: _largest_class(table.take(sample).texts(name)) for name in group_columns}
     for feature, column in zip(features, values[sample].T, strict=True):
         hints += _doubtful_values(feature, column)
@@ -55,7 +54,7 @@ def warn_about(
         hints += [hint for hint in _repeated_rows(values[sample]) if not columns.id_column(table)]
     if labels is not None and scores is not None:
         hints += _training_rows(scores[sample], labels[sample])
-    return (*unknown_notes(table, columns.groups), *_warned(hints))
+    return (*unknown_notes(table, columns.groups), *warned(*hints))
 
 
 def check_scores(table: Table, columns: Columns, scores: Vector, labels: Vector, model: Model | None) -> None:
@@ -66,24 +65,20 @@ def check_scores(table: Table, columns: Columns, scores: Vector, labels: Vector,
     some = np.random.default_rng(0).choice(known, min(len(known), _SAMPLE_ROWS), replace=False)
     ranks = [pl.Series(own[some]).rank().to_numpy() for own in (scores, labels / exposures)]
     if len(some) and all(map(np.ptp, ranks)) and np.corrcoef(np.array(ranks))[0, 1] < -3 / np.sqrt(len(some)):
-        auc = score_auc(scores[known], labels[known]) if np.isin(labels[known], (0, 1)).all() else None
-        raise backwards(columns, auc)
+        if not np.isin(labels[known], (0, 1)).all():
+            raise InputError(
+                f"The score falls as {columns.label!r} rises, so it does not predict it. Give the --label "
+                "that it predicts, or none."
+            )
+        raise InputError(
+            f"AUC is {score_auc(scores[known], labels[known]):.2f}: the score falls as {columns.label!r} "
+            f"becomes likelier to be {columns.positive or '1'!r}, so it predicts the other class. Give that "
+            "one as --positive, and say with --favorable whether a high or a low score is then good for a "
+            "person."
+        )
     if model and model.loss.is_for_prices and len(known):
         weights = table.numbers(columns.groups.weight)[known] if columns.groups.weight else 1.0
         _check_level(columns, weights * labels[known], (weights * (scores * exposures)[known]).sum())
-
-
-def backwards(columns: Columns, auc: float | None) -> InputError:
-    if auc is None:
-        return InputError(
-            f"The score falls as {columns.label!r} rises, so it does not predict it. Give the --label that "
-            "it predicts, or none."
-        )
-    return InputError(
-        f"AUC is {auc:.2f}: the score falls as {columns.label!r} becomes likelier to be "
-        f"{columns.positive or '1'!r}, so it predicts the other class. Give that one as --positive, and say "
-        "with --favorable whether a high or a low score is then good for a person."
-    )
 
 
 def _check_level(columns: Columns, outcomes: Vector, expected: float) -> None:
@@ -106,27 +101,21 @@ def warn_if_undecided(scores: Vector, threshold: float | None) -> tuple[str, ...
     """Warn of scores that are all alike, or all on one side of the user's threshold."""
     lowest, highest = np.nanmin(scores), np.nanmax(scores)
     if lowest == highest:
-        return _warned(["Every row has the same score, so no group can differ. Check the column or model."])
+        return warned("Every row has the same score, so no group can differ. Check the column or model.")
     if threshold is None or lowest <= threshold < highest:
         return ()
     spread = f"Scores run from {lowest:g} to {highest:g}"
-    return _warned([f"{spread}, so the threshold {threshold:g} decides every row alike. Check --threshold."])
+    return warned(f"{spread}, so the threshold {threshold:g} decides every row alike. Check --threshold.")
 
 
-def warn_if_undated(rows: int) -> tuple[str, ...]:
-    hint = f"Rows with no --period, which count only in the overall figures: {rows:,}."
-    return _warned([hint] if rows else [])
-
-
-def _warned(hints: Iterable[str]) -> tuple[str, ...]:
-    hints = tuple(hints)
+def warned(*hints: str) -> tuple[str, ...]:
+    """Warn, and return the warnings for the report."""
     for hint in hints:
-        warnings.warn(hint, EvenscoreWarning, stacklevel=5)
+        warn(hint)
     return hints
 
 
-def _protected(features: Sequence[Feature], group_columns: Collection[str]) -> Iterator[str]:
-    protected = {fold_name(name) for name in group_columns}
+def _protected(features: Sequence[Feature], protected: Collection[str]) -> Iterator[str]:
     for feature in features:
         if fold_name(feature.name) in protected:
             yield (

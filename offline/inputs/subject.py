@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -33,7 +33,6 @@ class RecordedDecisions:
 
     @property
     def origin(self) -> dict[str, str]:
-        """Say what was audited, for a report's provenance."""
         return {"decision": self.column} | ({"selected": ", ".join(self.selected)} if self.selected else {})
 
     def read(self, table: Table) -> Vector:
@@ -104,8 +103,7 @@ class Subject:
 
     @classmethod
     def of_bundle(cls, table: Table, bundle: Bundle) -> "Subject":
-        manifest = bundle.manifest
-        scorer = Scorer(bundle.model, manifest.policy, manifest.schema.favorable, manifest.threshold)
+        manifest, scorer = bundle.manifest, replace(bundle.scorer, detector=None)
         rows = table.encode(manifest.schema.features)
         scores = scorer.score(rows)
         origin = {"bundle": manifest.id, "model_hash": manifest.model_hash}
@@ -124,17 +122,12 @@ def _read_scores(table: Table, header: str, real: Collection[float]) -> Vector:
     scores = table.numbers(header, role="--score")
     if np.isnan(scores).all():
         raise InputError(f"--score {header!r} is empty. Give a column of numbers.")
-    for row in np.flatnonzero(np.abs(scores) > LARGEST_VALUE)[:1].tolist():
-        raise InputError(
-            f"--score {header!r} is {scores[row]:g} in {table.place(row)}, and the limit is "
-            f"{LARGEST_VALUE:g}. If that stands for a missing score, name it with --missing."
-        )
+    remedy = f"The limit is {LARGEST_VALUE:g}. If that stands for a missing score, name it with --missing."
+    table.refuse_rows(np.abs(scores) > LARGEST_VALUE, scores, f"--score {header!r}", remedy)
     table.refuse_code(header, real, role="--score")
     top = int(np.nanargmax(np.abs(scores)))
-    if np.count_nonzero(scores) > _FEW_SCORES and np.isclose(
-        np.nansum(scores), 2 * scores[top], rtol=1e-6, atol=0
-    ):
-        raise InputError(
-            f"--score {header!r} has the total of its rows in {table.place(top)}. Delete that row."
-        )
+    is_total = np.isclose(np.nansum(scores), 2 * scores[top], rtol=1e-6, atol=0)
+    if is_total and np.count_nonzero(scores) > _FEW_SCORES:
+        place = table.place(top)
+        raise InputError(f"--score {header!r} has the total of its rows in {place}. Delete that row.")
     return scores

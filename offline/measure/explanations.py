@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -11,7 +11,7 @@ from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import Groups
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.segments import Segment
-from evenscore.core.errors import InputError, listing
+from evenscore.core.errors import InputError
 from evenscore.core.explain.dependence import (
     draw_background,
     feature_cells,
@@ -53,19 +53,9 @@ class Flows(Struct, frozen=True):
     lowers_negative: float
 
     @classmethod
-    def of(cls, positive_share: float, negative_share: float) -> "Flows":
+    def of(cls, positive: float, negative: float) -> "Flows":
         """Split a feature's Shapley values in the positive and the negative bias game by their signs."""
-        return cls(
-            *(max(0.0, sign * share) for share in (positive_share, negative_share) for sign in (1, -1))
-        )
-
-    @property
-    def for_reference(self) -> float:
-        return self.raises_positive + self.lowers_negative
-
-    @property
-    def against_reference(self) -> float:
-        return self.raises_negative + self.lowers_positive
+        return cls(*(max(0.0, sign * share) for share in (positive, negative) for sign in (1, -1)))
 
 
 class FeatureBias(Struct, frozen=True):
@@ -141,15 +131,10 @@ def _largest(explanations: Sequence[Explanation]) -> list[Driver]:
     drivers = []
     for biases in zip(*by_column, strict=True):
         positive, negative = max(bias.positive for bias in biases), max(bias.negative for bias in biases)
-        direction = _direction(positive, negative)
+        direction: Direction = "negative" if negative >= _DOMINANCE * positive else "mixed"
+        direction = "positive" if positive >= _DOMINANCE * negative else direction
         drivers.append(Driver(biases[0].feature, biases[0].column, positive, negative, direction))
     return drivers
-
-
-def _direction(positive: float, negative: float) -> Direction:
-    if positive >= _DOMINANCE * negative:
-        return "positive"
-    return "negative" if negative >= _DOMINANCE * positive else "mixed"
 
 
 def explain(
@@ -169,8 +154,6 @@ def explain(
     ``values`` and ``unseen`` are the fields of a ``Rows``. ``budget`` is the most rows that the model may be
     asked to score; a larger one buys larger samples.
     """
-    if method not in get_args(Explainer):
-        raise InputError(f"--explainer is {method!r}. Choose from {listing(get_args(Explainer))}.")
     contrast = Contrast.of(groups, segments, favorable)
     if not contrast.comparisons:
         return ()
@@ -192,7 +175,8 @@ def explain(
         error = None if errors is None else float(errors[column, place])
         flows = Flows.of(positive, negative) if method == "bias-game" else None
         if flows:
-            positive, negative = flows.for_reference, flows.against_reference
+            positive = flows.raises_positive + flows.lowers_negative
+            negative = flows.raises_negative + flows.lowers_positive
         return FeatureBias(
             name, column, positive, negative, positive - negative, positive + negative, error, flows
         )
@@ -230,10 +214,7 @@ def dependence_biases(
 def _affordable_curves(model: Model, values: Matrix, budget: int) -> tuple[int, int]:
     """Choose the number of cells for a numeric feature, and of background rows."""
     for most, least_background in ((_CELLS, _CURVES // 4), (_FEWER_CELLS, _LEAST_CURVES)):
-        cells = (
-            feature_cells(model, values[:, column], column, most=most) for column in range(values.shape[1])
-        )
-        points = sum(len(each.points) for each in cells)
+        points = sum(len(feature_cells(model, own, at, most=most).points) for at, own in enumerate(values.T))
         if budget >= points * least_background:
             return most, budget // points
     raise InputError(
@@ -277,9 +258,7 @@ class MarginalGame:
             contrast.sample(rows, weights),
             contrast.biases(scores[None])[0],
             fold_payoffs if len(background) < len(values) else (),
-            [contrast.sample(rows, weights * jitter) for jitter in jitters]
-            if row_count < len(values)
-            else (),
+            [contrast.sample(rows, weights * jitter) for jitter in jitters if row_count < len(values)],
         )
 
     def shapley_biases(self) -> tuple[Matrix, Matrix]:

@@ -1,6 +1,7 @@
 """Measuring the bias of scores (Miroshnikov et al., section 2.2), and what should be read beside it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -93,7 +94,7 @@ def measure_tally(
     if as_decided:  # A decision is no forecast of the label.
         loss = loss_name = None
     shortfalls = [_shortfall(counted, comparison) for comparison in counted.comparisons]
-    tests = shortfalls.count(None)
+    comparer = _Comparer(counted, favorable, threshold, approval_rate, level, shortfalls.count(None))
     return BiasReport(
         favorable=favorable,
         rows=counted.rows,
@@ -108,7 +109,7 @@ def measure_tally(
         loss=loss,
         loss_name=loss_name,
         comparisons=tuple(
-            shortfall or _group_bias(counted, comparison, favorable, threshold, approval_rate, level, tests)
+            shortfall or comparer.bias(comparison)
             for comparison, shortfall in zip(counted.comparisons, shortfalls, strict=True)
         ),
     )
@@ -139,115 +140,107 @@ def _shortfall(counted: Breakdown, comparison: Comparison) -> InsufficientData |
     return None
 
 
-def _group_bias(
-    counted: Breakdown,
-    comparison: Comparison,
-    favorable: Favorable,
-    threshold: float | None,
-    approval_rate: float,
-    level: float,
-    tests: int,
-) -> GroupBias:
-    """Measure one of a number of comparisons, ``tests``."""
-    overall, parts, support = counted.overall, counted.parts, counted.everyone.support
-    joint_level = 1 - (1 - level) / len(parts)  # So that all the segments' bounds hold together.
-    segments = tuple(
-        _segment_bias(*key, part, comparison, favorable, joint_level) for key, part in parts.items()
-    )
-    summed = _weighted_sums(counted, segments)
-    linear = _linear(counted, comparison, favorable, approval_rate, joint_level)
-    by_chance = False
-    if tests > 1 and (summed["low"] > 0 or (linear and linear.low > 0)):
-        by_chance = not any(_interval(part, comparison, joint_level, tests).low for part in parts.values())
-        if by_chance and (
-            strict := _linear(counted, comparison, favorable, approval_rate, joint_level, tests)
-        ):
-            by_chance = strict.low == 0
+@dataclass(frozen=True)
+class _Comparer:
+    """Measures comparisons, of which there are ``tests``."""
 
-    reference, group = pair(overall, comparison)
-    shares = np.array([own.scores / own.scores.sum() for own in (reference, group)])
-    means, sizes = shares @ support, np.array([reference.size, group.size])
-    approvals = _approvals(overall, comparison, favorable, np.array([approval_rate]))[:, 0]
-    at_threshold = np.zeros(2) if threshold is None else shares @ decide(support, threshold, favorable)
-    ratio = impact_ratio(at_threshold[1], at_threshold[0])
-    further = measure_figures(reference, group, favorable)
-    tested = approvals, sizes
-    if linear:
-        rates = np.array([linear.reference_approval, linear.group_approval])
-        tested = rates, np.array([linear.reference_size, linear.group_size])
-    return GroupBias(
-        **_compared(counted, comparison),
-        **summed,
-        impact_ratio=impact_ratio(approvals[1], approvals[0]),
-        group_approval=float(approvals[1]),
-        reference_approval=float(approvals[0]),
-        threshold_impact_ratio=ratio,
-        threshold_impact_error=None if ratio is None else float(impact_error(ratio, at_threshold[0], *sizes)),
-        standardized_mean_difference=further["standardized_mean_difference"],
-        group_mean=float(means[1]),
-        reference_mean=float(means[0]),
-        figures=further,
-        from_probabilities=comparison.attribute in counted.from_probabilities,
-        linear=linear,
-        by_chance=by_chance,
-        approvals_differ=bool(equal_rates_p_value(*tested) < (1 - level) / tests),
-        segments=segments if counted.segments else (),
-        curves=_curves(overall, comparison, favorable) if counted.segments else segments[0].curves,
-    )
+    counted: Breakdown
+    favorable: Favorable
+    threshold: float | None
+    approval_rate: float
+    level: float
+    tests: int
 
+    @property
+    def joint_level(self) -> float:
+        """The level of each segment's bounds, so that they all hold together."""
+        return 1 - (1 - self.level) / len(self.counted.parts)
 
-def _weighted_sums(counted: Breakdown, segments: Sequence[SegmentBias | LinearBias]) -> dict[str, Any]:
-    weights = [weight for _, weight in counted.parts]
-    sums = {name: float(np.dot(weights, [getattr(each, name) for each in segments])) for name in _SUMMED}
-    return sums | {"w1": sums["positive"] + sums["negative"], "net": sums["positive"] - sums["negative"]}
+    def bias(self, comparison: Comparison) -> GroupBias:
+        counted, favorable, threshold, tests = self.counted, self.favorable, self.threshold, self.tests
+        overall, support = counted.overall, counted.everyone.support
+        segments = tuple(self._segment(*key, part, comparison) for key, part in counted.parts.items())
+        summed, linear = self._weighted_sums(segments), self._linear(comparison)
+        by_chance = False
+        if tests > 1 and (summed["low"] > 0 or (linear and linear.low > 0)):
+            by_chance = not any(self._interval(own, comparison, tests).low for own in counted.parts.values())
+            if by_chance and (strict := self._linear(comparison, tests)):
+                by_chance = strict.low == 0
 
+        reference, group = pair(overall, comparison)
+        shares = np.array([own.scores / own.scores.sum() for own in (reference, group)])
+        means, sizes = shares @ support, np.array([reference.size, group.size])
+        approvals = _approvals(overall, comparison, favorable, np.array([self.approval_rate]))[:, 0]
+        at_threshold = np.zeros(2) if threshold is None else shares @ decide(support, threshold, favorable)
+        ratio = impact_ratio(at_threshold[1], at_threshold[0])
+        error = None if ratio is None else float(impact_error(ratio, at_threshold[0], *sizes))
+        further = measure_figures(reference, group, favorable)
+        tested = approvals, sizes
+        if linear:
+            rates = np.array([linear.reference_approval, linear.group_approval])
+            tested = rates, np.array([linear.reference_size, linear.group_size])
+        return GroupBias(
+            **_compared(counted, comparison),
+            **summed,
+            impact_ratio=impact_ratio(approvals[1], approvals[0]),
+            group_approval=float(approvals[1]),
+            reference_approval=float(approvals[0]),
+            threshold_impact_ratio=ratio,
+            threshold_impact_error=error,
+            standardized_mean_difference=further["standardized_mean_difference"],
+            group_mean=float(means[1]),
+            reference_mean=float(means[0]),
+            figures=further,
+            from_probabilities=comparison.attribute in counted.from_probabilities,
+            linear=linear,
+            by_chance=by_chance,
+            approvals_differ=bool(equal_rates_p_value(*tested) < (1 - self.level) / tests),
+            segments=segments if counted.segments else (),
+            curves=_curves(overall, comparison, favorable) if counted.segments else segments[0].curves,
+        )
 
-def _segment_bias(
-    name: str, weight: float, part: Tallies, comparison: Comparison, favorable: Favorable, level: float
-) -> SegmentBias:
-    reference, group = pair(part, comparison)
-    bias = bias_on_support(group.support, reference.scores, group.scores, favorable)
-    return SegmentBias(
-        name=name,
-        weight=weight,
-        w1=bias.w1,
-        positive=bias.positive,
-        negative=bias.negative,
-        **_interval(part, comparison, level)._asdict(),
-        rank_w1=rank_w1(part[EVERYONE].scores, reference.scores, group.scores),
-        curves=_curves(part, comparison, favorable),
-    )
+    def _weighted_sums(self, segments: Sequence[SegmentBias | LinearBias]) -> dict[str, Any]:
+        weights = [weight for _, weight in self.counted.parts]
+        sums = {name: float(np.dot(weights, [getattr(each, name) for each in segments])) for name in _SUMMED}
+        return sums | {"w1": sums["positive"] + sums["negative"], "net": sums["positive"] - sums["negative"]}
 
+    def _segment(self, name: str, weight: float, part: Tallies, comparison: Comparison) -> SegmentBias:
+        reference, group = pair(part, comparison)
+        bias = bias_on_support(group.support, reference.scores, group.scores, self.favorable)
+        return SegmentBias(
+            name=name,
+            weight=weight,
+            w1=bias.w1,
+            positive=bias.positive,
+            negative=bias.negative,
+            **self._interval(part, comparison)._asdict(),
+            rank_w1=rank_w1(part[EVERYONE].scores, reference.scores, group.scores),
+            curves=_curves(part, comparison, self.favorable),
+        )
 
-def _interval(part: Tallies, comparison: Comparison, level: float, tests: int = 1) -> Interval:
-    first, second = pair(part, comparison)
-    return w1_interval(
-        first.support, first.scores, second.scores, first.size, second.size, level=level, comparisons=tests
-    )
+    def _interval(self, part: Tallies, comparison: Comparison, tests: int = 1) -> Interval:
+        first, second = pair(part, comparison)
+        samples = first.scores, second.scores, first.size, second.size
+        return w1_interval(first.support, *samples, level=self.joint_level, comparisons=tests)
 
+    def _linear(self, comparison: Comparison, tests: int = 1) -> LinearBias | None:
+        """Return None for known groups, or if the probabilities say too little in any segment.
 
-def _linear(
-    counted: Breakdown,
-    comparison: Comparison,
-    favorable: Favorable,
-    rate: float,
-    level: float,
-    tests: int = 1,
-) -> LinearBias | None:
-    """Return None for known groups, or if the probabilities say too little in any segment.
-
-    As for the weighted estimate, W1 is summed over the segments, and approvals describe all rows.
-    """
-    if comparison.attribute not in counted.from_probabilities:
-        return None
-    found = []
-    for part in (counted.overall, *counted.segments.values()):
-        regression = Regression(part, blocks_of(counted.attributes, comparison.attribute), comparison)
-        if round(regression.sizes.min()) < counted.min_group_size:
+        As for the weighted estimate, W1 is summed over the segments, and approvals describe all rows.
+        """
+        counted, found = self.counted, []
+        if comparison.attribute not in counted.from_probabilities:
             return None
-        found.append(regression.bias(part[EVERYONE].scores, favorable, rate, level, tests))
-    overall, *segments = found
-    return msgspec.structs.replace(overall, **_weighted_sums(counted, segments)) if segments else overall
+        for part in (counted.overall, *counted.segments.values()):
+            regression = Regression(part, blocks_of(counted.attributes, comparison.attribute), comparison)
+            if round(regression.sizes.min()) < counted.min_group_size:
+                return None
+            everyone = part[EVERYONE].scores
+            found.append(
+                regression.bias(everyone, self.favorable, self.approval_rate, self.joint_level, tests)
+            )
+        overall, *segments = found
+        return msgspec.structs.replace(overall, **self._weighted_sums(segments)) if segments else overall
 
 
 def _curves(part: Tallies, comparison: Comparison, favorable: Favorable) -> Curves:

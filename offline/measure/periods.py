@@ -3,7 +3,7 @@
 import calendar
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, get_args
 
 import polars as pl
 from msgspec import Struct
@@ -14,15 +14,14 @@ from evenscore.core.bundle.gap_change import GapChange
 from evenscore.core.data.names import MISSING_WORDS, fold_value
 from evenscore.core.data.schema import Favorable
 from evenscore.core.data.tables.cells import iso_dates
-from evenscore.core.errors import InputError, listing
+from evenscore.core.errors import InputError
 from evenscore.core.metrics.decisions import impact_ratio, share_approved
 from evenscore.core.metrics.intervals import Estimate, around, deviations, impact_error
 from evenscore.core.metrics.tally import Tally
 from evenscore.offline.measure.measures import measure_tally, pair
 from evenscore.offline.measure.results import BiasReport, Compared, Curves, GroupBias, InsufficientData
 from evenscore.offline.measure.tally import Breakdown
-
-PeriodLength: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
+from evenscore.offline.options import PeriodLength
 
 MAX_PERIODS = 120
 TIME_OF_DAY = r"^(.{5,}?\d)[T :,]+\d{1,2}:\d\d.*"
@@ -78,17 +77,13 @@ class PeriodBias(Period, frozen=True, kw_only=True):
 
 def period_names(times: pl.Series, length: PeriodLength) -> pl.Series:
     """Name each date's or time's period, such as ``2025-03`` or ``2025-Q1``. The names sort in order."""
-    if length not in _FORMATS:
-        raise InputError(f"There is no period {length!r}. Choose from {listing(get_args(PeriodLength))}.")
     return times.dt.strftime(_FORMATS[length])
 
 
 def find_periods(cells: pl.Series, length: PeriodLength | None) -> dict[str, list[str]]:
     """Read a column of dates or of names, and list the periods in order, each with the texts that mean it."""
-    texts = pl.Series(
-        [text for text in _days(cells).drop_nulls().unique().sort() if fold_value(text) not in MISSING_WORDS],
-        dtype=pl.String,
-    )
+    distinct = cells.str.replace(TIME_OF_DAY, "$1").drop_nulls().unique().sort()
+    texts = pl.Series([text for text in distinct if fold_value(text) not in MISSING_WORDS], dtype=pl.String)
     if texts.is_empty():
         raise InputError(f"--period {cells.name!r} is empty. Give a column of dates.")
     names = pl.Series(iso_dates(texts.to_list(), role=f"--period {cells.name!r}") or texts)
@@ -117,12 +112,8 @@ def find_periods(cells: pl.Series, length: PeriodLength | None) -> dict[str, lis
 
 def period_masks(cells: pl.Series, periods: Mapping[str, list[str]]) -> dict[str, Mask]:
     """Say which rows are in each period. A row with an empty cell is in none."""
-    days = _days(cells)
+    days = cells.str.replace(TIME_OF_DAY, "$1")
     return {name: days.is_in(texts).fill_null(False).to_numpy() for name, texts in periods.items()}
-
-
-def _days(cells: pl.Series) -> pl.Series:
-    return cells.str.replace(TIME_OF_DAY, "$1")
 
 
 def _natural_order(name: str) -> str:
@@ -150,9 +141,7 @@ def describe_period(name: str, counted: Breakdown, bias: BiasReport) -> PeriodBi
 def _group_period(
     found: GroupBias | InsufficientData, reference: Tally, group: Tally, level: float
 ) -> GroupPeriod:
-    named = GroupPeriod(
-        attribute=found.attribute, group=found.group, reference=found.reference, rows=found.group_rows
-    )
+    named = GroupPeriod(found.attribute, found.group, found.reference, rows=found.group_rows)
     if isinstance(found, InsufficientData):
         return named
     reference_rate, rate, impact = found.reference_approval, found.group_approval, None

@@ -120,7 +120,7 @@ def _distances(
     feature: Feature, support: Vector, reference_mass: Vector, group_mass: Vector
 ) -> Sequence[float]:
     """Return W1, or NaN where there is none, and the separation."""
-    gap = group_mass / group_mass.sum() - reference_mass / reference_mass.sum()
+    gap = excess_mass(reference_mass, group_mass)
     if feature.categories is not None:
         return np.nan, np.abs(gap).sum() / 2
     present = ~np.isnan(support)

@@ -1,39 +1,33 @@
 """What an audit is asked to measure, answered alike from rows in memory and from Spark's histograms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from evenscore.core.data.groups import Attribute
 from evenscore.core.data.schema import Favorable
 from evenscore.core.errors import InputError
 from evenscore.core.metrics.decisions import threshold_for
-from evenscore.core.metrics.tally import Tally
-from evenscore.offline.inputs.hints import warn_if_undated
+from evenscore.offline.inputs.hints import warned
 from evenscore.offline.measure.measures import check_settings, measure_tally
-from evenscore.offline.measure.periods import PeriodBias, PeriodLength, measure_period
+from evenscore.offline.measure.periods import PeriodBias, measure_period
 from evenscore.offline.measure.results import BiasReport
-from evenscore.offline.measure.selection_rates import (
-    RateTables,
-    Selection,
-    SelectionCounts,
-    SelectionRates,
-)
+from evenscore.offline.measure.selection_rates import Selection, SelectionRates
 from evenscore.offline.measure.tally import Breakdown
+from evenscore.offline.options import PeriodLength
 
 
 class Measured(NamedTuple):
-    """The answer to a request. ``attributes`` have the reference groups that were used."""
+    """The answer to a request. ``counted`` has the reference groups that were used."""
 
     bias: BiasReport
     selection_rates: SelectionRates | None
     periods: tuple[PeriodBias, ...]
-    attributes: tuple[Attribute, ...]
+    counted: Breakdown
     warnings: tuple[str, ...]
-    everyone: Tally
+    selection: Selection | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,19 +60,20 @@ class BiasRequest:
             raise InputError("--period-length needs --period, the column of dates.")
 
     def measure(
-        self, count: Callable[[float | None], Breakdown], listed: SelectionCounts | None = None
+        self, count: Callable[[float | None], Breakdown], listed: Breakdown | None = None
     ) -> Measured:
         """``count`` tallies the scores so that none is split across the cut-off that it is given.
 
-        ``listed`` counts those on shortlists, who are then the selected.
+        ``listed`` tallies the chances of a place on a shortlist, which then say who is selected.
         """
-        counted, rates = count(self.threshold), None
+        counted, rule, rates = count(self.threshold), None, None
         threshold = self._cut_off(counted, self.threshold)
         if self.against_highest:
-            rule = Selection.of(counted.everyone.support, counted.everyone.scores, threshold, self.favorable)
-            exact = counted if rule.cut_off == self.threshold else count(rule.cut_off)
-            tables = RateTables(counted.attributes, self.min_share, counted.min_group_size, self.level)
-            rates = tables.table(listed or SelectionCounts.of_tally(rule, exact))
+            shortlisted = listed and Selection(listed, "high", "shortlist")
+            rule = shortlisted or Selection.of(counted, self.favorable, threshold)
+            if rule.cut_off not in (None, self.threshold):
+                rule = replace(rule, counted=count(rule.cut_off))
+            rates = rule.table(self.min_share, self.level)
             if self.highest_as_reference:
                 counted = counted.against(_with_highest(counted.attributes, rates))
         bias = measure_tally(
@@ -90,24 +85,23 @@ class BiasRequest:
             as_decided=self.recorded,
         )
         # Periods share the approval rate of the whole, so that their impact ratios can be compared.
-        as_decided = _are_decisions(counted)
+        as_decided = counted.of_decisions
         settings = {"threshold": bias.threshold, "approval_rate": None if as_decided else bias.approval_rate}
         periods = tuple(
             measure_period(name, own, self.favorable, **settings, level=self.level, as_decided=as_decided)
             for name, own in counted.periods.items()
             if own.everyone.weight
         )
-        doubts: tuple[str, ...] = ()
-        if counted.periods:
-            doubts += warn_if_undated(counted.rows - sum(each.rows for each in counted.periods.values()))
-        return Measured(bias, rates, periods, counted.attributes, doubts, counted.everyone)
+        undated = counted.rows - sum(each.rows for each in counted.periods.values() or [counted])
+        doubt = f"Rows with no --period, which count only in the overall figures: {undated:,}."
+        return Measured(bias, rates, periods, counted, warned(doubt) if undated else (), rule)
 
     def measure_original(self, count: Callable[[float | None], Breakdown], served: Measured) -> BiasReport:
         """Measure a bundle's own model, at the served approval rate and at a threshold on its own scale."""
         threshold = served.bias.threshold if self.original_threshold is None else self.original_threshold
         counted = count(threshold)
         return measure_tally(
-            counted.against(served.attributes),
+            counted.against(served.counted.attributes),
             self.favorable,
             threshold=self._cut_off(counted, threshold),
             approval_rate=served.bias.approval_rate,
@@ -119,10 +113,6 @@ class BiasRequest:
             return threshold
         scores = counted.everyone
         return threshold_for(self.approval_rate, scores.support, scores.scores, self.favorable)
-
-
-def _are_decisions(counted: Breakdown) -> bool:
-    return bool(np.isin(counted.everyone.support[counted.everyone.scores > 0], (0, 1)).all())
 
 
 def _with_highest(attributes: tuple[Attribute, ...], rates: SelectionRates) -> tuple[Attribute, ...]:

@@ -30,8 +30,6 @@ class Curves(Struct, frozen=True, kw_only=True):
 
 
 class SegmentBias(Struct, frozen=True, kw_only=True):
-    """One comparison's bias within one segment."""
-
     name: str
     weight: float
     w1: float

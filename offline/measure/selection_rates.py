@@ -1,15 +1,16 @@
 """Each category's selection rate over the highest one: the table of New York City's Local Law 144."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import comb
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evenscore.core.arrays import Indices, Mask, Vector
+from evenscore.core.arrays import Vector
 from evenscore.core.data.groups import Attribute, Groups, group_columns
 from evenscore.core.data.schema import Favorable
 from evenscore.core.metrics.decisions import check_weight, cumulative_shares, decide
@@ -107,168 +108,81 @@ class SelectionRates(Struct, frozen=True, kw_only=True):
         return "highest rate" if category.category == attribute.highest else ""
 
 
-@dataclass(frozen=True)
-class Selection:
-    """Who is selected. For a shortlist or a decision, the scores are the chances themselves."""
+class _Counts(NamedTuple):
+    """For each category of an attribute: its weight, its rate, its rows and its effective size."""
 
-    basis: Basis
-    cut_off: float | None
-    favorable: Favorable
-
-    @classmethod
-    def of(
-        cls, scores: Vector, weights: Vector, threshold: float | None, favorable: Favorable
-    ) -> "Selection":
-        """Choose the rule for some ascending scores."""
-        if threshold is not None:
-            return cls("threshold", float(threshold), favorable)
-        if np.isin(scores[weights > 0], (0, 1)).all():
-            return cls("decisions", None, favorable)
-        return cls("median", _median(scores, weights), favorable)
-
-    def chances(self, scores: Vector) -> Vector:
-        if self.basis == "shortlist":
-            return scores
-        selected = decide(scores, 0.5 if self.cut_off is None else self.cut_off, self.favorable)
-        return (selected & (scores != self.cut_off) if self.basis == "median" else selected).astype(float)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SelectionCounts:
-    """For each category: its weight, the part that is selected, its rows and its effective size."""
-
-    rule: Selection
     weights: Vector
-    selected: Vector
+    rates: Vector
     people: Vector
     sizes: Vector
-    total_weight: float
-    assessed: int
-    unscored: int
-
-    @classmethod
-    def of_tally(cls, rule: Selection, counted: Breakdown) -> "SelectionCounts":
-        everyone, chances = counted.everyone, rule.chances(counted.everyone.support)
-        tallies = [counted.overall[at] for at in range(sum(len(each.values) for each in counted.attributes))]
-        return cls(
-            rule=rule,
-            weights=np.array([each.weight for each in tallies]),
-            selected=np.array([(each.scores * chances).sum() for each in tallies]),
-            people=np.array([each.rows for each in tallies]),
-            sizes=np.array([each.size for each in tallies]),
-            total_weight=everyone.weight,
-            assessed=round(everyone.rows),
-            unscored=counted.rows - round(everyone.rows),
-        )
-
-    @classmethod
-    def of_rows(cls, rule: Selection, scores: Vector, groups: Groups) -> "SelectionCounts":
-        """Count some rows, about their own median if that is the rule."""
-        counted = np.flatnonzero(~np.isnan(scores) & (groups.sample_weights > 0))
-        rows, counted = len(scores), counted[np.argsort(scores[counted])]
-        scores, groups = scores[counted], groups.take(counted)
-        if rule.basis == "median" and len(scores):
-            rule = Selection("median", _median(scores, groups.sample_weights), rule.favorable)
-        return cls(
-            rule=rule,
-            weights=groups.membership.sum(axis=0),
-            selected=rule.chances(scores) @ groups.membership,
-            people=groups.members,
-            sizes=groups.effective_sizes,
-            total_weight=float(groups.sample_weights.sum()),
-            assessed=len(scores),
-            unscored=rows - len(scores),
-        )
-
-
-def _median(scores: Vector, weights: Vector) -> float:
-    """Return the median of ascending scores, which lies midway between two that are equally central."""
-    check_weight(weights)
-    through = cumulative_shares(weights)[1:]
-    return float(scores[through.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])].mean())
 
 
 @dataclass(frozen=True)
-class RateTables:
-    """How tables are made. A category with less than ``min_share`` of the people gets no ratio."""
+class Selection:
+    """Who is selected among some tallied rows. For a shortlist, their scores are the chances of a place."""
 
-    attributes: tuple[Attribute, ...]
-    min_share: float
-    min_group_size: int
-    level: float
+    counted: Breakdown
+    favorable: Favorable
+    basis: Basis
+    cut_off: float | None = None
 
-    def with_segments(
-        self,
-        pooled: SelectionRates,
-        scores: Vector,
-        groups: Groups,
-        rows: Mapping[str, Indices],
-        favorable: Favorable,
-    ) -> SelectionRates:
-        """Add a table for each job's rows. What chance can explain allows for the number of jobs."""
-        rule = Selection(pooled.basis, pooled.cut_off, favorable)
-        counts = {
-            name: SelectionCounts.of_rows(rule, scores[own], groups.take(own)) for name, own in rows.items()
-        }
-        pairs = sum(map(self._pairs, counts.values()))
-        segments = {name: self.table(own, pairs) for name, own in counts.items()}
-        across = (
-            found for each in self.attributes for found in self._across([*counts.values()], each, groups)
+    @classmethod
+    def of(cls, counted: Breakdown, favorable: Favorable, threshold: float | None) -> "Selection":
+        if threshold is not None:
+            return cls(counted, favorable, "threshold", float(threshold))
+        if counted.of_decisions:
+            return cls(counted, favorable, "decisions")
+        check_weight(counted.everyone.scores)
+        return cls(counted, favorable, "median", _median(counted))
+
+    def among(self, counted: Breakdown) -> "Selection":
+        """Apply the rule to other rows, about their own median if that is the rule."""
+        has_median = self.basis == "median" and counted.everyone.weight
+        cut_off = _median(counted) if has_median else self.cut_off
+        return Selection(counted, self.favorable, self.basis, cut_off)
+
+    @cached_property
+    def counts(self) -> dict[str, _Counts]:
+        scores = self.counted.everyone.support
+        passing = decide(scores, 0.5 if self.cut_off is None else self.cut_off, self.favorable)
+        if self.basis == "median":
+            passing &= scores != self.cut_off
+        chances = scores if self.basis == "shortlist" else passing
+        attributes = self.counted.attributes
+        tallies = (self.counted.overall[at] for at in range(sum(len(each.values) for each in attributes)))
+        columns = np.array(
+            [
+                (one.weight, (one.scores * chances).sum() / (one.weight or 1), one.rows, one.size)
+                for one in tallies
+            ]
         )
-        return replace(pooled, segments=segments, across_segments=tuple(across))
+        return {each.name: _Counts(*columns[group_columns(attributes, each.name)].T) for each in attributes}
 
-    def _across(
-        self, jobs: list[SelectionCounts], attribute: Attribute, groups: Groups
-    ) -> Iterator[AcrossSegments]:
-        """Find a gap that runs through many jobs, each of which may be too small to show it."""
-        own = group_columns(self.attributes, attribute.name)
-        sizes = np.array([each.sizes[own] for each in jobs])
-        selected = sizes * [each.selected[own] / np.maximum(each.weights[own], 1e-300) for each in jobs]
-        total, places = sizes.sum(axis=1, keepdims=True).clip(1), selected.sum(axis=1, keepdims=True)
-        others = (total - sizes).clip(0)
-        ahead = (selected * others / total).sum(axis=0)
-        behind = ((places - selected) * sizes / total).sum(axis=0)
-        spread = places * (total - places) / total**2 / (total - 1).clip(1)
-        if groups.people is not None:  # One who applies for several jobs is much the same in each.
-            spread *= (sizes.sum(axis=0) / groups.effective_sizes[own].clip(1)).max(initial=1)
-        z = deviations(self.level, sum(len(each.values) for each in self.attributes))
-        clear = np.abs(ahead - behind) - 0.5 > z * np.sqrt((sizes * others * spread).sum(axis=0).clip(0))
-        for at in np.flatnonzero(behind > 1e-9):
-            yield AcrossSegments(
-                attribute.name, attribute.values[at], float(ahead[at] / behind[at]), bool(clear[at])
-            )
+    @property
+    def pairs(self) -> int:
+        """The number of comparisons that could be made."""
+        return sum(comb(np.count_nonzero(own.weights), 2) for own in self.counts.values())
 
-    def table(self, counts: SelectionCounts, pairs: int | None = None) -> SelectionRates:
-        risk = (1 - self.level) / max(pairs or self._pairs(counts), 1)
+    def table(self, min_share: float, level: float, pairs: int | None = None) -> SelectionRates:
+        """A category with less than ``min_share`` of the people gets no ratio."""
+        risk, people = (1 - level) / max(pairs or self.pairs, 1), round(self.counted.everyone.rows)
         return SelectionRates(
-            basis=counts.rule.basis,
-            cut_off=counts.rule.cut_off,
-            people=counts.assessed,
-            unscored=counts.unscored,
-            min_share=float(self.min_share),
-            attributes=tuple(self._attribute(counts, each, risk) for each in self.attributes),
+            basis=self.basis,
+            cut_off=self.cut_off,
+            people=people,
+            unscored=self.counted.rows - people,
+            min_share=float(min_share),
+            attributes=tuple(self._attribute(each, min_share, risk) for each in self.counted.attributes),
         )
 
-    def _included(self, counts: SelectionCounts) -> Mask:
-        return (counts.weights > 0) & (counts.weights >= self.min_share * counts.total_weight)
-
-    def _pairs(self, counts: SelectionCounts) -> int:
-        present = counts.weights > 0
-        return sum(
-            comb(present[group_columns(self.attributes, each.name)].sum(), 2) for each in self.attributes
-        )
-
-    def _attribute(self, counts: SelectionCounts, attribute: Attribute, risk: float) -> AttributeRates:
-        own, names = group_columns(self.attributes, attribute.name), attribute.values
-        weights, sizes, included = counts.weights[own], counts.sizes[own], self._included(counts)[own]
-        people = counts.people[own].round().astype(int)
-        rates = counts.selected[own] / np.where(weights > 0, weights, 1)
+    def _attribute(self, attribute: Attribute, min_share: float, risk: float) -> AttributeRates:
+        weights, rates, rows, sizes = self.counts[attribute.name]
+        names, everyone, people = attribute.values, self.counted.everyone, rows.round().astype(int)
+        included = (weights > 0) & (weights >= min_share * everyone.weight)
         unweighted = np.allclose(weights, people) or np.allclose(sizes, people, rtol=1e-9)
         order = [at for at in np.lexsort([-people, -rates]) if included[at] and rates[at] > 0]
-        best = next(iter(order), None)
-        measurable = next(
-            (at for at in order if min(people[at], round(sizes[at])) >= self.min_group_size), best
-        )
+        best, least = next(iter(order), None), self.counted.min_group_size
+        measurable = next((at for at in order if min(people[at], round(sizes[at])) >= least), best)
 
         def is_below(at: int, other: int) -> bool:
             if not weights[at] or rates[at] >= rates[other]:
@@ -281,7 +195,7 @@ class RateTables:
                 category=names[at],
                 people=int(people[at]),
                 selected=round(rates[at] * people[at]) if unweighted else None,
-                share=float(weights[at] / (counts.total_weight or 1)),
+                share=float(weights[at] / (everyone.weight or 1)),
                 rate=float(rates[at]) if weights[at] else None,
                 small=not included[at],
                 impact_ratio=float(rates[at] / rates[best]) if best is not None and included[at] else None,
@@ -291,8 +205,45 @@ class RateTables:
 
         return AttributeRates(
             attribute=attribute.name,
-            unknown=counts.assessed - int(people.sum()),
+            unknown=round(everyone.rows) - int(people.sum()),
             highest=None if best is None else names[best],
             highest_measurable=None if measurable is None else names[measurable],
             categories=tuple(map(category, range(len(names)))),
         )
+
+
+def _median(counted: Breakdown) -> float:
+    """Return the median score, which lies midway between two that are equally central."""
+    through = cumulative_shares(counted.everyone.scores)[1:]
+    return float(counted.everyone.support[through.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])].mean())
+
+
+def with_jobs(
+    pooled: SelectionRates, jobs: Mapping[str, Selection], groups: Groups, level: float
+) -> SelectionRates:
+    """Add a table for each job. What chance can explain allows for the number of jobs."""
+    pairs = sum(each.pairs for each in jobs.values())
+    segments = {name: each.table(pooled.min_share, level, pairs) for name, each in jobs.items()}
+    across = (found for each in groups.attributes for found in _across(jobs.values(), each, groups, level))
+    return replace(pooled, segments=segments, across_segments=tuple(across))
+
+
+def _across(
+    jobs: Iterable[Selection], attribute: Attribute, groups: Groups, level: float
+) -> Iterator[AcrossSegments]:
+    """Find a gap that runs through many jobs, each of which may be too small to show it."""
+    _, rates, _, sizes = np.stack([each.counts[attribute.name] for each in jobs], axis=1)
+    selected = sizes * rates
+    total, places = sizes.sum(axis=1, keepdims=True).clip(1), selected.sum(axis=1, keepdims=True)
+    others = (total - sizes).clip(0)
+    ahead = (selected * others / total).sum(axis=0)
+    behind = ((places - selected) * sizes / total).sum(axis=0)
+    spread = places * (total - places) / total**2 / (total - 1).clip(1)
+    if groups.people is not None:  # One who applies for several jobs is much the same in each.
+        people = groups.effective_sizes[groups.columns(attribute.name)]
+        spread *= (sizes.sum(axis=0) / people.clip(1)).max(initial=1)
+    z = deviations(level, groups.membership.shape[1])
+    clear = np.abs(ahead - behind) - 0.5 > z * np.sqrt((sizes * others * spread).sum(axis=0).clip(0))
+    for at in np.flatnonzero(behind > 1e-9):
+        ratio = float(ahead[at] / behind[at])
+        yield AcrossSegments(attribute.name, attribute.values[at], ratio, bool(clear[at]))

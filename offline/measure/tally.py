@@ -50,6 +50,11 @@ class Breakdown:
         return self.overall[EVERYONE]
 
     @property
+    def of_decisions(self) -> bool:
+        """Whether every score is 0 or 1."""
+        return bool(np.isin(self.everyone.support[self.everyone.scores > 0], (0, 1)).all())
+
+    @property
     def parts(self) -> dict[tuple[str, float], Tallies]:
         """Give the segments, or all rows as one."""
         return self.segments or {(ALL_ROWS, 1.0): self.overall}
@@ -91,7 +96,7 @@ def tally(
     def count(rows: Mask) -> Tallies:
         binned = Binned.exactly(scores[rows]) if grid is None else Binned.on(grid, scores[rows])
         own = groups if rows.all() else groups.take(rows)
-        known = np.full(rows.sum(), np.nan) if labels is None else labels[rows]
+        known = None if labels is None else labels[rows]
         return merge(_count(binned, own, known, None if decisions is None else decisions[rows]))
 
     def break_down(rows: Mask) -> Breakdown:
@@ -117,7 +122,7 @@ def tally(
 
 
 def _count(
-    binned: Binned, groups: Groups, labels: Vector, decisions: Decisions | None
+    binned: Binned, groups: Groups, labels: Vector | None, decisions: Decisions | None
 ) -> Iterator[tuple[int, Tally]]:
     everyone, people = groups.sample_weights, groups.people
     if people is not None:
@@ -131,7 +136,8 @@ def _count(
         if people is not None:
             sums |= _repeats(weights, people[rows], scores.values, ranks[rows])
         yield column, count_scores(scores, weights, decided, **sums)
-        yield column, count_outcomes(scores, weights, labels[rows], decided)
+        if labels is not None:
+            yield column, count_outcomes(scores, weights, labels[rows], decided)
     for name in groups.from_probabilities:
         for block in blocks_of(groups.attributes, name):
             yield from count_mixture(binned, groups.membership, block, everyone, decisions, people)

@@ -154,12 +154,8 @@ def audit_headline(audit: AuditFacts) -> str:
     return f"The {_audited(audit)} favour {ahead} over {behind}."
 
 
-def _of_decisions(audit: AuditFacts) -> bool:
-    return "decision" in audit.provenance
-
-
 def _audited(audit: AuditFacts) -> str:
-    return "decisions" if _of_decisions(audit) else "scores"
+    return "decisions" if "decision" in audit.provenance else "scores"
 
 
 def _findings(audit: AuditFacts) -> Iterator[Finding]:
@@ -178,10 +174,10 @@ def _findings(audit: AuditFacts) -> Iterator[Finding]:
 
 
 def _against_references(audit: AuditFacts) -> Iterator[Finding]:
-    bias = audit.bias
+    bias, decisions = audit.bias, _audited(audit) == "decisions"
     if lead := leading_comparison(bias):
-        yield words.size_of_bias(lead, bias, decisions=_of_decisions(audit))
-        yield words.approval_rates(lead, bias, decisions=_of_decisions(audit))
+        yield words.size_of_bias(lead, bias, decisions=decisions)
+        yield words.approval_rates(lead, bias, decisions=decisions)
         yield from words.two_estimates(bias)
         if others := [each for each in ranked(bias) if each.significant and each is not lead]:
             yield Finding(f"The {_audited(audit)} also differ beyond noise for {words.names(others)}.")

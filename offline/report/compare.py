@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from evenscore.offline.checks.alternatives import Alternative, ComparisonFacts, Paired
-from evenscore.offline.measure.results import NOTICEABLE
 from evenscore.offline.report import plots, prices
 from evenscore.offline.report.base import Report
 from evenscore.offline.report.bias import gaps_in_data, glossary, scope, selecting
@@ -185,10 +184,7 @@ def _findings(facts: ComparisonFacts) -> Iterator[Finding]:
                 f"{changed.lost:,} lose it."
             )
         elif each.bias.prices and (change := each.bias.prices[0].change):
-            yield Finding(
-                f"Under {quoted(each.name)}, {percent(change.pay_more)} pay over {NOTICEABLE:.0%} more, and "
-                f"{percent(change.pay_less)} over {NOTICEABLE:.0%} less."
-            )
+            yield Finding(f"Under {quoted(each.name)}, {prices.who_pays(change)}")
     yield from (Finding(text, caution=True) for text in facts.warnings)
     if any(each.from_probabilities for each in first.bias.measured):
         yield Finding(

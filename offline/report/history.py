@@ -1,6 +1,6 @@
 """What the periods of a decision log say."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -361,16 +361,20 @@ def _outcomes(facts: HistoryFacts) -> Iterator[Finding]:
 
 
 def _joins(facts: HistoryFacts) -> Iterator[Finding]:
-    def lacking(test: Callable[[Coverage], bool]) -> list[BundlePeriod]:
-        return [one for one in facts.periods if one.groups and test(one.group_coverage)]
 
-    if thin := lacking(lambda own: own.overall < _LEAST_COVERAGE):
+    known = [(one, one.group_coverage) for one in facts.periods if one.groups]
+    if thin := [one for one, own in known if own.overall < _LEAST_COVERAGE]:
         yield Finding(
             f"Groups are known for under {percent(_LEAST_COVERAGE, 0)} of the decisions in {_when(thin)}. "
             "The figures describe those decisions alone.",
             caution=True,
         )
-    if uneven := lacking(_is_uneven):
+    gaps = [
+        (one, own.approved - own.refused)
+        for one, own in known
+        if own.approved is not None and own.refused is not None
+    ]
+    if uneven := [one for one, gap in gaps if abs(gap) > _UNEVEN_COVERAGE]:
         yield Finding(
             f"In {_when(uneven)}, whether a group is known depends on the decision, which distorts W1 and "
             "the impact ratio.",
@@ -387,14 +391,6 @@ def _joins(facts: HistoryFacts) -> Iterator[Finding]:
         )
     if facts.decisions_without_id and facts.joins:
         yield Finding(f"{counted(facts.decisions_without_id, 'decision')} had no id, and cannot be joined.")
-
-
-def _is_uneven(own: Coverage) -> bool:
-    return (
-        own.approved is not None
-        and own.refused is not None
-        and abs(own.approved - own.refused) > _UNEVEN_COVERAGE
-    )
 
 
 def _w1(group: GroupPeriod) -> float:

@@ -1,9 +1,9 @@
 """What one group's figures over time say, for ``audit --period`` and ``history`` alike."""
 
+import math
 from collections.abc import Iterator, Sequence
-from statistics import NormalDist
 
-from evenscore.core.metrics.intervals import Estimate
+from evenscore.core.metrics.intervals import Estimate, deviations
 from evenscore.offline.measure.periods import GroupPeriod, Period
 from evenscore.offline.measure.results import Compared
 from evenscore.offline.report import plots
@@ -60,10 +60,8 @@ def period_findings(periods: Sequence[Period], lead: Compared) -> Iterator[Findi
 
 def _differ(least: Estimate, most: Estimate, level: float, periods: int) -> bool:
     """Test the widest of all the gaps between periods, by the intervals' sides that face each other."""
-    quantile, tail = NormalDist().inv_cdf, (1 - level) / 2
-    widening = quantile(1 - 2 * tail / (periods * (periods - 1))) / quantile(1 - tail)
-    margin: float = ((most.value - most.low) ** 2 + (least.high - least.value) ** 2) ** 0.5
-    return most.value - least.value > widening * margin
+    widening = deviations(level, math.comb(periods, 2)) / deviations(level)
+    return most.value - least.value > widening * math.hypot(most.value - most.low, least.high - least.value)
 
 
 def period_table(periods: Sequence[Period], lead: Compared, bundles: Sequence[str] = ()) -> Table:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evenscore.core.metrics.intervals import Estimate
 from evenscore.offline.checks.results import LINEAR
-from evenscore.offline.measure.results import NOTICEABLE, BiasReport, Compared, GroupPrice
+from evenscore.offline.measure.results import NOTICEABLE, BiasReport, Compared, GroupPrice, PriceChange
 from evenscore.offline.report.blocks import Cell, Finding, Row, Table
 from evenscore.offline.report.wording import (
     bounded,
@@ -52,11 +52,13 @@ def price_changes(bias: BiasReport, lead: Compared) -> Iterator[Finding]:
     own = price_of(bias, lead)
     for each in bias.prices:
         if each.change and own and each.name in (own.name, own.reference):
-            yield Finding(
-                f"After the correction, {quoted(each.name)} pays {more_or_less(1 + each.change.total.value)} "
-                f"in all. {percent(each.change.pay_more)} of them pay over {NOTICEABLE:.0%} more, and "
-                f"{percent(each.change.pay_less)} over {NOTICEABLE:.0%} less."
-            )
+            total, shares = more_or_less(1 + each.change.total.value), who_pays(each.change, " of them")
+            yield Finding(f"After the correction, {quoted(each.name)} pays {total} in all. {shares}")
+
+
+def who_pays(change: PriceChange, among: str = "") -> str:
+    more, less = percent(change.pay_more), percent(change.pay_less)
+    return f"{more}{among} pay over {NOTICEABLE:.0%} more, and {less} over {NOTICEABLE:.0%} less."
 
 
 def prices_table(bias: BiasReport, note: str = "") -> Table:

@@ -19,12 +19,8 @@ class _Rate(NamedTuple):
     category: CategoryRate
 
     @property
-    def place(self) -> str:
-        return f" in {quoted(self.job)}" if self.job else ""
-
-    @property
     def name(self) -> str:
-        return _name(self.attribute, self.category.category) + self.place
+        return _name(self.attribute, self.category.category) + (f" in {quoted(self.job)}" if self.job else "")
 
     def over(self, other: str | None) -> float:
         rate = next(each.rate for each in self.attribute.categories if each.category == other)

@@ -5,9 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from evenscore.core.arrays import Vector
-from evenscore.core.data.group_spec import several
 from evenscore.core.data.groups import Groups
-from evenscore.core.data.names import find_name, fold_name
+from evenscore.core.data.names import find_name, fold_name, several
 from evenscore.core.errors import InputError, listing
 from evenscore.offline.measure.explanations import Driver, Explanation, explain, select_drivers
 from evenscore.offline.options import FitOptions

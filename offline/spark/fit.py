@@ -1,6 +1,5 @@
 """Fitting on a sample of a Spark DataFrame, and checking the result on all of it."""
 
-import warnings
 from dataclasses import replace
 
 import msgspec
@@ -12,14 +11,13 @@ from evenscore.core.arrays import Vector
 from evenscore.core.bundle.bundle import Bundle
 from evenscore.core.data.group_spec import read_groups
 from evenscore.core.data.tables import Table
-from evenscore.core.errors import EvenscoreWarning
+from evenscore.core.errors import warn
 from evenscore.offline.checks.audit import AuditFacts
 from evenscore.offline.inputs.columns import Columns
 from evenscore.offline.measure.request import BiasRequest
 from evenscore.offline.measure.results import BiasReport
-from evenscore.offline.spark.audit import audit_frame
+from evenscore.offline.spark.audit import Census, audit_frame
 from evenscore.offline.spark.frames import collect, column, header, plain_errors
-from evenscore.offline.spark.tallies import Census
 
 SAMPLE_ROWS = 500_000
 _WEIGHT, _STRATUM = "evenscore_weight", "evenscore_stratum"
@@ -41,10 +39,8 @@ def draw_sample(
         fractions = {key: min(1.0, most / size) for key, size in sizes.items()}
         sample = collect(frame.withColumn(_STRATUM, stratum).sampleBy(_STRATUM, fractions, seed))
 
-    strata = sample.frame[_STRATUM]
-    weights = (
-        strata.replace_strict(sizes) / sample.frame.select(pl.len().over(_STRATUM)).to_series()
-    ).to_numpy()
+    drawn = sample.frame.select(pl.len().over(_STRATUM)).to_series()
+    weights = (sample.frame[_STRATUM].replace_strict(sizes) / drawn).to_numpy()
     own = [sample.find(columns.groups.weight)] if columns.groups.weight else []
     if own:
         weights = weights * read_groups(sample, columns.groups).sample_weights
@@ -62,15 +58,13 @@ def check_on_all_rows(bundle: Bundle, after: BiasReport, frame: DataFrame, colum
         threshold=bundle.manifest.threshold,
         original_threshold=bundle.manifest.original_threshold,
     )
-    found = audit_frame(frame, census, request, bundle)
+    found, _ = audit_frame(frame, census, request, bundle)
     held_out = {(item.attribute, item.group): item for item in after.measured}
     for item in found.bias.measured:
         if (expected := held_out.get((item.attribute, item.group))) and item.low > expected.high:
-            warnings.warn(
+            warn(
                 f"On all rows, W1 for {item.group!r} is {item.w1:.4f}, above the {expected.w1:.4f} of the "
-                "sample's held-out rows. Quote the figure for all rows, or fit again with a stricter target.",
-                EvenscoreWarning,
-                stacklevel=3,
+                "sample's held-out rows. Quote the figure for all rows, or fit again with a stricter target."
             )
     return found
 

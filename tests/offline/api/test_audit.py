@@ -191,7 +191,7 @@ def test_doubtful_scores_get_a_warning(people, scale, threshold, doubt):
         ({"score": "income", "label": pd.Series(["y", "n"])}, "name of a column"),
         ({"score": "club"}, "`score` needs a number"),
         ({"score": "sex"}, "another option also names"),
-        ({"score": "huge"}, "in row 1, and the limit"),
+        ({"score": "huge"}, "in row 1. The limit"),
         ({"score": "income", "weight": "huge"}, "in row 1. Each row needs"),
         ({"score": "blank"}, "'blank' is empty"),
         ({"score": "income", "favorable": None}, "`favorable` high or"),

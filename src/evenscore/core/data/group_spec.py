@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
 
@@ -11,7 +11,15 @@ import polars as pl
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import LARGEST_VALUE, MIN_GROUP_SIZE, PROBABLE_ATTRIBUTE, Attribute, Groups
-from evenscore.core.data.names import column_name, find_name, fold_name, fold_value, meaning, unknown_groups
+from evenscore.core.data.names import (
+    column_name,
+    find_name,
+    fold_name,
+    fold_value,
+    meaning,
+    several,
+    unknown_groups,
+)
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing, warn
 
@@ -19,6 +27,7 @@ MAX_GROUPS = 100
 ANY_GROUP = "(any)"
 """The reference of an attribute for which the user need not name one. Its first group stands in."""
 _MOST_SPELLINGS = 10_000
+_UNKNOWN_NOTE = "In {!r}, rows with {} are counted as unknown, and are in no group."
 _ROUNDING = 0.03  # Probabilities that were rounded for a file may sum to a little over one.
 
 
@@ -57,16 +66,8 @@ class GroupSpec:
         probabilities = several(group_probabilities)
         names = (*columns, PROBABLE_ATTRIBUTE) if probabilities else columns
         references = _references(reference, names, {name: band_names(own)[0] for name, own in edges.items()})
-        weight = column_name(weight, role="weight")
-        return cls(
-            columns,
-            references,
-            probabilities,
-            weight,
-            intersections,
-            int(min_group_size),
-            tuple(edges.items()),
-        )
+        weight, banded = column_name(weight, role="weight"), tuple(edges.items())
+        return cls(columns, references, probabilities, weight, intersections, int(min_group_size), banded)
 
     def __post_init__(self) -> None:
         names = self.attribute_names
@@ -112,13 +113,6 @@ def _references(given: object, names: Sequence[str], defaults: Mapping[str, str]
         given = dict(zip(others, values, strict=True))
     named = {**defaults, **given}
     return tuple(str(named[name]) for name in names if name in named)
-
-
-def several(value: object) -> tuple[str, ...]:
-    """Take a keyword that holds one name or value, or several, or None."""
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return tuple(map(str, value))
-    return () if value is None else (str(value),)
 
 
 def read_groups(table: Table, spec: GroupSpec, attributes: Sequence[Attribute] | None = None) -> Groups:
@@ -181,7 +175,6 @@ def find_attributes(table: Table, spec: GroupSpec) -> tuple[Attribute, ...]:
 
 
 def distinct_values(classes: pl.Series) -> tuple[str, ...]:
-    """List the values of a ``Table.classes`` column in order."""
     return tuple(sorted(classes.drop_nulls().unique(), key=fold_value))
 
 
@@ -220,7 +213,7 @@ def _group_values(table: Table, column: str, *, least: int) -> tuple[str, ...]:
         found = f"only one group, {values[0]!r}" if values else "no values"
         raise InputError(f"--group {column!r} has {found}. Bias is measured between two groups or more.")
     if unknown:
-        warn(_unknown_note(column, unknown))
+        warn(_UNKNOWN_NOTE.format(column, listing(unknown)))
     return values
 
 
@@ -231,7 +224,7 @@ def unknown_notes(table: Table, spec: GroupSpec) -> list[str]:
         for name in spec.group_columns
         if name not in dict(spec.bands)
     }
-    return [_unknown_note(name, unknown) for name, unknown in found.items() if unknown]
+    return [_UNKNOWN_NOTE.format(name, listing(unknown)) for name, unknown in found.items() if unknown]
 
 
 def _unknown_values(table: Table, column: str, values: Sequence[str]) -> list[str]:
@@ -244,10 +237,6 @@ def _unknown_values(table: Table, column: str, values: Sequence[str]) -> list[st
             f"--group {column!r} has 'NA'. If that means unknown, {unknown}. If it is a group, {known}."
         )
     return unknown_groups(values)
-
-
-def _unknown_note(column: str, unknown: Sequence[str]) -> str:
-    return f"In {column!r}, rows with {listing(unknown)} are counted as unknown, and are in no group."
 
 
 def _attribute(name: str, values: tuple[str, ...], reference: str, edges: tuple[float, ...]) -> Attribute:
@@ -266,11 +255,9 @@ def _probabilities(table: Table, columns: Sequence[str]) -> Matrix:
     shares = np.column_stack(
         [table.numbers(column, role="--group-probabilities", percent="fraction") for column in columns]
     )
-    for row, column in np.argwhere((shares < 0) | (shares > 1))[:1].tolist():
-        raise InputError(
-            f"--group-probabilities {columns[column]!r} is {shares[row, column]:g} in {table.place(row)}. "
-            "A probability is from 0 to 1: divide percentages by 100."
-        )
+    remedy = "A probability is from 0 to 1: divide percentages by 100."
+    for column, own in zip(columns, shares.T, strict=True):
+        table.refuse_rows((own < 0) | (own > 1), own, f"--group-probabilities {column!r}", remedy)
     totals = shares.sum(axis=1)
     for row in np.flatnonzero(totals > 1 + _ROUNDING)[:1].tolist():
         raise InputError(
@@ -287,16 +274,12 @@ def _sample_weights(table: Table, column: str | None) -> Vector:
     if column is None:
         return np.ones(len(table))
     weights = table.numbers(column, role="--weight")
-    for row in np.flatnonzero(np.isnan(weights) | (weights < 0) | (weights > LARGEST_VALUE))[:1].tolist():
-        found = "empty" if np.isnan(weights[row]) else f"{weights[row]:g}"
-        raise InputError(
-            f"--weight {column!r} is {found} in {table.place(row)}. Each row needs 0 to {LARGEST_VALUE:g}."
-        )
+    wrong = np.isnan(weights) | (weights < 0) | (weights > LARGEST_VALUE)
+    table.refuse_rows(wrong, weights, f"--weight {column!r}", f"Each row needs 0 to {LARGEST_VALUE:g}.")
     return weights
 
 
 def checked_bands(bands: Mapping[str, Sequence[float] | float] | None) -> dict[str, tuple[float, ...]]:
-    """Take each column's edges as users give them."""
     try:
         found = {
             str(name): tuple(np.array(edges, float, ndmin=1).tolist())

@@ -35,11 +35,15 @@ class Attribute(Struct, frozen=True, dict=True, omit_defaults=True):
     def _positions(self) -> dict[str | float, int]:
         return {meaning(value): position for position, value in enumerate(self.values)}
 
-    def find(self, text: str) -> int | None:
-        """Return a value's position however it is spelt, or None for an unknown one.
+    @property
+    def probability_columns(self) -> tuple[str, ...]:
+        """If the groups were given as probabilities, they are named for those columns."""
+        if self.name != PROBABLE_ATTRIBUTE:
+            return ()
+        return tuple(value for value in self.values if value != f"not {self.values[0]}")
 
-        A number finds its band.
-        """
+    def find(self, text: str) -> int | None:
+        """Return a value's position however it is spelt, or a number's band, or else None."""
         position = self._positions.get(meaning(text))
         if position is not None or not self.edges:
             return position
@@ -99,7 +103,6 @@ class Groups:
         return replace(self, attributes=attributes, comparisons=comparisons_of(attributes))
 
     def columns(self, name: str) -> slice:
-        """Find an attribute's groups in ``membership``."""
         return group_columns(self.attributes, name)
 
     def weights(self, comparison: Comparison) -> tuple[Vector, Vector]:
@@ -124,24 +127,17 @@ class Groups:
         return counts
 
     @cached_property
-    def squared_weights(self) -> Vector:
-        """For each group, sum the squares of its people's weights."""
-        totals = (by_person(weights, self.people) for weights in self.membership.T)
-        return np.array([each @ each for each in totals])
-
-    @cached_property
     def effective_sizes(self) -> Vector:
         """For each group, give the number of unweighted people who would be as informative."""
-        return np.array(list(map(effective_size, self.membership.sum(axis=0), self.squared_weights)))
+        totals = (by_person(weights, self.people) for weights in self.membership.T)
+        return np.array([effective_size(each.sum(), float(each @ each)) for each in totals])
 
     @cached_property
     def sufficient(self) -> tuple[Comparison, ...]:
-        """List the comparisons in which both groups have enough rows to be measured."""
-        enough = large_enough(self.members, self.effective_sizes, self.min_group_size)
+        """List the comparisons with enough rows. Small probabilities or a few heavy rows make no group."""
+        enough = np.minimum(self.members, self.effective_sizes).round() >= self.min_group_size
         return tuple(
-            comparison
-            for comparison in self.comparisons
-            if enough[comparison.group_column] and enough[comparison.reference_column]
+            one for one in self.comparisons if enough[one.group_column] & enough[one.reference_column]
         )
 
 
@@ -166,17 +162,12 @@ def comparison_name(attribute: str, group: str) -> str:
 
 
 def comparisons_of(attributes: Sequence[Attribute]) -> tuple[Comparison, ...]:
-    columns = [(attribute, value) for attribute in attributes for value in attribute.values]
+    columns = [(each.name, value) for each in attributes for value in each.values]
+    references = {each.name: each.reference for each in attributes}
     return tuple(
-        Comparison(
-            attribute.name,
-            value,
-            attribute.reference,
-            column,
-            columns.index((attribute, attribute.reference)),
-        )
-        for column, (attribute, value) in enumerate(columns)
-        if value != attribute.reference
+        Comparison(name, value, references[name], column, columns.index((name, references[name])))
+        for column, (name, value) in enumerate(columns)
+        if value != references[name]
     )
 
 
@@ -187,11 +178,6 @@ def group_columns(attributes: Sequence[Attribute], name: str) -> slice:
     return slice(start, start + len(attributes[place].values))
 
 
-def large_enough(members: Vector, effective_sizes: Vector, min_group_size: int) -> Mask:
-    """Say which groups can be measured. Neither small probabilities nor a few heavy rows make up a group."""
-    return np.minimum(members, effective_sizes).round() >= min_group_size
-
-
 def protected_features(names: Sequence[str], attributes: Sequence[Attribute]) -> list[str]:
     """Pick the features that are a protected attribute, or an indicator of one, such as ``sex_female``."""
     spellings = {
@@ -199,7 +185,5 @@ def protected_features(names: Sequence[str], attributes: Sequence[Attribute]) ->
         for each in attributes
         for spelling in (each.name, *(f"{each.name} {value}" for value in each.values))
     }
-    # The values of an attribute that is known by probabilities are the names of their columns.
-    probable = [value for each in attributes if each.name == PROBABLE_ATTRIBUTE for value in each.values]
-    spellings.update(map(fold_name, probable))
+    spellings.update(fold_name(name) for each in attributes for name in each.probability_columns)
     return [name for name in names if fold_name(name) in spellings]

@@ -67,6 +67,13 @@ def unknown_groups(values: Collection[str]) -> list[str]:
     ]
 
 
+def several(value: object) -> tuple[str, ...]:
+    """Take a keyword that holds one name or value, or several, or None."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(map(str, value))
+    return () if value is None else (str(value),)
+
+
 def column_name(name: object, *, role: str) -> str | None:
     """Check a Python keyword that names a column, where people are apt to pass the column itself."""
     if isinstance(name, Sized) and not isinstance(name, str):

@@ -71,7 +71,6 @@ class Feature(Struct, frozen=True, dict=True):
         return _UNTYPED if self.input_type is UNSET else self.input_type
 
     def typed(self, **changes: object) -> "Feature":
-        """Return the feature with some fields of its input type changed."""
         return structs.replace(self, input_type=structs.replace(self.takes, **changes))
 
     @cached_property

@@ -55,11 +55,14 @@ def systematic_sample(weights: Vector, size: int, random: np.random.Generator) -
     return rows
 
 
+def draw_rows(weights: Vector, size: int, random: np.random.Generator) -> Indices:
+    """Draw rows that stand for the weighted population, whatever order it is in."""
+    order = random.permutation(len(weights))
+    return order[systematic_sample(weights[order], size, random)]
+
+
 def draw_background(values: Matrix, weights: Vector, size: int, seed: int) -> Matrix:
-    """Draw up to ``size`` rows that stand for the weighted population."""
-    random = np.random.default_rng(seed)
-    order = random.permutation(len(values))
-    return values[order[systematic_sample(weights[order], min(size, len(values)), random)]]
+    return values[draw_rows(weights, min(size, len(values)), np.random.default_rng(seed))]
 
 
 def individual_dependence(model: Model, background: Matrix, column: int, grid: Vector) -> Matrix:

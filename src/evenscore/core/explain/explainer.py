@@ -16,7 +16,7 @@ from evenscore.core.arrays import Matrix, Vector
 from evenscore.core.data.schema import Rows
 from evenscore.core.errors import InputError
 from evenscore.core.explain import sampled_shapley
-from evenscore.core.explain.dependence import systematic_sample
+from evenscore.core.explain.dependence import draw_rows
 from evenscore.core.explain.sampled_shapley import SampledShapley
 from evenscore.core.explain.tree_shapley import TreePaths, TreeShapley
 from evenscore.core.models.links import to_margin, to_score
@@ -105,9 +105,8 @@ class Explainer:
             values = trees(rows.values)
             if own_link != model.link:  # A forest averages probabilities, and effects are added to log-odds.
                 sums = to_margin(to_score(margins, model.link), own_link)
-                values *= _slope(lambda each: to_margin(to_score(each, own_link), model.link), sums, values)[
-                    :, None
-                ]
+                slopes = _slope(lambda each: to_margin(to_score(each, own_link), model.link), sums, values)
+                values *= slopes[:, None]
             return values
 
         return share_out, summary["means"]
@@ -138,9 +137,7 @@ def _slope(curve: Callable[[Vector], Vector], ends: Vector, values: Matrix) -> V
 def measure_baseline(scorer: Scorer, rows: Rows, weights: Vector, *, seed: int = 0) -> bytes:
     """Summarise a population for the corrected model, and for the original one that shadow mode serves."""
     if len(rows) > _MOST_ROWS:
-        random = np.random.default_rng(seed)
-        order = random.permutation(len(rows))
-        rows = rows.take(order[systematic_sample(weights[order], _MOST_ROWS, random)])
+        rows = rows.take(draw_rows(weights, _MOST_ROWS, np.random.default_rng(seed)))
         weights = np.ones(_MOST_ROWS)
     model, policy = scorer.model, scorer.policy
     means = [np.average(effect(rows.values[:, effect.column]), weights=weights) for effect in policy.effects]

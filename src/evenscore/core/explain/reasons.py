@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.groups import Attribute, protected_features
-from evenscore.core.data.names import find_name, fold_name, is_named_like_protected
+from evenscore.core.data.names import find_name, is_named_like_protected
 from evenscore.core.data.schema import Feature, Rows, favorable_sign
 from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.explain.explainer import Explainer
@@ -70,10 +70,7 @@ class ReasonCodes:
 
     def of(self, features: Sequence[str]) -> list[str]:
         """List each of a model's features' code. One that has none stands for itself, with a warning."""
-        listed = [
-            find_name(feature, [name for name in self.codes if fold_name(name) == fold_name(feature)])
-            for feature in features
-        ]
+        listed = [find_name(feature, self.codes) for feature in features]
         if lacking := [feature for feature, name in zip(features, listed, strict=True) if name is None]:
             problem = f"--reason-codes has no code for {listing(lacking)}"
             if unknown := [name for name in self.codes if name not in listed]:
@@ -125,11 +122,9 @@ class ReasonFinder:
 
     def _by_name(self, benefits: Matrix) -> Matrix:
         """Add up the features that share a code."""
-        return (
-            np.column_stack([sum(benefits.T[columns]) for columns in self.members])
-            if self.coded
-            else benefits
-        )
+        if not self.coded:
+            return benefits
+        return np.column_stack([sum(benefits.T[columns]) for columns in self.members])
 
     @cached_property
     def _at_cut_off(self) -> Vector:

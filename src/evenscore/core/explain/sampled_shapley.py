@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from evenscore.core.arrays import Indices, Matrix, Vector
 from evenscore.core.data.schema import Rows
-from evenscore.core.explain.dependence import BATCH_VALUES, feature_cells, systematic_sample
+from evenscore.core.explain.dependence import BATCH_VALUES, draw_rows, feature_cells
 from evenscore.core.models.model import Model
 from evenscore.core.models.trees.kernel import blocks
 
@@ -40,9 +40,8 @@ def summarize(model: Model, rows: Rows, weights: Vector, seed: int) -> dict[str,
     if not storable.any():
         return None
     additive = _is_additive(model, rows, random, effort.additivity_trials)
-    order = random.permutation(len(values))
     size = 1 if additive else effort.background_rows
-    background = values[order[systematic_sample(storable[order], size, random)]]
+    background = values[draw_rows(storable, size, random)]
 
     anchors = background[: effort.anchors]
     most = max(effort.exact_points // width, 2) if additive else effort.points

@@ -114,9 +114,8 @@ class TreeShapley:
 
     def __init__(self, paths: TreePaths, summary: Mapping[str, NDArray[Any]]) -> None:
         sizes, self._patterns = summary["sizes"].astype(np.intp), summary["patterns"].astype(np.int64)
-        if len(sizes) != len(paths.leaves) or not sizes.sum() == len(self._patterns) == len(
-            summary["weights"]
-        ):
+        is_whole = sizes.sum() == len(self._patterns) == len(summary["weights"])
+        if len(sizes) != len(paths.leaves) or not is_whole:
             raise ValueError("it is of other trees")  # Compiled code checks no bounds.
         ensemble, self._paths = paths.kernel.ensemble, paths
         leaves = ensemble.nodes["value"][paths.leaves] / ensemble.divisor

@@ -122,7 +122,7 @@ def merge(parts: Iterable[tuple[_Key, Tally]]) -> dict[_Key, Tally]:
     gathered = defaultdict(list)
     for key, tally in parts:
         gathered[key].append(tally)
-    return {key: _total(tallies) for key, tallies in gathered.items()}
+    return {key: _total(own) if len(own) > 1 else own[0] for key, own in gathered.items()}
 
 
 def distributions(reference: Tally, group: Tally, field: str = "scores") -> tuple[Vector, Vector, Vector]:

@@ -49,6 +49,8 @@ class Loss:
         found = re.search("poisson|gamma|tweedie|rank", objective.lower())
         if found is None or found[0] == "rank":
             return found and cls("ranking")
+        if in_name := re.search(r"variance_power=([\d.]+)", objective):  # As CatBoost writes it.
+            power = in_name[1]
         power = {"poisson": 1.0, "gamma": 2.0}.get(found[0], float(1.5 if power is None else power))
         special = {0.0: cls("squared error"), 1.0: cls("Poisson"), 2.0: cls("gamma")}
         return special.get(power, cls("Tweedie", power))

@@ -46,6 +46,10 @@ def positive_class(positive: object, classes: Sequence[object] = (0, 1)) -> Scor
     return Classes(names, places)
 
 
+def not_fitted(source: object) -> InputError:
+    return InputError(f"This {type(source).__name__} is not fitted. Call its fit method first.")
+
+
 def several_outputs(count: int) -> InputError:
     return InputError(
         f"The model answers {count} numbers for each row that are not the probabilities of classes, so no "

@@ -22,6 +22,7 @@ _EXACT_INTEGERS = 2**53
 _ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?$"
 _TRUTHS = ("false", "true")
 Features: TypeAlias = tuple[Feature, ...]
+_TYPED_DATA = "the data as a pandas frame, or Parquet written from one"
 _TRIAL_ROWS = 500
 _MOST_CODES = 50  # An integer that the model takes literally is a category among this many values.
 
@@ -124,20 +125,14 @@ def _of_text(cells: pl.Series, notation: Notation, *, declared: bool) -> list[Fe
     has_signs = bool(tidy.str.contains(r"[%\p{Sc}]").any())  # A pipeline may take these off itself.
     is_whole = len(distinct) > 0 and bool((integers == numbers).fill_null(False).all())
     found = _of_typed(integers.extend_constant(None, has_gaps) if is_whole else numbers)
-    if declared:
-        found = [
-            _listed(numbers, item.takes.dtype, numbers=True) if item.categories is None else item
-            for item in found
-        ]
+    if declared and found[0].categories is None:
+        found = [_listed(numbers, item.takes.dtype, numbers=True) for item in found]
     if len(distinct) > MAX_CATEGORIES or numbers.has_nulls():
         return found  # A cell that is no number is reported when the column is encoded.
     if not is_numbers:  # pandas leaves a column with words such as "?" as text.
         return [_listed(present, "str"), *found]
-    return (
-        [*found, _listed(present, "str")]
-        if declared or has_signs or (is_whole and tidy.str.contains(CODE).any())
-        else found
-    )
+    may_be_text = declared or has_signs or (is_whole and tidy.str.contains(CODE).any())
+    return [*found, _listed(present, "str")] if may_be_text else found
 
 
 def _present(cells: pl.Series) -> pl.Series:
@@ -252,17 +247,14 @@ class Trials:
         reacts, other_reacts = self._reacts(features, scores, column), self._reacts(changed, others, column)
         if other_reacts and not reacts:
             features, scores, other = changed, others, features[column]
-        chosen, remedy = (
-            features[column].takes.dtype,
-            "the data as a pandas frame, or Parquet written from one",
-        )
+        chosen = features[column].takes.dtype
         doubt = (
             f"The data does not say whether {other.name!r} is {chosen} or {other.takes.dtype}, and the "
             "model's scores depend on it."
         )
         if reacts == other_reacts and not is_usual:
-            raise InputError(f"{doubt} Give {remedy}.")
-        warn(f"{doubt} It is given as {chosen}. If that is wrong, give {remedy}.")
+            raise InputError(f"{doubt} Give {_TYPED_DATA}.")
+        warn(f"{doubt} It is given as {chosen}. If that is wrong, give {_TYPED_DATA}.")
         return features, scores
 
     def _reacts(self, features: Features, scores: Vector, column: int) -> bool:
@@ -298,9 +290,8 @@ class Trials:
             floats = tuple(
                 item.typed(dtype="float64") if at in which else item for at, item in enumerate(features)
             )
-            if any(is_integer_type(features[at].takes.dtype) for at in which) and not are_same(
-                self.attempt(floats, rows), scores
-            ):
+            are_retyped = any(is_integer_type(features[at].takes.dtype) for at in which)
+            if are_retyped and not are_same(self.attempt(floats, rows), scores):
                 return False
             moved = rows.values.copy()
             moved[:, which] += (np.fmax.reduce(moved[:, which]) > moved[:, which]) / 4  # Within their range.

@@ -1,18 +1,24 @@
 """One column's cells: how numbers are written, what stands for a missing value, and categories' codes."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import product
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from evenscore.core.arrays import Vector
-from evenscore.core.data.names import MISSING_WORDS, PANDAS_MISSING, TRUTH_WORDS, find_name, fold_value
+from evenscore.core.data.names import (
+    MISSING_WORDS,
+    PANDAS_MISSING,
+    TRUTH_WORDS,
+    find_name,
+    fold_value,
+    several,
+)
 from evenscore.core.data.schema import Feature, Percent
 from evenscore.core.errors import InputError, listing, warn
 
@@ -52,11 +58,6 @@ _DATE_FORMS = (
     ),
 )
 _MOST_BANDS = 20  # "36 months" is a category among this many values, and a number with its unit among more.
-
-
-_Codes: TypeAlias = str | float | Sequence[str | float]
-MissingCodes: TypeAlias = _Codes | Mapping[str, _Codes]
-"""Codes for every column, among which ``COLUMN=CODE`` is for one. Or a mapping from columns to codes."""
 
 
 @dataclass(frozen=True)
@@ -160,16 +161,16 @@ def mostly_numbers(texts: pl.Series, notation: Notation) -> bool:
     return 2 * meant.sum() > len(texts)
 
 
-def codes_by_column(missing: MissingCodes, headers: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """Give each column that has codes its own."""
+def codes_by_column(missing: object, headers: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Read ``--missing``: a mapping from columns to codes, or codes for all, with ``COLUMN=CODE`` for one."""
     found: dict[str, list[str]] = {header: [] for header in headers}
     if isinstance(missing, Mapping):
         for name, codes in missing.items():
             if (header := find_name(name, headers)) is None:
                 raise InputError(f"--missing names {name!r}, and the columns are {listing(headers)}.")
-            found[header] += _code_texts(codes)
+            found[header] += several(codes)
     else:
-        for code in _code_texts(missing):
+        for code in several(missing):
             name, _, own = code.partition("=")
             if own and (header := find_name(name, headers)):
                 found[header].append(own)
@@ -185,27 +186,18 @@ def blank(column: pl.Series, codes: Sequence[str], notation: Notation | None = N
     """Empty the cells that hold one of the codes, whatever the column's type and however a code is spelt."""
     if not codes or column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration, pl.Null):
         return column
-    words = pl.Series(codes, dtype=pl.String)
+    numbers = _written_numbers(pl.Series(codes, dtype=pl.String), notation).drop_nulls()
     if column.dtype.is_numeric():
         precision = column.dtype if column.dtype.is_float() else pl.Float64
-        coded = column.cast(precision).is_in(
-            _written_numbers(words, notation).drop_nulls().cast(precision).implode()
-        )
+        coded = column.cast(precision).is_in(numbers.cast(precision).implode())
     else:
         texts = column.cast(pl.String)
         distinct = texts.drop_nulls().unique()
         folded = set(map(fold_value, codes))
         alike = pl.Series([fold_value(text) in folded for text in distinct], dtype=pl.Boolean)
-        equal = _written_numbers(distinct, notation).is_in(
-            _written_numbers(words, notation).drop_nulls().implode()
-        )
+        equal = _written_numbers(distinct, notation).is_in(numbers.implode())
         coded = texts.is_in(distinct.filter(alike | equal.fill_null(False)).implode())
     return pl.select(pl.when(~coded).then(column)).to_series().alias(column.name)
-
-
-def _code_texts(codes: _Codes) -> list[str]:
-    several = codes if isinstance(codes, Iterable) and not isinstance(codes, str) else [codes]
-    return [str(code) for code in several]
 
 
 def _written_numbers(texts: pl.Series, notation: Notation | None) -> pl.Series:

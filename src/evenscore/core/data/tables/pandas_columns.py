@@ -1,7 +1,7 @@
-"""pandas' columns as Polars has them. What Polars has no type for is read as text."""
+"""pandas' frames and NumPy's arrays as tables. What Polars has no type for is read as text."""
 
+from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,31 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
-_AS_TEXT = (pd.IntervalDtype, pd.PeriodDtype)
+from evenscore.core.data.tables.table import Table
+from evenscore.core.errors import InputError, listing
+
+_POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+
+
+def frame_or_array(data: Any) -> Table:
+    if not isinstance(data, pd.DataFrame):
+        array = np.asarray(data, dtype=object if isinstance(data, list) else None)
+        if array.ndim != 2:
+            raise InputError(
+                f"The data has the shape {array.shape}. Give a file's path, a pandas or Polars frame, "
+                "or an array with one row for each person."
+            )
+        frame = pl.DataFrame([from_pandas(f"x{at}", column) for at, column in enumerate(array.T)])
+        return Table(frame, positional=True)
+    names = [str(name) for name in data.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"The frame has more than one column called {listing(repeated)}. Rename them.")
+    return Table(
+        pl.DataFrame([from_pandas(str(name), column) for name, column in data.items()]),
+        categorical=[str(name) for name, column in data.items() if column.dtype.name == "category"],
+        positional=list(data.columns) == list(range(len(names))),
+        source=data,
+    )
 
 
 def from_pandas(name: str, column: Any) -> pl.Series:
@@ -19,37 +43,14 @@ def from_pandas(name: str, column: Any) -> pl.Series:
         return _categories(name, column)
     if isinstance(kind, pd.SparseDtype):
         return from_pandas(name, np.asarray(column))
-    if isinstance(kind, _AS_TEXT):
+    if isinstance(kind, pd.IntervalDtype | pd.PeriodDtype):
         return _as_text(name, column)
-    try:
+    # Arrow refuses objects of mixed types, integers of over 64 bits, complex numbers and the like.
+    with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError, *_POLARS_ERRORS):
         cells = pa.array(column.astype(np.float32) if kind == np.float16 else column, from_pandas=True)
         if not isinstance(cells.type, pa.BaseExtensionType) and not pa.types.is_interval(cells.type):
             return pl.Series(name, cells)
-    except (
-        pa.ArrowException,
-        OverflowError,
-        TypeError,
-        UnicodeError,
-        pl.exceptions.PolarsError,
-        pl.exceptions.PanicException,
-    ):
-        pass  # Objects of mixed types, integers of over 64 bits, complex numbers and the like.
     return _as_text(name, column)
-
-
-def saved_column(path: Path, name: str) -> Any:
-    """Read a Parquet or Feather column that has one of pandas' own types, such as ``Int64``, or give None."""
-    import pyarrow.dataset
-
-    for kind in ("parquet", "feather"):
-        with suppress(pa.ArrowException, OSError, KeyError):
-            dataset = pyarrow.dataset.dataset(path, format=kind)
-            if not dataset.schema.pandas_metadata:
-                return None
-            column = dataset.to_table(columns=[name], use_threads=False).to_pandas()[name]
-            is_own = pd.api.types.is_extension_array_dtype(column) and not isinstance(column.dtype, _AS_TEXT)
-            return column if is_own else None
-    return None
 
 
 def _categories(name: str, column: Any) -> pl.Series:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 import polars as pl
 from msgspec import structs
 
-from evenscore.core.arrays import Indices, Vector
+from evenscore.core.arrays import Indices, Mask, Vector
 from evenscore.core.data.names import (
     MISSING_WORDS,
     class_list,
@@ -104,12 +105,9 @@ class Table:
             )
         return header
 
-    def row_number(self, position: int) -> int:
-        return position + 1 if self.rows is None else int(self.rows[position])
-
     def place(self, position: int) -> str:
         """Name a row for a message."""
-        row = self.row_number(position)
+        row = position + 1 if self.rows is None else int(self.rows[position])
         return f"row {row} (line {row + self.header_line})" if self.header_line else f"row {row}"
 
     def take(self, which: Indices) -> "Table":
@@ -120,6 +118,12 @@ class Table:
         """Read a column as finite numbers, with NaN where one is missing."""
         column = self.column(name, role)
         return np.array(self._numbers(column, role, self.percent or _if_alike(column, percent)), np.float64)
+
+    def refuse_rows(self, wrong: Mask, numbers: Vector, subject: str, remedy: str) -> None:
+        """Stop at the first ``wrong`` row, with an error that gives its number and its place."""
+        for row in np.flatnonzero(wrong)[:1].tolist():
+            found = "empty" if np.isnan(numbers[row]) else f"{numbers[row]:g}"
+            raise InputError(f"{subject} is {found} in {self.place(row)}. {remedy}")
 
     def refuse_code(self, name: str, real: Collection[float], *, role: str, any_digits: bool = True) -> None:
         """Stop at a number that seems to be a code for a missing value, unless the user says it is real."""
@@ -174,9 +178,7 @@ class Table:
                 "'unknown' with --missing."
             )
         found = {wanted: find_value(wanted, values) for wanted in named_classes(positive, values)}
-        if absent := [
-            wanted for wanted, own in found.items() if own is None and not find_value(wanted, classes)
-        ]:
+        if absent := [each for each, own in found.items() if own is None and not find_value(each, classes)]:
             raise InputError(
                 f"--positive is {listing(absent)}, which is not in the column {name!r}. "
                 f"Choose from {listing(values)}."
@@ -217,7 +219,6 @@ class Table:
         return fold_name(name) in map(fold_name, self.categorical)
 
     def infer_feature(self, name: str) -> Feature:
-        """Describe one column as a number or as a category."""
         column = self.column(name)
         declared = self.is_declared_categorical(name)
         if column.dtype.is_numeric() and not declared:
@@ -256,11 +257,7 @@ class Table:
         header = self.find(name)
         if self.source is not None:
             return next((column for own, column in self.source.items() if str(own) == header), None)
-        if self.path is None:
-            return None
-        from evenscore.core.data.tables.pandas_columns import saved_column
-
-        return saved_column(self.path, header)
+        return None if self.path is None else _saved_column(self.path, header)
 
     def _bind(self, features: Sequence[Feature]) -> list[str]:
         if not self.positional or all(self.has(feature.name) for feature in features):
@@ -288,9 +285,8 @@ class Table:
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             numbers = column.cast(pl.Float64).to_numpy()
         else:
-            numbers = (
-                (self.notation or Notation()).parse(as_text(column), percent).fill_null(np.inf).to_numpy()
-            )
+            parsed = (self.notation or Notation()).parse(as_text(column), percent)
+            numbers = parsed.fill_null(np.inf).to_numpy()
         if (unreadable := np.isinf(numbers)).any():
             raise self._not_a_number(column, np.flatnonzero(unreadable).tolist(), role)
         return numbers
@@ -324,6 +320,22 @@ class Table:
             f"The column {column.name!r} has {text[:40]!r} in {self.place(positions[0])}{more}, "
             f"where {role} needs a number. {remedy}"
         )
+
+
+def _saved_column(path: Path, name: str) -> Any:
+    """Read a Parquet or Feather column that has one of pandas' own types, such as ``Int64``, or give None."""
+    import pandas as pd
+    import pyarrow.dataset
+
+    for kind in ("parquet", "feather"):
+        with suppress(pyarrow.ArrowException, OSError, KeyError):
+            dataset = pyarrow.dataset.dataset(path, format=kind)
+            if not dataset.schema.pandas_metadata:
+                return None
+            column = dataset.to_table(columns=[name], use_threads=False).to_pandas()[name]
+            is_text = isinstance(column.dtype, pd.IntervalDtype | pd.PeriodDtype)
+            return column if pd.api.types.is_extension_array_dtype(column) and not is_text else None
+    return None
 
 
 def stray_labels(values: Sequence[str], positive: object, classes: Sequence[str]) -> list[str]:

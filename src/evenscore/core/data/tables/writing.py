@@ -52,19 +52,15 @@ _WRITERS: dict[str, Callable[[Iterator[pl.DataFrame], Path], None]] = {
     ".jsonl": _write_json_lines,
 }
 
-
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-][\d ,.%\p{Sc}]*([eE][+-]?\d+)?$"
 
 
 def spreadsheet_safe(frame: pl.DataFrame) -> pl.DataFrame:
     """Prepare a frame for CSV, so that no header or cell is run as a formula."""
-    columns = [_inert(column.cast(pl.String)) if _is_text(column) else column for column in frame]
+    columns = [_inert(column.cast(pl.String)) if column.dtype in _TEXT else column for column in frame]
     return pl.DataFrame(dict(zip(_inert(pl.Series(frame.columns)), columns, strict=True)))
-
-
-def _is_text(column: pl.Series) -> bool:
-    return column.dtype in (pl.String, pl.Categorical, pl.Enum)
 
 
 def _inert(texts: pl.Series) -> pl.Series:

@@ -1,6 +1,5 @@
 """CatBoost models and their ``.cbm`` files."""
 
-import re
 from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,11 +17,19 @@ from evenscore.core.extras import import_extra
 from evenscore.core.models.features import declared_directions, decode_frame, feature_names
 from evenscore.core.models.links import Link, Loss, to_margin
 from evenscore.core.models.model import Model, ScoredClass, StoredModel
-from evenscore.core.models.outputs import one_score_each, positive_class, refusals, several_outputs
+from evenscore.core.models.outputs import (
+    not_fitted,
+    one_score_each,
+    positive_class,
+    refusals,
+    several_outputs,
+)
 from evenscore.core.models.trials import Trials, as_categories, readings
 
 _FILE = "model.cbm"
 _CLASSIFYING = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
+# CatBoost knows a category by its text, and takes an integer for its digits. It takes no float.
+_AS_IT_COMES = {"dtype": "object", "categorical": False, "ordered": False, "null": "nan"}
 _RANKING_LOSSES = ("Group", "Lambda", "Pair", "Query", "Stochastic", "Yeti")
 
 
@@ -38,7 +45,7 @@ class CatBoostModel(Model):
     ) -> "CatBoostModel":
         native = _load(source) if isinstance(source, Path) else source
         if not native.is_fitted():
-            raise InputError(f"This {type(native).__name__} is not fitted. Call its fit method first.")
+            raise not_fitted(native)
         objective = _objective(native).partition(":")[0]
         if (outputs := np.size(native.get_scale_and_bias()[1])) > 1 and objective not in _CLASSIFYING:
             raise several_outputs(outputs)
@@ -52,7 +59,7 @@ class CatBoostModel(Model):
         names = feature_names(None if is_unnamed else own_names, len(own_names), table, not_features)
         categorical = set(native.get_cat_feature_indices())
         options = [
-            [_as_it_comes(as_categories(table, feature)) for feature in readings(table, name)]
+            [as_categories(table, feature).typed(**_AS_IT_COMES) for feature in readings(table, name)]
             if column in categorical
             else [Feature(name)]
             for column, name in enumerate(names)
@@ -76,8 +83,7 @@ class CatBoostModel(Model):
         objective = _objective(self.native)
         if objective.startswith(_RANKING_LOSSES):
             return Loss("ranking")
-        power = re.search(r"variance_power=([\d.]+)", objective)
-        return Loss.named(objective, power and power[1]) or Loss.usual(self.link)
+        return Loss.named(objective) or Loss.usual(self.link)
 
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
         if not len(values):
@@ -101,26 +107,17 @@ def _objective(native: Any) -> str:
     return str(native.get_all_params()["loss_function"])
 
 
-def _as_it_comes(feature: Feature) -> Feature:
-    """CatBoost knows a category by its text, and takes an integer for its digits. It takes no float."""
-    return feature.typed(dtype="object", categorical=False, ordered=False, null="nan")
-
-
 def _raw_scores(native: Any, features: Sequence[Feature], values: Matrix, unseen: Sequence[str]) -> Vector:
     frame = decode_frame(features, values, unseen, missing="nan")
     frame.columns = native.feature_names_
+    general = import_extra("catboost", extra="catboost").CatBoost  # A ranker's own method lacks the option.
     with refusals(features, values):
-        # A ranker's own method lacks this option.
-        margins: Vector = _library().CatBoost.predict(native, frame, prediction_type="RawFormulaVal")
+        margins: Vector = general.predict(native, frame, prediction_type="RawFormulaVal")
     return margins
 
 
-def _library() -> Any:
-    return import_extra("catboost", extra="catboost")
-
-
 def _load(path: Path) -> Any:
-    catboost = _library()
+    catboost = import_extra("catboost", extra="catboost")
     try:
         return catboost.CatBoost().load_model(str(path))
     except catboost.CatBoostError as error:

@@ -1,6 +1,7 @@
 """Any Python callable that takes a pandas DataFrame and returns a score for each row."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,19 +21,14 @@ if TYPE_CHECKING:
     from evenscore.core.data.tables import Table
 
 
+@dataclass(eq=False, repr=False)
 class FunctionModel(Model):
+    function: Callable[[Any], Any]
+    features: tuple[Feature, ...]
+    link: Link
+    scored_class: ScoredClass = 1
+    file: tuple[str, bytes] | None = None
     guesses_link = True
-
-    def __init__(
-        self,
-        function: Callable[[Any], Any],
-        features: tuple[Feature, ...],
-        link: Link,
-        scored_class: ScoredClass = 1,
-        file: tuple[str, bytes] | None = None,
-    ) -> None:
-        self.function, self.features, self.link, self.scored_class = function, features, link, scored_class
-        self._file = file
 
     @classmethod
     def adapt(
@@ -66,7 +62,7 @@ class FunctionModel(Model):
         return checked_margins(one_score_each(answers, len(values), self.scored_class), self.link)
 
     def save(self, folder: Path) -> StoredModel:
-        self._file = name, content = self._file or serialize(self.function, skops_first=False)
+        self.file = name, content = self.file or serialize(self.function, skops_first=False)
         (folder / name).write_bytes(content)
         return StoredModel("function", self.link, {"scored_class": to_builtins(self.scored_class)})
 

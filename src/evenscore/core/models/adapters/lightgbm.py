@@ -24,8 +24,15 @@ from evenscore.core.models.features import (
 )
 from evenscore.core.models.links import Link, Loss, to_margin
 from evenscore.core.models.model import ScoredClass, StoredModel
-from evenscore.core.models.outputs import custom_objective, one_score_each, positive_class, several_outputs
+from evenscore.core.models.outputs import (
+    custom_objective,
+    not_fitted,
+    one_score_each,
+    positive_class,
+    several_outputs,
+)
 from evenscore.core.models.trees.ensemble import Ensemble
+from evenscore.core.models.trees.kernel import Kernel
 from evenscore.core.models.trees.lightgbm import CATEGORICAL, ModelText, category_sets, from_lightgbm, numbers
 from evenscore.core.models.trees.model import TreeModel
 
@@ -117,7 +124,11 @@ class LightGBMModel(TreeModel):
             categorical_feature=[at for at, feature in enumerate(features) if feature.categories is not None],
         )
         booster = lightgbm.train(defaults | parameters, data)
-        booster.pandas_categorical = pandas_categories(features)
+        booster.pandas_categorical = [  # As LightGBM lists them when it is trained on a pandas frame.
+            [category_value(each, text) for text in each.categories]
+            for each in features
+            if each.categories is not None
+        ]
         model = cls(_read_object(booster), features, link, LightGBMSettings())
         model.accelerate(model.ensemble())
         return model
@@ -129,7 +140,7 @@ class LightGBMModel(TreeModel):
         text = ModelText.parse((folder / _FILE).read_bytes().decode())
         model = cls(text, features, stored.link, msgspec.convert(stored.settings, LightGBMSettings))
         if stored.settings.get("kernel_agrees") and (ensemble := model.ensemble()):
-            model.resume(ensemble)
+            model.kernel = Kernel(ensemble, features, model.link)
         return model
 
     def save(self, folder: Path) -> StoredModel:
@@ -145,7 +156,7 @@ class LightGBMModel(TreeModel):
     def monotone_directions(self) -> tuple[int, ...]:
         is_one_sum = self.text.header["num_class"] == "1"  # The difference of two rising sums may fall.
         constraints = self.text.header.get("monotone_constraints") if is_one_sum else None
-        return declared_directions(constraints, self.features, self.settings.scored_class)
+        return declared_directions(constraints, self.features, self.scored_class)
 
     @cached_property
     def booster(self) -> "lightgbm.Booster":
@@ -171,7 +182,7 @@ class LightGBMModel(TreeModel):
             return None
         options = dict(word.split(":") for word in self.text.objective if ":" in word)
         averaged = len(self.text.trees) if "average_output" in self.text.header else 1
-        return (1 if self.settings.scored_class else -1) * averaged / float(options.get("sigmoid", 1))
+        return (1 if self.scored_class else -1) * averaged / float(options.get("sigmoid", 1))
 
     def ensemble(self) -> Ensemble | None:
         if self.divisor is None:
@@ -186,8 +197,6 @@ class LightGBMModel(TreeModel):
         return values
 
     def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        if not len(values):
-            return np.empty(0)
         answer = self.booster.predict(
             self.native_values(values),
             raw_score=self.divisor is not None,
@@ -196,16 +205,14 @@ class LightGBMModel(TreeModel):
         )
         if self.divisor is not None:
             return np.asarray(answer, np.float64) / self.divisor
-        return to_margin(
-            one_score_each(np.asarray(answer), len(values), self.settings.scored_class), self.link
-        )
+        return to_margin(one_score_each(np.asarray(answer), len(values), self.scored_class), self.link)
 
 
 def _read_object(source: Any) -> ModelText:
     """Take the trees that the model's own ``predict`` uses: after early stopping, those up to the best."""
     if hasattr(source, "get_params"):
         if not source.__sklearn_is_fitted__():
-            raise InputError(f"The {type(source).__name__} is not fitted. Fit it first.")
+            raise not_fitted(source)
         source = source.booster_
     return ModelText.parse(source.model_to_string())
 
@@ -233,11 +240,9 @@ def _had_init_score(text: ModelText) -> bool:
     """LightGBM adds the labels' mean to its first tree, and sets that tree's shrinkage to 1, unless it was
     given an ``init_score``.
     """
-    from_average = _parameter(text, "boost_from_average") == "1" and _parameter(text, "boosting") in (
-        "gbdt",
-        "goss",
-    )
-    return from_average and any(float(tree["shrinkage"]) != 1 for tree in text.trees[:1])
+    from_average = _parameter(text, "boost_from_average") == "1"
+    is_boosted = _parameter(text, "boosting") in ("gbdt", "goss")
+    return from_average and is_boosted and any(float(tree["shrinkage"]) != 1 for tree in text.trees[:1])
 
 
 def _link(text: ModelText, source: Any, positive: object) -> Link:
@@ -271,15 +276,6 @@ def storable_names(features: Sequence[Feature]) -> list[str]:
     names = [re.sub(r'[\s",:\[\]{}\0]', "_", feature.name) for feature in features]
     uses = Counter(names)
     return [name if uses[name] == 1 else f"{name}_{column}" for column, name in enumerate(names)]
-
-
-def pandas_categories(features: Sequence[Feature]) -> list[list[Any]]:
-    """List the categories as LightGBM would have, had it been trained on a pandas frame."""
-    return [
-        [category_value(feature, category) for category in feature.categories]
-        for feature in features
-        if feature.categories is not None
-    ]
 
 
 def _headers(names: list[str], table: "Table", not_features: Collection[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -39,25 +40,22 @@ _TYPES = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class OnnxModel(Model):
     """``output`` names the output that holds the score. Bundles of formats 1 and 2 mean the last."""
 
+    content: bytes
+    features: tuple[Feature, ...] = ()
+    link: Link = "identity"
+    scored_class: ScoredClass = 1
+    output: str | None = None
     guesses_link = True
 
-    def __init__(
-        self,
-        content: bytes,
-        features: tuple[Feature, ...],
-        link: Link,
-        scored_class: ScoredClass = 1,
-        output: str | None = None,
-    ) -> None:
-        self.content, self.features, self.link, self.scored_class = content, features, link, scored_class
-        self.output = output
+    def __post_init__(self) -> None:
         runtime = import_extra("onnxruntime", extra="onnx")
         runtime.disable_telemetry_events()
         try:
-            self._session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+            self._session = runtime.InferenceSession(self.content, providers=["CPUExecutionProvider"])
         except Exception as error:  # The runtime's errors share no narrower base.
             raise InputError(f"The ONNX model cannot be loaded: {error}") from error
         self._inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
@@ -71,9 +69,7 @@ class OnnxModel(Model):
         cls, source: Any, table: Table, *, positive: object, not_features: Collection[str]
     ) -> "OnnxModel":
         source, output = (source.path, source.output) if isinstance(source, NativeFile) else (source, None)
-        model = cls(
-            source.read_bytes() if isinstance(source, Path) else source.SerializeToString(), (), "identity"
-        )
+        model = cls(source.read_bytes() if isinstance(source, Path) else source.SerializeToString())
         if output or len(model._scores) > 1:
             model.output = _chosen_output(model._scores, output)
         model.features = model._read_features(table, not_features)
@@ -137,13 +133,8 @@ class OnnxModel(Model):
 def _feature(name: str, tensor: Any, table: Table) -> Feature:
     if tensor.type == _STRING:
         return text_feature(table, name)
-    if np.issubdtype(_TYPES[tensor.type], np.integer):
-        return Feature(name, input_type=InputType("int64", whole=True))
-    return (
-        Feature(name, input_type=InputType("int8", whole=True))
-        if tensor.type == "tensor(bool)"
-        else Feature(name)
-    )
+    whole = {"tensor(int64)": "int64", "tensor(int32)": "int64", "tensor(bool)": "int8"}.get(tensor.type)
+    return Feature(name, input_type=InputType(whole, whole=True)) if whole else Feature(name)
 
 
 def _as_tensor(column: Any, tensor: Any) -> Any:

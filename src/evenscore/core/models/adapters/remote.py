@@ -103,7 +103,17 @@ class RemoteModel(Model):
                 f"The budget of {self.budget:,} calls to the upstream model is spent. "
                 "Raise --upstream-budget or --upstream-batch-rows, or give fewer rows."
             )
-        return self._read(self._send(features, values, unseen, self.endpoint.output), len(values))
+        body = self._send(features, values, unseen, self.endpoint.output)
+        find_scores = protocols.oip_scores if self.protocol == "oip" else protocols.json_scores
+        try:
+            return answer_columns(find_scores(msgspec.json.decode(body), self.endpoint.output), len(values))
+        except InputError as error:
+            raise _unusable(error) from error
+        except (KeyError, OverflowError, RecursionError, TypeError, ValueError, msgspec.DecodeError) as error:
+            raise UpstreamError(
+                f"The upstream's answer is not JSON in the {self.protocol!r} protocol. "
+                "Check the URL, or give --upstream-protocol."
+            ) from error
 
     def _send(
         self, features: Sequence[Feature], values: Matrix, unseen: Sequence[str], output: str | None
@@ -114,24 +124,10 @@ class RemoteModel(Model):
             request = protocols.oip_request(
                 features, columns, self._declared_inputs, output, without_null=without_null
             )
-        elif self.protocol == "mlflow":
-            request = protocols.mlflow_request(columns)
         else:
-            request = protocols.json_request(columns, self.endpoint.field)
+            request = protocols.table_request(columns, self.protocol, self.endpoint.field)
         reply = self._client.call("POST", self.endpoint.url, msgspec.json.encode(request))
         return _accepted(reply, "" if reply.status == 200 else suspects(features, values))
-
-    def _read(self, body: bytes, rows: int) -> Matrix:
-        find_scores = protocols.oip_scores if self.protocol == "oip" else protocols.json_scores
-        try:
-            return answer_columns(find_scores(msgspec.json.decode(body), self.endpoint.output), rows)
-        except InputError as error:
-            raise _unusable(error) from error
-        except (KeyError, OverflowError, RecursionError, TypeError, ValueError, msgspec.DecodeError) as error:
-            raise UpstreamError(
-                f"The upstream's answer is not JSON in the {self.protocol!r} protocol. "
-                "Check the URL, or give --upstream-protocol."
-            ) from error
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

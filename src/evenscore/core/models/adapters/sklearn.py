@@ -1,8 +1,8 @@
 """Any object with ``predict_proba`` or ``predict``: scikit-learn's estimators, and their like."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,7 @@ from evenscore.core.models.outputs import (
     are_labels,
     checked_margins,
     interpret,
+    not_fitted,
     one_score_each,
     refusals,
     several_outputs,
@@ -62,22 +63,21 @@ class SklearnSettings(Struct, frozen=True, omit_defaults=True):
     takes_frame: bool | None = None
 
 
+@dataclass(eq=False, repr=False)
 class SklearnModel(TreeModel):
     """An estimator whose features are the raw columns that its first step takes."""
 
-    def __init__(
-        self,
-        estimator: Any,
-        features: tuple[Feature, ...],
-        link: Link,
-        settings: SklearnSettings,
-        file: tuple[str, bytes] | None = None,
-    ) -> None:
-        self.estimator, self.features, self.link, self.settings = estimator, features, link, settings
-        self.scored_class, self._file = settings.scored_class, file
-        self._method = settings.method or _usual_method(estimator)
-        has_names = hasattr(estimator, "feature_names_in_")
-        self._takes_frame = has_names if settings.takes_frame is None else settings.takes_frame
+    estimator: Any
+    features: tuple[Feature, ...]
+    link: Link
+    settings: SklearnSettings
+    file: tuple[str, bytes] | None = None
+
+    def __post_init__(self) -> None:
+        self.scored_class, takes_frame = self.settings.scored_class, self.settings.takes_frame
+        self._method = self.settings.method or _usual_method(self.estimator)
+        has_names = hasattr(self.estimator, "feature_names_in_")
+        self._takes_frame = has_names if takes_frame is None else takes_frame
 
     @classmethod
     def adapt(
@@ -117,8 +117,6 @@ class SklearnModel(TreeModel):
         return _stated_loss(self.estimator) or super().loss
 
     def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        if not len(values):
-            return np.empty(0)
         scores = one_score_each(self.answers(values, unseen), len(values), self.scored_class)
         return checked_margins(scores, self.link)
 
@@ -144,7 +142,7 @@ class SklearnModel(TreeModel):
         return declared_directions(constraints, self.features, self.scored_class)
 
     def save(self, folder: Path) -> StoredModel:
-        self._file = name, content = self._file or serialize(self.estimator, skops_first=True)
+        self.file = name, content = self.file or serialize(self.estimator, skops_first=True)
         (folder / name).write_bytes(content)
         return StoredModel("sklearn", self.link, msgspec.to_builtins(self.settings))
 
@@ -179,12 +177,8 @@ class SklearnModel(TreeModel):
         )
 
 
-def _is_classifier(estimator: Any) -> bool:
-    return isinstance(estimator, BaseEstimator) and bool(is_classifier(estimator))
-
-
 def _usual_method(estimator: Any) -> str:
-    return "predict_proba" if _is_classifier(estimator) else "predict"
+    return "predict_proba" if isinstance(estimator, BaseEstimator) and is_classifier(estimator) else "predict"
 
 
 def _method(estimator: Any) -> str:
@@ -193,13 +187,13 @@ def _method(estimator: Any) -> str:
         if library(estimator) in _LIBRARIES:  # Others may keep no trace of a fit.
             check_is_fitted(estimator)
     except NotFittedError as error:
-        raise InputError(f"This {name} is not fitted. Call its fit method first.") from error
+        raise not_fitted(estimator) from error
     method = next((method for method in ("predict_proba", "predict") if hasattr(estimator, method)), None)
     if method == "predict" and hasattr(estimator, "predictors_") and hasattr(estimator, "weights_"):
         return _MIXTURE
     if method is None:
         raise InputError(f"This {name} has neither predict_proba nor predict. Give a model that scores rows.")
-    if method == "predict" and _is_classifier(estimator):
+    if method == "predict" and _usual_method(estimator) == "predict_proba":
         raise InputError(f"This {name} gives no probabilities. Wrap it in CalibratedClassifierCV.")
     return method
 
@@ -228,8 +222,7 @@ def _stated_loss(estimator: Any) -> Loss | None:
     names = [type(last).__name__, *map(options.get, ("objective", "loss_function", "loss", "criterion"))]
     objective = " ".join(name for name in names if isinstance(name, str))
     power = options.get("power", options.get("tweedie_variance_power"))
-    in_name = re.search(r"variance_power=([\d.]+)", objective)
-    return Loss.named(objective, in_name[1] if in_name else power) if options else None
+    return Loss.named(objective, power) if options else None
 
 
 def _candidate_inputs(
@@ -238,10 +231,10 @@ def _candidate_inputs(
     """Yield the columns that the estimator may take, the likeliest first, and whether as a frame."""
     own = recorded_names(estimator)
     if own and (table.positional or any(table.has(header_for(name, table)) for name in own)):
-        names = used_columns(estimator, own)
-        headers = [
-            table.find(found) if table.has(found := header_for(name, table)) else name for name in names
-        ]
+        used = {name for _, columns in _branches(estimator, own) for name in columns}
+        names = [name for name in own if name in used]  # A leading ColumnTransformer may drop some.
+        found = (header_for(name, table) for name in names)
+        headers = [table.find(header) if table.has(header) else header for header in found]
         if all(map(table.has, names)) or names == headers:
             yield names, True
         if names != headers:  # LightGBM reports names with underscores, which other parts never saw.
@@ -351,12 +344,6 @@ def runs_no_users_code(estimator: Any) -> bool:
         library(part) in _LIBRARIES and not (isinstance(part, FunctionTransformer) and part.func)
         for part in parts(estimator)
     )
-
-
-def used_columns(estimator: Any, names: list[str]) -> list[str]:
-    """Leave out the columns that a leading ``ColumnTransformer`` drops."""
-    used = {name for _, columns in _branches(estimator, names) for name in columns}
-    return [name for name in names if name in used]
 
 
 def encoded_columns(estimator: Any, names: list[str]) -> dict[str, Feature]:

@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,7 @@ from evenscore.core.models.links import Link, Loss, to_margin
 from evenscore.core.models.model import ScoredClass, StoredModel
 from evenscore.core.models.outputs import (
     custom_objective,
+    not_fitted,
     one_score_each,
     positive_class,
     returns_labels,
@@ -38,43 +40,32 @@ if TYPE_CHECKING:
 
 _FILE = "model.ubj"
 _LINKS: dict[str, Link] = {
-    "binary:logistic": "logit",
-    "binary:logitraw": "logit",
-    "reg:logistic": "logit",
-    "multi:softmax": "logit",
-    "multi:softprob": "logit",
-    "count:poisson": "log",
-    "reg:gamma": "log",
-    "reg:tweedie": "log",
-    "survival:aft": "log",
-    "survival:cox": "log",
+    **dict.fromkeys(("binary:logistic", "binary:logitraw", "reg:logistic"), "logit"),
+    **dict.fromkeys(("multi:softmax", "multi:softprob"), "logit"),
+    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie", "survival:aft", "survival:cox"), "log"),
 }
 
 
+@dataclass(eq=False, repr=False)
 class XGBoostModel(TreeModel):
     """``missing`` is the number that stood for a missing value in training, if it was not NaN.
 
     ``outputs`` counts the classes of a model that has trees for each.
     """
 
-    def __init__(
-        self,
-        booster: Any,
-        features: tuple[Feature, ...],
-        link: Link,
-        *,
-        scored_class: ScoredClass,
-        missing: float | None,
-        outputs: int = 1,
-        monotone: tuple[int, ...] = (),
-        file: bytes | None = None,
-    ) -> None:
-        self.outputs, self._monotone, self._file = outputs, monotone, file
-        self.booster, self.features, self.link = booster, features, link
-        self.scored_class, self.missing = scored_class, missing
-        self._categorical = np.array([feature.categories is not None for feature in features])
-        if missing is None and outputs == 1 and isinstance(scored_class, int):
-            self.accelerate(from_xgboost(booster, positive=scored_class))
+    booster: Any
+    features: tuple[Feature, ...]
+    link: Link
+    scored_class: ScoredClass = 1
+    missing: float | None = None
+    outputs: int = 1
+    monotone: tuple[int, ...] = ()
+    file: bytes | None = None
+
+    def __post_init__(self) -> None:
+        self._categorical = np.array([feature.categories is not None for feature in self.features])
+        if self.missing is None and self.outputs == 1 and isinstance(self.scored_class, int):
+            self.accelerate(from_xgboost(self.booster, positive=self.scored_class))
 
     @classmethod
     def adapt(
@@ -85,9 +76,7 @@ class XGBoostModel(TreeModel):
         try:
             booster = source.get_booster() if is_wrapper else source
         except AttributeError as error:
-            raise InputError(
-                f"This {type(source).__name__} is not fitted. Call its fit method first."
-            ) from error
+            raise not_fitted(source) from error
         link, outputs = _link(booster)
         names = feature_names(booster.feature_names, booster.num_features(), table, not_features)
         features = _features(booster, names, table)  # Before slicing, which forgets the categories.
@@ -101,33 +90,24 @@ class XGBoostModel(TreeModel):
         missing = float(np.array(getattr(source, "missing", saved_with.get("missing")), float))
         missing_code = None if np.isnan(missing) else missing
         if positive is not None and _learner(booster)["objective"]["name"] == "reg:squarederror":
-            link = _link_by_output(cls(booster, features, link, scored_class=1, missing=missing_code), table)
+            from evenscore.core.models.trials import trial_table
+
+            # A custom objective is stored as squared error. Fitted to classes, that would stay near 0 to 1.
+            rows = trial_table(table).encode(features)
+            answers = cls(booster, features, link, missing=missing_code).margins(rows.values)
+            link = custom_objective() if answers.min() < -0.5 and abs(answers).max() < 30 else "identity"
         scored_class = positive_class(positive, range(max(outputs, 2))) if link == "logit" else 1
-        return cls(
-            booster,
-            features,
-            link,
-            scored_class=scored_class,
-            monotone=declared_directions(constraints if outputs == 1 else None, features, scored_class),
-            missing=missing_code,
-            outputs=outputs,
-        )
+        monotone = declared_directions(constraints if outputs == 1 else None, features, scored_class)
+        return cls(booster, features, link, scored_class, missing_code, outputs, monotone)
 
     @classmethod
     def restore(
         cls, stored: StoredModel, features: tuple[Feature, ...], folder: Path, *, allow_pickle: bool
     ) -> "XGBoostModel":
         path = folder / _FILE
-        return cls(
-            _load(path),
-            features,
-            stored.link,
-            monotone=stored.monotone,
-            file=path.read_bytes(),
-            scored_class=stored.scored_class,
-            missing=stored.settings["missing"],
-            outputs=stored.settings.get("outputs", 1),
-        )
+        missing, outputs = stored.settings["missing"], stored.settings.get("outputs", 1)
+        settings = stored.link, stored.scored_class, missing, outputs, stored.monotone
+        return cls(_load(path), features, *settings, file=path.read_bytes())
 
     @cached_property
     def loss(self) -> Loss:
@@ -138,8 +118,6 @@ class XGBoostModel(TreeModel):
         return Loss.named(objective["name"], power) or Loss.usual(self.link)
 
     def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        if not len(values):
-            return np.empty(0)
         absent = self._categorical & (values < 0) | (values == self.missing)
         limit = np.finfo(np.float32).max
         data = import_extra("xgboost", extra="xgboost").DMatrix(
@@ -147,25 +125,23 @@ class XGBoostModel(TreeModel):
             feature_types=self.booster.feature_types,
             enable_categorical=True,
         )
-        margins: Vector = self.booster.predict(data, output_margin=True, validate_features=False).astype(
-            np.float64
-        )
+        answer = self.booster.predict(data, output_margin=True, validate_features=False)
+        margins: Vector = answer.astype(np.float64)
         if self.outputs > 2:
-            return to_margin(
-                one_score_each(softmax(margins, axis=1), len(values), self.scored_class), "logit"
-            )
+            shares = softmax(margins, axis=1)
+            return to_margin(one_score_each(shares, len(values), self.scored_class), "logit")
         if self.outputs == 2:
             margins = margins[:, 1] - margins[:, 0]
         return margins if self.scored_class else -margins
 
     def monotone_directions(self) -> tuple[int, ...]:
-        return self._monotone or super().monotone_directions()
+        return self.monotone or super().monotone_directions()
 
     def save(self, folder: Path) -> StoredModel:
-        (folder / _FILE).write_bytes(self._file or self.booster.save_raw("ubj"))
+        (folder / _FILE).write_bytes(self.file or self.booster.save_raw("ubj"))
         settings = {"scored_class": to_builtins(self.scored_class), "missing": self.missing}
         settings |= {"outputs": self.outputs} if self.outputs > 1 else {}
-        return StoredModel("xgboost", self.link, settings, self._monotone if any(self._monotone) else ())
+        return StoredModel("xgboost", self.link, settings, self.monotone if any(self.monotone) else ())
 
 
 def _load(path: Path) -> Any:
@@ -199,14 +175,6 @@ def _link(booster: Any) -> tuple[Link, int]:
     if objective == "binary:hinge":
         raise returns_labels()
     return _LINKS.get(objective, "identity"), outputs
-
-
-def _link_by_output(model: XGBoostModel, table: "Table") -> Link:
-    """A custom objective is stored as squared error. Fitted to classes, that would stay near 0 to 1."""
-    from evenscore.core.models.trials import trial_table
-
-    outputs = model.margins(trial_table(table).encode(model.features).values)
-    return custom_objective() if outputs.min() < -0.5 and abs(outputs).max() < 30 else "identity"
 
 
 def recorded_categories(booster: Any) -> dict[int, list[Any]]:

@@ -173,10 +173,7 @@ class Scan:
             else:
                 self._add_categorical(ensemble, column, len(feature.categories))
         self._place_leaves(ensemble)
-
-    @property
-    def bytes_per_row(self) -> int:
-        return len(self._lanes)
+        self.bytes_per_row = len(self._lanes)
 
     def lanes(self, values: Matrix) -> Lanes:
         """Reduce whole rows to lanes, of shape (lanes, rows and padding)."""

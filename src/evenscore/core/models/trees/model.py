@@ -23,7 +23,7 @@ class TreeModel(Model):
 
     @abstractmethod
     def native_margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
-        """Do what ``margins`` promises, with the library's own prediction."""
+        """Do what ``margins`` promises, for one row or more, with the library's own prediction."""
 
     def accelerate(self, ensemble: Ensemble | None) -> None:
         """Adopt a kernel if it gives the library's scores for rows drawn from the splits."""
@@ -40,11 +40,9 @@ class TreeModel(Model):
         ):
             self.kernel = kernel
 
-    def resume(self, ensemble: Ensemble) -> None:
-        """Adopt a kernel that agreed when the bundle was made."""
-        self.kernel = Kernel(ensemble, self.features, self.link)
-
     def margins(self, values: Matrix, unseen: Sequence[str] = ()) -> Vector:
+        if not len(values):
+            return np.empty(0)
         kernel = self._kernel_for(values)
         return kernel.margins(values) if kernel else self.native_margins(values, unseen)
 

@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 from evenscore.core.errors import InputError, UpstreamError, warn
 from evenscore.core.models.model import Classes
 
+ProtocolName = Literal["oip", "mlflow", "json"]
+
 _PREFIX = "EVENSCORE_UPSTREAM_"
 _HIDDEN_QUERY = "?..."
 
@@ -51,7 +53,7 @@ class Endpoint(Struct, frozen=True, omit_defaults=True):
     """
 
     url: str
-    protocol: Literal["oip", "mlflow", "json"] | None = None
+    protocol: ProtocolName | None = None
     field: str = "rows"
     output: str | None = None
     scored_class: Literal[0, 1] | Classes | None = None

@@ -1,7 +1,7 @@
 """How rows are sent to a model server, and where the scores are in its answer."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec import Raw, Struct
@@ -11,9 +11,8 @@ from evenscore.core.data.names import find_rewritten_name
 from evenscore.core.data.schema import Feature
 from evenscore.core.errors import InputError, listing
 from evenscore.core.models.features import decode_column
-from evenscore.core.models.upstream.endpoint import RowsRefusedError
+from evenscore.core.models.upstream.endpoint import ProtocolName, RowsRefusedError
 
-ProtocolName: TypeAlias = Literal["oip", "mlflow", "json"]
 JsonColumns: TypeAlias = dict[str, list[Any]]
 
 _SCORE_NAMES = ("scores", "probabilities", "predict_proba", "predictions", "score", "probability")
@@ -43,24 +42,18 @@ def json_columns(features: Sequence[Feature], values: Matrix, unseen: Sequence[s
         if feature.categories is not None:
             return list(decoded)
         keeps_floats = feature.takes.dtype.lower().startswith(("float", "double"))
-        return [
-            None
-            if value != value
-            else value
-            if keeps_floats or value % 1 or abs(value) >= 2**53
-            else int(value)
-            for value in decoded
-        ]
+        numbers = (each if keeps_floats or each % 1 or abs(each) >= 2**53 else int(each) for each in decoded)
+        return [None if each != each else each for each in numbers]
 
     return {feature.name: cells(feature, column) for feature, column in zip(features, values.T, strict=True)}
 
 
-def mlflow_request(columns: JsonColumns) -> dict[str, Any]:
-    return {"dataframe_split": {"columns": list(columns), "data": list(zip(*columns.values(), strict=True))}}
-
-
-def json_request(columns: JsonColumns, field: str) -> dict[str, Any]:
-    return {field: [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]}
+def table_request(columns: JsonColumns, protocol: ProtocolName, field: str) -> dict[str, Any]:
+    """Send rows in MLflow's form, or as plain objects under ``field``."""
+    rows = zip(*columns.values(), strict=True)
+    if protocol == "mlflow":
+        return {"dataframe_split": {"columns": list(columns), "data": list(rows)}}
+    return {field: [dict(zip(columns, row, strict=True)) for row in rows]}
 
 
 def oip_request(
