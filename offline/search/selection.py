@@ -11,11 +11,11 @@ from evenscore.offline.search.target import CALIBRATION, HARM, MARGIN, PROXIES, 
 _MOST_MARGIN = 0.5  # As a share of a limit on W1. Few rows would otherwise ask for all of it to go.
 _NO_ALTERNATIVE = "No fairer alternative found, so the model is unchanged"
 _REMEDIES = {
-    CALIBRATION: "Try --calibration spline, or a milder target.",
-    HARM: "Closing one gap widens another, so try a milder target.",
-    PROXIES: "Try a milder target, or lift that guard with --amplify-proxies.",
-    SHARE: "Tied scores cause that. Leave out any --calibration quantile, or try another cut-off.",
-    SIZES: "Try a milder target, or allow more with --bounds.",
+    CALIBRATION: " Try a milder target, with --calibration auto or spline.",
+    HARM: " Closing one gap widens another, so try a milder target.",
+    PROXIES: " Try a milder target, or lift that guard with --amplify-proxies.",
+    SHARE: " Tied scores cause that. Leave out any --calibration quantile, or try another cut-off.",
+    SIZES: " Try a milder target, or allow more with --bounds.",
 }
 
 
@@ -38,18 +38,8 @@ def choose(frontier: Frontier, target: Target) -> Selection:
     # Where an impact ratio must hold at several cut-offs, the best candidate need not be efficient at one.
     passing = [each for each in frontier.candidates if not each.outcome.failed]
     chosen = _best(frontier, passing if target.min_impact_ratio is not None else frontier.efficient(), target)
-    best_of_all = _best(frontier, frontier.candidates, target)
     index, met = frontier.candidates.index(chosen), _meets(chosen.outcome)
-    blocked = best_of_all.outcome.failed and _meets(best_of_all.outcome)
-    if blocked and (not met or (index == 0 and not target.limits_bias)):
-        failures = Counter(name for each in frontier.candidates for name in each.outcome.failed)
-        check = failures.most_common(1)[0][0]
-        statement = (
-            f"No candidate both meets the target and passes the checks. The target was {target.describe()}, "
-            f"and the check that most often fails is {check.lower()!r}. {_REMEDIES.get(check, '')}"
-        ).strip()
-        return Selection(target, index, False, statement)
-
+    obstacle = _obstacle(frontier, target)
     worst = max(chosen.outcome.fairness_limits, key=_miss, default=None)
     if worst and not met:
         which = "" if index else ", which is the original model"
@@ -59,6 +49,9 @@ def choose(frontier: Frontier, target: Target) -> Selection:
         )
         if worst.excess <= 0:
             statement += " The rows are too few to be sure that new ones would reach the target too."
+        statement += obstacle
+    elif obstacle and index == 0 and not target.limits_bias:
+        return Selection(target, 0, False, f"The target was not met: {target.describe()}.{obstacle}")
     elif index == 0 and target.limits_bias:
         statement = "The model meets the target as it is, so it is unchanged."
     elif index == 0:
@@ -74,6 +67,19 @@ def is_beyond(outcome: Outcome, target: Target) -> bool:
     """Say whether a stronger correction than this one would be of no use for a target."""
     is_enough = target.limits_bias and not outcome.failed and not _shortfall(outcome)
     return is_enough or not _is_affordable(outcome)
+
+
+def _obstacle(frontier: Frontier, target: Target) -> str:
+    """Name the check that rules out the candidates that would have met the target, if one does."""
+    best = _best(frontier, frontier.candidates, target).outcome
+    if not (best.failed and _meets(best)):
+        return ""
+    [(check, _)] = Counter(name for each in frontier.candidates for name in each.outcome.failed).most_common(
+        1
+    )
+    return (
+        f" The candidates that meet it fail a check, most often {check.lower()!r}.{_REMEDIES.get(check, '')}"
+    )
 
 
 def _best(frontier: Frontier, candidates: Sequence[Candidate], target: Target) -> Candidate:
