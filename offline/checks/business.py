@@ -217,7 +217,8 @@ def tier_of(scores: Vector, tiers: Sequence[float], favorable: Favorable) -> Vec
 
 
 def tier_names(tiers: Sequence[float], favorable: Favorable) -> tuple[str, ...]:
-    return band_names(tiers)[:: -1 if favorable == "high" else 1] if tiers else ()
+    rounded = [float(f"{edge:.7g}") for edge in tiers]  # A corrected cut-off has all of a float's digits.
+    return band_names(rounded)[:: -1 if favorable == "high" else 1] if tiers else ()
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ from evenscore.offline.report.wording import (
 )
 
 _LOW_RATIO = 0.95
+_SLIGHT = 0.01  # As a share of the largest explanation.
 _DRAWN_COMPARISONS = 3
 _DRAWN_SEGMENTS = 2
 
@@ -234,7 +235,10 @@ def outside_four_fifths(comparisons: Sequence[GroupBias]) -> Iterator[Finding]:
 def causes(lead: GroupBias, explanations: Sequence[Explanation]) -> Iterator[Finding]:
     for explanation in explanations:
         if group_name(explanation) == group_name(lead):
-            same_way = [each for each in explanation.features if each.net * lead.net > 0]
+            least = _SLIGHT * max(abs(each.net) for each in explanation.features)
+            same_way = [
+                each for each in explanation.features if each.net * lead.net > 0 and abs(each.net) > least
+            ]
             if largest := sorted(same_way, key=lambda each: -abs(each.net))[:3]:
                 names = series([quoted(each.feature) for each in largest])
                 yield Finding(f"The model's bias comes most strongly through {names}.")

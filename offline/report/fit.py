@@ -34,10 +34,9 @@ from evenscore.offline.report.wording import (
     significant,
 )
 from evenscore.offline.search.frontier import Outcome
+from evenscore.offline.search.selection import LITTLE
 from evenscore.offline.search.target import MARGIN
 
-_LITTLE = 0.1
-"""A correction that closes less than this share of a gap gains little."""
 _MOST_FILES = 8
 _SIGNATURES = Table("", ["Role", "Name", "Date", "Signature"], [["Model owner"], ["Validator"], ["Approver"]])
 
@@ -332,7 +331,7 @@ def _gainers(tested: Tested, fit: FitFacts) -> list[tuple[GroupBias, GroupBias]]
     return [
         (was, now)
         for place, (was, now) in enumerate(words.paired(tested.before, tested.after))
-        if (place == 0 or (was.significant and was.net > 0)) and gap(now) <= (1 - _LITTLE) * gap(was)
+        if (place == 0 or (was.significant and was.net > 0)) and gap(now) <= (1 - LITTLE) * gap(was)
     ]
 
 

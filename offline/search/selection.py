@@ -8,6 +8,9 @@ from msgspec import Struct
 from evenscore.offline.search.frontier import Candidate, Frontier, Outcome
 from evenscore.offline.search.target import CALIBRATION, HARM, MARGIN, PROXIES, SHARE, SIZES, Limit, Target
 
+LITTLE = 0.1
+"""A correction that closes less than this share of a gap gains little."""
+
 _MOST_MARGIN = 0.5  # As a share of a limit on W1. Few rows would otherwise ask for all of it to go.
 _NO_ALTERNATIVE = "No fairer alternative found, so the model is unchanged"
 _REMEDIES = {
@@ -91,7 +94,17 @@ def _best(frontier: Frontier, candidates: Sequence[Candidate], target: Target) -
             return frontier.unfairness(outcome), frontier.cost(outcome)
         return not _meets(outcome), _shortfall(outcome), frontier.cost(outcome)
 
-    return min([frontier.original, *(each for each in candidates if _is_affordable(each.outcome))], key=rank)
+    def is_futile(outcome: Outcome) -> bool:
+        """A slight gain elsewhere does not make up for a lower ratio at the leading cut-off."""
+        was = frontier.original.outcome
+        return outcome.gap > (1 - LITTLE) * was.gap and outcome.impact_ratio < was.impact_ratio < 1
+
+    usable = [
+        each
+        for each in candidates
+        if _is_affordable(each.outcome) and not (target.limits_only_cost and is_futile(each.outcome))
+    ]
+    return min([frontier.original, *usable], key=rank)
 
 
 def _is_affordable(outcome: Outcome) -> bool:

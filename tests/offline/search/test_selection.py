@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from evenscore import InputError
 from evenscore.offline.search.constraints import Constraints
@@ -60,6 +61,14 @@ def frontier_for(target, *, failed=(), error=0.01, method="default", within_nois
 def test_the_best_candidate_that_passes_the_checks_is_chosen(asked, options, index, met):
     selection = choose(frontier_for(Target(**asked), **options), Target(**asked))
     assert (selection.index, selection.met) == (index, met)
+
+
+@pytest.mark.parametrize(("gap", "index"), [(0.29, 0), (0.2, 1)])
+def test_a_slight_gain_is_not_bought_with_a_lower_ratio_at_the_leading_cut_off(gap, index):
+    target = Target(max_gini_loss=0.012)
+    frontier = frontier_for(target)
+    worse = Candidate(outcome=replace(frontier.candidates[1].outcome, gap=gap, impact_ratio=0.69))
+    assert choose(replace(frontier, candidates=(frontier.original, worse)), target).index == index
 
 
 def test_the_check_that_stands_in_the_way_is_named():
