@@ -12,16 +12,17 @@ from threadpoolctl import threadpool_limits
 import evenscore
 from evenscore.core.data.tables import as_table
 
-OURS = "evenscore"
+OURS = {"evenscore": {}, "evenscore --amplify-proxies": {"amplify_proxies": True}}
 SPLITS = 3
 AUC_COSTS = np.linspace(0, 0.02, 41)
 
 
-def our_scores(split):
+def our_scores(split, **options):
     """Yield the fresh rows' scores by each candidate that passes, of a default fit and of a stronger one."""
-    usual = split.fit(approval_rate=split.share, igd="off")
+    options |= {"approval_rate": split.share, "igd": "off"}
+    usual = split.fit(**options)
     start = usual.facts.frontier.original.outcome.impact_ratio
-    stronger = split.fit(approval_rate=split.share, min_impact_ratio=start + (1 - start) / 3, igd="off")
+    stronger = split.fit(min_impact_ratio=start + (1 - start) / 3, **options)
     for fit in usual, stronger:
         if not fit.facts.shippable:
             print(split.name, fit.facts.selection.statement, *fit.facts.notes, flush=True)
@@ -47,8 +48,9 @@ def first_crossing(along, wanted, values):
 def measure_path(split, method):
     """Return the impact ratio at each cost in AUC, and the rise in the bad rate for a third of the gap."""
     original = split.judge(split.predict(split.model, split.fresh))
-    points = [split.judge(scores) for scores in (our_scores if method == OURS else PEERS[method])(split)]
-    if method != OURS:  # A peer is given the best of its settings on the fresh rows themselves.
+    path = our_scores(split, **OURS[method]) if method in OURS else PEERS[method](split)
+    points = list(map(split.judge, path))
+    if method not in OURS:  # A peer is given the best of its settings on the fresh rows themselves.
         points = sorted(each for each in points if not any(o[0] > each[0] and o[1] > each[1] for o in points))
     ratios, areas, bad_rates = np.transpose([original, *points])
     rise = first_crossing(ratios, ratios[0] + (1 - ratios[0]) / 3, bad_rates - bad_rates[0])
@@ -59,7 +61,7 @@ def frontier(folder):
     rows, curves = [], {}
     for name in "HMDA", "Adult", "ACS":
         splits, found = [Split.of(name, folder, seed) for seed in range(SPLITS)], {}
-        for method in OURS, *PEERS:
+        for method in *list(OURS)[: 2 if name == "Adult" else 1], *PEERS:  # Only there is the guard dear.
             ratios, rises = zip(*(measure_path(split, method) for split in splits), strict=True)
             found[method] = np.mean(ratios, axis=0), np.mean(rises)
         curves[name] = {method: ratios for method, (ratios, _) in found.items() if method != OPTIMUM}
