@@ -13,7 +13,8 @@ if __name__ == "__main__":
         raise SystemExit(f"{folder} is there already. A released fixture is never written again.")
     rows = evenscore.lending(3000)
     groups = {"group": "sex", "reference": "male", "favorable": "low"}
-    bundle = evenscore.fit(rows, label="default", positive=1, igd="audit", **groups).bundle
+    options = {"threshold": 0.3, "tiers": [0.1, 0.5], "calibration": "spline", "bias_cut": 0.4}
+    bundle = evenscore.fit(rows, label="default", positive=1, **groups, **options).bundle
     kept = {name: content for name, content in bundle.evidence.items() if not name.startswith("report.")}
     evenscore.Bundle(bundle.manifest, bundle.model, kept).save(folder)
     scored = evenscore.score(folder, rows.head(50), reasons=2).select(
