@@ -1,9 +1,10 @@
 """Scoring a table with a bundle, in memory and on Spark's executors alike."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,8 +14,11 @@ from evenscore.core.data.schema import Feature, Rows
 from evenscore.core.data.tables import Table
 from evenscore.core.errors import InputError, listing, warn
 from evenscore.core.explain.reasons import DEFAULT_REASONS, ReasonCodes, ReasonFinder, protected_warnings
+from evenscore.core.models.trees.kernel import blocks, for_each_block, useful_threads
+from evenscore.core.policy.scorer import Scorer
 
 _MOST_EXAMPLES = 5
+_BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ class Scoring:
         features = self.bundle.manifest.schema.features
         rows = table.encode(features)
         groups = {name: table.texts(name).to_list() for name in self._attributes if table.has(name)}
-        results, cautions = dict(vars(self.bundle.scorer.score(rows, groups))), Cautions.among(rows, features)
+        results, cautions = _score_in_blocks(self.bundle.scorer, rows, groups), Cautions.among(rows, features)
         if self._reason_count:
             found = self._finder.find(rows, self._reason_count)
             cautions.protected.update(found.protected)
@@ -135,3 +139,19 @@ class Scoring:
             if any(self._finder.wordings):
                 columns[f"reason_{rank + 1}_wording"] = rank, self._finder.wordings
         return columns
+
+
+def _score_in_blocks(scorer: Scorer, rows: Rows, groups: Mapping[str, list[str | None]]) -> dict[str, Any]:
+    """Give the fields of ``Scores``. With the kernel, a block stays in the cache through every step."""
+    if (kernel := getattr(scorer.model, "kernel", None)) is None or len(rows) <= _BLOCK_ROWS:
+        return dict(vars(scorer.score(rows, groups)))
+    parts = {}
+
+    def score(block: slice) -> None:
+        own = {name: column[block] for name, column in groups.items()}
+        parts[block.start] = vars(scorer.score(Rows(rows.values[block], rows.unseen), own))
+
+    threads = useful_threads(rows=len(rows), trees=len(kernel.ensemble.trees))
+    for_each_block(score, blocks(len(rows), _BLOCK_ROWS), threads=threads)
+    given = [name for name, column in parts[0].items() if column is not None]
+    return {name: np.concatenate([parts[start][name] for start in sorted(parts)]) for name in given}

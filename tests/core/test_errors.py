@@ -2,6 +2,7 @@ import pickle
 
 import pytest
 
+import evenscore
 from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, as_written
 
 
@@ -24,3 +25,10 @@ from evenscore.core.errors import EvenscoreWarning, InputError, UpstreamError, a
 def test_a_message_names_the_parameter_in_python_and_the_flag_at_the_command_line(kind, written, in_python):
     problem = pickle.loads(pickle.dumps(kind(written)))
     assert (as_written(problem), str(problem)) == (written, in_python)
+
+
+def test_a_warning_points_at_the_callers_own_line():
+    rows = evenscore.lending(2000).rename({"years_employed": "age"})
+    with pytest.warns(evenscore.EvenscoreWarning, match="'age'") as caught:
+        evenscore.fit(rows, label="default", positive=1, favorable="low", group="sex", reference="male")
+    assert {each.filename for each in caught} == {__file__}

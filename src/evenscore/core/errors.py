@@ -4,9 +4,12 @@ A message names an option by its flag, such as ``--min-group-size``. The command
 in Python it names the parameter instead.
 """
 
+import inspect
 import re
 import warnings
 from collections.abc import Iterable
+from itertools import takewhile
+from traceback import walk_stack
 
 _QUOTED_OR_FLAG = re.compile(r"""(?<!\w)(['"`]).*?\1(?!\w)|(?<![\w-])--([a-z]+(?:-[a-z]+)*)""")
 _PARAMETERS = {"from": "source", "to": "target", "no-monotone": "monotone=False", "report": "path"}
@@ -83,7 +86,10 @@ class EvenscoreWarning(_Addressed, UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, EvenscoreWarning, stacklevel=3)
+    """Warn at the line of the caller's own code, however deep in ours the doubt arose."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe()))
+    own = takewhile(lambda module: module.partition(".")[0] in ("evenscore", "contextlib"), modules)
+    warnings.warn(message, EvenscoreWarning, stacklevel=len(list(own)) + 1)
 
 
 def listing(values: Iterable[object], *, most: int = 20) -> str:

@@ -115,3 +115,12 @@ def test_a_nested_column_matters_only_when_it_is_read():
     assert table.numbers("age") == [30]
     with pytest.raises(InputError, match="'tags' holds values of the type List"):
         table.numbers("tags")
+
+
+@pytest.mark.parametrize("kind", [pl.Categorical, pl.Enum([f"c{number}" for number in range(256)])])
+def test_a_long_column_of_categories_is_encoded_as_its_texts_are(kind):
+    texts = pl.Series("job", ["c255", None, "c1", "c7", "c0"] * 2000)
+    feature = Feature("job", ("c0", "c1"))
+    plain, coded = (as_table(own.to_frame()).encode([feature]) for own in (texts, texts.cast(kind)))
+    np.testing.assert_array_equal(coded.values, plain.values)
+    assert coded.unseen == plain.unseen == ("c255", "c7")

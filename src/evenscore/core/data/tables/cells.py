@@ -215,10 +215,17 @@ def category_codes(
         is_missing = notation and text in PANDAS_MISSING and feature.code(text) is None
         return np.nan if is_missing else float(feature.encode(text, unseen))
 
-    cells = column if column.dtype.is_integer() else as_text(column)
+    is_coded = column.dtype in (pl.Categorical, pl.Enum) and len(column) >= _MANY_ROWS
+    cells = column if is_coded or column.dtype.is_integer() else as_text(column)
     distinct = cells.drop_nulls().unique(maintain_order=True)
     texts = as_text(distinct)
     codes = list(map(code, _plain_numbers(texts, notation) if feature.category_type == "number" else texts))
+    if is_coded:
+        places = distinct.to_physical().to_numpy()
+        lookup = np.full(int(places.max(initial=0)) + 2, np.nan)
+        lookup[places] = codes
+        own = cells.to_physical()
+        return lookup.take((own.fill_null(len(lookup) - 1) if own.has_nulls() else own).to_numpy())
     if len(cells) < _MANY_ROWS:  # Starting a query costs more than this.
         return np.array(list(map(dict(zip(distinct, codes, strict=True)).get, cells)), np.float64)
     return cells.replace_strict(distinct, codes, default=None, return_dtype=pl.Float64).to_numpy()

@@ -40,6 +40,7 @@ from evenscore.core.errors import InputError, listing
 
 MAX_COLUMNS = 5_000
 MAX_CATEGORIES = 10_000
+_BLOCK_ROWS, _BLOCK_COLUMNS = 4_096, 16
 
 _INDEX_HEADER = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|")
 
@@ -241,8 +242,12 @@ class Table:
         """Bind the table's columns to a model's features, by name."""
         values = np.empty((len(self), len(features)))
         unseen: dict[str, int] = {}
-        for place, (feature, header) in enumerate(zip(features, self._bind(features), strict=True)):
-            values[:, place] = self._encode(feature, header, unseen)
+        bound = list(zip(features, self._bind(features), strict=True))
+        for first in range(0, len(bound), _BLOCK_COLUMNS):  # A block of the matrix stays in the cache.
+            columns = [self._encode(*pair, unseen) for pair in bound[first : first + _BLOCK_COLUMNS]]
+            for start in range(0, len(self), _BLOCK_ROWS):
+                for place, column in enumerate(columns, first):
+                    values[start : start + _BLOCK_ROWS, place] = column[start : start + _BLOCK_ROWS]
         return Rows(values, tuple(unseen))
 
     def own_rows(self) -> Any:
