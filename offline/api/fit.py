@@ -1,5 +1,6 @@
 """Finding a fairer version of a model, and making it a bundle."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -57,7 +58,7 @@ from evenscore.offline.search.frontier import Frontier
 from evenscore.offline.search.run import Search, make_task
 from evenscore.offline.search.sample import Sample
 from evenscore.offline.search.saved import SavedSearch, StoredSearch, saved_options, saved_reading
-from evenscore.offline.search.selection import Selection, choose
+from evenscore.offline.search.selection import Selection, choose, give_up
 from evenscore.offline.search.target import Target
 from evenscore.offline.search.task import Margins
 from evenscore.offline.spark import is_spark_frame
@@ -180,8 +181,8 @@ def correct(
 
     progress("Running the checks", 0)
     plan = CheckPlan(constraints, options, target, frontier.comparisons)
-    for _ in range(_MOST_TRIES):
-        selection = choose(frontier, target)
+    for tries in itertools.count():
+        selection = choose(frontier, target) if tries < _MOST_TRIES else give_up(frontier, target, tries)
         policy = frontier.policy(frontier.candidates[selection.index])
         scorer, cuts = _with_cut_offs(policy, in_use.sample, cut_offs, options)
         cross_fitted = search.scores(selection.index) if split.folds else None

@@ -14,11 +14,11 @@ LITTLE = 0.1
 _MOST_MARGIN = 0.5  # As a share of a limit on W1. Few rows would otherwise ask for all of it to go.
 _NO_ALTERNATIVE = "No fairer alternative found, so the model is unchanged"
 _REMEDIES = {
-    CALIBRATION: " Try a milder target, with --calibration auto or spline.",
-    HARM: " Closing one gap widens another, so try a milder target.",
-    PROXIES: " Try a milder target, or lift that guard with --amplify-proxies.",
-    SHARE: " Tied scores cause that. Leave out any --calibration quantile, or try another cut-off.",
-    SIZES: " Try a milder target, or allow more with --bounds.",
+    CALIBRATION: "Try a milder target, with --calibration auto or spline.",
+    HARM: "Closing one gap widens another, so try a milder target.",
+    PROXIES: "Try a milder target, or lift that guard with --amplify-proxies.",
+    SHARE: "Tied scores cause that. Leave out any --calibration quantile, or try another cut-off.",
+    SIZES: "Try a milder target, or allow more with --bounds.",
 }
 
 
@@ -66,6 +66,12 @@ def choose(frontier: Frontier, target: Target) -> Selection:
     return Selection(target, index, met, statement)
 
 
+def give_up(frontier: Frontier, target: Target, tries: int) -> Selection:
+    """Keep the original, since one candidate after another fails the checks that probe the model."""
+    statement = f"The target was not met: {target.describe()}. The {tries} best candidates fail a check"
+    return Selection(target, 0, False, f"{statement}, {_commonest_failure(frontier)}")
+
+
 def is_beyond(outcome: Outcome, target: Target) -> bool:
     """Say whether a stronger correction than this one would be of no use for a target."""
     is_enough = target.limits_bias and not outcome.failed and not _shortfall(outcome)
@@ -77,12 +83,13 @@ def _obstacle(frontier: Frontier, target: Target) -> str:
     best = _best(frontier, frontier.candidates, target).outcome
     if not (best.failed and _meets(best)):
         return ""
-    [(check, _)] = Counter(name for each in frontier.candidates for name in each.outcome.failed).most_common(
-        1
-    )
-    return (
-        f" The candidates that meet it fail a check, most often {check.lower()!r}.{_REMEDIES.get(check, '')}"
-    )
+    return f" The candidates that meet it fail a check, {_commonest_failure(frontier)}"
+
+
+def _commonest_failure(frontier: Frontier) -> str:
+    failures = Counter(name for each in frontier.candidates for name in each.outcome.failed)
+    check = failures.most_common(1)[0][0]
+    return f"most often {check.lower()!r}. {_REMEDIES.get(check, 'Fit again, with a milder target.')}"
 
 
 def _best(frontier: Frontier, candidates: Sequence[Candidate], target: Target) -> Candidate:

@@ -11,7 +11,7 @@ def test_a_busy_port_is_refused_by_its_option(bundle_path, flag):
     with socket.create_server(("127.0.0.1", 0)) as holder:
         busy = holder.getsockname()[1]
         result = cli("serve", bundle_path, "--monitor", "--port", free_port(), flag, busy, status=2)
-    assert f"port {busy}: Address already in use. Change {flag}" in result.output
+    assert f"127.0.0.1:{busy}: Address already in use. Change {flag}" in result.output
 
 
 def test_a_missing_bundle_is_refused(tmp_path):
