@@ -31,7 +31,7 @@ from evenscore.offline.options import Explainer
 Direction: TypeAlias = Literal["positive", "negative", "mixed"]
 
 _DOMINANCE = 4.0
-_NEGLIGIBLE = 0.01  # As a share of the largest explanation.
+NEGLIGIBLE = 0.01  # As a share of the largest explanation.
 _REMOTE_BUDGET = 200_000
 _CURVES, _LEAST_CURVES = 200, 10
 _CELLS, _FEWER_CELLS = 100, 20
@@ -116,7 +116,7 @@ def select_drivers(
     candidates = [driver for driver in _largest(explanations) if among is None or driver.column in among]
     if thresholds is None:
         largest = max((max(driver.positive, driver.negative) for driver in candidates), default=0.0)
-        thresholds = (_NEGLIGIBLE * largest, _NEGLIGIBLE * largest)
+        thresholds = (NEGLIGIBLE * largest, NEGLIGIBLE * largest)
     by_positive = sorted(candidates, key=lambda driver: -driver.positive)[:top]
     by_negative = sorted(candidates, key=lambda driver: -driver.negative)[:top]
     chosen = {driver for driver in by_positive if driver.positive > thresholds[0]}

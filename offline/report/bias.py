@@ -8,7 +8,7 @@ from evenscore.core.data.schema import Favorable
 from evenscore.core.metrics.figures import FIGURES
 from evenscore.core.metrics.intervals import Estimate
 from evenscore.core.metrics.linear import LinearBias
-from evenscore.offline.measure.explanations import Explanation
+from evenscore.offline.measure.explanations import NEGLIGIBLE, Explanation
 from evenscore.offline.measure.results import (
     BiasReport,
     Compared,
@@ -37,7 +37,6 @@ from evenscore.offline.report.wording import (
 )
 
 _LOW_RATIO = 0.95
-_SLIGHT = 0.01  # As a share of the largest explanation.
 _DRAWN_COMPARISONS = 3
 _DRAWN_SEGMENTS = 2
 
@@ -235,7 +234,7 @@ def outside_four_fifths(comparisons: Sequence[GroupBias]) -> Iterator[Finding]:
 def causes(lead: GroupBias, explanations: Sequence[Explanation]) -> Iterator[Finding]:
     for explanation in explanations:
         if group_name(explanation) == group_name(lead):
-            least = _SLIGHT * max(abs(each.net) for each in explanation.features)
+            least = NEGLIGIBLE * max(abs(each.net) for each in explanation.features)
             same_way = [
                 each for each in explanation.features if each.net * lead.net > 0 and abs(each.net) > least
             ]

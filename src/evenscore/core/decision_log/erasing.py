@@ -22,6 +22,7 @@ from evenscore.core.decision_log.layout import (
     locked,
 )
 from evenscore.core.errors import InputError, warn
+from evenscore.core.kafka.avro import is_avro
 
 _ARCHIVE_SECONDS = 60
 
@@ -99,8 +100,8 @@ def _erase_rejected(path: Path, ids: Sequence[str]) -> int:
 
     def mentions(line: dict[str, Any]) -> bool:
         # In Avro nothing sets a text apart from its neighbours, whose bytes may be letters.
-        is_avro = line["message"].startswith("\0") or "__value_schema_id" in line["headers"]
-        mention = pattern if is_avro else rf"(?<![\w.-])({pattern})(?![\w.-])"
+        framed = is_avro(line["message"][:1].encode(errors="replace"), list(line["headers"].items()))
+        mention = pattern if framed else rf"(?<![\w.-])({pattern})(?![\w.-])"
         return any(re.search(mention, text) for text in (line["message"], *line["headers"].values()))
 
     lines = path.read_bytes().splitlines(keepends=True)
