@@ -212,12 +212,13 @@ class Search:
             served = Margins(sample).scores(final)
             if self._evaluator.keeps_decisions(served, self._task.aim):
                 return served
-        scores = np.empty(len(sample))
+        scores, on_search_rows = np.empty(len(sample)), self._final.task.margins.scores
+        ladder = np.sort(on_search_rows(final)) if sample.is_tied else None
         for proposals, rows, margins in self._judges:
             policy = final if proposals is self._final else proposals.policy(position)
             scores[rows] = margins.scores(policy)
-            if sample.is_tied and policy != final:
-                scores[rows] = _aligned(scores[rows], *map(self._final.task.margins.scores, (policy, final)))
+            if ladder is not None and policy != final:
+                scores[rows] = _aligned(scores[rows], np.sort(on_search_rows(policy)), ladder)
         return scores
 
     def _failures(self, correction: Correction, policy: Policy, scores: Vector) -> Iterable[str]:
@@ -262,10 +263,10 @@ class Search:
 
 
 def _aligned(scores: Vector, own: Vector, final: Vector) -> Vector:
-    """Give a fold's scores the final correction's at the same rank, by what each gives the same rows.
+    """Give a fold's scores the final correction's at the same rank.
 
-    The folds' calibrators would otherwise give a block of tied rows five scores, and split it by fold.
+    ``own`` and ``final`` are what each gives the same rows, in ascending order. The folds' calibrators would
+    otherwise give a block of tied rows five scores, and split it by fold.
     """
-    own = np.sort(own)
     ranks = (own.searchsorted(scores) + own.searchsorted(scores, side="right")) // 2
-    return np.asarray(np.sort(final)[ranks.clip(max=len(final) - 1)])
+    return np.asarray(final[ranks.clip(max=len(final) - 1)])
