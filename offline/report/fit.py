@@ -322,7 +322,7 @@ def _approvals(was: GroupBias, now: GroupBias) -> str:
 
 
 def _gainers(tested: Tested, fit: FitFacts) -> list[tuple[GroupBias, GroupBias]]:
-    """List the leading group and the others that are clearly behind, if much of their gap closes."""
+    """List the leading group and the others that are clearly behind, if they gain more than a little."""
 
     def gap(each: GroupBias) -> float:
         by_w1 = fit.frontier.aim == "w1" or tested.after.prices
